@@ -1,0 +1,39 @@
+# Every target sets up what it needs. Only Python 3.11 or newer, make and git have to be there.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+LOCK := $(BIN)/uv pip compile --quiet --no-header --no-annotate
+
+.PHONY: test lint demo soak bench lock
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+demo: $(READY)
+	@$(BIN)/handover demo $(ARGS)
+
+soak: $(READY)
+	$(BIN)/python -m tests.simulation.soak $(ARGS)
+
+bench: $(READY)
+	$(BIN)/python -m handover_lab.bench $(ARGS)
+
+# Moves the pins: those of the project, and those of the Lambda bundle.
+lock: $(READY)
+	$(LOCK) --upgrade --universal --python-version 3.11 --all-extras --group dev pyproject.toml -o constraints.txt
+	printf '%s\n' aws-lambda-powertools boto3 kubernetes pydantic | $(LOCK) - -c constraints.txt \
+		--upgrade --python-version 3.13 --python-platform linux --generate-hashes \
+		-o infra/handover_cdk/lambda-requirements.txt
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "This needs Python 3.11 or newer: run make PYTHON=python3.11.")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $$(grep '^uv==' constraints.txt)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt -e '.[cdk,lab]' --group dev
+	@touch $@

@@ -1,0 +1,3 @@
+from handover_cdk.__main__ import main
+
+main()

@@ -1,0 +1,254 @@
+"""The `NodeHandover` construct. Its construct ids make the logical ids, so never change one."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import aws_cdk as cdk
+from aws_cdk import aws_autoscaling as autoscaling
+from aws_cdk import aws_ec2 as ec2
+from aws_cdk import aws_eks as eks
+from aws_cdk import aws_events as events
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_lambda as lambda_
+from constructs import Construct
+
+from handover import deployment, rbac
+from handover.errors import SettingsError
+from handover.events import AWS_TRANSITIONS
+from handover.model.action import Transition
+from handover.model.groups import HOOKS
+from handover.settings import SETTINGS_VARIABLE, WIRING_VARIABLE
+from handover_cdk import bundle
+from handover_cdk.functions import Code, Function, Network
+from handover_cdk.gate import Gate
+from handover_cdk.monitoring import Monitoring
+from handover_cdk.permissions import Permissions
+from handover_cdk.settings import StackSettings
+from handover_cdk.storage import Storage
+
+DEFAULT_PATH = f"{deployment.DEFAULT_STACK}/Handover"
+# More workers would only compete for the account's ELB and Auto Scaling rate limits.
+MOST_WORKERS = 10
+
+
+class Cluster(Protocol):
+    """A cluster of `aws_eks` or `aws_eks_v2`."""
+
+    @property
+    def cluster_name(self) -> str: ...
+
+    @property
+    def cluster_security_group_id(self) -> str: ...
+
+
+class NodeHandover(Construct):
+    """Lifecycle hooks that let the given groups replace their nodes without failing a request.
+
+    Give `cluster_name` or `cluster`. Every other keyword is a setting: see docs/settings.md.
+    """
+
+    def __init__(
+        self,
+        scope: Construct,
+        id: str,
+        *,
+        cluster: Cluster | None = None,
+        auto_scaling_groups: str | Sequence[str | autoscaling.IAutoScalingGroup] = (),
+        **settings: Any,
+    ) -> None:
+        super().__init__(scope, id)
+        self.settings = _parse(cluster, auto_scaling_groups, settings)
+        unique = "" if self.node.path == DEFAULT_PATH else f"-{self.node.addr[2:10]}"
+        self.rbac_name = rbac.DEFAULT_NAME + unique
+        self._stack = cdk.Stack.of(self)
+        self._storage = Storage(self, "Storage")
+        self._code = _code(self.settings.architecture)
+        self._network = self._make_network(cluster)
+        self._wiring = {
+            "name": f"{self._stack.stack_name}{unique}",
+            "rbac_name": self.rbac_name,
+            "arn_template": self._stack.format_arn(service="{}", resource="-").removesuffix("-"),
+            "table": self._storage.table.table_name,
+            "launch_queue": self._storage.queues[Transition.LAUNCH].queue_url,
+            "terminate_queue": self._storage.queues[Transition.TERMINATE].queue_url,
+            "dead_letter_queue": self._storage.dead_letters.queue_url,
+        }
+
+        permissions = Permissions(self, self.settings, self._storage)
+        self.workers = {name: self._add_worker(name) for name in deployment.WORKERS}
+        permissions.grant_sweep(self.workers["sweep"])
+        self._delivery = Construct(self, "Delivery")
+        for transition in HOOKS:
+            permissions.grant_worker(self.workers[transition], transition)
+            self._connect(transition)
+        self._schedule_sweep()
+
+        gate = Gate(
+            self, "Gate", self.settings, self.rbac_name, self._code, self._network, permissions,
+            self.workers,
+        )  # fmt: skip
+        gate.self_test.node.add_dependency(self._delivery, self._storage, *self.workers.values())
+        # A launch hook with nothing working behind it would stop the group from scaling.
+        self.hooks = Construct(self, "Hooks")
+        self.hooks.node.add_dependency(gate.self_test)
+        for name in self.settings.auto_scaling_groups:
+            self._add_hooks(name)
+
+        monitoring = Monitoring(
+            self, "Monitoring", self._wiring["name"], self.settings, self._storage, self.workers
+        )
+        self.rollback_alarm, self.alarm_topic = monitoring.rollback_alarm, monitoring.topic
+        self._add_outputs()
+
+    def _make_network(self, cluster: Cluster | None) -> Network | None:
+        settings = self.settings
+        if not settings.vpc_id:
+            return None
+        if settings.security_group_ids:
+            return Network(settings.subnet_ids, settings.security_group_ids)
+        if cluster is None:
+            raise SettingsError(
+                "The setting security_group_ids is missing: set it to a group that may reach the "
+                "cluster on port 443, such as the cluster's own."
+            )
+        https: dict[str, Any] = {"ip_protocol": "tcp", "from_port": 443, "to_port": 443}
+        group = ec2.CfnSecurityGroup(
+            self, "SecurityGroup", group_description="node-handover", vpc_id=settings.vpc_id,
+            security_group_egress=[ec2.CfnSecurityGroup.EgressProperty(cidr_ip="0.0.0.0/0", **https)],
+        )  # fmt: skip
+        ingress = ec2.CfnSecurityGroupIngress(
+            self, "ClusterIngress", group_id=cluster.cluster_security_group_id,
+            source_security_group_id=group.attr_group_id, description="node-handover", **https,
+        )  # fmt: skip
+        return Network(settings.subnet_ids, [group.attr_group_id], ingress)
+
+    def _add_worker(self, name: str) -> Function:
+        worker = Function(
+            self,
+            name.capitalize(),
+            code=self._code,
+            handler=deployment.WORKERS[name],
+            description=f"node-handover: {name}",
+            network=self._network,
+            environment={
+                SETTINGS_VARIABLE: self._stack.to_json_string(self.settings.for_workers()),
+                WIRING_VARIABLE: self._stack.to_json_string(self._wiring),
+            },
+            requeues=name != "sweep",
+        )
+        eks.CfnAccessEntry(
+            worker, "AccessEntry", cluster_name=self.settings.cluster_name,
+            principal_arn=worker.role.role_arn, kubernetes_groups=[self.rbac_name],
+        )  # fmt: skip
+        return worker
+
+    def _connect(self, transition: Transition) -> None:
+        name = transition.capitalize()
+        self._route(
+            name, deployment.event_pattern(transition, self.settings.sorted_groups), transition
+        )
+        if transition is Transition.TERMINATE and self.settings.spot_interruptions:
+            self._route("Spot", deployment.SPOT_PATTERN, transition)
+        lambda_.EventSourceMapping(
+            self._delivery,
+            f"{name}Mapping",
+            target=self.workers[transition].function,
+            event_source_arn=self._storage.queues[transition].queue_arn,
+            batch_size=deployment.BATCH,
+            max_concurrency=MOST_WORKERS,
+            report_batch_item_failures=True,
+        )
+
+    def _route(self, name: str, pattern: dict[str, Any], transition: Transition) -> None:
+        queue, dead_letters = self._storage.queues[transition], self._storage.dead_letters
+        target = events.CfnRule.TargetProperty(
+            id="queue",
+            arn=queue.queue_arn,
+            dead_letter_config=events.CfnRule.DeadLetterConfigProperty(arn=dead_letters.queue_arn),
+        )
+        rule = events.CfnRule(
+            self._delivery, f"{name}Rule", event_pattern=pattern, targets=[target]
+        )
+        for destination in (queue, dead_letters):
+            destination.add_to_resource_policy(
+                iam.PolicyStatement(
+                    principals=[iam.ServicePrincipal("events.amazonaws.com")],
+                    actions=["sqs:SendMessage"],
+                    resources=[destination.queue_arn],
+                    conditions={"ArnEquals": {"aws:SourceArn": rule.attr_arn}},
+                )
+            )
+
+    def _schedule_sweep(self) -> None:
+        sweep = self.workers["sweep"].function
+        target = events.CfnRule.TargetProperty(id="sweep", arn=sweep.function_arn)
+        rule = events.CfnRule(
+            self._delivery, "SweepRule", schedule_expression="rate(1 minute)", targets=[target]
+        )
+        lambda_.CfnPermission(
+            self._delivery, "SweepPermission", action="lambda:InvokeFunction",
+            function_name=sweep.function_arn, principal="events.amazonaws.com",
+            source_arn=rule.attr_arn,
+        )  # fmt: skip
+
+    def _add_hooks(self, group: str) -> None:
+        # The id comes from what the name refers to, never from a position or a token's number:
+        # replacing a launch hook abandons every instance that is waiting on it.
+        identity = json.dumps(self._stack.resolve(group), sort_keys=True)
+        hooks = Construct(self.hooks, hashlib.sha256(identity.encode()).hexdigest()[:12])
+        results = {
+            Transition.LAUNCH: self.settings.launch_default_result,
+            Transition.TERMINATE: self.settings.terminate_default_result,
+        }
+        for transition, name in HOOKS.items():
+            autoscaling.CfnLifecycleHook(
+                hooks,
+                transition.capitalize(),
+                auto_scaling_group_name=group,
+                lifecycle_hook_name=name,
+                lifecycle_transition=AWS_TRANSITIONS[transition],
+                heartbeat_timeout=self.settings.heartbeat_seconds,
+                default_result=results[transition],
+            )
+
+    def _add_outputs(self) -> None:
+        record = {
+            "settings": self.settings.for_workers(),
+            "wiring": self._wiring,
+            "workers": {name: w.function.function_name for name, w in self.workers.items()},
+            "rollback_alarm": self.rollback_alarm.alarm_name,
+        }
+        for key, value, description in (
+            ("Deployment", self._stack.to_json_string(record), deployment.OUTPUT_DESCRIPTION),
+            ("RollbackAlarm", self.rollback_alarm.alarm_name, "Pass this to an instance refresh"),
+            ("AlarmTopic", self.alarm_topic.topic_arn, "Subscribe to this for the alarms"),
+            ("RbacName", self.rbac_name, "The ClusterRole, its binding and the workers' group"),
+        ):
+            cdk.CfnOutput(self, key, value=value, description=description)
+
+
+def _parse(
+    cluster: Cluster | None,
+    groups: str | Sequence[str | autoscaling.IAutoScalingGroup],
+    settings: dict[str, Any],
+) -> StackSettings:
+    if cluster is not None:
+        if "cluster_name" in settings:
+            raise SettingsError("Both cluster and cluster_name are set: keep one of them.")
+        settings = settings | {"cluster_name": cluster.cluster_name}
+    if not isinstance(groups, str):
+        groups = [
+            found if isinstance(found, str) else found.auto_scaling_group_name for found in groups
+        ]
+    return StackSettings.parse(settings | ({"auto_scaling_groups": groups} if groups else {}))
+
+
+def _code(architecture: str) -> Code:
+    folder = str(bundle.build(architecture))
+    kinds = {"arm64": lambda_.Architecture.ARM_64, "x86_64": lambda_.Architecture.X86_64}
+    digest = bundle.digest(architecture)
+    # CDK's own hash of a folder is the same everywhere too, but is not available as a value.
+    asset = lambda_.Code.from_asset(folder, asset_hash=digest)
+    return Code(asset, kinds[architecture], digest)

@@ -1,0 +1,107 @@
+"""A Lambda function with a role and a log group of its own."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import aws_cdk as cdk
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_logs as logs
+from constructs import Construct
+
+from handover_cdk.acknowledgements import acknowledge, acknowledge_wildcard
+
+# CPU comes with memory, and a step is mostly imports and TLS.
+MEMORY_MB = 1024
+NETWORK_ACTIONS = [
+    "ec2:AssignPrivateIpAddresses",
+    "ec2:CreateNetworkInterface",
+    "ec2:DeleteNetworkInterface",
+    "ec2:DescribeNetworkInterfaces",
+    "ec2:DescribeSubnets",
+    "ec2:UnassignPrivateIpAddresses",
+]
+
+
+@dataclass(frozen=True)
+class Network:
+    subnet_ids: Sequence[str]
+    security_group_ids: Sequence[str]
+    opened_by: Construct | None = None  # the rule that lets these groups reach the cluster
+
+
+@dataclass(frozen=True)
+class Code:
+    asset: lambda_.Code
+    architecture: lambda_.Architecture
+    digest: str
+
+
+class LoggingRole(Construct):
+    def __init__(self, scope: Construct, id: str) -> None:
+        super().__init__(scope, id)
+        self.log_group = logs.LogGroup(
+            self, "Logs", retention=logs.RetentionDays.THREE_MONTHS,
+            removal_policy=cdk.RemovalPolicy.RETAIN,
+        )  # fmt: skip
+        self.role = iam.Role(self, "Role", assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
+        self.allow(["logs:CreateLogStream", "logs:PutLogEvents"], [self.log_group.log_group_arn])
+
+    def allow(
+        self,
+        actions: Sequence[str],
+        resources: Sequence[str],
+        *,
+        conditions: Mapping[str, object] | None = None,
+        wildcard: str = "",
+    ) -> None:
+        """`wildcard` says why the resources cannot be narrower."""
+        self.role.add_to_policy(
+            iam.PolicyStatement(actions=actions, resources=resources, conditions=conditions)
+        )
+        for resource in resources if wildcard else ():
+            acknowledge_wildcard(self.role, resource, wildcard)
+
+
+class Function(LoggingRole):
+    def __init__(
+        self,
+        scope: Construct,
+        id: str,
+        *,
+        code: Code,
+        handler: str,
+        description: str,
+        timeout: int = 60,
+        network: Network | None = None,
+        environment: Mapping[str, str] | None = None,
+        requeues: bool = False,
+    ) -> None:
+        super().__init__(scope, id)
+        self.function = lambda_.Function(
+            self,
+            "Function",
+            description=description,
+            code=code.asset,
+            handler=handler,
+            runtime=lambda_.Runtime.PYTHON_3_13,
+            architecture=code.architecture,
+            memory_size=MEMORY_MB,
+            timeout=cdk.Duration.seconds(timeout),
+            role=self.role,
+            log_group=self.log_group,
+            environment=environment,
+            # Otherwise Lambda cuts a chain of steps off after about 16.
+            recursive_loop=lambda_.RecursiveLoop.ALLOW if requeues else None,
+        )
+        acknowledge(self.function, "L1", "The bundle is built for, and tested on, Python 3.13.")
+        if network:
+            # Set on the resource itself, because CDK's own way needs a look-up of the VPC.
+            resource = self.function.node.default_child
+            assert isinstance(resource, lambda_.CfnFunction)
+            resource.vpc_config = lambda_.CfnFunction.VpcConfigProperty(
+                subnet_ids=network.subnet_ids, security_group_ids=network.security_group_ids
+            )
+            self.allow(NETWORK_ACTIONS, ["*"], wildcard="Lambda needs this to attach to a VPC.")
+            if network.opened_by:
+                self.function.node.add_dependency(network.opened_by)

@@ -1,0 +1,96 @@
+"""The custom resources that install the RBAC, and prove that the workers work."""
+
+from collections.abc import Mapping
+
+import aws_cdk as cdk
+from aws_cdk import aws_eks as eks
+from aws_cdk import custom_resources
+from constructs import Construct
+
+from handover.deployment import GATE, INSTALLER
+from handover_cdk.acknowledgements import acknowledge, acknowledge_wildcard
+from handover_cdk.functions import Code, Function, LoggingRole, Network
+from handover_cdk.permissions import Permissions
+from handover_cdk.settings import StackSettings
+
+GATE_SECONDS = 600
+
+
+class Gate(Construct):
+    def __init__(
+        self,
+        scope: Construct,
+        id: str,
+        settings: StackSettings,
+        rbac_name: str,
+        code: Code,
+        network: Network | None,
+        permissions: Permissions,
+        workers: Mapping[str, Function],
+    ) -> None:
+        super().__init__(scope, id)
+        # Outside the VPC, so that it needs no endpoint and can report one that is missing.
+        self._gate = Function(
+            self, "Handler", code=code, handler=GATE, timeout=GATE_SECONDS,
+            description="node-handover: runs the installer and the self-test for CloudFormation",
+        )  # fmt: skip
+        self._token = self._provider().service_token
+        # First of all, or a cluster without access entries would fail with AWS's terser message.
+        permissions.grant_cluster(self._gate)
+        checked = self._resource("Cluster", [], Cluster=settings.cluster_name)
+        for worker in workers.values():
+            worker.node.find_child("AccessEntry").node.add_dependency(checked)
+        self.self_test = self._resource(
+            "SelfTest",
+            list(workers.values()),
+            RbacName=rbac_name,
+            # Any change to these runs the self-test again.
+            Code=code.digest,
+            Settings=cdk.Stack.of(self).to_json_string(
+                settings.model_dump(mode="json") | settings.for_workers()
+            ),
+        )
+        if settings.rbac == "manual":
+            return
+        installer = Function(
+            self, "Installer", code=code, handler=INSTALLER, network=network,
+            description="node-handover: applies and removes the ClusterRole and its binding",
+        )  # fmt: skip
+        permissions.grant_cluster(installer)
+        # Kubernetes lets a role be granted only by someone who holds all of it.
+        admin = (
+            f"arn:{cdk.Aws.PARTITION}:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy"
+        )
+        everywhere = eks.CfnAccessEntry.AccessScopeProperty(type="cluster")
+        eks.CfnAccessEntry(
+            installer, "AccessEntry", cluster_name=settings.cluster_name,
+            principal_arn=installer.role.role_arn,
+            access_policies=[eks.CfnAccessEntry.AccessPolicyProperty(policy_arn=admin, access_scope=everywhere)],
+        ).node.add_dependency(checked)  # fmt: skip
+        installed = self._resource(
+            "Rbac", [installer], RbacName=rbac_name, Cluster=settings.cluster_name,
+            Surge=str(settings.surge).lower(), Code=code.digest,
+        )  # fmt: skip
+        installed.node.add_dependency(installer)
+        self.self_test.node.add_dependency(installed)
+
+    def _provider(self) -> custom_resources.Provider:
+        framework = LoggingRole(self, "Framework")
+        provider = custom_resources.Provider(
+            self, "Provider", on_event_handler=self._gate.function,
+            framework_on_event_role=framework.role, log_group=framework.log_group,
+        )  # fmt: skip
+        versions = f"{self._gate.function.function_arn}:*"
+        acknowledge_wildcard(framework.role, versions, "CDK grants the versions of one function.")
+        acknowledge(provider, "L1", "CDK chooses the runtime of its own framework function.")
+        return provider
+
+    def _resource(self, id: str, invoked: list[Function], **properties: str) -> cdk.CustomResource:
+        arns = [found.function.function_arn for found in invoked]
+        if arns:
+            self._gate.allow(["lambda:InvokeFunction"], arns)
+        return cdk.CustomResource(
+            self, id, service_token=self._token, resource_type=f"Custom::NodeHandover{id}",
+            service_timeout=cdk.Duration.seconds(GATE_SECONDS + 60),
+            properties={"Functions": arns, **properties},
+        )  # fmt: skip

@@ -1,0 +1,172 @@
+"""The alarms and the dashboard. docs/runbook.md has an entry for each alarm."""
+
+from collections.abc import Iterable, Mapping
+
+import aws_cdk as cdk
+from aws_cdk import aws_cloudwatch as cloudwatch
+from aws_cdk import aws_cloudwatch_actions as actions
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_sns as sns
+from constructs import Construct
+
+from handover.model.action import Outcome, Phase
+from handover.names import METRIC_NAMESPACE
+from handover.telemetry import DIMENSION, SERVICE, Metric, phase_metric
+from handover_cdk.acknowledgements import acknowledge
+from handover_cdk.functions import Function
+from handover_cdk.settings import StackSettings
+from handover_cdk.storage import Storage
+
+MINUTE = cdk.Duration.minutes(1)
+# An alarm's name, what it means, and the counts of which any one raises it.
+COUNT_ALARMS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "AbandonedLaunch": (
+        "A new node did not turn healthy in time.",
+        (Outcome.ABANDONED, Outcome.UNVERIFIED),
+    ),
+    "BlockedDrain": ("A drain is blocked at half its timeout.", (Metric.BLOCKED_DRAIN,)),
+    "ForcedDrain": ("A drain reached its deadline.", (Outcome.FORCED, Outcome.RETAINED)),
+    "CompletedElsewhere": ("Something else ended one of Handover's hooks.", (Outcome.TAKEN,)),
+}
+
+
+class Monitoring(Construct):
+    def __init__(
+        self,
+        scope: Construct,
+        id: str,
+        deployment: str,
+        settings: StackSettings,
+        storage: Storage,
+        workers: Mapping[str, Function],
+    ) -> None:
+        super().__init__(scope, id)
+        self._deployment = deployment
+        self.topic = self._topic(settings.alarm_topic_arn)
+        depth = storage.dead_letters.metric_approximate_number_of_messages_visible(period=MINUTE)
+        alarms = [
+            self._alarm("DeadLetters", "A message could not be handled.", depth),
+            *(self._alarm(name, text, self._total(counts)) for name, (text, counts) in COUNT_ALARMS.items()),
+            # Five minutes running, because a first deployment sweeps before its hooks exist.
+            self._alarm(
+                "MissingGroupOrHook", "A group or one of its hooks is gone.",
+                self._metric(Metric.MISSING), minutes=5,
+            ),
+            self._alarm(
+                "SweepFailing", "No sweep has succeeded for ten minutes.",
+                self._metric(Metric.SWEEP_SUCCEEDED), minutes=10, on_silence=True,
+            ),
+        ]  # fmt: skip
+        for alarm in alarms:
+            alarm.add_alarm_action(actions.SnsAction(self.topic))
+        # Bad launches only: rolling back a blocked drain would drain yet more nodes. It stays
+        # raised for five minutes so that the refresh cannot miss it.
+        bad_launches = self._total(COUNT_ALARMS["AbandonedLaunch"][1])
+        self.rollback_alarm = self._alarm(
+            "Rollback",
+            "For an instance refresh to roll back on.",
+            bad_launches,
+            minutes=5,
+            needed=1,
+        )
+        self._add_dashboard([*alarms, self.rollback_alarm], storage, workers)
+
+    def _topic(self, arn: str | None) -> sns.ITopic:
+        if arn:
+            return sns.Topic.from_topic_arn(self, "Topic", arn)
+        topic = sns.Topic(self, "Topic", enforce_ssl=True)
+        # A topic policy replaces the default one, which is what would have let CloudWatch publish.
+        topic.add_to_resource_policy(
+            iam.PolicyStatement(
+                principals=[iam.ServicePrincipal("cloudwatch.amazonaws.com")],
+                actions=["sns:Publish"],
+                resources=[topic.topic_arn],
+                conditions={"StringEquals": {"aws:SourceAccount": cdk.Aws.ACCOUNT_ID}},
+            )
+        )
+        acknowledge(topic, "SNS2", "Alarms hold no secrets, and cannot use the AWS-managed key.")
+        return topic
+
+    def _metric(self, name: str, statistic: str = "Sum") -> cloudwatch.Metric:
+        return cloudwatch.Metric(
+            namespace=METRIC_NAMESPACE, metric_name=str(name), statistic=statistic, period=MINUTE,
+            dimensions_map={DIMENSION: self._deployment, "service": SERVICE},
+        )  # fmt: skip
+
+    def _total(self, counts: tuple[str, ...]) -> cloudwatch.IMetric:
+        metrics = {str(name).lower(): self._metric(name) for name in counts}
+        if len(metrics) == 1:
+            return self._metric(counts[0])
+        total = f"SUM([{', '.join(metrics)}])"
+        return cloudwatch.MathExpression(expression=total, using_metrics=metrics, period=MINUTE)
+
+    def _alarm(
+        self,
+        name: str,
+        meaning: str,
+        metric: cloudwatch.IMetric,
+        *,
+        minutes: int = 1,
+        needed: int | None = None,
+        on_silence: bool = False,
+    ) -> cloudwatch.Alarm:
+        # Never INSUFFICIENT_DATA, which would stop an instance refresh from starting.
+        compare, missing = cloudwatch.ComparisonOperator, cloudwatch.TreatMissingData
+        return cloudwatch.Alarm(
+            self,
+            name,
+            alarm_description=f"{meaning} See {name} in node-handover's docs/runbook.md.",
+            metric=metric,
+            threshold=1,
+            evaluation_periods=minutes,
+            datapoints_to_alarm=needed or minutes,
+            comparison_operator=(
+                compare.LESS_THAN_THRESHOLD
+                if on_silence
+                else compare.GREATER_THAN_OR_EQUAL_TO_THRESHOLD
+            ),
+            treat_missing_data=missing.BREACHING if on_silence else missing.NOT_BREACHING,
+        )
+
+    def _add_dashboard(
+        self, alarms: list[cloudwatch.Alarm], storage: Storage, workers: Mapping[str, Function]
+    ) -> None:
+        def graph(title: str, metrics: Iterable[cloudwatch.IMetric]) -> cloudwatch.IWidget:
+            return cloudwatch.GraphWidget(title=title, left=list(metrics), width=8)
+
+        phases = [phase_metric(phase) for phase in Phase if phase is not Phase.DONE]
+        sweeps = (Metric.SWEEP_SUCCEEDED, Metric.REVIVED, Metric.MISSING)
+        queues = storage.queues.values()
+        reasons = cloudwatch.LogQueryWidget(
+            title="What each node is waiting for",
+            log_group_names=[worker.log_group.log_group_name for worker in workers.values()],
+            query_lines=[
+                "filter ispresent(reason)",
+                "stats latest(@timestamp) as at, latest(phase) as now_in, latest(reason) as why by instance_id",
+                "sort at desc",
+            ],
+            width=24,
+        )
+        cloudwatch.Dashboard(
+            self,
+            "Dashboard",
+            widgets=[
+                [cloudwatch.AlarmStatusWidget(alarms=alarms, title="Alarms", width=24)],
+                [
+                    graph("Outcomes", map(self._metric, Outcome)),
+                    graph(
+                        "Longest time in each phase", (self._metric(p, "Maximum") for p in phases)
+                    ),
+                    graph("Seconds blocked", [self._metric(Metric.BLOCKED_SECONDS)]),
+                ],
+                [
+                    graph("Sweeps", map(self._metric, sweeps)),
+                    graph("Lambda errors", (w.function.metric_errors() for w in workers.values())),
+                    graph(
+                        "Oldest message",
+                        (q.metric_approximate_age_of_oldest_message() for q in queues),
+                    ),
+                ],
+                [reasons],
+            ],
+        )

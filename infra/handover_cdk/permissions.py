@@ -1,0 +1,126 @@
+"""What each worker may do in AWS."""
+
+import aws_cdk as cdk
+from aws_cdk import aws_iam as iam
+from constructs import Construct
+
+from handover import names
+from handover.aws.table import OPEN_INDEX
+from handover.model.action import Transition
+from handover_cdk.functions import Function
+from handover_cdk.settings import StackSettings, is_token
+from handover_cdk.storage import Storage
+
+NO_RESOURCE = "AWS offers no resource-level permission for these read-only calls."
+GROUP_UUID = "A group's ARN holds a UUID that cannot be known at synth. Its name is exact."
+UNKNOWN_BALANCERS = (
+    "Balancers come and go after the deployment. Tag conditions leave out those of other clusters' "
+    "controllers; attached and bound groups carry no tag by which to narrow it further."
+)
+TAG = "aws:ResourceTag/"
+
+
+class Permissions:
+    def __init__(self, scope: Construct, settings: StackSettings, storage: Storage) -> None:
+        self._scope = scope
+        self._stack = cdk.Stack.of(scope)
+        self._settings = settings
+        self._storage = storage
+        self._ownership = self._ownership_conditions()
+
+    def grant_cluster(self, function: Function) -> None:
+        cluster = self._arn("eks", f"cluster/{self._settings.cluster_name}")
+        function.allow(["eks:DescribeCluster"], [cluster])
+
+    def grant_sweep(self, sweep: Function) -> None:
+        self._grant_common(
+            sweep, ["autoscaling:DescribeLifecycleHooks", "autoscaling:DescribeWarmPool"]
+        )
+        sweep.allow(["dynamodb:Query"], [f"{self._storage.table.table_arn}/index/{OPEN_INDEX}"])
+
+    def grant_worker(self, worker: Function, transition: Transition) -> None:
+        settings, launching = self._settings, transition is Transition.LAUNCH
+        reads = [
+            "autoscaling:DescribeAutoScalingInstances",
+            "elasticloadbalancing:DescribeInstanceHealth",
+            "elasticloadbalancing:DescribeLoadBalancers",
+            "elasticloadbalancing:DescribeTargetGroupAttributes",
+            "elasticloadbalancing:DescribeTargetGroups",
+            "elasticloadbalancing:DescribeTargetHealth",
+            "tag:GetResources",
+        ]
+        writes = [
+            "autoscaling:CompleteLifecycleAction",
+            "autoscaling:RecordLifecycleActionHeartbeat",
+        ]
+        worker.allow(writes, self._groups(), wildcard=GROUP_UUID)
+        if settings.stop_refresh_on_failure:
+            reads.append("autoscaling:DescribeInstanceRefreshes")
+            groups = self._groups(names.PROBE_GROUP)
+            worker.allow(["autoscaling:CancelInstanceRefresh"], groups, wildcard=GROUP_UUID)
+        if settings.spot_interruptions and not launching:
+            reads.append("ec2:DescribeSpotInstanceRequests")
+        self._grant_common(worker, reads)
+
+        table = ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Query"]
+        worker.allow(table, [self._storage.table.table_arn])
+        worker.allow(["sqs:SendMessage"], [self._storage.dead_letters.queue_arn])
+        consuming = ["sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
+        worker.allow(consuming, [self._storage.queues[transition].queue_arn])
+        self._grant_balancers(worker, registers=launching)
+
+    def _grant_common(self, function: Function, reads: list[str]) -> None:
+        common = ["autoscaling:DescribeAutoScalingGroups", "ec2:DescribeInstances"]
+        function.allow(sorted([*common, *reads]), ["*"], wildcard=NO_RESOURCE)
+        function.allow(["sqs:SendMessage"], [q.queue_arn for q in self._storage.queues.values()])
+        self.grant_cluster(function)
+
+    def _grant_balancers(self, worker: Function, *, registers: bool) -> None:
+        leave = _elb("DeregisterTargets", "DeregisterInstancesFromLoadBalancer")
+        enter = _elb("RegisterTargets", "RegisterInstancesWithLoadBalancer") if registers else []
+        anywhere = self._balancers("*")
+        for condition in self._ownership:
+            worker.allow(leave + enter, anywhere, conditions=condition, wildcard=UNKNOWN_BALANCERS)
+        if named := self._settings.target_group_arns:
+            worker.allow(leave[:1] + enter[:1], named)
+        ignored = [
+            arn
+            for name in self._settings.ignore_target_groups
+            if not is_token(name)  # it could turn out to be a name or an ARN
+            for arn in ([name] if name.startswith("arn:") else self._balancers(name))
+        ]
+        if ignored:
+            worker.role.add_to_policy(
+                iam.PolicyStatement(
+                    effect=iam.Effect.DENY, actions=leave + enter, resources=ignored
+                )
+            )
+
+    def _ownership_conditions(self) -> list[dict[str, object]]:
+        cluster = self._settings.cluster_name
+        tags = (names.CONTROLLER_CLUSTER_TAG, names.PROVIDER_SERVICE_TAG)
+        providers: object = {TAG + names.PROVIDER_CLUSTER_TAG_PREFIX + cluster: "false"}
+        if is_token(cluster):
+            providers = cdk.CfnJson(self._scope, "ClusterTag", value=providers)  # a token as a key
+        return [
+            {"StringEquals": {TAG + names.CONTROLLER_CLUSTER_TAG: cluster}},
+            {"Null": providers},
+            {"Null": {TAG + tag: "true" for tag in tags}},
+        ]
+
+    def _balancers(self, name: str) -> list[str]:
+        paths = (f"targetgroup/{name}/*", f"loadbalancer/{name}")
+        return [self._arn("elasticloadbalancing", path) for path in paths]
+
+    def _groups(self, *more: str) -> list[str]:
+        return [
+            self._arn("autoscaling", f"autoScalingGroup:*:autoScalingGroupName/{name}")
+            for name in (*self._settings.sorted_groups, *more)
+        ]
+
+    def _arn(self, service: str, resource: str) -> str:
+        return self._stack.format_arn(service=service, resource=resource)
+
+
+def _elb(*operations: str) -> list[str]:
+    return [f"elasticloadbalancing:{operation}" for operation in operations]

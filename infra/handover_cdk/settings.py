@@ -1,0 +1,67 @@
+"""The settings that only the stack needs, and the checks that can be made at synth."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from handover.settings import LIST, Names, Settings
+
+SHAPES = {
+    "cluster_name": r"[0-9A-Za-z][\w-]{0,99}",
+    "auto_scaling_groups": r"[ -9;-~]{1,255}",
+    "target_group_arns": r"arn:[\w-]+:elasticloadbalancing:[\w-]+:\d{12}:targetgroup/[\w-]+/\w+",
+    "ignore_target_groups": r"[\w-]+|arn:[\w-]+:elasticloadbalancing:.+:targetgroup/.+",
+    "vpc_id": r"vpc-\w+",
+    "subnet_ids": r"subnet-\w+",
+    "security_group_ids": r"sg-\w+",
+    "alarm_topic_arn": r"arn:[\w-]+:sns:[\w-]+:\d{12}:[\w-]+",
+}
+
+
+def is_token(value: str) -> bool:
+    """Its value is known only at deploy time, where the self-test checks it."""
+    return "{Token[" in value
+
+
+class StackSettings(Settings):
+    vpc_id: str | None = Field(default=None, description="the id of the cluster's VPC")
+    subnet_ids: Names = Field(default=(), description=f"ids of private subnets, {LIST}")
+    security_group_ids: Names = Field(default=(), description=f"security group ids, {LIST}")
+    architecture: Literal["arm64", "x86_64"] = Field(default="arm64", description="arm64 or x86_64")
+    rbac: Literal["install", "manual"] = Field(default="install", description="install or manual")
+    alarm_topic_arn: str | None = Field(default=None, description="the ARN of an SNS topic")
+
+    @field_validator(*SHAPES)
+    @classmethod
+    def _well_formed(cls, given: str | tuple[str, ...] | None, info: ValidationInfo) -> object:
+        for value in [given] if isinstance(given, str) else given or ():
+            if not is_token(value) and not re.fullmatch(SHAPES[str(info.field_name)], value):
+                raise ValueError("malformed")
+        return given
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        network = {"vpc_id": self.vpc_id, "subnet_ids": self.subnet_ids}
+        if any(network.values()) or self.security_group_ids:
+            for key in (key for key, value in network.items() if not value):
+                raise ValueError(f"The setting {key} is missing: a private endpoint needs it too.")
+        if any(name.startswith("#{Token[") for name in self.auto_scaling_groups):
+            raise ValueError(
+                "The setting auto_scaling_groups cannot be a list token: give each group by "
+                "itself, since each gets hooks of its own."
+            )
+        for arn in set(self.target_group_arns) & set(self.ignore_target_groups):
+            raise ValueError(
+                f"{arn} is in both target_group_arns and ignore_target_groups: keep it in one."
+            )
+        return self
+
+    def for_workers(self) -> dict[str, object]:
+        # Sorted, so that reordering the groups changes nothing in the stack.
+        shown = self.model_dump(mode="json", include=set(Settings.model_fields))
+        return shown | {"auto_scaling_groups": self.sorted_groups}
+
+    @property
+    def sorted_groups(self) -> list[str]:
+        return sorted(self.auto_scaling_groups, key=lambda name: "~" if is_token(name) else name)

@@ -1,0 +1,1 @@
+"""What runs in Lambda: lifecycle hooks in, load balancer and Kubernetes calls out."""

@@ -1,0 +1,70 @@
+"""The one door to AWS: bounded retries, paging, and one kind of error."""
+
+import threading
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import boto3
+from botocore import xform_name
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+from botocore.parsers import ResponseParserError
+
+from handover.errors import Unavailable
+
+Reply = dict[str, Any]
+
+# A step gives up quickly and comes back through the queue, rather than wait here.
+CLIENT_CONFIG = Config(
+    connect_timeout=3,
+    read_timeout=5,
+    retries={"mode": "standard", "total_max_attempts": 3},
+    user_agent_extra="node-handover",
+)
+PAGE_TOKENS = {
+    "elb": ("Marker", "NextMarker"),
+    "elbv2": ("Marker", "NextMarker"),
+    "dynamodb": ("ExclusiveStartKey", "LastEvaluatedKey"),
+    "resourcegroupstaggingapi": ("PaginationToken", "PaginationToken"),
+}
+
+
+class Aws(Protocol):
+    def call(self, service: str, operation: str, /, **parameters: Any) -> Reply:
+        """Raises `Unavailable`, with AWS's error code if it gave one."""
+
+
+class BotoAws:
+    def __init__(self, session: boto3.Session, config: Config = CLIENT_CONFIG) -> None:
+        self._session = session
+        self._config = config
+        self._clients: dict[str, Any] = {}
+        self._lock = threading.Lock()
+
+    def call(self, service: str, operation: str, /, **parameters: Any) -> Reply:
+        try:
+            with self._lock:  # clients can be shared between threads, but sessions cannot
+                if service not in self._clients:
+                    self._clients[service] = self._session.client(service, config=self._config)
+            reply: Reply = getattr(self._clients[service], xform_name(operation))(**parameters)
+        except ClientError as error:
+            code, message = (error.response["Error"].get(key, "") for key in ("Code", "Message"))
+            raise Unavailable(f"{service} {operation}: {code}: {message}", code) from error
+        except (BotoCoreError, ResponseParserError) as error:
+            raise Unavailable(f"{service} {operation}: {error}", type(error).__name__) from error
+        return reply
+
+
+def listing(
+    aws: Aws, service: str, operation: str, key: str, /, **parameters: Any
+) -> Iterator[Any]:
+    """Every item under `key`, through all pages, empty ones included."""
+    asking, answering = PAGE_TOKENS.get(service, ("NextToken", "NextToken"))
+    while True:
+        reply = aws.call(service, operation, **parameters)
+        if key not in reply:
+            raise Unavailable(f"{service} {operation}: the reply has no {key}", "EmptyReply")
+        yield from reply[key]
+        if not reply.get(answering):
+            return
+        parameters[asking] = reply[answering]

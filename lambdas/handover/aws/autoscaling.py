@@ -1,0 +1,123 @@
+"""Auto Scaling groups, lifecycle actions and instance refreshes."""
+
+from typing import Any
+
+from handover.aws.api import Aws, Reply, listing
+from handover.errors import Unavailable
+from handover.model.groups import MISSING_GROUP, Group, Member
+
+RUNNING_REFRESH = ("Pending", "InProgress", "Baking")
+
+
+class AutoScaling:
+    def __init__(self, aws: Aws) -> None:
+        self._aws = aws
+
+    def member(self, instance_id: str) -> Member | None:
+        found = listing(
+            self._aws, "autoscaling", "DescribeAutoScalingInstances", "AutoScalingInstances",
+            InstanceIds=[instance_id],
+        )  # fmt: skip
+        return next((_member(raw, raw["AutoScalingGroupName"]) for raw in found), None)
+
+    def described(self, **selection: Any) -> list[Reply]:
+        operation = "DescribeAutoScalingGroups"
+        return list(listing(self._aws, "autoscaling", operation, "AutoScalingGroups", **selection))
+
+    def group(self, name: str) -> Group:
+        for raw in self.described(AutoScalingGroupNames=[name]):
+            return as_group(raw)
+        raise Unavailable(f"Auto Scaling reports no group named {name}", MISSING_GROUP)
+
+    def warm_pool(self, group: str) -> list[Member]:
+        found = listing(
+            self._aws, "autoscaling", "DescribeWarmPool", "Instances", AutoScalingGroupName=group
+        )
+        return [_member(raw, group) for raw in found]
+
+    def hooks(self, group: str) -> dict[str, Reply]:
+        found = listing(
+            self._aws, "autoscaling", "DescribeLifecycleHooks", "LifecycleHooks",
+            AutoScalingGroupName=group,
+        )  # fmt: skip
+        return {hook["LifecycleHookName"]: hook for hook in found}
+
+    def heartbeat(self, group: str, hook: str, instance_id: str, token: str | None = None) -> bool:
+        """False if AWS says that no such action is open, which it sometimes says wrongly."""
+        return self._act("RecordLifecycleActionHeartbeat", group, hook, instance_id, token)
+
+    def complete(
+        self, group: str, hook: str, instance_id: str, result: str, token: str | None = None
+    ) -> bool:
+        operation = "CompleteLifecycleAction"
+        return self._act(operation, group, hook, instance_id, token, LifecycleActionResult=result)
+
+    def latest_refresh(self, group: str) -> Reply | None:
+        found = listing(
+            self._aws, "autoscaling", "DescribeInstanceRefreshes", "InstanceRefreshes",
+            AutoScalingGroupName=group, MaxRecords=1,
+        )  # fmt: skip
+        return next(found, None)
+
+    def stop_refresh(self, group: str) -> bool:
+        """A rollback is left to run."""
+        refresh = self.latest_refresh(group)
+        return bool(refresh and refresh["Status"] in RUNNING_REFRESH and self.cancel_refresh(group))
+
+    def cancel_refresh(self, group: str) -> bool:
+        try:
+            self._aws.call("autoscaling", "CancelInstanceRefresh", AutoScalingGroupName=group)
+        except Unavailable as error:
+            if error.code != "ActiveInstanceRefreshNotFound":
+                raise
+            return False
+        return True
+
+    def _act(
+        self,
+        operation: str,
+        group: str,
+        hook: str,
+        instance_id: str,
+        token: str | None,
+        **more: str,
+    ) -> bool:
+        which = {"LifecycleActionToken": token} if token else {}
+        try:
+            self._aws.call(
+                "autoscaling", operation, AutoScalingGroupName=group, LifecycleHookName=hook,
+                InstanceId=instance_id, **which, **more,
+            )  # fmt: skip
+        except Unavailable as error:
+            if error.code == "ValidationError" and "No active Lifecycle Action found" in str(error):
+                return False
+            raise
+        return True
+
+
+def as_group(raw: Reply) -> Group:
+    name = raw["AutoScalingGroupName"]
+    triggers = raw.get("InstanceLifecyclePolicy", {}).get("RetentionTriggers", {})
+    return Group(
+        name=name,
+        desired=raw["DesiredCapacity"],
+        members=tuple(_member(instance, name) for instance in raw.get("Instances", ())),
+        target_groups=tuple(raw.get("TargetGroupARNs", ())),
+        classic_balancers=tuple(raw.get("LoadBalancerNames", ())),
+        tags={tag["Key"]: tag.get("Value", "") for tag in raw.get("Tags", ())},
+        has_warm_pool="WarmPoolConfiguration" in raw,
+        retains_abandoned=triggers.get("TerminateHookAbandon") == "retain",
+        launches_suspended=any(
+            process["ProcessName"] == "Launch" for process in raw.get("SuspendedProcesses", ())
+        ),
+    )
+
+
+def _member(raw: Reply, group: str) -> Member:
+    return Member(
+        instance_id=raw["InstanceId"],
+        group=group,
+        state=raw["LifecycleState"],
+        weight=int(raw.get("WeightedCapacity") or 1),
+        protected=raw.get("ProtectedFromScaleIn", False),
+    )

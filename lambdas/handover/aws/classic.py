@@ -1,0 +1,68 @@
+"""Classic load balancers, made to look like target groups."""
+
+from handover.aws.api import Aws, Reply, listing
+from handover.errors import Unavailable
+from handover.model.balancers import Health, Target
+
+GONE = "LoadBalancerNotFound"
+
+
+class ClassicBalancers:
+    def __init__(self, aws: Aws) -> None:
+        self._aws = aws
+
+    def describe(self, names: list[str]) -> dict[str, Reply]:
+        """Balancers that do not exist are left out."""
+        described = {}
+        for name in names:
+            key = "LoadBalancerDescriptions"
+            found = self._unless_gone("DescribeLoadBalancers", key, LoadBalancerNames=[name])
+            described |= {raw["LoadBalancerName"]: raw for raw in found}
+        return described
+
+    def targets(self, name: str) -> tuple[Target, ...]:
+        found = self._unless_gone("DescribeInstanceHealth", "InstanceStates", LoadBalancerName=name)
+        healths = {raw["InstanceId"]: _health(raw) for raw in found}
+        return tuple(Target(instance, 0, health) for instance, health in healths.items() if health)
+
+    def delay(self, name: str) -> int:
+        """Draining ends early when the instance is idle, so no least time can be assumed."""
+        return 0
+
+    def register(self, name: str, instance_id: str) -> None:
+        self._aws.call(
+            "elb", "RegisterInstancesWithLoadBalancer",
+            LoadBalancerName=name, Instances=[{"InstanceId": instance_id}],
+        )  # fmt: skip
+
+    def deregister(self, name: str, instance_id: str, ports: tuple[int, ...]) -> None:
+        try:
+            self._aws.call(
+                "elb", "DeregisterInstancesFromLoadBalancer",
+                LoadBalancerName=name, Instances=[{"InstanceId": instance_id}],
+            )  # fmt: skip
+        except Unavailable as error:
+            if error.code not in (GONE, "InvalidInstance"):
+                raise
+
+    def _unless_gone(self, operation: str, key: str, **parameters: object) -> list[Reply]:
+        try:
+            return list(listing(self._aws, "elb", operation, key, **parameters))
+        except Unavailable as error:
+            if error.code != GONE:
+                raise
+            return []
+
+
+def _health(raw: Reply) -> Health | None:
+    # The state alone misleads: a draining instance still reads InService.
+    description = raw.get("Description", "").lower()
+    if "not currently registered" in description:
+        return None
+    if "deregistration" in description:
+        return Health.DRAINING if raw["State"] == "InService" else None
+    if raw["State"] == "InService":
+        return Health.HEALTHY
+    if "availability zone" in description:
+        return Health.UNUSED
+    return Health.INITIAL if "registration" in description else Health.UNHEALTHY

@@ -1,0 +1,97 @@
+"""The DynamoDB table, as a store of JSON documents with revisions."""
+
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from handover.aws.api import Aws, Reply, listing
+from handover.errors import Conflict, HandoverError, Unavailable
+
+# Raise this when an older reader would misread an item, and keep reading the older ones.
+FORMAT = 1
+OPEN_INDEX = "open"
+# The second half makes it safe for the SDK to retry a write whose answer was lost.
+UNCHANGED = "revision = :revision OR write_id = :write_id"
+ABSENT = "attribute_not_exists(pk) OR write_id = :write_id"
+
+
+@dataclass(frozen=True)
+class Item:
+    pk: str
+    sk: str
+    body: str
+    revision: int = 0  # 0 until it is first stored
+
+
+class Table:
+    def __init__(self, aws: Aws, name: str) -> None:
+        self._aws = aws
+        self._name = name
+
+    def get(self, pk: str, sk: str) -> Item | None:
+        key = {"pk": {"S": pk}, "sk": {"S": sk}}
+        reply = self._aws.call(
+            "dynamodb", "GetItem", TableName=self._name, Key=key, ConsistentRead=True
+        )
+        return _item(reply["Item"]) if "Item" in reply else None
+
+    def newest_first(self, pk: str, page: int) -> Iterator[Item]:
+        return self._query(
+            "pk", pk, ConsistentRead=True, ScanIndexForward=False, Limit=page
+        )  # fmt: skip
+
+    def open_items(self) -> Iterator[Item]:
+        """From an index, so it can be a moment out of date."""
+        return self._query("is_open", "yes", IndexName=OPEN_INDEX)
+
+    def put(self, item: Item, expires_at: float, *, is_open: bool = False) -> int:
+        """Stores it only if nobody has since `item.revision`, and returns the new revision."""
+        write_id = {"S": uuid.uuid4().hex}
+        values = {":write_id": write_id}
+        if item.revision:
+            values[":revision"] = {"N": str(item.revision)}
+        stored = _attributes(item, expires_at) | {"write_id": write_id}
+        try:
+            self._aws.call(
+                "dynamodb", "PutItem", TableName=self._name,
+                Item=stored | ({"is_open": {"S": "yes"}} if is_open else {}),
+                ConditionExpression=UNCHANGED if item.revision else ABSENT,
+                ExpressionAttributeValues=values,
+            )  # fmt: skip
+        except Unavailable as error:
+            if error.code == "ConditionalCheckFailedException":
+                raise Conflict(f"item {item.pk} changed since it was read") from error
+            raise
+        return item.revision + 1
+
+    def overwrite(self, item: Item, expires_at: float) -> None:
+        self._aws.call(
+            "dynamodb", "PutItem", TableName=self._name, Item=_attributes(item, expires_at)
+        )
+
+    def _query(self, attribute: str, value: str, **options: Any) -> Iterator[Item]:
+        found = listing(
+            self._aws, "dynamodb", "Query", "Items", TableName=self._name,
+            KeyConditionExpression=f"{attribute} = :key",
+            ExpressionAttributeValues={":key": {"S": value}}, **options,
+        )  # fmt: skip
+        return map(_item, found)
+
+
+def _attributes(item: Item, expires_at: float) -> Reply:
+    return {
+        "pk": {"S": item.pk},
+        "sk": {"S": item.sk},
+        "format": {"N": str(FORMAT)},
+        "revision": {"N": str(item.revision + 1)},
+        "body": {"S": item.body},
+        "expires_at": {"N": str(int(expires_at))},
+    }
+
+
+def _item(raw: Reply) -> Item:
+    pk, version = raw["pk"]["S"], int(raw["format"]["N"])
+    if version > FORMAT:
+        raise HandoverError(f"Item {pk} has format {version}, from a newer release than this one.")
+    return Item(pk, raw["sk"]["S"], raw["body"]["S"], int(raw["revision"]["N"]))

@@ -1,0 +1,29 @@
+"""Finds the load balancers that this cluster's controllers made, by their tags."""
+
+from handover import names
+from handover.aws.api import Aws, listing
+
+RESOURCE_TYPES = ["elasticloadbalancing:targetgroup", "elasticloadbalancing:loadbalancer"]
+
+
+def cluster_balancers(aws: Aws, cluster_name: str) -> dict[str, str | None]:
+    """Target group ARNs and Classic names, each with its Service if a tag names one."""
+    found: dict[str, str | None] = {}
+    for tag_filter in (
+        {"Key": names.CONTROLLER_CLUSTER_TAG, "Values": [cluster_name]},
+        {"Key": names.PROVIDER_CLUSTER_TAG_PREFIX + cluster_name},
+    ):
+        for resource in listing(
+            aws, "resourcegroupstaggingapi", "GetResources", "ResourceTagMappingList",
+            TagFilters=[tag_filter], ResourceTypeFilters=RESOURCE_TYPES, ResourcesPerPage=100,
+        ):  # fmt: skip
+            tags = {tag["Key"]: tag["Value"] for tag in resource.get("Tags", ())}
+            if tags.get(names.CONTROLLER_CLUSTER_TAG, cluster_name) != cluster_name:
+                continue
+            arn = resource["ResourceARN"]
+            kind, *path = arn.split(":", 5)[5].split("/")
+            if kind == "targetgroup":
+                found[arn] = tags.get(names.PROVIDER_SERVICE_TAG)
+            elif len(path) == 1:  # ALBs and NLBs have longer paths
+                found[path[0]] = tags.get(names.PROVIDER_SERVICE_TAG)
+    return found

@@ -1,0 +1,92 @@
+"""ALB and NLB target groups."""
+
+from handover.aws.api import Aws, Reply, listing
+from handover.errors import Unavailable
+from handover.model.balancers import Health, Kind, Target
+
+MOST_ARNS_PER_CALL = 20
+DEFAULT_DELAY_SECONDS = 300
+GONE = "TargetGroupNotFound"
+# A binding can hold any text where an ARN belongs.
+NOT_A_GROUP = (GONE, "ValidationError")
+
+
+class TargetGroups:
+    def __init__(self, aws: Aws) -> None:
+        self._aws = aws
+
+    def describe(self, arns: list[str]) -> dict[str, Reply]:
+        """Groups that do not exist are left out."""
+        described: dict[str, Reply] = {}
+        for start in range(0, len(arns), MOST_ARNS_PER_CALL):
+            described |= self._describe_batch(arns[start : start + MOST_ARNS_PER_CALL])
+        return described
+
+    def _describe_batch(self, arns: list[str]) -> dict[str, Reply]:
+        try:
+            found = listing(
+                self._aws, "elbv2", "DescribeTargetGroups", "TargetGroups", TargetGroupArns=arns
+            )
+            described = {raw["TargetGroupArn"]: raw for raw in found}
+        except Unavailable as error:
+            if error.code not in NOT_A_GROUP:
+                raise
+            # One missing group fails the whole call, so halve it until that one stands alone.
+            half = len(arns) // 2
+            return self.describe(arns[:half]) | self.describe(arns[half:]) if half else {}
+        if len(described) < len(arns):
+            raise Unavailable("elbv2 DescribeTargetGroups: the reply is incomplete", "EmptyReply")
+        return described
+
+    def targets(self, arn: str) -> tuple[Target, ...]:
+        """Unfiltered, because an instance can be registered on any number of ports."""
+        try:
+            found = list(listing(
+                self._aws, "elbv2", "DescribeTargetHealth", "TargetHealthDescriptions",
+                TargetGroupArn=arn,
+            ))  # fmt: skip
+        except Unavailable as error:
+            if error.code != GONE:
+                raise
+            return ()
+        return tuple(
+            Target(raw["Target"]["Id"], raw["Target"].get("Port", 0), _health(raw["TargetHealth"]))
+            for raw in found
+            if raw["TargetHealth"].get("Reason") != "Target.NotRegistered"
+        )
+
+    def delay(self, arn: str) -> int:
+        try:
+            found = listing(
+                self._aws, "elbv2", "DescribeTargetGroupAttributes", "Attributes",
+                TargetGroupArn=arn,
+            )  # fmt: skip
+            attributes = {attribute["Key"]: attribute["Value"] for attribute in found}
+        except Unavailable as error:
+            if error.code != GONE:
+                raise
+            return 0
+        return int(attributes.get("deregistration_delay.timeout_seconds", DEFAULT_DELAY_SECONDS))
+
+    def register(self, arn: str, instance_id: str) -> None:
+        self._aws.call(
+            "elbv2", "RegisterTargets", TargetGroupArn=arn, Targets=[{"Id": instance_id}]
+        )
+
+    def deregister(self, arn: str, instance_id: str, ports: tuple[int, ...]) -> None:
+        targets = [{"Id": instance_id, "Port": port} for port in ports]
+        try:
+            self._aws.call("elbv2", "DeregisterTargets", TargetGroupArn=arn, Targets=targets)
+        except Unavailable as error:
+            if error.code not in (GONE, "InvalidTarget"):
+                raise
+
+
+def kind_of(described: Reply) -> Kind:
+    return Kind.APPLICATION if described.get("Protocol") in ("HTTP", "HTTPS") else Kind.NETWORK
+
+
+def _health(raw: Reply) -> Health:
+    if raw.get("Reason") == "Target.HealthCheckDisabled":
+        return Health.HEALTHY  # it takes traffic, and will never be said to be healthy
+    return next((known for known in Health if known == raw["State"]), Health.UNHEALTHY)

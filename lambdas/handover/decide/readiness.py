@@ -1,0 +1,72 @@
+"""When a new node can serve."""
+
+from dataclasses import dataclass
+
+from handover.model.objects import Controller, Node, Pod
+from handover.model.selectors import Taint, Toleration
+from handover.settings import Settings
+
+STARTUP_TAINTS = (
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/network-unavailable",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+)
+STARTUP_TAINT_PREFIXES = (
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+)
+# The DaemonSet controller adds these to every pod that it makes.
+DAEMON_TOLERATIONS = tuple(
+    Toleration(key=f"node.kubernetes.io/{condition}", operator="Exists")
+    for condition in ("unschedulable", "disk-pressure", "memory-pressure", "pid-pressure")
+)
+
+
+@dataclass(frozen=True)
+class LaggingDaemon:
+    """A DaemonSet with no Ready pod on the new node, and how the same revision fares elsewhere."""
+
+    daemon_set: Controller
+    elsewhere: tuple[Pod, ...]
+
+
+def is_startup_taint(taint: Taint) -> bool:
+    # The suffix covers Kubernetes' own taint and the "agent-not-ready" of CNI and CSI drivers.
+    return (
+        taint.key in STARTUP_TAINTS
+        or taint.key.startswith(STARTUP_TAINT_PREFIXES)
+        or taint.key.endswith("not-ready")
+    )
+
+
+def unreadiness(node: Node) -> str | None:
+    if not node.is_ready:
+        return f"waiting for node {node} to be Ready"
+    for taint in filter(is_startup_taint, node.taints):
+        return f"waiting for node {node} to lose its startup taint {taint.key}"
+    return None
+
+
+def pod_of(daemon_set: Controller, pods: tuple[Pod, ...]) -> Pod | None:
+    for pod in pods:
+        owner = pod.controller if pod.is_daemon and not pod.is_deleting else None
+        if owner and (pod.namespace, owner.name) == (daemon_set.namespace, daemon_set.name):
+            return pod
+    return None
+
+
+def is_lagging(daemon_set: Controller, node: Node, pods: tuple[Pod, ...]) -> bool:
+    if pod := pod_of(daemon_set, pods):
+        return not pod.is_ready
+    # Its pod is made only once the node is Ready, so a missing one may be about to come.
+    tolerations = daemon_set.template.tolerations + DAEMON_TOLERATIONS
+    return daemon_set.template.model_copy(update={"tolerations": tolerations}).fits(node)
+
+
+def is_broken_everywhere(daemon: LaggingDaemon, settings: Settings, now: float) -> bool:
+    # Young pods prove nothing: their nodes may be starting alongside this one.
+    long_ago = now - settings.launch_timeout_seconds / 3
+    if not daemon.elsewhere:
+        return False
+    none_ready = not any(pod.is_ready for pod in daemon.elsewhere)
+    return none_ready and any(pod.created_at < long_ago for pod in daemon.elsewhere)

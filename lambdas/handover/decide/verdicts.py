@@ -1,0 +1,135 @@
+"""What a phase can decide: some effects, in order, and then what happens next."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from handover.model.action import Outcome, Phase
+from handover.model.balancers import Balancer, describe
+from handover.model.objects import Node, Pod
+from handover.model.reservations import Reservations
+
+
+@dataclass(frozen=True)
+class Remember:
+    """Change the action. It is stored before any later effect, so a crash cannot lose it."""
+
+    changes: Mapping[str, Any]
+
+
+def remember(**changes: Any) -> Remember:
+    return Remember(changes)
+
+
+@dataclass(frozen=True)
+class Reserve:
+    """Write the reservations back. If they changed since they were read, decide again."""
+
+    reservations: Reservations
+
+
+@dataclass(frozen=True)
+class Warn:
+    text: str
+
+    def __str__(self) -> str:
+        return f"warn that {self.text}"
+
+
+@dataclass(frozen=True)
+class PatchNode:
+    node: Node
+    patch: Mapping[str, Any]
+    purpose: str
+
+    def __str__(self) -> str:
+        return f"{self.purpose} node {self.node}"
+
+
+@dataclass(frozen=True)
+class Register:
+    balancer: Balancer
+
+    def __str__(self) -> str:
+        return f"register with {self.balancer}"
+
+
+@dataclass(frozen=True)
+class Deregister:
+    balancer: str
+    ports: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"deregister from {describe(self.balancer)}"
+
+
+@dataclass(frozen=True)
+class Evict:
+    pod: Pod
+
+    def __str__(self) -> str:
+        return f"evict pod {self.pod}"
+
+
+@dataclass(frozen=True)
+class Delete:
+    pod: Pod
+    grace_seconds: int
+
+    def __str__(self) -> str:
+        return f"delete pod {self.pod} with {self.grace_seconds} s of grace"
+
+
+@dataclass(frozen=True)
+class Surge:
+    pod: Pod
+
+    def __str__(self) -> str:
+        return f"start a replacement for pod {self.pod}"
+
+
+@dataclass(frozen=True)
+class StopRefresh:
+    why: str
+
+    def __str__(self) -> str:
+        return f"stop the instance refresh: {self.why}"
+
+
+Bookkeeping = Remember | Reserve
+Effect = (
+    Bookkeeping | Warn | PatchNode | Register | Deregister | Evict | Delete | Surge | StopRefresh
+)
+
+
+@dataclass(frozen=True)
+class Wait:
+    reason: str
+    until: float | None = None  # when nothing can change before then; otherwise poll
+    blocked: bool = False  # time alone will not end this wait
+
+
+@dataclass(frozen=True)
+class Next:
+    phase: Phase | None = None  # the following one, unless named
+
+
+@dataclass(frozen=True)
+class Again:
+    """Read afresh and decide the same phase again, in this step."""
+
+
+@dataclass(frozen=True)
+class Finish:
+    outcome: Outcome
+    reason: str
+
+
+@dataclass(frozen=True)
+class Decision:
+    then: Wait | Next | Again | Finish
+    effects: tuple[Effect, ...] = ()
+
+
+def do(*effects: Effect, then: Wait | Next | Again | Finish) -> Decision:
+    return Decision(then, effects)

@@ -1,0 +1,46 @@
+"""What the stack, the command and the lab must agree on about a deployment."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel, field_validator
+
+from handover.events import DETAIL_TYPES, SPOT_WARNING
+from handover.model.action import Transition
+from handover.model.groups import HOOKS
+from handover.settings import Settings, Wiring
+
+DEFAULT_STACK = "NodeHandover"
+# Output keys depend on where the construct sits, so the command looks for this description.
+OUTPUT_DESCRIPTION = "node-handover deployment, as read by the handover command"
+
+WORKERS = {name: f"handover.handlers.worker.{name}" for name in ("launch", "terminate", "sweep")}
+GATE = "handover.handlers.gate.on_event"
+INSTALLER = "handover.handlers.installer.on_request"
+SELF_TEST = {"handover": "self-test"}
+BATCH = 5
+MOST_RECEIVES = 10
+SPOT_PATTERN: dict[str, Any] = {"source": ["aws.ec2"], "detail-type": [SPOT_WARNING]}
+
+
+class Deployment(BaseModel):
+    settings: Settings
+    wiring: Wiring
+    workers: dict[str, str]  # function names
+    rollback_alarm: str
+
+    @field_validator("settings", mode="before")
+    @classmethod
+    def _known_only(cls, given: object) -> object:
+        """An older command must still be able to release a newer stack's hooks."""
+        if isinstance(given, dict):
+            return {key: value for key, value in given.items() if key in Settings.model_fields}
+        return given
+
+
+def event_pattern(transition: Transition, groups: Sequence[str]) -> dict[str, Any]:
+    return {
+        "source": ["aws.autoscaling"],
+        "detail-type": [DETAIL_TYPES[transition]],
+        "detail": {"AutoScalingGroupName": [*groups], "LifecycleHookName": [HOOKS[transition]]},
+    }

@@ -1,0 +1,41 @@
+"""The ways in which a step can fail."""
+
+from pydantic import ValidationError
+
+
+class HandoverError(Exception):
+    """An expected failure, whose text is one sentence fit for an operator."""
+
+
+class SettingsError(HandoverError):
+    """A setting is missing, misspelt or out of range."""
+
+
+class MalformedMessage(HandoverError):
+    """No retry will make this message readable."""
+
+
+class Unavailable(HandoverError):
+    """An outside API gave no usable answer. This never means "not there"."""
+
+    def __init__(self, detail: str, code: str = "") -> None:
+        super().__init__(detail)
+        self.code = code
+
+
+class ClusterUnavailable(Unavailable):
+    """The Kubernetes API gave no usable answer. The code is the HTTP status, if there was one."""
+
+
+class Conflict(HandoverError):
+    """Someone else wrote first, so what was read is out of date."""
+
+
+class LeaseLost(HandoverError):
+    """Another worker has taken over this action."""
+
+
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    place = ".".join(str(part) for part in problem["loc"])
+    return f"{place}: {problem['msg'].removeprefix('Value error, ')}".removeprefix(": ")

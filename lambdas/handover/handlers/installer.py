@@ -1,0 +1,40 @@
+"""Applies or removes the workers' RBAC. The only code that runs as cluster admin."""
+
+from typing import Any
+
+import boto3
+
+from handover import preflight, rbac
+from handover.aws.api import BotoAws
+from handover.errors import ClusterUnavailable
+from handover.kube.api import Kube
+from handover.kube.cluster import require
+from handover.services import connect
+
+
+def on_request(event: dict[str, Any], context: object) -> dict[str, Any]:
+    session = boto3.Session()
+    aws = BotoAws(session)
+    if problem := preflight.cluster_setup(aws, event["cluster"]):
+        return preflight.report([problem])
+    kube = connect(session, aws, event["cluster"])
+    try:
+        for manifest in rbac.manifests(event["name"], surge=event["surge"]):
+            (_remove if event["remove"] else _apply)(kube, manifest)
+    except ClusterUnavailable as error:
+        return preflight.report([preflight.cluster_problem(error)])
+    return preflight.report([])
+
+
+def _apply(kube: Kube, manifest: dict[str, Any]) -> None:
+    # For RBAC objects, PUT creates as well as replaces.
+    require(kube.request("PUT", _path(manifest), body=manifest), f"apply {manifest['kind']}")
+
+
+def _remove(kube: Kube, manifest: dict[str, Any]) -> None:
+    if (answer := kube.request("DELETE", _path(manifest))).status != 404:
+        require(answer, f"delete {manifest['kind']}")
+
+
+def _path(manifest: dict[str, Any]) -> str:
+    return f"/apis/{rbac.API_VERSION}/{manifest['kind'].lower()}s/{manifest['metadata']['name']}"

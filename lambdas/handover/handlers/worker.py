@@ -1,0 +1,55 @@
+"""The launch, terminate and sweep Lambdas."""
+
+import logging
+from functools import cache
+from typing import Any
+
+from aws_lambda_powertools.utilities.batch import (
+    BatchProcessor,
+    EventType,
+    process_partial_response,
+)
+from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
+from aws_lambda_powertools.utilities.typing import LambdaContext
+
+from handover import messages, preflight
+from handover.deployment import SELF_TEST
+from handover.model.action import Transition
+from handover.services import Services
+from handover.sweep import Sweep
+
+Event = dict[str, Any]
+
+services = cache(Services.from_environment)
+
+
+def launch(event: Event, context: LambdaContext) -> object:
+    return _consume(event, context, Transition.LAUNCH)
+
+
+def terminate(event: Event, context: LambdaContext) -> object:
+    return _consume(event, context, Transition.TERMINATE)
+
+
+def sweep(event: Event, context: LambdaContext) -> object:
+    if event == SELF_TEST:
+        return preflight.report(preflight.self_test(services(), "sweep"))
+    return {"problems": Sweep(services()).run()}
+
+
+def _consume(event: Event, context: LambdaContext, role: Transition) -> object:
+    if event == SELF_TEST:
+        return preflight.report(preflight.self_test(services(), role))
+    half_of_it = context.get_remaining_time_in_millis() / 2
+
+    def handle(record: SQSRecord) -> None:
+        left = context.get_remaining_time_in_millis()
+        try:
+            messages.receive(services(), record.body, role, left / 1000, has_time=left > half_of_it)
+        except Exception as error:
+            text = f"SQS will deliver this message again after {type(error).__name__}: {error}"
+            services().telemetry.log(logging.ERROR, text, message_id=record.message_id)
+            raise
+
+    processor = BatchProcessor(EventType.SQS, raise_on_entire_batch_failure=False)
+    return process_partial_response(event, handle, processor, context)

@@ -1,0 +1,96 @@
+"""HTTP to the Kubernetes API: one attempt per request, with a timeout and a current token."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+from urllib.parse import urlencode
+
+from urllib3.exceptions import HTTPError
+
+from handover.aws.eks import Endpoint, Tokens
+from handover.errors import ClusterUnavailable
+
+# To connect, and to read. The server can spend ten seconds on one eviction.
+TIMEOUTS = (3, 12)
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    body: dict[str, Any]
+
+    @property
+    def ok(self) -> bool:
+        return self.status < 300
+
+    @property
+    def message(self) -> str:
+        return str(self.body.get("message", "no explanation"))
+
+
+class Kube(Protocol):
+    def request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str | int] | None = None,
+        body: Mapping[str, Any] | None = None,
+    ) -> Answer:
+        """Raises `ClusterUnavailable` unless the API server itself answers."""
+
+
+class EksKube:
+    """Uses `ApiClient` alone: the generated API classes would triple the cold start."""
+
+    def __init__(self, locate: Callable[[], Endpoint], tokens: Tokens) -> None:
+        self._locate = locate
+        self._tokens = tokens
+        self._client: Any = None
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str | int] | None = None,
+        body: Mapping[str, Any] | None = None,
+    ) -> Answer:
+        target = f"{path}?{urlencode(query)}" if query else path
+        answer = self._send(method, target, body, self._tokens.get())
+        if answer.status == 401:
+            answer = self._send(method, target, body, self._tokens.get(fresh=True))
+        return answer
+
+    def _send(self, method: str, target: str, body: object, token: str) -> Answer:
+        # Imported here so that a step which never reaches the cluster does not pay for it.
+        from kubernetes.client import ApiClient, ApiException, Configuration
+
+        if self._client is None:
+            endpoint = self._locate()
+            self._client = ApiClient(
+                Configuration(host=endpoint.url, ca_cert_data=endpoint.certificate, retries=False)
+            )
+        host = self._client.configuration.host
+        headers = {
+            "Authorization": f"Bearer {token}",
+            "Accept": "application/json",
+            "Content-Type": "application/" + ("merge-patch+json" if method == "PATCH" else "json"),
+            "User-Agent": "node-handover",
+        }
+        try:
+            response = self._client.call_api(
+                method, host + target, headers, body, _request_timeout=TIMEOUTS
+            )
+            data = response.read()
+        except (HTTPError, ApiException, OSError) as error:
+            self._client = None  # the cluster's address or certificate may have changed
+            raise ClusterUnavailable(f"cannot reach {host}: {type(error).__name__}") from None
+        try:
+            document = json.loads(data)
+        except ValueError:
+            document = None
+        if response.status == 404 and not isinstance(document, dict):
+            return Answer(404, {})  # how the server says that it has no such API group
+        if not isinstance(document, dict):
+            raise ClusterUnavailable(f"{host} answered {response.status} without a JSON object")
+        return Answer(response.status, document)

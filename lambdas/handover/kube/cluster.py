@@ -1,0 +1,182 @@
+"""Reads and writes Kubernetes objects. No read grows with the cluster's pods."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from pydantic import ValidationError
+
+from handover import names
+from handover.errors import ClusterUnavailable, Conflict, first_problem
+from handover.kube.api import Answer, Kube
+from handover.model.objects import Binding, Node, Object, Pod, Service
+from handover.text import printable
+
+PAGE = 250
+API_GROUPS = {
+    "deployments": "apis/apps/v1",
+    "replicasets": "apis/apps/v1",
+    "statefulsets": "apis/apps/v1",
+    "daemonsets": "apis/apps/v1",
+    "leases": "apis/coordination.k8s.io/v1",
+    "poddisruptionbudgets": "apis/policy/v1",
+    "targetgroupbindings": "apis/elbv2.k8s.aws/v1beta1",
+}
+
+T = TypeVar("T", bound=Object)
+
+
+def path(resource: str, namespace: str = "", name: str = "") -> str:
+    parts = [*(["namespaces", namespace] if namespace else []), resource, *([name] if name else [])]
+    escaped = "/".join(quote(part, safe="") for part in parts)
+    return f"/{API_GROUPS.get(resource, 'api/v1')}/{escaped}"
+
+
+def require(answer: Answer, what: str) -> dict[str, Any]:
+    if not answer.ok:
+        detail = f"the cluster answered {answer.status} to {what}: {answer.message}"
+        raise ClusterUnavailable(detail, str(answer.status))
+    return answer.body
+
+
+class Cluster:
+    def __init__(self, kube: Kube) -> None:
+        self.kube = kube
+
+    def get(self, view: type[T], resource: str, name: str, namespace: str = "") -> T | None:
+        answer = self.kube.request("GET", path(resource, namespace, name))
+        if _is_not_found(answer):
+            return None
+        return _parse(view, require(answer, f"get {resource}"))
+
+    def each(
+        self, view: type[T], resource: str, namespace: str = "", page: int = PAGE, **selectors: str
+    ) -> Iterator[T]:
+        """Pages are fetched as they are needed, so stopping early saves the rest."""
+        query: dict[str, str | int] = {"limit": page, **selectors}
+        while True:
+            answer = self.kube.request("GET", path(resource, namespace), query)
+            body = require(answer, f"list {resource}")
+            if "items" not in body:
+                raise ClusterUnavailable(f"the cluster's list of {resource} has no items")
+            yield from (_parse(view, raw) for raw in body["items"] or ())
+            if not (token := body.get("metadata", {}).get("continue")):
+                return
+            query["continue"] = token
+
+    def node(self, name: str, instance_id: str) -> Node | None:
+        """Names can be reused by a later instance, so the providerID has the last word."""
+        node = self.get(Node, "nodes", name)
+        return node if node and node.instance_id == instance_id else None
+
+    def node_names(self) -> dict[str, str]:
+        """By instance id. The API cannot select on providerID, so this reads every Node."""
+        return {node.instance_id: node.name for node in self.each(Node, "nodes", page=100)}
+
+    def pods_on(self, node: Node) -> tuple[Pod, ...]:
+        return tuple(self.each(Pod, "pods", fieldSelector=f"spec.nodeName={node.name}"))
+
+    def services(self) -> tuple[Service, ...]:
+        return tuple(self.each(Service, "services"))
+
+    def bindings(self) -> tuple[Binding, ...]:
+        try:
+            return tuple(self.each(Binding, "targetgroupbindings"))
+        except ClusterUnavailable as error:
+            if error.code != "404":  # the controller's CRD is not installed
+                raise
+            return ()
+
+    def patch(self, resource: str, target: Object, patch: Mapping[str, Any]) -> None:
+        """Applies only to the version that was read, so it cannot undo someone else's write."""
+        metadata = {**patch.get("metadata", {}), "resourceVersion": target.version}
+        where = path(resource, target.namespace, target.name)
+        answer = self.kube.request("PATCH", where, body={**patch, "metadata": metadata})
+        if answer.status == 409 or _is_not_found(answer):
+            raise Conflict(f"{target} changed since it was read")
+        require(answer, f"patch {resource}")
+
+    def evict(self, pod: Pod, *, dry_run: bool = False) -> str | None:
+        """Why the pod stays, or None if it is going or gone."""
+        options = {"preconditions": {"uid": pod.uid}} | ({"dryRun": ["All"]} if dry_run else {})
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": options,
+        }
+        where = path("pods", pod.namespace, pod.name) + "/eviction"
+        return _refusal(pod, self.kube.request("POST", where, body=eviction))
+
+    def delete(self, pod: Pod, grace_seconds: int) -> str | None:
+        options = {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace_seconds}
+        where = path("pods", pod.namespace, pod.name)
+        return _refusal(pod, self.kube.request("DELETE", where, body=options))
+
+    def surge(self, pod: Pod) -> None:
+        """Without its hash label the pod serves on, and its ReplicaSet starts another."""
+        assert pod.controller
+        annotations = {
+            names.SURGED_FROM_ANNOTATION: pod.controller.name,
+            names.SURGED_HASH_ANNOTATION: pod.labels.get(names.TEMPLATE_HASH_LABEL),
+        }
+        self._relabel(pod, None, annotations)
+
+    def undo_surge(self, pod: Pod) -> None:
+        ours = dict.fromkeys((names.SURGED_FROM_ANNOTATION, names.SURGED_HASH_ANNOTATION))
+        self._relabel(pod, pod.annotations.get(names.SURGED_HASH_ANNOTATION), ours)
+
+    def _relabel(self, pod: Pod, template_hash: str | None, annotations: Mapping[str, Any]) -> None:
+        labels = {names.TEMPLATE_HASH_LABEL: template_hash}
+        self.patch("pods", pod, {"metadata": {"labels": labels, "annotations": annotations}})
+
+    def record_event(self, node: str, reason: str, text: str, warning: bool, now: float) -> None:
+        moment = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        event = {
+            "metadata": {"generateName": "node-handover."},
+            # The kubelet puts the name in place of the UID, and kubectl looks for either.
+            "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node},
+            "reason": reason,
+            "message": printable(text),
+            "type": "Warning" if warning else "Normal",
+            "source": {"component": "node-handover"},
+            "firstTimestamp": moment,
+            "lastTimestamp": moment,
+            "count": 1,
+        }
+        require(self.kube.request("POST", path("events", "default"), body=event), "create events")
+
+
+def _is_not_found(answer: Answer) -> bool:
+    # Only the API server's own word counts, not a 404 from something in between.
+    return answer.status == 404 and answer.body.get("reason") == "NotFound"
+
+
+def _parse(view: type[T], raw: object) -> T:
+    try:
+        return view.model_validate(raw)
+    except ValidationError as error:
+        problem = f"the cluster sent an unreadable {view.__name__}: {first_problem(error)}"
+        raise ClusterUnavailable(problem) from None
+
+
+def _refusal(pod: Pod, answer: Answer) -> str | None:
+    # 409: the name now belongs to another pod.
+    if answer.ok or answer.status == 409 or _is_not_found(answer):
+        return None
+    causes = {
+        cause.get("reason"): cause.get("message", "")
+        for cause in (answer.body.get("details") or {}).get("causes", ())
+    }
+    if budget := causes.get("DisruptionBudget"):
+        name, _, state = budget.removeprefix("The disruption budget ").partition(" ")
+        state = state.replace(" pods and has", ", has").removesuffix(" currently")
+        return f"waiting for PodDisruptionBudget {pod.namespace}/{name}: {state}"
+    if "more than one PodDisruptionBudget" in answer.message:
+        return f"blocked by pod {pod}: it is under more than one PodDisruptionBudget"
+    if "NamespaceTerminating" in causes:
+        return f"waiting for namespace {pod.namespace}, which is being deleted, to remove pod {pod}"
+    if answer.status == 401:
+        require(answer, "an eviction")
+    return f"blocked by pod {pod}: the cluster answered {answer.status}, {answer.message}"

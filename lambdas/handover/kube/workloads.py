@@ -1,0 +1,71 @@
+"""What stands behind a pod: its workload, its siblings, room for a replacement, its volumes."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+from handover.kube.cluster import Cluster
+from handover.model.objects import Claim, Controller, Node, PersistentVolume, Pod
+from handover.model.selectors import Selector
+
+# One serving sibling is enough. A few more allow for those that others are about to take.
+ENOUGH_SIBLINGS = 4
+SMALL_PAGE = 8
+# If this many nodes are schedulable, assume that one of the rest fits.
+MOST_NODES_TRIED = 200
+RESOURCES = {"ReplicaSet": "replicasets", "StatefulSet": "statefulsets"}
+
+
+def owner_key(pod: Pod) -> tuple[str, str, str] | None:
+    if pod.surged_from:
+        return "ReplicaSet", pod.namespace, pod.surged_from
+    owner = pod.controller
+    return (owner.kind, pod.namespace, owner.name) if owner and owner.kind in RESOURCES else None
+
+
+def top_owner(cluster: Cluster, pod: Pod) -> tuple[str, Controller] | None:
+    """The kind and object of the workload, looking through a Deployment's ReplicaSet."""
+    if not (key := owner_key(pod)):
+        return None
+    kind, namespace, name = key
+    owner = cluster.get(Controller, RESOURCES[kind], name, namespace)
+    parent = owner.controller if owner else None
+    if parent and parent.kind == "Deployment":
+        kind, owner = parent.kind, cluster.get(Controller, "deployments", parent.name, namespace)
+    return (kind, owner) if owner else None
+
+
+def sample(cluster: Cluster, namespace: str, selector: Selector, leaving: set[str]) -> list[Pod]:
+    """Matching pods: all of them, or enough that serve on nodes which are not `leaving`."""
+    found, staying = [], 0
+    for pod in cluster.each(Pod, "pods", namespace, SMALL_PAGE, labelSelector=str(selector)):
+        found.append(pod)
+        staying += pod.is_serving and pod.spec.node_name not in leaving
+        if staying >= ENOUGH_SIBLINGS:
+            break
+    return found
+
+
+def has_room(cluster: Cluster, pod: Pod) -> bool:
+    """Some other schedulable node suits the pod's selectors and tolerations."""
+    candidates = cluster.each(
+        Node, "nodes", page=SMALL_PAGE, fieldSelector="spec.unschedulable=false",
+        labelSelector=str(Selector(match_labels=pod.spec.node_selector)),
+    )  # fmt: skip
+    tried = 0
+    for tried, node in enumerate(islice(candidates, MOST_NODES_TRIED), start=1):  # noqa: B007
+        if node.name != pod.spec.node_name and node.is_ready and pod.spec.fits(node):
+            return True
+    return tried == MOST_NODES_TRIED
+
+
+def claims_of(cluster: Cluster, pod: Pod) -> tuple[Claim, ...]:
+    found = (cluster.get(Claim, "persistentvolumeclaims", n, pod.namespace) for n in pod.claims)
+    return tuple(claim for claim in found if claim)
+
+
+def volume_handles(cluster: Cluster, pods: Iterable[Pod]) -> set[str]:
+    """How the pods' volumes end their names in a Node's list of attached volumes."""
+    bound = [claim.volume for pod in pods for claim in claims_of(cluster, pod) if claim.volume]
+    volumes = [cluster.get(PersistentVolume, "persistentvolumes", name) for name in bound]
+    handles = {v.csi_handle or v.ebs_id.rpartition("/")[2] for v in volumes if v}
+    return handles - {""}

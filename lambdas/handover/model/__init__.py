@@ -1,0 +1,1 @@
+"""Frozen values that the adapters produce and the decisions read."""

@@ -1,0 +1,158 @@
+"""One lifecycle action, as it is stored between steps."""
+
+from enum import StrEnum
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+TIMELINE_HEAD, TIMELINE_TAIL = 10, 30
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Transition(StrEnum):
+    LAUNCH = "launch"
+    TERMINATE = "terminate"
+    INTERRUPT = "interrupt"  # a Spot warning, which has no hook
+
+
+class Phase(StrEnum):
+    """In order. An action only moves forward; a launch that is given up goes on to CORDON."""
+
+    JOIN = "join"
+    ADMIT = "admit"
+    HEALTH = "health"
+    CORDON = "cordon"
+    REPLACEMENT = "replacement"
+    SURGE = "surge"
+    DEREGISTER = "deregister"
+    DRAIN = "drain"
+    VOLUMES = "volumes"
+    DONE = "done"
+
+    @property
+    def following(self) -> "Phase":
+        phases = list(Phase)
+        return phases[phases.index(self) + 1]
+
+    @property
+    def is_launching(self) -> bool:
+        return self in (Phase.JOIN, Phase.ADMIT, Phase.HEALTH)
+
+
+class Outcome(StrEnum):
+    """How an action ended. The values are also the names of the outcome metrics."""
+
+    LAUNCHED = "Launched"
+    WARMED = "Warmed"
+    UNVERIFIED = "UnverifiedLaunch"
+    ABANDONED = "AbandonedLaunch"
+    RECLAIMED = "ReclaimedLaunch"
+    DRAINED = "Drained"
+    FORCED = "ForcedDrain"
+    RETAINED = "Retained"
+    INTERRUPTED = "SpotDrain"
+    SUPERSEDED = "Superseded"
+    BYPASSED = "Bypassed"
+    TAKEN = "CompletedElsewhere"
+
+    @property
+    def hook_result(self) -> str:
+        abandons = (Outcome.ABANDONED, Outcome.RECLAIMED, Outcome.RETAINED)
+        return "ABANDON" if self in abandons else "CONTINUE"
+
+
+class Departure(Stored):
+    """The node's way out of one target group or Classic balancer."""
+
+    balancer: str
+    ports: tuple[int, ...]
+    delay: float
+    propagation: float
+    asked_at: float
+    look_at: float
+    # When it was last deregistered, at the latest. Unknown until someone is seen to have done it.
+    since: float | None = None
+    overdue: bool = False
+    drained: bool = False
+
+
+class Entry(Stored):
+    at: float
+    phase: Phase
+    text: str
+
+
+class Action(Stored):
+    instance_id: str
+    sequence: int  # instance ids come back, so each action of an instance gets the next number
+    transition: Transition
+    group: str
+    wait_state: str
+    token: str | None = None
+    started_at: float
+    phase: Phase
+    phase_started_at: float
+    node: str | None = None
+    reason: str = "starting"
+    timeline: tuple[Entry, ...] = ()
+    outcome: Outcome | None = None  # set just before the hook is completed
+    ended_at: float | None = None
+
+    # The chain of messages.
+    revision: int = 0
+    ticket: int = 0
+    stepped_at: float = 0
+    due_at: float = 0
+    leased_until: float = 0
+    misses: int = 0
+
+    # What the phases remember.
+    registered: tuple[str, ...] = ()
+    departures: tuple[Departure, ...] = ()
+    cordoned_at: float | None = None
+    surged_at: float | None = None
+    late_rounds: int = 0
+    warnings: tuple[str, ...] = ()
+
+    # Trouble.
+    blocked_since: float | None = None
+    cluster_down_since: float | None = None
+    alarmed: bool = False
+    gave_up_at: float | None = None
+    forced_at: float | None = None
+    fault: str = ""  # what it was waiting for when the deadline came
+    reclaim_at: float | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.phase is not Phase.DONE
+
+    @property
+    def is_forced(self) -> bool:
+        return self.forced_at is not None
+
+    @property
+    def is_hurried(self) -> bool:
+        """No time is left to wait for a replacement of any kind."""
+        return self.is_forced or self.reclaim_at is not None
+
+    @property
+    def targets_drained(self) -> bool:
+        return all(departure.drained for departure in self.departures)
+
+    @property
+    def next_ticket(self) -> str:
+        """What the one live message of this action's chain carries."""
+        return f"{self.sequence}.{self.ticket}"
+
+    def noting(self, text: str, now: float) -> Self:
+        timeline = (*self.timeline, Entry(at=now, phase=self.phase, text=text))
+        if len(timeline) > TIMELINE_HEAD + TIMELINE_TAIL:
+            timeline = timeline[:TIMELINE_HEAD] + timeline[-TIMELINE_TAIL:]
+        return self.but(timeline=timeline)

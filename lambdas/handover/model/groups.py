@@ -1,0 +1,86 @@
+"""Auto Scaling groups and their instances."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from handover.model.action import Transition
+from handover.names import BYPASS_TAG, LAUNCH_HOOK, TERMINATE_HOOK
+
+HOOKS = {Transition.LAUNCH: LAUNCH_HOOK, Transition.TERMINATE: TERMINATE_HOOK}
+MISSING_GROUP = "GroupNotFound"  # the error code for a group that Auto Scaling does not list
+
+# An instance on its way into a warm pool reads this under either hook.
+WARMING = "Warmed:Pending:Wait"
+WAIT_STATES = {
+    Transition.LAUNCH: ("Pending:Wait", WARMING),
+    Transition.TERMINATE: (
+        "Terminating:Wait",
+        "Warmed:Terminating:Wait",
+        "ReplacingRootVolume:Wait",
+        WARMING,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Member:
+    instance_id: str
+    group: str
+    state: str
+    weight: int = 1
+    protected: bool = False
+
+    @property
+    def is_in_service(self) -> bool:
+        return self.state == "InService"
+
+    @property
+    def is_launching(self) -> bool:
+        return self.state.startswith("Pending")
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    desired: int
+    members: tuple[Member, ...] = ()
+    target_groups: tuple[str, ...] = ()
+    classic_balancers: tuple[str, ...] = ()
+    tags: Mapping[str, str] = field(default_factory=dict)
+    has_warm_pool: bool = False
+    retains_abandoned: bool = False
+    launches_suspended: bool = False
+
+    @property
+    def is_bypassed(self) -> bool:
+        return self.tags.get(BYPASS_TAG, "").lower() == "true"
+
+    @property
+    def in_service(self) -> int:
+        return sum(member.weight for member in self.members if member.is_in_service)
+
+    @property
+    def is_short(self) -> bool:
+        return self.in_service < self.desired
+
+    def launching(self, besides: str) -> list[str]:
+        return [m.instance_id for m in self.members if m.is_launching and m.instance_id != besides]
+
+    def expects_newcomer(self, besides: str) -> bool:
+        # A launch that is being withdrawn holds its place, so nothing replaces it yet.
+        filled = sum(m.weight for m in self.members if m.is_in_service or m.is_launching)
+        will_launch = filled < self.desired and not self.launches_suspended
+        return will_launch or bool(self.launching(besides))
+
+
+@dataclass(frozen=True)
+class Machine:
+    """An instance, as EC2 sees it."""
+
+    state: str
+    private_dns_name: str = ""
+    spot_request: str | None = None
+
+    @property
+    def is_dead(self) -> bool:
+        return self.state in ("shutting-down", "terminated", "stopping", "stopped")

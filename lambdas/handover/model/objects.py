@@ -1,0 +1,264 @@
+"""Small views of Kubernetes objects."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from handover import names
+from handover.model.selectors import Selector, Taint, Toleration, View, at
+
+SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
+CONTROLLER_EXCLUSION_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
+LEGACY_EXCLUSION_LABEL = "alpha.service-controller.kubernetes.io/exclude-balancer"
+TARGET_NODES_ANNOTATION = "service.beta.kubernetes.io/aws-load-balancer-target-node-labels"
+
+
+def _epoch(value: object) -> object:
+    return datetime.fromisoformat(value).timestamp() if isinstance(value, str) else value
+
+
+Moment = Annotated[float, BeforeValidator(_epoch)]
+
+
+class Condition(View):
+    type: str
+    status: str
+
+
+class OwnerReference(View):
+    kind: str
+    name: str
+    controller: bool = False
+
+
+class Object(View):
+    name: str = at("metadata.name")
+    namespace: str = at("metadata.namespace", "")
+    uid: str = at("metadata.uid", "")
+    version: str = at("metadata.resourceVersion", "")
+    labels: dict[str, str] = at("metadata.labels", {})
+    annotations: dict[str, str] = at("metadata.annotations", {})
+    owners: tuple[OwnerReference, ...] = at("metadata.ownerReferences", ())
+    created_at: Moment = at("metadata.creationTimestamp", 0.0)
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}".removeprefix("/")
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owners if owner.controller), None)
+
+
+class Conditioned(Object):
+    conditions: tuple[Condition, ...] = at("status.conditions", ())
+
+    @property
+    def readiness(self) -> str | None:
+        return next((found.status for found in self.conditions if found.type == "Ready"), None)
+
+    @property
+    def is_ready(self) -> bool:
+        return self.readiness == "True"
+
+
+class AttachedVolume(View):
+    name: str
+
+
+class Node(Conditioned):
+    provider_id: str = at("spec.providerID", "")
+    unschedulable: bool = at("spec.unschedulable", False)
+    taints: tuple[Taint, ...] = at("spec.taints", ())
+    volumes: tuple[AttachedVolume, ...] = at("status.volumesAttached", ())
+
+    @property
+    def instance_id(self) -> str:
+        return self.provider_id.rpartition("/")[2]
+
+    @property
+    def exclusion(self) -> str | None:
+        return self.labels.get(names.EXCLUSION_LABEL)
+
+    @property
+    def is_excluded(self) -> bool:
+        """Load balancer controllers leave this node out."""
+        tainted = any(taint.key in CONTROLLER_EXCLUSION_TAINTS for taint in self.taints)
+        return tainted or self.exclusion is not None or LEGACY_EXCLUSION_LABEL in self.labels
+
+    @property
+    def is_marked_leaving(self) -> bool:
+        return names.LEAVING_ANNOTATION in self.annotations
+
+    @property
+    def has_dead_kubelet(self) -> bool:
+        return self.readiness == "Unknown"
+
+
+class ContainerPort(View):
+    host_port: int = 0
+
+
+class Container(View):
+    ports: tuple[ContainerPort, ...] = ()
+    requests: dict[str, str] = at("resources.requests", {})
+    pre_stop: dict[str, Any] | None = at("lifecycle.preStop", None)
+    pre_stop_sleep: int = at("lifecycle.preStop.sleep.seconds", 0)
+
+
+class Volume(View):
+    name: str
+    claim: str | None = at("persistentVolumeClaim.claimName", None)
+    ephemeral: dict[str, Any] | None = None
+
+
+class PodSpec(View):
+    node_name: str = ""
+    node_selector: dict[str, str] = {}
+    node_terms: tuple[Selector, ...] = at(
+        "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms", ()
+    )
+    tolerations: tuple[Toleration, ...] = ()
+    containers: tuple[Container, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    readiness_gates: tuple[dict[str, str], ...] = ()
+    host_network: bool = False
+    priority: int = 0
+    priority_class_name: str = ""
+    termination_grace_period_seconds: int = 30
+
+    def fits(self, node: Node) -> bool:
+        """Its selectors and tolerations allow the node. Free resources are not considered."""
+        barriers = [taint for taint in node.taints if taint.effect != "PreferNoSchedule"]
+        terms = [term.matches(node.labels, node.name) for term in self.node_terms]
+        return (
+            self.node_selector.items() <= node.labels.items()
+            and (any(terms) or not terms)
+            and all(any(t.tolerates(taint) for t in self.tolerations) for taint in barriers)
+        )
+
+
+class Pod(Conditioned):
+    spec: PodSpec = PodSpec()
+    phase: str = at("status.phase", "Pending")
+    address: str = at("status.podIP", "")
+    # When its grace period ends, not when the deletion was asked for.
+    deletion_due: Moment | None = at("metadata.deletionTimestamp", None)
+    deletion_grace: int = at("metadata.deletionGracePeriodSeconds", 0)
+    finalizers: tuple[str, ...] = at("metadata.finalizers", ())
+
+    @property
+    def is_deleting(self) -> bool:
+        return self.deletion_due is not None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def is_serving(self) -> bool:
+        return self.is_ready and not self.is_deleting
+
+    @property
+    def is_daemon(self) -> bool:
+        return self.controller is not None and self.controller.kind == "DaemonSet"
+
+    @property
+    def stays_with_node(self) -> bool:
+        return self.is_daemon or "kubernetes.io/config.mirror" in self.annotations
+
+    @property
+    def is_critical(self) -> bool:
+        return self.spec.priority >= SYSTEM_CRITICAL_PRIORITY
+
+    @property
+    def surged_from(self) -> str | None:
+        return self.annotations.get(names.SURGED_FROM_ANNOTATION)
+
+    @property
+    def pre_stop_seconds(self) -> int:
+        return max((container.pre_stop_sleep for container in self.spec.containers), default=0)
+
+    @property
+    def claims(self) -> list[str]:
+        volumes = [volume for volume in self.spec.volumes if volume.claim or volume.ephemeral]
+        return [volume.claim or f"{self.name}-{volume.name}" for volume in volumes]
+
+
+class ServicePort(View):
+    node_port: int = 0
+
+
+class Service(Object):
+    selector: dict[str, str] = at("spec.selector", {})
+    ports: tuple[ServicePort, ...] = at("spec.ports", ())
+    traffic_policy: str = at("spec.externalTrafficPolicy", "Cluster")
+
+    @property
+    def is_local(self) -> bool:
+        return self.traffic_policy == "Local"
+
+    @property
+    def target_nodes(self) -> Selector | None:
+        pairs = self.annotations.get(TARGET_NODES_ANNOTATION, "").split(",")
+        rules = [
+            {"key": key, "operator": "In" if value else "Exists", "values": [value]}
+            for key, _, value in (pair.strip().partition("=") for pair in pairs if pair.strip())
+        ]
+        return Selector.model_validate({"matchExpressions": rules}) if rules else None
+
+    def selects(self, pod: Pod) -> bool:
+        same_namespace = pod.namespace == self.namespace
+        return (
+            bool(self.selector) and same_namespace and self.selector.items() <= pod.labels.items()
+        )
+
+
+class Binding(Object):
+    """The AWS Load Balancer Controller's TargetGroupBinding."""
+
+    arn: str = at("spec.targetGroupARN", "")
+    service: str = at("spec.serviceRef.name", "")
+    node_selector: Selector | None = at("spec.nodeSelector", None)
+    other_account_role: str = at("spec.iamRoleArnToAssume", "")
+
+
+class Controller(Object):
+    """A Deployment, ReplicaSet, StatefulSet or DaemonSet."""
+
+    replicas: int = at("spec.replicas", 1)
+    selector: Selector = at("spec.selector", Selector())
+    template: PodSpec = at("spec.template.spec", PodSpec())
+
+
+class Claim(Object):
+    access_modes: tuple[str, ...] = at("spec.accessModes", ())
+    volume: str = at("spec.volumeName", "")
+
+    @property
+    def is_single_node(self) -> bool:
+        return not {"ReadWriteMany", "ReadOnlyMany"} & set(self.access_modes)
+
+
+class PersistentVolume(Object):
+    csi_handle: str = at("spec.csi.volumeHandle", "")
+    ebs_id: str = at("spec.awsElasticBlockStore.volumeID", "")
+
+
+class Lease(Object):
+    renewed_at: Moment = at("spec.renewTime", 0.0)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What owns a pod, with a sample of its pods that holds enough Ready ones if there are any."""
+
+    name: str
+    replicas: int
+    pods: tuple[Pod, ...] = ()
+    has_room: bool = True  # a replacement pod has, or will have, a node to run on
+
+    @property
+    def is_deployment(self) -> bool:
+        return self.name.startswith("Deployment ")

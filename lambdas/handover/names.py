@@ -1,0 +1,32 @@
+"""Names that outlive a deployment: hooks, tags and node marks. Never change one."""
+
+LAUNCH_HOOK = "node-handover-launch"
+TERMINATE_HOOK = "node-handover-terminate"
+BYPASS_TAG = "node-handover/bypass"
+
+EXCLUSION_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
+# The label's value says whose it is, so that Handover removes only its own.
+EXCLUDED_AT_BIRTH = "node-handover"
+EXCLUDED_TO_LEAVE = "node-handover-leaving"
+
+# On a Node. The value is "cordoned" if the cordon is ours, "found-cordoned" if not.
+LEAVING_ANNOTATION = "node-handover/leaving"
+OUR_CORDON = "cordoned"
+FOREIGN_CORDON = "found-cordoned"
+REPLACED_EXCLUSION_ANNOTATION = "node-handover/replaced-exclusion"
+
+# On a Pod, set by its owner.
+EVICT_LAST_ANNOTATION = "node-handover/evict-last"
+SURGE_ANNOTATION = "node-handover/surge"
+# On a Pod, set by Handover: what is needed to hand it back to its ReplicaSet.
+SURGED_FROM_ANNOTATION = "node-handover/surged-from"
+SURGED_HASH_ANNOTATION = "node-handover/surged-hash"
+TEMPLATE_HASH_LABEL = "pod-template-hash"
+
+CONTROLLER_CLUSTER_TAG = "elbv2.k8s.aws/cluster"
+PROVIDER_CLUSTER_TAG_PREFIX = "kubernetes.io/cluster/"
+PROVIDER_SERVICE_TAG = "kubernetes.io/service-name"
+
+METRIC_NAMESPACE = "NodeHandover"
+# A group that does not exist, on which the self-test can safely try CancelInstanceRefresh.
+PROBE_GROUP = "node-handover-self-test"

@@ -1,0 +1,60 @@
+"""Everything that the workers may do in the cluster, and why."""
+
+from dataclasses import dataclass
+from typing import Any
+
+DEFAULT_NAME = "node-handover"
+API_VERSION = "rbac.authorization.k8s.io/v1"
+
+
+@dataclass(frozen=True)
+class Rule:
+    api_group: str
+    resources: tuple[str, ...]
+    verbs: tuple[str, ...]
+
+
+RULES = (
+    # Find the node, cordon it and label it.
+    Rule("", ("nodes",), ("get", "list", "patch")),
+    # Delete is used only at the drain deadline.
+    Rule("", ("pods",), ("list", "delete")),
+    Rule("", ("pods/eviction", "events"), ("create",)),
+    # Which pods take node-local traffic, and through which target groups.
+    Rule("", ("services",), ("list",)),
+    Rule("elbv2.k8s.aws", ("targetgroupbindings",), ("list",)),
+    # Which volumes stay attached, and which forbid a surge.
+    Rule("", ("persistentvolumeclaims", "persistentvolumes"), ("get",)),
+    # A pod's workload, and the DaemonSets that a new node must run.
+    Rule("apps", ("deployments", "replicasets", "statefulsets"), ("get",)),
+    Rule("apps", ("daemonsets",), ("list",)),
+    # Whether the kubelet of a node that comes back is running again.
+    Rule("coordination.k8s.io", ("leases",), ("get",)),
+)
+SURGE_RULE = Rule("", ("pods",), ("patch",))
+
+
+def rules(surge: bool) -> tuple[Rule, ...]:
+    return (*RULES, SURGE_RULE) if surge else RULES
+
+
+def manifests(name: str = DEFAULT_NAME, *, surge: bool = False) -> list[dict[str, Any]]:
+    """A ClusterRole, and its binding to the group of the same name."""
+
+    def manifest(kind: str, **fields: Any) -> dict[str, Any]:
+        metadata = {"name": name, "labels": {"app.kubernetes.io/name": "node-handover"}}
+        return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, **fields}
+
+    granted = [
+        {"apiGroups": [rule.api_group], "resources": [*rule.resources], "verbs": [*rule.verbs]}
+        for rule in rules(surge)
+    ]
+    reference = {"apiGroup": "rbac.authorization.k8s.io", "name": name}
+    return [
+        manifest("ClusterRole", rules=granted),
+        manifest(
+            "ClusterRoleBinding",
+            roleRef={**reference, "kind": "ClusterRole"},
+            subjects=[{**reference, "kind": "Group"}],
+        ),
+    ]

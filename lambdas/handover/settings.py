@@ -1,0 +1,136 @@
+"""The settings that the Lambdas act on, and the time limits that follow from them."""
+
+import json
+import math
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from handover.errors import SettingsError
+
+AWS_HOOK_LIMIT_SECONDS = 48 * 3600
+AWS_MOST_HEARTBEATS = 100
+SQS_LONGEST_DELAY_SECONDS = 900
+# Room after a deadline in which to take the node out gracefully all the same.
+OVERTIME_SECONDS = 3600
+SHORTEST_HEARTBEAT_SECONDS = 300
+LONGEST_TIMEOUT_SECONDS = AWS_HOOK_LIMIT_SECONDS - OVERTIME_SECONDS
+
+
+def _as_names(value: object) -> object:
+    if isinstance(value, str):
+        value = json.loads(value) if value.lstrip().startswith("[") else value.split(",")
+    if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
+        return tuple(dict.fromkeys(name.strip() for name in value if name.strip()))
+    return value
+
+
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("not a number")
+    return value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+Seconds = Annotated[int, Field(ge=1, le=LONGEST_TIMEOUT_SECONDS), BeforeValidator(_not_a_flag)]
+DURATION = f"whole seconds from 1 to {LONGEST_TIMEOUT_SECONDS}"
+LIST = "as a JSON list or separated by commas"
+FLAG = "true or false"
+
+
+class Settings(BaseModel):
+    """Each description completes the sentence "set it to ..." in an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True)
+
+    cluster_name: str = Field(min_length=1, description="the name of the EKS cluster")
+    auto_scaling_groups: Names = Field(
+        min_length=1, description=f"the names of the cluster's Auto Scaling groups, {LIST}"
+    )
+    target_group_arns: Names = Field(default=(), description=f"target group ARNs, {LIST}")
+    ignore_target_groups: Names = Field(default=(), description=f"names or ARNs, {LIST}")
+    poll_seconds: Seconds = Field(default=5, description=DURATION)
+    propagation_seconds: Seconds | None = Field(default=None, description=DURATION)
+    launch_timeout_seconds: Seconds = Field(default=900, description=DURATION)
+    on_launch_timeout: Literal["abandon", "continue"] = Field(
+        default="abandon", description="abandon or continue"
+    )
+    drain_timeout_seconds: Seconds = Field(default=3600, description=DURATION)
+    on_drain_timeout: Literal["terminate", "retain"] = Field(
+        default="terminate", description="terminate or retain"
+    )
+    stop_refresh_on_failure: bool = Field(default=True, description=FLAG)
+    surge: bool = Field(default=False, description=FLAG)
+    spot_interruptions: bool = Field(default=False, description=FLAG)
+    dry_run: bool = Field(default=False, description=FLAG)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, object]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise SettingsError(cls._explain(error, values)) from None
+
+    @classmethod
+    def _explain(cls, error: ValidationError, values: Mapping[str, object]) -> str:
+        # A misspelt key also makes the right one look missing, so report it first.
+        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        if not problem["loc"]:
+            return problem["msg"].removeprefix("Value error, ")
+        key = str(problem["loc"][0])
+        if key not in cls.model_fields:
+            guess = cls.nearest_key(key)
+            fix = f"write {guess} instead" if guess else "remove it"
+            return f"There is no setting {key!r}: {fix}."
+        expected = cls.model_fields[key].description
+        if problem["type"] == "missing":
+            return f"The setting {key} is missing: set it to {expected} (-c {key}=...)."
+        return f"The setting {key} cannot be {values[key]!r}: set it to {expected}."
+
+    @classmethod
+    def nearest_key(cls, key: str) -> str | None:
+        matches = get_close_matches(key.lower().replace("-", "_"), cls.model_fields, 1, 0.7)
+        return matches[0] if matches else None
+
+    @property
+    def heartbeat_seconds(self) -> int:
+        """The shortest timeout whose hundredfold, AWS's cap on a wait, covers ours."""
+        longest = max(self.drain_timeout_seconds, self.launch_timeout_seconds) + OVERTIME_SECONDS
+        return max(SHORTEST_HEARTBEAT_SECONDS, math.ceil(longest / AWS_MOST_HEARTBEATS))
+
+    @property
+    def hook_limit_seconds(self) -> int:
+        """When AWS ends a hook, whatever the heartbeats."""
+        return min(AWS_HOOK_LIMIT_SECONDS, AWS_MOST_HEARTBEATS * self.heartbeat_seconds)
+
+    @property
+    def longest_delay_seconds(self) -> int:
+        return min(SQS_LONGEST_DELAY_SECONDS, self.heartbeat_seconds // 3)
+
+    @property
+    def launch_default_result(self) -> str:
+        return "ABANDON" if self.on_launch_timeout == "abandon" else "CONTINUE"
+
+    @property
+    def terminate_default_result(self) -> str:
+        return "ABANDON" if self.on_drain_timeout == "retain" else "CONTINUE"
+
+
+class Wiring(BaseModel):
+    """Where one deployment's own resources are."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str  # the metrics' dimension
+    rbac_name: str
+    arn_template: str  # how this account's ARNs start, with {} for the service
+    table: str
+    launch_queue: str
+    terminate_queue: str
+    dead_letter_queue: str
+
+
+SETTINGS_VARIABLE = "HANDOVER_SETTINGS"
+WIRING_VARIABLE = "HANDOVER_WIRING"

@@ -1,0 +1,127 @@
+"""The once-a-minute check for what events alone would miss."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from handover import names
+from handover.decide import marks, readiness
+from handover.decide.verdicts import PatchNode
+from handover.errors import Conflict, Unavailable
+from handover.events import Notice
+from handover.intake import new_action
+from handover.model.action import Action, Transition
+from handover.model.groups import HOOKS, MISSING_GROUP, WAIT_STATES, Group, Member
+from handover.model.objects import Node
+from handover.phases.step import Step
+from handover.services import Services
+from handover.telemetry import Metric
+
+OVERDUE_POLLS = 2
+
+
+class Sweep:
+    """Its parts are independent: a cluster that is down must not stop it finding lost events."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._problems: list[str] = []
+        self._missing = 0
+
+    def run(self) -> list[str]:
+        services = self._services
+        open_actions: list[Action] = []
+        with self._noting_trouble():
+            open_actions = services.state.open_actions()
+        for action in open_actions:
+            with self._noting_trouble():
+                self._revive_if_overdue(action)
+
+        groups = []
+        for name in services.settings.auto_scaling_groups:
+            with self._noting_trouble():
+                groups.append(group := services.autoscaling.group(name))
+                self._start_lost_actions(group, open_actions)
+                self._check_hooks(group)
+        with self._noting_trouble():
+            self._admit_stragglers(groups)
+            self._cordon_leavers(groups)
+
+        services.telemetry.measure(Metric.MISSING, self._missing)
+        if not self._problems:
+            services.telemetry.measure(Metric.SWEEP_SUCCEEDED)
+        return self._problems
+
+    def _revive_if_overdue(self, action: Action) -> None:
+        services = self._services
+        late_at = action.due_at + OVERDUE_POLLS * services.settings.poll_seconds
+        if services.clock() > max(late_at, action.leased_until):
+            services.queues.send(Notice.of(action))
+            services.telemetry.measure(Metric.REVIVED)
+            self._log(f"revived an overdue {action.transition}", action.instance_id)
+
+    def _start_lost_actions(self, group: Group, open_actions: list[Action]) -> None:
+        pool = self._services.autoscaling.warm_pool(group.name) if group.has_warm_pool else []
+        known = {(action.instance_id, action.wait_state) for action in open_actions}
+        for member in (*group.members, *pool):
+            if (member.instance_id, member.state) in known:
+                continue
+            # Where the state fits both hooks, the heartbeat will tell which one is open.
+            for transition in (found for found in HOOKS if member.state in WAIT_STATES[found]):
+                self._services.queues.send(_notice(transition, member))
+                self._log(f"found {member.state} with no open action", member.instance_id)
+
+    def _check_hooks(self, group: Group) -> None:
+        present = self._services.autoscaling.hooks(group.name)
+        for hook in (hook for hook in HOOKS.values() if hook not in present):
+            self._missing += 1
+            self._problem(f"group {group.name} has no hook {hook}")
+
+    def _admit_stragglers(self, groups: list[Group]) -> None:
+        """A node born excluded that missed its hook would otherwise never take traffic."""
+        in_service = {m.instance_id for group in groups for m in group.members if m.is_in_service}
+        born_excluded = f"{names.EXCLUSION_LABEL}={names.EXCLUDED_AT_BIRTH}"
+        # This read also proves, on an idle day, that the cluster can be reached.
+        for node in list(self._services.cluster.each(Node, "nodes", labelSelector=born_excluded)):
+            ready = not readiness.unreadiness(node) and not node.is_marked_leaving
+            if ready and node.instance_id in in_service:
+                self._patch(marks.clear(node))
+
+    def _cordon_leavers(self, groups: list[Group]) -> None:
+        """Auto Scaling drains attached groups before the hook. New pods should not land meanwhile."""
+        members = (member for group in groups if not group.is_bypassed for member in group.members)
+        for member in (member for member in members if member.state == "Terminating"):
+            notice = _notice(Transition.TERMINATE, member)
+            action = new_action(notice, member, 0, self._services.clock())
+            if node := Step(self._services, action).node:
+                self._patch(marks.cordon(node))
+
+    def _patch(self, patches: list[PatchNode]) -> None:
+        for effect in patches:
+            if self._services.settings.dry_run:
+                self._log(f"dry run; would {effect}", effect.node.instance_id)
+                continue
+            try:
+                self._services.cluster.patch("nodes", effect.node, effect.patch)
+            except Conflict:
+                continue  # the next sweep sees the node as it is now
+            self._log(f"done: {effect}", effect.node.instance_id)
+
+    @contextmanager
+    def _noting_trouble(self) -> Iterator[None]:
+        try:
+            yield
+        except Unavailable as error:
+            self._missing += error.code == MISSING_GROUP
+            self._problem(str(error))
+
+    def _problem(self, text: str) -> None:
+        self._problems.append(text)
+        self._services.telemetry.log(logging.ERROR, f"sweep: {text}")
+
+    def _log(self, text: str, instance_id: str) -> None:
+        self._services.telemetry.log(logging.INFO, f"sweep: {text}", instance_id=instance_id)
+
+
+def _notice(transition: Transition, member: Member) -> Notice:
+    return Notice(transition, member.instance_id, member.group, HOOKS[transition])

@@ -1,0 +1,55 @@
+import os
+
+import pytest
+
+from handover_lab import toolchain
+
+# Nothing that a test starts may find a real account, or send anything anywhere.
+for name in [name for name in os.environ if name.startswith("AWS_") and name != "AWS_CA_BUNDLE"]:
+    del os.environ[name]
+os.environ |= {
+    "AWS_ACCESS_KEY_ID": "dummy",
+    "AWS_SECRET_ACCESS_KEY": "dummy",
+    "AWS_DEFAULT_REGION": "eu-west-1",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "CDK_DISABLE_CLI_TELEMETRY": "true",
+    "CDK_NOTICES": "false",
+}
+if not toolchain.unsupported():
+    os.environ["PATH"] = f"{toolchain.node()}{os.pathsep}{os.environ['PATH']}"
+
+
+def pytest_report_header():
+    if reason := toolchain.unsupported():
+        return f"{reason} Only the tests that do not need it will run."
+    return None
+
+
+def pytest_collection_modifyitems(items):
+    if reason := toolchain.unsupported():
+        for item in items:
+            if "plane" in item.fixturenames or item.get_closest_marker("lab"):
+                item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture(scope="session")
+def plane():
+    from handover_lab.cluster.control_plane import ControlPlane
+
+    with ControlPlane() as started:
+        yield started
+
+
+@pytest.fixture
+async def lab(plane):
+    from handover_lab.lab import Lab
+
+    async with Lab(plane) as started:
+        yield started
+        # Shown by pytest only if the test fails.
+        for entry in started.serverless.logs:
+            print(entry["timestamp"][14:23], entry.get("instance_id", "")[-3:], entry["message"])
+        print(*(line for line in started.serverless.output if not line.startswith("{")), sep="\n")

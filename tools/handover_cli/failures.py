@@ -1,0 +1,38 @@
+"""Turns each failure that an operator can meet into one sentence."""
+
+from botocore.exceptions import BotoCoreError
+
+from handover.errors import ClusterUnavailable, HandoverError, Unavailable
+from handover.preflight import DENIED_CODES, NETWORK_CODES
+
+NO_CREDENTIALS = ("NoCredentialsError", "PartialCredentialsError", "CredentialRetrievalError")
+BAD_CREDENTIALS = (
+    "ExpiredToken", "InvalidClientTokenId", "SSOTokenLoadError", "SignatureDoesNotMatch",
+    "TokenRetrievalError", "UnauthorizedSSOTokenError", "UnrecognizedClientException",
+)  # fmt: skip
+
+
+def explain(error: Exception) -> str | None:
+    """None for a bug, which deserves its traceback."""
+    if not isinstance(error, HandoverError | BotoCoreError | OSError):
+        return None
+    code = error.code if isinstance(error, Unavailable) else type(error).__name__
+    said = str(error).rstrip(".")
+    if code in NO_CREDENTIALS:
+        return "No AWS credentials were found: set AWS_PROFILE or pass --profile."
+    if code.startswith(BAD_CREDENTIALS):
+        return "Your AWS credentials are expired or invalid: sign in again."
+    if code == "NoRegionError":
+        return "No AWS Region is set: set AWS_REGION or pass --region."
+    if code in NETWORK_CODES:
+        return f"AWS cannot be reached ({said}): check your network and AWS_ENDPOINT_URL."
+    if code.startswith(DENIED_CODES):
+        return f"Your AWS identity lacks a permission ({said})."
+    if isinstance(error, ClusterUnavailable):
+        if code == "401":
+            return "The cluster rejects your AWS identity: it needs an EKS access entry."
+        if not code:
+            return f"The cluster is unreachable ({said}): a private endpoint needs a way in."
+    if isinstance(error, OSError) and error.filename:
+        return f"Cannot use {error.filename}: {error.strerror}."
+    return f"{said[:1].upper()}{said[1:]}."

@@ -1,0 +1,29 @@
+"""The entry point."""
+
+import sys
+
+import typer
+
+from handover_cli.commands import demo, rbac
+
+app = typer.Typer(
+    help="See what node-handover will do, what it is doing, and step in.",
+    epilog="Examples: handover status --watch; handover doctor; handover refresh workers",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (rbac.rbac, demo.demo):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as error:
+        from handover_cli import failures, output
+
+        if (sentence := failures.explain(error)) is None:
+            raise
+        output.complain(sentence)
+        sys.exit(2)

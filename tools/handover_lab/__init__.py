@@ -1,0 +1,1 @@
+"""A local world for Handover: real Kubernetes, real HTTP and simulated AWS."""

@@ -1,0 +1,239 @@
+"""Auto Scaling's state machine: capacity, instance refresh and lifecycle hooks.
+
+Attached balancers get an instance only after its launch hooks, and finish draining it before
+its termination hooks.
+"""
+
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from handover_lab.aws.basics import ACCOUNT, REGION, AwsError, Reply, Unknowns
+from handover_lab.aws.ec2 import Ec2
+from handover_lab.aws.elb import Elb
+from handover_lab.aws.groups import (
+    LAUNCHING,
+    TERMINATING,
+    AutoScalingGroup,
+    Hook,
+    LifecycleAction,
+    Member,
+    Refresh,
+)
+
+
+class AutoScaling:
+    def __init__(self, clock: Callable[[], float], ec2: Ec2, elb: Elb, unknowns: Unknowns) -> None:
+        self.clock = clock
+        self._ec2 = ec2
+        self._elb = elb
+        self.unknowns = unknowns
+        self.groups: dict[str, AutoScalingGroup] = {}
+        self.actions: list[LifecycleAction] = []
+        self.history: list[tuple[float, str, str]] = []
+        self.on_event: Callable[[Reply], None] = lambda event: None
+
+    def add(self, group: AutoScalingGroup) -> AutoScalingGroup:
+        self.groups[group.name] = group
+        return group
+
+    def launch(self, group: AutoScalingGroup, *, into_pool: bool = False) -> Member:
+        if not into_pool and (warm := group.having("Warmed:Stopped")):
+            member = warm[0]
+            member.origin, member.generation = "WarmPool", group.generation
+        else:
+            instance = self._ec2.create(is_spot=group.spot)
+            member = group.members[instance.id] = Member(instance.id, "", 0, group.generation)
+        member.destination = "WarmPool" if into_pool else "AutoScalingGroup"
+        self._move(member, "Warmed:Pending" if into_pool else "Pending")
+        return member
+
+    def terminate(self, group: AutoScalingGroup, instance_id: str, *, shrink: bool = False) -> None:
+        member = group.members[instance_id]
+        group.desired -= shrink
+        for action in member.actions:
+            self.end(action, "ABANDON")
+        member.origin = "WarmPool" if member.in_pool else "AutoScalingGroup"
+        reused = shrink and group.reuses_instances and not member.in_pool
+        member.destination = "WarmPool" if reused else "EC2"
+        self._leave(group, member, "Warmed:Terminating" if member.in_pool else "Terminating")
+
+    def replace_root_volume(self, group: AutoScalingGroup, instance_id: str) -> None:
+        member = group.members[instance_id]
+        member.origin = member.destination = "AutoScalingGroup"
+        self._leave(group, member, "ReplacingRootVolume")
+
+    def start_refresh(self, group: AutoScalingGroup, preferences: Reply) -> Refresh:
+        if group.refresh:
+            raise AwsError(
+                "InstanceRefreshInProgress", "An Instance Refresh is already in progress"
+            )
+        group.generation += 1
+        settings = (group.maintenance_policy or {}) | preferences
+        total = len(group.having("InService"))
+        refresh = Refresh(str(uuid.uuid4()), settings, group.generation, total, self.clock())
+        refresh.remaining = total
+        group.refreshes.insert(0, refresh)
+        return refresh
+
+    def end(self, action: LifecycleAction, result: str) -> None:
+        if action.result is None:
+            action.result, action.ended_at = result, self.clock()
+
+    def tick(self) -> None:
+        for group in self.groups.values():
+            for member in list(group.members.values()):
+                self._advance(group, member)
+            if refresh := group.refresh:
+                self._refresh(group, refresh)
+            self._scale(group)
+
+    def _advance(self, group: AutoScalingGroup, member: Member) -> None:
+        state = member.state
+        if state in ("Pending", "Warmed:Pending"):
+            if self.clock() >= member.since + group.boot_seconds:
+                self._ec2.power(member.id, "running")
+                self._wait(group, member, f"{state}:Wait", LAUNCHING)
+        elif state in ("Terminating", "Warmed:Terminating", "ReplacingRootVolume"):
+            attached = (self._elb.groups[found] for found in group.attached)
+            if not any("draining" in self._elb.states(found, member.id) for found in attached):
+                pooling = member.destination == "WarmPool"
+                skips = member.abandoned and not self.unknowns.hook_after_abandon
+                waiting = "Warmed:Pending:Wait" if pooling else f"{state}:Wait"
+                self._wait(group, member, waiting, "" if skips else TERMINATING)
+        elif state.endswith(":Wait") and (result := self._result(member)):
+            self._proceed(group, member, result)
+        elif state == "InService" and not self._ec2.is_running(member.id):
+            self.terminate(group, member.id)
+
+    def _result(self, member: Member) -> str | None:
+        now = self.clock()
+        for action in (action for action in member.actions if action.result is None):
+            silent = now >= action.heartbeat_at + action.hook.heartbeat
+            if silent or now >= action.started_at + action.hook.global_timeout:
+                action.timed_out = True
+                self.end(action, action.hook.default_result)
+        results = {action.result for action in member.actions}
+        if "ABANDON" not in results:
+            return None if None in results else "CONTINUE"
+        for action in member.actions:
+            self.end(action, "ABANDON")
+        return "ABANDON"
+
+    def _proceed(self, group: AutoScalingGroup, member: Member, result: str) -> None:
+        if member.state == "Pending:Wait" and result == "ABANDON":
+            member.abandoned, member.origin, member.destination = True, "AutoScalingGroup", "EC2"
+            if self.unknowns.deregisters_after_abandon:
+                self._leave(group, member, "Terminating")
+            else:
+                self._move(member, "Terminating")
+        elif member.state == "Pending:Wait":
+            for attached in (self._elb.groups[found] for found in group.attached):
+                if self.unknowns.registration_restarts_health:
+                    self._elb.deregister(attached, member.id)
+                with suppress(AwsError):  # it may have died meanwhile
+                    self._elb.register(attached, member.id)
+            self._move(member, "InService")
+        elif member.state == "Warmed:Pending:Wait":
+            self._ec2.power(member.id, "stopped")
+            self._move(member, "Warmed:Stopped")
+        elif member.state == "ReplacingRootVolume:Wait":
+            self._ec2.power(member.id, "stopped")
+            self._move(member, "Pending")
+        elif result == "ABANDON" and group.retains:
+            self._move(member, f"{member.state.removesuffix(':Wait')}:Retained")
+        else:
+            self._ec2.power(member.id, "terminated")
+            self._move(member, "Terminated")
+            del group.members[member.id]
+
+    def _refresh(self, group: AutoScalingGroup, refresh: Refresh) -> None:
+        now = self.clock()
+        old = [m for m in group.having("InService") if m.generation < refresh.generation]
+        if len(old) < refresh.remaining:
+            refresh.remaining, refresh.progressed_at = len(old), now
+        leaving = [member for member in group.in_transition if not member.counts]
+        warm = [m for m in group.having("InService") if now >= m.since + group.warmup_seconds]
+        if refresh.status == "Cancelling":
+            refresh.status = "Cancelling" if group.in_transition else "Cancelled"
+        elif not old:
+            if not group.in_transition and len(warm) >= group.desired:
+                refresh.status = "Successful"
+        elif self.unknowns.refresh_fails_after_an_hour and now > refresh.progressed_at + 3600:
+            refresh.status = "Failed"
+        elif not (leaving and self.unknowns.refresh_waits_for_hooks):
+            least = refresh.preferences.get("MinHealthyPercentage", 90)
+            floor = group.desired * least // 100
+            if not _launches_first(refresh):
+                floor = min(floor, group.desired - 1)
+            ready = len({member.id for member in (*warm, *old)})
+            for member in [m for m in old if not m.protected][: max(0, ready - floor)]:
+                self.terminate(group, member.id)
+
+    def _scale(self, group: AutoScalingGroup) -> None:
+        wanted, refresh = group.desired, group.refresh
+        counted = [member for member in group.members.values() if member.counts]
+        if refresh and refresh.status == "InProgress" and _launches_first(refresh):
+            headroom = group.desired * (refresh.preferences["MaxHealthyPercentage"] - 100) // 100
+            old = sum(member.generation < refresh.generation for member in counted)
+            wanted += min(max(1, headroom), old)
+        for _ in range(0 if group.launches_suspended else wanted - len(counted)):
+            self.launch(group)
+        in_service = [member for member in group.having("InService") if not member.protected]
+        surplus = 0 if refresh and refresh.status == "InProgress" else len(in_service) - wanted
+        for member in in_service[: max(0, surplus)]:
+            group.desired += 1
+            self.terminate(group, member.id, shrink=True)
+
+    def _leave(self, group: AutoScalingGroup, member: Member, state: str) -> None:
+        for attached in group.attached:
+            self._elb.deregister(self._elb.groups[attached], member.id)
+        self._move(member, state)
+
+    def _wait(self, group: AutoScalingGroup, member: Member, state: str, transition: str) -> None:
+        self._move(member, state)
+        now = self.clock()
+        member.actions = []
+        for hook in (hook for hook in group.hooks.values() if hook.transition == transition):
+            token = str(uuid.UUID(int=len(self.actions) + 1))
+            event = _event(group, member, hook, token, now)
+            member.actions.append(
+                action := LifecycleAction(member.id, hook, token, event, now, now)
+            )
+            self.actions.append(action)
+            self.on_event(event)
+
+    def _move(self, member: Member, state: str) -> None:
+        member.state, member.since = state, self.clock()
+        self.history.append((member.since, member.id, state))
+
+
+def _launches_first(refresh: Refresh) -> bool:
+    preferences = refresh.preferences
+    return preferences.get("MinHealthyPercentage") == 100 and "MaxHealthyPercentage" in preferences
+
+
+def _event(group: AutoScalingGroup, member: Member, hook: Hook, token: str, now: float) -> Reply:
+    verb = "launch" if hook.transition == LAUNCHING else "terminate"
+    in_place = member.origin == member.destination
+    return {
+        "version": "0",
+        "id": token,
+        "detail-type": f"EC2 Instance-{verb} Lifecycle Action",
+        "source": "aws.autoscaling",
+        "account": ACCOUNT,
+        "time": datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "region": REGION,
+        "resources": [group.arn],
+        "detail": {
+            "LifecycleActionToken": token,
+            "AutoScalingGroupName": group.name,
+            "LifecycleHookName": hook.name,
+            "EC2InstanceId": member.id,
+            "LifecycleTransition": hook.transition,
+            "Origin": member.origin,
+            "Destination": member.destination,
+        }
+        | ({"Action": "ReplaceRootVolume"} if in_place else {}),
+    }

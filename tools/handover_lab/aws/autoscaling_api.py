@@ -1,0 +1,154 @@
+"""The API calls of Auto Scaling."""
+
+from handover_lab.aws.autoscaling import AutoScaling
+from handover_lab.aws.basics import AwsError, Reply, page
+from handover_lab.aws.groups import LAUNCHING, AutoScalingGroup, Hook, LifecycleAction, Member
+
+
+class AutoScalingApi:
+    def __init__(self, model: AutoScaling) -> None:
+        self._model = model
+        self.launches_first_by_default = False
+
+    def describe_account_settings(self, request: Reply) -> Reply:
+        value = "enabled" if self.launches_first_by_default else "disabled"
+        return {"AccountSettings": [{"Name": "launchBeforeTerminate", "Value": value}]}
+
+    def describe_auto_scaling_groups(self, request: Reply) -> Reply:
+        names = request.get("AutoScalingGroupNames")
+        keys = [value for rule in request.get("Filters", ()) for value in rule["Values"]]
+        found = [
+            _describe(group)
+            for group in self._model.groups.values()
+            if (not names or group.name in names) and (not keys or set(keys) & set(group.tags))
+        ]
+        return page(found, "AutoScalingGroups", "NextToken", request.get("NextToken"), 50)
+
+    def describe_auto_scaling_instances(self, request: Reply) -> Reply:
+        return {
+            "AutoScalingInstances": [
+                _instance(group.members[instance_id]) | {"AutoScalingGroupName": group.name}
+                for group in self._model.groups.values()
+                for instance_id in request["InstanceIds"]
+                if instance_id in group.members
+            ]
+        }
+
+    def describe_warm_pool(self, request: Reply) -> Reply:
+        members = self._group(request).members.values()
+        return {"Instances": [_instance(member) for member in members if member.in_pool]}
+
+    def describe_lifecycle_hooks(self, request: Reply) -> Reply:
+        return {
+            "LifecycleHooks": [
+                {
+                    "LifecycleHookName": hook.name,
+                    "LifecycleTransition": hook.transition,
+                    "HeartbeatTimeout": hook.heartbeat,
+                    "GlobalTimeout": hook.global_timeout,
+                    "DefaultResult": hook.default_result,
+                }
+                for hook in self._group(request).hooks.values()
+            ]
+        }
+
+    def put_lifecycle_hook(self, request: Reply) -> None:
+        hooks, name = self._group(request).hooks, request["LifecycleHookName"]
+        if name not in hooks:
+            hooks[name] = Hook(name, request["LifecycleTransition"])
+        hooks[name].heartbeat = int(request.get("HeartbeatTimeout", hooks[name].heartbeat))
+        hooks[name].default_result = request.get("DefaultResult", hooks[name].default_result)
+
+    def delete_lifecycle_hook(self, request: Reply) -> None:
+        hook = self._group(request).hooks.pop(request["LifecycleHookName"])
+        for action in (action for action in self._model.actions if action.hook is hook):
+            self._model.end(action, "ABANDON" if hook.transition == LAUNCHING else "CONTINUE")
+
+    def record_lifecycle_action_heartbeat(self, request: Reply) -> None:
+        self._open_action(request).heartbeat_at = self._model.clock()
+
+    def complete_lifecycle_action(self, request: Reply) -> None:
+        self._model.end(self._open_action(request), request["LifecycleActionResult"])
+
+    def create_or_update_tags(self, request: Reply) -> None:
+        for tag in request["Tags"]:
+            self._group({"AutoScalingGroupName": tag["ResourceId"]}).tags[tag["Key"]] = tag["Value"]
+
+    def delete_tags(self, request: Reply) -> None:
+        for tag in request["Tags"]:
+            self._group({"AutoScalingGroupName": tag["ResourceId"]}).tags.pop(tag["Key"], None)
+
+    def start_instance_refresh(self, request: Reply) -> Reply:
+        group, preferences = self._group(request), request.get("Preferences", {})
+        desired = request.get("DesiredConfiguration")
+        if preferences.get("AutoRollback") and (not desired or "$" in group.template_version):
+            message = "Rollback needs a desired configuration and a numbered template version"
+            raise AwsError("ValidationError", message)
+        refresh = self._model.start_refresh(group, preferences)
+        refresh.desired_configuration = desired
+        return {"InstanceRefreshId": refresh.id}
+
+    def cancel_instance_refresh(self, request: Reply) -> Reply:
+        if not (refresh := self._group(request).refresh):
+            raise AwsError("ActiveInstanceRefreshNotFound", "No in progress Instance Refresh found")
+        refresh.status = "Cancelling"
+        return {"InstanceRefreshId": refresh.id}
+
+    def describe_instance_refreshes(self, request: Reply) -> Reply:
+        wanted = request.get("InstanceRefreshIds")
+        found = [
+            {
+                "InstanceRefreshId": refresh.id,
+                "Status": refresh.status,
+                "InstancesToUpdate": refresh.remaining,
+                "PercentageComplete": 100 - 100 * refresh.remaining // max(1, refresh.total),
+            }
+            for refresh in self._group(request).refreshes
+            if not wanted or refresh.id in wanted
+        ]
+        size = request.get("MaxRecords", 50)
+        return page(found, "InstanceRefreshes", "NextToken", request.get("NextToken"), size)
+
+    def _group(self, request: Reply) -> AutoScalingGroup:
+        name = request["AutoScalingGroupName"]
+        if name not in self._model.groups:
+            raise AwsError("ValidationError", f"AutoScalingGroup name not found - {name}")
+        return self._model.groups[name]
+
+    def _open_action(self, request: Reply) -> LifecycleAction:
+        instance_id, token = request["InstanceId"], request.get("LifecycleActionToken")
+        member = self._group(request).members.get(instance_id)
+        for action in member.actions if member else ():
+            named = action.hook.name == request["LifecycleHookName"]
+            if named and action.result is None and token in (None, action.token):
+                return action
+        which = f"token {token}" if token else f"instance ID {instance_id}"
+        raise AwsError("ValidationError", f"No active Lifecycle Action found with {which}")
+
+
+def _instance(member: Member) -> Reply:
+    return {
+        "InstanceId": member.id,
+        "LifecycleState": member.state,
+        "ProtectedFromScaleIn": member.protected,
+    }
+
+
+def _describe(group: AutoScalingGroup) -> Reply:
+    has_pool = group.reuses_instances or any(member.in_pool for member in group.members.values())
+    trigger = {"TerminateHookAbandon": "retain" if group.retains else "terminate"}
+    described = {
+        "AutoScalingGroupName": group.name,
+        "AutoScalingGroupARN": group.arn,
+        "DesiredCapacity": group.desired,
+        "LaunchTemplate": {"LaunchTemplateId": "lt-0123", "Version": group.template_version},
+        "Instances": [_instance(m) for m in group.members.values() if not m.in_pool],
+        "TargetGroupARNs": [found for found in group.attached if found.startswith("arn:")],
+        "LoadBalancerNames": [found for found in group.attached if not found.startswith("arn:")],
+        "Tags": [{"Key": key, "Value": value} for key, value in group.tags.items()],
+        "SuspendedProcesses": [{"ProcessName": "Launch"}] * group.launches_suspended,
+        "InstanceLifecyclePolicy": {"RetentionTriggers": trigger},
+        "InstanceMaintenancePolicy": group.maintenance_policy,
+        "WarmPoolConfiguration": {"PoolState": "Stopped"} if has_pool else None,
+    }
+    return {key: value for key, value in described.items() if value is not None}

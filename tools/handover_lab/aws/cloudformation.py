@@ -1,0 +1,184 @@
+"""Deploys a synthesized template into the lab: its policies, rules, environment and real bundle.
+
+Hooks are made as early, and removed as late, as the template allows, so that a missing dependency
+shows. Only time is scaled: function timeouts, visibility timeouts and the sweep's schedule.
+"""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from handover_lab import toolchain
+from handover_lab.aws import intrinsics, storage
+from handover_lab.aws.basics import Reply, arn
+from handover_lab.aws.iam import Role
+from handover_lab.aws.serverless import Function
+from handover_lab.lab import Lab
+
+HOOK = "AWS::AutoScaling::LifecycleHook"
+INERT = (
+    "AWS::CloudWatch::Alarm", "AWS::CloudWatch::Dashboard", "AWS::Lambda::Permission",
+    "AWS::Logs::LogGroup", "AWS::SNS::Topic", "AWS::SNS::TopicPolicy", "AWS::SQS::QueuePolicy",
+)  # fmt: skip
+TIMEOUT_SECONDS, GATE_TIMEOUT_SECONDS, SWEEP_SECONDS = 30, 45, 5
+
+
+class StackFailed(Exception):
+    pass
+
+
+class Stack:
+    def __init__(self, lab: Lab, name: str = "NodeHandover") -> None:
+        self._lab = lab
+        self._name = name
+        self._assembly = Path()
+        self._made: dict[str, Reply] = {}
+        self._deployed: dict[str, tuple[str, Reply]] = {}
+        self._providers: dict[str, str] = {}
+        self._tasks: dict[str, list[asyncio.Task[None]]] = {}
+        self.log: list[tuple[str, str]] = []
+
+    async def deploy(self, assembly: Path, change: Callable[[Reply], None] | None = None) -> None:
+        """Creates or updates. A first deployment that fails is rolled back."""
+        self._assembly, is_first = assembly, not self._deployed
+        template = json.loads((assembly / f"{self._name}.template.json").read_text())
+        if change:
+            change(template)
+        resources = template["Resources"]
+        try:
+            for name in intrinsics.creation_order(
+                resources, lambda n: resources[n]["Type"] == HOOK
+            ):
+                given = intrinsics.resolve(resources[name].get("Properties", {}), self._made)
+                if self._deployed.get(name) != (resources[name]["Type"], given):
+                    await self._apply(name, resources[name]["Type"], given)
+        except StackFailed:
+            if is_first:
+                await self.delete()
+            raise
+        for name in [name for name in reversed(self._deployed) if name not in resources]:
+            await self._remove(name)
+        self._lab.stacks.outputs[self._name] = [
+            {
+                "OutputKey": key,
+                "OutputValue": intrinsics.resolve(output["Value"], self._made),
+                "Description": output.get("Description", ""),
+            }
+            for key, output in template["Outputs"].items()
+        ]
+
+    async def delete(self) -> None:
+        for name in list(reversed(self._deployed)):
+            await self._remove(name)
+        self._lab.stacks.outputs.pop(self._name, None)
+
+    async def _apply(self, name: str, kind: str, given: Reply) -> None:
+        verb = "Update" if name in self._deployed else "Create"
+        self.log.append((verb, kind))
+        self._made.setdefault(name, {"Ref": name, "Arn": name})
+        if kind.startswith("Custom::"):
+            await self._call_provider(verb, name, kind, given)
+        elif kind not in INERT:
+            maker: Callable[[str, Reply], Awaitable[Reply | None]]
+            maker = getattr(self, "_make_" + kind.rpartition("::")[2].lower())
+            self._made[name] |= await maker(name, given) or {}
+        self._deployed[name] = kind, given
+
+    async def _remove(self, name: str) -> None:
+        kind, given = self._deployed.pop(name)
+        self.log.append(("Delete", kind))
+        for task in self._tasks.pop(name, ()):
+            task.cancel()
+        self._lab.serverless.rules.pop(name, None)
+        if kind.startswith("Custom::"):
+            await self._call_provider("Delete", name, kind, given)
+        elif kind == HOOK:
+            self._lab.account.call("autoscaling", "DeleteLifecycleHook", given)
+        elif kind == "AWS::EKS::AccessEntry":
+            self._lab.iam.named(given["PrincipalArn"]).cluster_groups = None
+
+    async def _call_provider(self, verb: str, name: str, kind: str, given: Reply) -> None:
+        """Stands in for CDK's provider framework, which relays the event and the answer."""
+        handler = self._lab.serverless.function(self._providers[given["ServiceToken"]])
+        event = {"RequestType": verb, "ResourceType": kind, "ResourceProperties": given}
+        result = await handler.invoke(event | {"PhysicalResourceId": self._made[name]["Ref"]})
+        if result.failed:
+            raise StackFailed(result.payload["errorMessage"])
+        replaced = (
+            verb == "Update" and result.payload["PhysicalResourceId"] != self._made[name]["Ref"]
+        )
+        if replaced:
+            await self._call_provider("Delete", name, *self._deployed[name])
+        self._made[name]["Ref"] = result.payload["PhysicalResourceId"]
+
+    async def _make_queue(self, name: str, given: Reply) -> Reply:
+        attributes = {"VisibilityTimeout": str(2 * TIMEOUT_SECONDS)}
+        if "RedrivePolicy" in given:
+            attributes["RedrivePolicy"] = json.dumps(given["RedrivePolicy"])
+        url = storage.call("sqs", "CreateQueue", QueueName=name, Attributes=attributes)["QueueUrl"]
+        return {"Ref": url, "Arn": arn("sqs", name), "QueueName": name}
+
+    async def _make_table(self, name: str, given: Reply) -> Reply:
+        schema = {key: value for key, value in given.items() if key != "TimeToLiveSpecification"}
+        storage.call("dynamodb", "CreateTable", TableName=name, **schema)
+        return {"Arn": arn("dynamodb", f"table/{name}")}
+
+    async def _make_role(self, name: str, given: Reply) -> Reply:
+        return {"Arn": self._lab.iam.add(Role(name, statements=[])).arn}
+
+    async def _make_policy(self, name: str, given: Reply) -> None:
+        self._lab.iam.named(given["Roles"][0]).statements = given["PolicyDocument"]["Statement"]
+
+    async def _make_accessentry(self, name: str, given: Reply) -> None:
+        if self._lab.eks.authentication_mode == "CONFIG_MAP":
+            raise StackFailed("The cluster's authentication mode must be set to one of [API, ...]")
+        policies = [policy["PolicyArn"] for policy in given.get("AccessPolicies", ())]
+        is_admin = any(policy.endswith("/AmazonEKSClusterAdminPolicy") for policy in policies)
+        groups = [*given.get("KubernetesGroups", ()), *["system:masters"] * is_admin]
+        self._lab.iam.named(given["PrincipalArn"]).cluster_groups = groups
+
+    async def _make_function(self, name: str, given: Reply) -> Reply:
+        serverless, own_arn = self._lab.serverless, arn("lambda", f"function:{name}")
+        variables = given.get("Environment", {}).get("Variables", {})
+        if "USER_ON_EVENT_FUNCTION_ARN" in variables:
+            self._providers[own_arn] = variables["USER_ON_EVENT_FUNCTION_ARN"]
+            return {"Arn": own_arn}
+        if given["Runtime"] != "python3.13":
+            raise StackFailed(f"The lab has no runtime {given['Runtime']}")
+        environment = self._lab.environment(self._lab.iam.named(given["Role"])) | variables
+        timeout = GATE_TIMEOUT_SECONDS if given["Timeout"] > 60 else TIMEOUT_SECONDS
+        function = serverless.functions.setdefault(
+            name, Function(name, given["Handler"], environment, timeout, serverless.record)
+        )
+        await function.stop()
+        function.environment, function.python = environment, toolchain.lambda_python()
+        function.code_path = str(
+            self._assembly / f"asset.{given['Code']['S3Key'].removesuffix('.zip')}"
+        )
+        return {"Arn": own_arn}
+
+    async def _make_eventsourcemapping(self, name: str, given: Reply) -> None:
+        serverless = self._lab.serverless
+        partial = "ReportBatchItemFailures" in given.get("FunctionResponseTypes", ())
+        url, function = (
+            self._url(given["EventSourceArn"]),
+            serverless.function(given["FunctionName"]),
+        )
+        self._tasks[name] = serverless.connect(
+            url, function, given["BatchSize"], 2, partial=partial
+        )
+
+    async def _make_rule(self, name: str, given: Reply) -> None:
+        serverless, target = self._lab.serverless, given["Targets"][0]["Arn"]
+        if "ScheduleExpression" in given:
+            self._tasks[name] = serverless.schedule(serverless.function(target), SWEEP_SECONDS)
+        else:
+            serverless.rules[name] = given["EventPattern"], self._url(target)
+
+    async def _make_lifecyclehook(self, name: str, given: Reply) -> None:
+        self._lab.account.call("autoscaling", "PutLifecycleHook", given)
+
+    def _url(self, queue_arn: str) -> Any:
+        return next(made["Ref"] for made in self._made.values() if made["Arn"] == queue_arn)

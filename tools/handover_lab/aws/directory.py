@@ -1,0 +1,42 @@
+"""The two look-ups by which clients find things: EKS's cluster and CloudFormation's stacks."""
+
+import base64
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from handover_lab.aws.basics import CLUSTER, AwsError, Reply
+
+
+@dataclass
+class Eks:
+    endpoint: str
+    certificate: str
+    authentication_mode: str = "API"
+    exists: bool = True
+
+    def describe_cluster(self, request: Reply) -> Reply:
+        if request["name"] != CLUSTER or not self.exists:
+            message = f"No cluster found for name: {request['name']}."
+            raise AwsError("ResourceNotFoundException", message, 404)
+        return {
+            "cluster": {
+                "name": CLUSTER,
+                "endpoint": self.endpoint,
+                "certificateAuthority": {
+                    "data": base64.b64encode(self.certificate.encode()).decode()
+                },
+                "accessConfig": {"authenticationMode": self.authentication_mode},
+            }
+        }
+
+
+@dataclass
+class Stacks:
+    outputs: dict[str, list[Reply]] = field(default_factory=dict)
+
+    def describe_stacks(self, request: Reply) -> Reply:
+        name = request["StackName"]
+        if name not in self.outputs:
+            raise AwsError("ValidationError", f"Stack with id {name} does not exist")
+        stack = {"StackName": name, "StackStatus": "CREATE_COMPLETE", "Outputs": self.outputs[name]}
+        return {"Stacks": [stack | {"CreationTime": datetime.now(UTC)}]}

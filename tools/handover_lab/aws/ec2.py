@@ -1,0 +1,75 @@
+"""EC2 instances, and the two calls that describe them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from handover_lab.aws.basics import REGION, AwsError, Reply
+
+
+@dataclass
+class Instance:
+    id: str
+    number: int
+    zone: str = f"{REGION}a"
+    state: str = "pending"
+    is_spot: bool = False
+    marked_at: float | None = None
+
+    @property
+    def dns_name(self) -> str:
+        return f"ip-10-0-{self.number // 250}-{self.number % 250}.{REGION}.compute.internal"
+
+
+class Ec2:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self.instances: dict[str, Instance] = {}
+        self.on_power: Callable[[Instance], None] = lambda instance: None
+
+    def create(self, *, is_spot: bool = False) -> Instance:
+        number = len(self.instances) + 1
+        instance = Instance(f"i-0{number:016x}", number, is_spot=is_spot)
+        self.instances[instance.id] = instance
+        return instance
+
+    def power(self, instance_id: str, state: str) -> None:
+        instance = self.instances[instance_id]
+        if instance.state != state:
+            instance.state = state
+            self.on_power(instance)
+
+    def is_running(self, instance_id: str) -> bool:
+        return instance_id in self.instances and self.instances[instance_id].state == "running"
+
+    def warn_of_interruption(self, instance_id: str) -> Reply:
+        self.instances[instance_id].marked_at = self._clock()
+        return {
+            "source": "aws.ec2",
+            "detail-type": "EC2 Spot Instance Interruption Warning",
+            "detail": {"instance-id": instance_id, "instance-action": "terminate"},
+        }
+
+    def describe_instances(self, request: Reply) -> Reply:
+        described = []
+        for instance_id in request["InstanceIds"]:
+            if not (instance := self.instances.get(instance_id)):
+                message = f"The instance ID '{instance_id}' does not exist"
+                raise AwsError("InvalidInstanceID.NotFound", message)
+            spot = {"SpotInstanceRequestId": f"sir-{instance.id}"} if instance.is_spot else {}
+            name = "" if instance.state == "terminated" else instance.dns_name
+            state = {"Name": instance.state}
+            described.append(
+                {"InstanceId": instance.id, "State": state, "PrivateDnsName": name} | spot
+            )
+        return {"Reservations": [{"Instances": described}]}
+
+    def describe_spot_instance_requests(self, request: Reply) -> Reply:
+        described = []
+        for request_id in request["SpotInstanceRequestIds"]:
+            if not (instance := self.instances.get(request_id.removeprefix("sir-"))):
+                raise AwsError("InvalidSpotInstanceRequestID.NotFound", f"No request {request_id}")
+            code = "fulfilled" if instance.marked_at is None else "marked-for-termination"
+            updated = datetime.fromtimestamp(int(instance.marked_at or 0), UTC)
+            described.append({"Status": {"Code": code, "UpdateTime": updated}})
+        return {"SpotInstanceRequests": described}

@@ -1,0 +1,53 @@
+"""Ways to make the simulated AWS misbehave."""
+
+import random
+import time
+
+from handover_lab.aws.basics import AwsError
+from handover_lab.aws.endpoint import Call, Fault
+
+
+def throttling(share: float, seed: int = 0) -> Fault:
+    rng = random.Random(seed)
+    return lambda call: _throttled() if rng.random() < share else None
+
+
+def outage(*services: str) -> Fault:
+    error = AwsError("ServiceUnavailable", "The service is unavailable", 503)
+    return lambda call: error if call.service in services else None
+
+
+class Bucket:
+    def __init__(self, size: int, refill: int) -> None:
+        self._size, self._refill = size, refill
+        self._tokens, self._at = float(size), time.time()
+
+    def take(self) -> bool:
+        now = time.time()
+        self._tokens = min(self._size, self._tokens + (now - self._at) * self._refill)
+        self._at = now
+        granted = self._tokens >= 1
+        self._tokens -= granted
+        return granted
+
+
+class ElbRateLimits:
+    """The lowest figures that AWS publishes: 40 and 10 a second in all, 20 and 4 for writes."""
+
+    def __init__(self) -> None:
+        self._account, self._writes = Bucket(40, 10), Bucket(20, 4)
+        self.throttled = 0
+
+    def allows(self, *, write: bool) -> bool:
+        allowed = (not write or self._writes.take()) and self._account.take()
+        self.throttled += not allowed
+        return allowed
+
+    def __call__(self, call: Call) -> AwsError | None:
+        if call.service != "elbv2" or self.allows(write=not call.operation.startswith("Describe")):
+            return None
+        return _throttled()
+
+
+def _throttled() -> AwsError:
+    return AwsError("ThrottlingException", "Rate exceeded")

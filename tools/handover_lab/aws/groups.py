@@ -1,0 +1,105 @@
+"""The state of a simulated Auto Scaling group."""
+
+from dataclasses import dataclass, field
+
+from handover_lab.aws.basics import Reply, arn
+
+LAUNCHING = "autoscaling:EC2_INSTANCE_LAUNCHING"
+TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
+
+
+@dataclass
+class Hook:
+    name: str
+    transition: str
+    heartbeat: int = 3600
+    default_result: str = "ABANDON"
+
+    @property
+    def global_timeout(self) -> int:
+        return min(172_800, 100 * self.heartbeat)
+
+
+@dataclass
+class LifecycleAction:
+    instance_id: str
+    hook: Hook
+    token: str
+    event: Reply
+    started_at: float
+    heartbeat_at: float
+    result: str | None = None
+    ended_at: float = 0
+    timed_out: bool = False
+
+
+@dataclass
+class Member:
+    id: str
+    state: str
+    since: float
+    generation: int
+    origin: str = "EC2"
+    destination: str = "AutoScalingGroup"
+    protected: bool = False
+    abandoned: bool = False
+    actions: list[LifecycleAction] = field(default_factory=list)
+
+    @property
+    def in_pool(self) -> bool:
+        return self.state.startswith("Warmed:")
+
+    @property
+    def counts(self) -> bool:
+        """Toward the desired capacity."""
+        return self.state.startswith(("Pending", "InService", "Replacing"))
+
+
+@dataclass
+class Refresh:
+    id: str
+    preferences: Reply
+    generation: int
+    total: int
+    progressed_at: float
+    status: str = "InProgress"
+    remaining: int = 0
+    desired_configuration: Reply | None = None
+
+
+@dataclass
+class AutoScalingGroup:
+    name: str
+    desired: int = 0
+    attached: list[str] = field(default_factory=list)
+    tags: dict[str, str] = field(default_factory=dict)
+    boot_seconds: float = 0.2
+    warmup_seconds: float = 1
+    spot: bool = False
+    retains: bool = False
+    reuses_instances: bool = False
+    launches_suspended: bool = False
+    maintenance_policy: Reply | None = None
+    template_version: str = "1"
+    hooks: dict[str, Hook] = field(default_factory=dict)
+    members: dict[str, Member] = field(default_factory=dict)
+    refreshes: list[Refresh] = field(default_factory=list)
+    generation: int = 0
+
+    @property
+    def arn(self) -> str:
+        uuid = "0a1b2c3d-0000-4000-8000-000000000002"
+        return arn("autoscaling", f"autoScalingGroup:{uuid}:autoScalingGroupName/{self.name}")
+
+    @property
+    def refresh(self) -> Refresh | None:
+        running = (r for r in self.refreshes if r.status in ("InProgress", "Cancelling"))
+        return next(running, None)
+
+    def having(self, *states: str) -> list[Member]:
+        return [member for member in self.members.values() if member.state in states]
+
+    @property
+    def in_transition(self) -> list[Member]:
+        at_rest = ("InService", "Warmed:Stopped", "Terminating:Retained")
+        return [member for member in self.members.values() if member.state not in at_rest]

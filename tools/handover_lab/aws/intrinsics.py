@@ -1,0 +1,59 @@
+"""CloudFormation's references and ordering, for the functions that our template uses."""
+
+from collections.abc import Callable, Iterator, Mapping
+from graphlib import TopologicalSorter
+from typing import Any
+
+from handover_lab.aws.basics import ACCOUNT, REGION, Reply
+
+PSEUDO = {
+    "AWS::AccountId": ACCOUNT,
+    "AWS::Region": REGION,
+    "AWS::Partition": "aws",
+    "AWS::URLSuffix": "amazonaws.com",
+}
+
+
+def resolve(value: Any, made: Mapping[str, Reply]) -> Any:
+    """`made` holds each resource's attributes, with what Ref gives under "Ref"."""
+    match value:
+        case {"Ref": name}:
+            return PSEUDO.get(name) or made[name]["Ref"]
+        case {"Fn::GetAtt": [name, attribute]}:
+            return made[name][attribute]
+        case {"Fn::Join": [separator, parts]}:
+            return separator.join(resolve(parts, made))
+        case dict():
+            return {key: resolve(inner, made) for key, inner in value.items()}
+        case list():
+            return [resolve(inner, made) for inner in value]
+    return value
+
+
+def dependencies(resources: Reply) -> dict[str, set[str]]:
+    return {
+        name: {*resource.get("DependsOn", ()), *_references(resource)} & resources.keys()
+        for name, resource in resources.items()
+    }
+
+
+def creation_order(resources: Reply, is_urgent: Callable[[str], bool]) -> list[str]:
+    """Urgent resources, and what they need, come as early as their dependencies allow."""
+    needs = dependencies(resources)
+    early, pending = set(), list(filter(is_urgent, resources))
+    while pending:
+        early.add(name := pending.pop())
+        pending += needs[name] - early
+    ordered = TopologicalSorter(needs).static_order()
+    return sorted(ordered, key=lambda name: name not in early)
+
+
+def _references(value: Any) -> Iterator[str]:
+    match value:
+        case {"Ref": name} | {"Fn::GetAtt": [name, _]}:
+            yield name
+        case dict():
+            yield from _references(list(value.values()))
+        case list():
+            for inner in value:
+                yield from _references(inner)

@@ -1,0 +1,1 @@
+"""A real control plane, with stand-ins for what runs on nodes and for the controllers."""

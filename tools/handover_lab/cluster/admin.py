@@ -1,0 +1,164 @@
+"""The lab's own client of the API server. It shares no code with the product's."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import aiohttp
+
+from handover_lab.cluster.control_plane import ControlPlane
+from handover_lab.toolchain import LabError
+
+Manifest = dict[str, Any]
+
+BALLAST_LABEL = "lab/ballast"
+OUTAGE_SECONDS = 120
+GROUPS = {
+    "apps/v1": ("deployments", "replicasets", "statefulsets", "daemonsets"),
+    "policy/v1": ("poddisruptionbudgets",),
+    "coordination.k8s.io/v1": ("leases",),
+    "rbac.authorization.k8s.io/v1": ("clusterroles", "clusterrolebindings"),
+    "apiextensions.k8s.io/v1": ("customresourcedefinitions",),
+    "elbv2.k8s.aws/v1beta1": ("targetgroupbindings",),
+}
+CLUSTER_WIDE = ("nodes", "namespaces", "persistentvolumes", "cluster", "customresource")
+
+
+def url_of(resource: str, name: str = "", namespace: str | None = "default") -> str:
+    group = next((f"/apis/{g}" for g, found in GROUPS.items() if resource in found), "/api/v1")
+    scoped = namespace and not (
+        resource.startswith(CLUSTER_WIDE) and resource != "persistentvolumeclaims"
+    )
+    scope = f"/namespaces/{namespace}" if scoped else ""
+    return f"{group}{scope}/{resource}/{name}".removesuffix("/")
+
+
+def is_ready(manifest: Manifest) -> bool:
+    conditions = manifest.get("status", {}).get("conditions", ())
+    return any((found["type"], found["status"]) == ("Ready", "True") for found in conditions)
+
+
+def is_deleting(manifest: Manifest) -> bool:
+    return "deletionTimestamp" in manifest["metadata"]
+
+
+class Admin:
+    def __init__(self, plane: ControlPlane) -> None:
+        self.session = aiohttp.ClientSession(
+            plane.url,
+            headers={"Authorization": f"Bearer {plane.admin_token}"},
+            connector=aiohttp.TCPConnector(ssl=plane.tls()),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=5),
+            read_bufsize=2**20,
+        )
+
+    async def request(
+        self, method: str, url: str, body: Manifest | None = None, tolerate: tuple[int, ...] = ()
+    ) -> Manifest:
+        """Outlasts an outage of the API server, as a kubelet would."""
+        kind = "merge-patch+json" if method == "PATCH" else "json"
+        headers, data = {"Content-Type": f"application/{kind}"}, json.dumps(body) if body else None
+        for _ in range(OUTAGE_SECONDS * 5):
+            with suppress(aiohttp.ClientError):
+                async with self.session.request(method, url, data=data, headers=headers) as answer:
+                    text = await answer.text()
+                if answer.status < 300:
+                    return dict(json.loads(text))
+                if answer.status in tolerate:
+                    return {}
+                if answer.status < 500 and answer.status != 429:
+                    raise LabError(f"{method} {url} gave {answer.status}: {text}")
+            await asyncio.sleep(0.2)
+        raise LabError(f"The API server did not answer {method} {url}.")
+
+    async def create(self, *manifests: Manifest, tolerate: tuple[int, ...] = ()) -> None:
+        for manifest in manifests:
+            namespace = manifest["metadata"].get("namespace", "default")
+            url = url_of(manifest["kind"].lower() + "s", "", namespace)
+            await self.request("POST", url, manifest, tolerate)
+
+    async def get(self, resource: str, name: str, namespace: str = "default") -> Manifest:
+        """Empty if there is none."""
+        return await self.request("GET", url_of(resource, name, namespace), tolerate=(404,))
+
+    async def items(self, resource: str) -> list[Manifest]:
+        listed = await self.request("GET", url_of(resource, "", None), tolerate=(404,))
+        return list(listed.get("items", ()))
+
+    async def patch(
+        self, resource: str, name: str, patch: Manifest, namespace: str = "default"
+    ) -> None:
+        await self.request("PATCH", url_of(resource, name, namespace), patch, (404, 409, 422))
+
+    async def delete(
+        self, resource: str, name: str, namespace: str = "default", uid: str = ""
+    ) -> None:
+        options = {"gracePeriodSeconds": 0} | ({"preconditions": {"uid": uid}} if uid else {})
+        await self.request("DELETE", url_of(resource, name, namespace), options, (404, 409))
+
+    async def empty_cluster(self) -> None:
+        """Lets the next lab reuse this control plane."""
+        for resource in (
+            "deployments", "statefulsets", "daemonsets", "replicasets", "poddisruptionbudgets",
+            "targetgroupbindings", "customresourcedefinitions", "services", "pods", "nodes",
+            "persistentvolumeclaims", "persistentvolumes",
+        ):  # fmt: skip
+            while found := [
+                item["metadata"]
+                for item in await self.items(resource)
+                if item["metadata"]["name"] != "kubernetes"
+            ]:
+                for metadata in found:
+                    name, namespace = metadata["name"], metadata.get("namespace", "")
+                    if resource == "pods" and metadata.get("finalizers"):
+                        await self.patch(
+                            resource, name, {"metadata": {"finalizers": None}}, namespace
+                        )
+                    await self.delete(resource, name, namespace)
+        ours = "?labelSelector=app.kubernetes.io/name=node-handover"
+        for url in (url_of("clusterroles") + ours, url_of("clusterrolebindings") + ours):
+            await self.request("DELETE", url)
+        await self.request("DELETE", url_of("events") + "?fieldSelector=source=node-handover")
+
+
+class Mirror:
+    """A watched copy of one kind of object, by UID."""
+
+    def __init__(self, admin: Admin, resource: str) -> None:
+        self._admin = admin
+        self._url = url_of(resource, "", None) + f"?labelSelector=!{BALLAST_LABEL}"
+        self.objects: dict[str, Manifest] = {}
+        self.listeners: list[Callable[[], None]] = []
+
+    def all(self) -> list[Manifest]:
+        return list(self.objects.values())
+
+    def named(self, name: str) -> Manifest | None:
+        return next((found for found in self.all() if found["metadata"]["name"] == name), None)
+
+    async def run(self) -> None:
+        while True:
+            listed = await self._admin.request("GET", self._url, tolerate=(403,))
+            with suppress(aiohttp.ClientError, KeyError):
+                self.objects = {found["metadata"]["uid"]: found for found in listed["items"]}
+                self._notify()
+                await self._watch(listed["metadata"]["resourceVersion"])
+            await asyncio.sleep(0.2)
+
+    async def _watch(self, version: str) -> None:
+        url = f"{self._url}&watch=true&resourceVersion={version}"
+        async with self._admin.session.get(url) as answer:
+            async for line in answer.content:
+                event = json.loads(line)
+                uid = event["object"]["metadata"]["uid"]
+                if event["type"] == "DELETED":
+                    self.objects.pop(uid, None)
+                else:
+                    self.objects[uid] = event["object"]
+                self._notify()
+
+    def _notify(self) -> None:
+        for listener in self.listeners:
+            listener()

@@ -1,0 +1,61 @@
+"""A stand-in for kube-proxy: node ports, and the two kinds of health check."""
+
+import asyncio
+import random
+from functools import partial
+
+from handover_lab.cluster.admin import Manifest, Mirror, is_deleting, is_ready
+from handover_lab.network.sockets import Listener, Reader, Writer, answer_with, forward
+
+POD_PORT = 8080
+HEALTHZ_PORT = 10256
+
+
+def endpoints(service: Manifest, pods: Mirror, node: str | None = None) -> list[Manifest]:
+    """Its Ready pods, terminating ones included."""
+    return [
+        pod
+        for pod in pods.all()
+        if service["spec"]["selector"].items() <= pod["metadata"].get("labels", {}).items()
+        and node in (None, pod["spec"].get("nodeName"))
+        and is_ready(pod)
+    ]
+
+
+class KubeProxy:
+    def __init__(self, node: str, address: str, pods: Mirror, services: Mirror) -> None:
+        self.forwards = False
+        self._node = node
+        self._address = address
+        self._pods = pods
+        self._services = services
+        self._listeners: dict[int, Listener] = {}
+
+    async def run(self) -> None:
+        while True:
+            # This one passes as soon as kube-proxy runs, whatever the state of the node.
+            wanted = {HEALTHZ_PORT: partial(answer_with, lambda: True)}
+            for service in self._services.all():
+                if port := service["spec"]["ports"][0].get("nodePort"):
+                    wanted[port] = partial(self._route, service)
+                if port := service["spec"].get("healthCheckNodePort"):
+                    wanted[port] = partial(answer_with, partial(self._has_local_pod, service))
+            for port in wanted.keys() - self._listeners.keys():
+                self._listeners[port] = Listener(self._address, port, wanted[port])
+                await self._listeners[port].start()
+            await asyncio.sleep(0.25)
+
+    def stop(self) -> None:
+        for listener in self._listeners.values():
+            listener.kill()
+
+    def _has_local_pod(self, service: Manifest) -> bool:
+        return not all(map(is_deleting, endpoints(service, self._pods, self._node)))
+
+    async def _route(self, service: Manifest, reader: Reader, writer: Writer) -> None:
+        local = service["spec"].get("externalTrafficPolicy") == "Local"
+        found = endpoints(service, self._pods, self._node if local else None)
+        # Terminating pods get traffic only when there are no others.
+        choices = [pod for pod in found if not is_deleting(pod)] or found
+        if choices and self.forwards:
+            await forward(reader, writer, random.choice(choices)["status"]["podIP"], POD_PORT)

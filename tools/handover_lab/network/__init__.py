@@ -1,0 +1,1 @@
+"""Real HTTP on loopback: client, balancer, node port, pod."""

@@ -1,0 +1,66 @@
+"""A lab that stays up, with a node stuck on a budget, for trying the `handover` command."""
+
+import asyncio
+import shlex
+
+from rich.console import Console
+
+from handover.model.action import Transition
+from handover_lab import scenarios
+from handover_lab.cluster import manifests
+from handover_lab.cluster.control_plane import ControlPlane
+from handover_lab.cluster.machine import Machine
+from handover_lab.install import Installed, install
+from handover_lab.lab import Lab
+from handover_lab.processes import until
+
+LONGEST_STAY_HOURS = 4
+FIX = """kubectl patch pdb api --type merge -p '{"spec":{"minAvailable":1}}'"""
+
+
+async def stick_a_node(lab: Lab) -> tuple[Installed, Machine]:
+    await lab.start_nodes(3)
+    await asyncio.gather(
+        scenarios.attached_web(lab, 6),
+        scenarios.local_ingress(lab),
+        lab.run(manifests.deployment("api", 2), manifests.budget("api", minAvailable=2)),
+    )
+    await lab.balanced()
+    installed = await install(lab, drain_timeout_seconds=LONGEST_STAY_HOURS * 3600)
+    lab.terminate(stuck := lab.hosts_of("api")[0])
+
+    def is_stuck() -> bool:
+        reason = installed.reason(stuck.instance_id)
+        return "default/api" in reason and ";" not in reason
+
+    await until(is_stuck, "the node to get stuck")
+    installed.send('{"detail-type": "EC2 Instance-launch Lifecycle Action"}', Transition.LAUNCH)
+    await until(installed.dead_letters, "a dead letter")
+    return installed, stuck
+
+
+def keep(console: Console) -> None:
+    console.print("# Starting a lab, and getting a node stuck in it.")
+    with ControlPlane() as plane:
+        asyncio.run(_stay(plane))
+
+
+async def _stay(plane: ControlPlane) -> None:
+    async with Lab(plane) as lab:
+        _, stuck = await stick_a_node(lab)
+        variables = lab.environment() | {"KUBECONFIG": str(plane.kubeconfig)}
+        lines = [
+            "# Paste this into another terminal. Kubernetes is real here, and AWS is simulated.",
+            "unset AWS_PROFILE AWS_SESSION_TOKEN",
+            *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
+            f'export PATH={shlex.quote(str(plane.programs))}:"$PATH"',
+            f"# Instance {stuck.instance_id} is stuck on a budget. Try:",
+            "#   handover status",
+            f"#   handover plan {stuck.instance_id}",
+            f"#   handover replay --instance {stuck.instance_id}",
+            "#   handover doctor",
+            f"#   {FIX}",
+            f"# The lab ends with Ctrl-C, or after {LONGEST_STAY_HOURS} hours.",
+        ]
+        print("\n".join(lines), flush=True)
+        await asyncio.sleep(LONGEST_STAY_HOURS * 3600)

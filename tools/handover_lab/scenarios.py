@@ -1,0 +1,201 @@
+"""Node replacements under traffic, each of which depends on one of Handover's mechanisms."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from handover.names import EXCLUDED_AT_BIRTH, EXCLUSION_LABEL, SURGE_ANNOTATION
+from handover_lab.aws.elb import Group
+from handover_lab.cluster import manifests
+from handover_lab.cluster.admin import is_deleting
+from handover_lab.cluster.kube_proxy import HEALTHZ_PORT, POD_PORT
+from handover_lab.cluster.machine import Machine
+from handover_lab.lab import Lab
+
+WEB_PORT, INGRESS_PORT = 30080, 30443
+
+
+@dataclass
+class Play:
+    """What to do to a lab that has been set up, and what went wrong besides failed requests."""
+
+    act: Callable[[], Awaitable[object]]
+    violations: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    description: str
+    mechanism: str  # in `sabotage`: without it, the scenario fails
+    set_up: Callable[[Lab], Awaitable[Play]]
+    settings: dict[str, Any] = field(default_factory=dict)
+    work_seconds: float = 0
+
+
+async def attached_web(lab: Lab, replicas: int = 8, **options: Any) -> Group:
+    await lab.run(
+        manifests.deployment("web", replicas),
+        manifests.budget("web", maxUnavailable=2),
+        manifests.service("web", WEB_PORT),
+    )
+    return await lab.add_balancer(Group("web", **options), "attached")
+
+
+async def local_ingress(
+    lab: Lab, replicas: int = 2, pod: dict[str, Any] | None = None, **options: Any
+) -> Group:
+    await lab.run(
+        manifests.deployment("ingress", replicas, **pod or {}),
+        manifests.service("ingress", INGRESS_PORT, local=True),
+    )
+    group = Group("ingress", "nlb", INGRESS_PORT, check_port=INGRESS_PORT + 1, **options)
+    return await lab.add_balancer(group, "controller", "ingress")
+
+
+def scale_in(lab: Lab, *machines: Machine) -> Play:
+    async def act() -> None:
+        lab.terminate(*machines, shrink=True)
+        await lab.settled()
+
+    return Play(act)
+
+
+async def crowd(lab: Lab, *objects: dict[str, Any]) -> Machine:
+    """Two nodes, with all these pods on the first."""
+    (crowded,) = await lab.start_nodes(1)
+    await lab.run(*objects)
+    await lab.start_nodes(1)
+    return crowded
+
+
+async def _refresh(lab: Lab) -> Play:
+    await lab.start_nodes(3)
+    await asyncio.gather(attached_web(lab), local_ingress(lab, check_interval=1))
+    return Play(lab.refresh)
+
+
+async def _slow_health_checks(lab: Lab) -> Play:
+    await lab.start_nodes(3)
+    await local_ingress(lab, pod={"pre_stop": 0}, unhealthy_threshold=60, lag=1.5)
+    return scale_in(lab, lab.hosts_of("ingress")[0])
+
+
+async def _no_grace(lab: Lab) -> Play:
+    machines = await lab.start_nodes(3)
+    await attached_web(lab)
+    return scale_in(lab, machines[0])
+
+
+async def _slow_requests(lab: Lab) -> Play:
+    await lab.start_nodes(1)
+    await lab.run(manifests.deployment("web", 2), manifests.service("web", WEB_PORT))
+    (empty,) = await lab.start_nodes(1)
+    await lab.add_balancer(Group("web", delay=4), "controller", "web")
+    return scale_in(lab, empty)
+
+
+async def _early_health_check(lab: Lab) -> Play:
+    await lab.start_nodes(1)
+    await attached_web(lab, 2, check_port=HEALTHZ_PORT)
+    await lab.add_balancer(Group("eager", "nlb", check_port=HEALTHZ_PORT), "provider", "web")
+    lab.image.ready_seconds = 5
+    lab.image.labels = {EXCLUSION_LABEL: EXCLUDED_AT_BIRTH}
+    return Play(lambda: lab.start_nodes(1))
+
+
+async def _crowded_node(lab: Lab) -> Play:
+    critical = {"priorityClassName": "system-cluster-critical"}
+    crowded = await crowd(
+        lab,
+        manifests.deployment("coredns", 2, **critical),
+        manifests.deployment("metrics", 1, **critical),
+        manifests.daemon_set("agent"),
+        manifests.deployment("web", 6),
+        manifests.deployment("batch", 6, pre_stop=2),
+        manifests.service("web", WEB_PORT),
+    )
+    await lab.add_balancer(Group("web"), "attached")
+    play = scale_in(lab, crowded)
+
+    def watch() -> None:
+        here = [pod for pod in lab.pods.all() if pod["spec"].get("nodeName") == crowded.name]
+        apps = {pod["metadata"]["labels"]["app"] for pod in here}
+        leaving = {pod["metadata"]["labels"]["app"] for pod in here if is_deleting(pod)}
+        if leaving & {"coredns", "metrics"} and apps & {"web", "batch"}:
+            play.violations.append("a system-critical pod left before the application pods")
+        if not lab.ready_pods("coredns"):
+            play.violations.append("cluster DNS had no Ready replica")
+
+    lab.pods.listeners.append(watch)
+    return play
+
+
+async def _both_leave(lab: Lab) -> Play:
+    await lab.start_nodes(3)
+    await local_ingress(lab)
+    return scale_in(lab, *lab.hosts_of("ingress"))
+
+
+async def _surge(lab: Lab) -> Play:
+    await lab.start_nodes(2)
+    notes = {SURGE_ANNOTATION: "true", manifests.START_SECONDS: "2"}
+    await local_ingress(lab, 1, pod={"annotations": notes})
+    return scale_in(lab, *lab.hosts_of("ingress"))
+
+
+async def _ip_targets(lab: Lab) -> Play:
+    web = manifests.deployment("web", 2, pre_stop=2)
+    crowded = await crowd(lab, web, manifests.service("web", WEB_PORT))
+    group = await lab.add_balancer(
+        Group("web", port=POD_PORT, target_type="ip"), "controller", "web"
+    )
+    await lab.balanced()
+    group.registration_seconds = 5
+    return scale_in(lab, crowded)
+
+
+SCENARIOS = {
+    "refresh": Scenario(
+        "An instance refresh of three nodes, behind an attached ALB and a Local NLB",
+        "eviction",
+        _refresh,
+    ),
+    "slow-health-checks": Scenario(
+        "An NLB with policy Local takes far longer to notice a dead pod than the pod takes to stop",
+        "local-order",
+        _slow_health_checks,
+    ),
+    "no-grace": Scenario(
+        "An attached ALB, 8 replicas with a budget, and an OS that kills pods at shutdown",
+        "eviction",
+        _no_grace,
+    ),
+    "slow-requests": Scenario(
+        "Policy Cluster, with slow requests in flight through the leaving node",
+        "drain-wait",
+        _slow_requests,
+        work_seconds=2,
+    ),
+    "early-health-check": Scenario(
+        "A scale-out in which kube-proxy's health check passes long before the node is Ready",
+        "readiness",
+        _early_health_check,
+    ),
+    "crowded-node": Scenario(
+        "System-critical pods leave a crowded node last, and cluster DNS keeps a Ready replica",
+        "critical-last",
+        _crowded_node,
+    ),
+    "both-leave": Scenario(
+        "Both nodes of a two-replica ingress leave at once, with no budget",
+        "reservation",
+        _both_leave,
+    ),
+    "surge": Scenario(
+        "A single replica, whose replacement starts first", "surge", _surge, {"surge": True}
+    ),
+    "ip-targets": Scenario(
+        "IP targets with a preStop delay and no readiness gate", "address-health", _ip_targets
+    ),
+}
