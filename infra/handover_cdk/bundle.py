@@ -42,6 +42,7 @@ def build(architecture: str) -> Path:
 
     models = (folder / "botocore" / "data").iterdir()
     unused = [model for model in models if model.is_dir() and model.name not in SERVICES]
+    unused.append(folder / "kubernetes" / "aio")  # the asyncio twin of the client: 41 MB
     for path in [*unused, *(path for glob in MACHINE_SPECIFIC for path in folder.glob(glob))]:
         shutil.rmtree(path) if path.is_dir() else path.unlink()
     for path in folder.rglob("*"):

@@ -15,7 +15,7 @@ from handover.decide.verdicts import Finish, Wait
 from handover.errors import Conflict, LeaseLost, Unavailable
 from handover.events import Notice
 from handover.model.action import Action, Outcome, Phase, Transition
-from handover.model.groups import HOOKS, WAIT_STATES, WARMING, Member
+from handover.model.groups import HOOKS, MISSING_GROUP, WAIT_STATES, WARMING, Member
 from handover.phases.step import Step
 from handover.services import Services
 
@@ -41,7 +41,8 @@ class Intake:
             if not self._wave_through():
                 self._take_step()
         except LeaseLost:
-            self._ignore("another worker has this action")
+            # A message from outside the chain may carry news, such as a Spot warning.
+            self._doubt("another worker has this action", certain=self.notice.ticket is not None)
         except (Unavailable, Conflict) as error:
             if self.notice.attempt >= MOST_ATTEMPTS:
                 raise
@@ -166,7 +167,12 @@ class Intake:
         services, notice = self.services, self.notice
         if notice.transition is Transition.INTERRUPT:
             return False
-        bypassed = services.group(notice.group).is_bypassed
+        try:
+            bypassed = services.group(notice.group).is_bypassed
+        except Unavailable as error:
+            if error.code != MISSING_GROUP:
+                raise
+            return False  # its open actions still have to be closed
         if not (bypassed or services.settings.dry_run):
             return False
         member = services.autoscaling.member(notice.instance_id)
@@ -179,7 +185,7 @@ class Intake:
             )
             why_not = None if done else "its action has finished"
         reason = "the group has the bypass tag" if bypassed else "this is a dry run"
-        closed = self._close_waved_through(reason) if notice.ticket or not why_not else False
+        closed = self._close_waved_through(reason)
         if not why_not:
             self._log(logging.WARNING, f"completed the hook at once: {reason}")
         elif not closed:

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 from unittest import mock
 
-from handover import intake, state
+from handover import intake, names, state, sweep
 from handover.decide import deregister, drain, launch, pods, readiness, termination
-from handover.decide.verdicts import Next, do
+from handover.decide.verdicts import Delete, Next, do
 from handover.model.objects import Pod
 
 
@@ -39,6 +39,9 @@ MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     "surge": [(termination, "asks_for_surge", lambda *_: False)],
     "address-health": [(drain, "_is_last", _without_addresses)],
     "replacement-wait": [(termination, "await_replacement", lambda *_: do(then=Next()))],
+    "budgets": [(drain, "_remove", lambda pod, *_: Delete(pod, 30))],
+    "sweep": [(sweep.Sweep, "run", lambda *_: [])],
+    "own-marks": [(names, "FOREIGN_CORDON", names.OUR_CORDON)],
     "state-check": [
         (intake, "mismatch", lambda *_: None),
         (intake.Intake, "_heartbeat", lambda *_: True),

@@ -77,7 +77,9 @@ async def _refresh(lab: Lab) -> Play:
 
 async def _slow_health_checks(lab: Lab) -> Play:
     await lab.start_nodes(3)
-    await local_ingress(lab, pod={"pre_stop": 0}, unhealthy_threshold=60, lag=1.5)
+    group = await local_ingress(lab, pod={"pre_stop": 0}, lag=1.5)
+    await lab.balanced()
+    group.unhealthy_threshold = 60
     return scale_in(lab, lab.hosts_of("ingress")[0])
 
 
@@ -189,7 +191,7 @@ SCENARIOS = {
     ),
     "both-leave": Scenario(
         "Both nodes of a two-replica ingress leave at once, with no budget",
-        "reservation",
+        "last-target",
         _both_leave,
     ),
     "surge": Scenario(

@@ -63,7 +63,7 @@ def evict(facts: Draining, action: Action, settings: Settings, now: float) -> De
             if awaited and workload.has_room and not action.is_forced:
                 blocks.append(f"waiting for another pod of {workload.name} to serve")
                 continue
-            effects.append(Warn(f"{workload.name} loses its last Ready pod, {pod}"))
+            effects.append(Warn(f"{workload.name} will have no Ready pod while {pod} moves"))
         if pod.controller is None and not pod.surged_from:
             effects.append(Warn(f"pod {pod} has no controller, so nothing will replace it"))
         chosen.append(pod)

@@ -1,7 +1,7 @@
 """Deploys a synthesized template into the lab: its policies, rules, environment and real bundle.
 
 Hooks are made as early, and removed as late, as the template allows, so that a missing dependency
-shows. Only time is scaled: function timeouts, visibility timeouts and the sweep's schedule.
+shows. Only time is scaled: the sweep's schedule, and the gate's patience.
 """
 
 import asyncio
@@ -10,6 +10,8 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
+from handover.deployment import GATE
+from handover.handlers.gate import SETTLING_SHARE
 from handover_lab import toolchain
 from handover_lab.aws import intrinsics, storage
 from handover_lab.aws.basics import Reply, arn
@@ -22,7 +24,7 @@ INERT = (
     "AWS::CloudWatch::Alarm", "AWS::CloudWatch::Dashboard", "AWS::Lambda::Permission",
     "AWS::Logs::LogGroup", "AWS::SNS::Topic", "AWS::SNS::TopicPolicy", "AWS::SQS::QueuePolicy",
 )  # fmt: skip
-TIMEOUT_SECONDS, GATE_TIMEOUT_SECONDS, SWEEP_SECONDS = 30, 45, 5
+SWEEP_SECONDS = 5
 
 
 class StackFailed(Exception):
@@ -30,7 +32,9 @@ class StackFailed(Exception):
 
 
 class Stack:
-    def __init__(self, lab: Lab, name: str = "NodeHandover") -> None:
+    def __init__(self, lab: Lab, name: str = "NodeHandover", patience: int = 10) -> None:
+        """`patience` is for how many seconds the gate tries a failing check again."""
+        self._patience = patience
         self._lab = lab
         self._name = name
         self._assembly = Path()
@@ -40,12 +44,9 @@ class Stack:
         self._tasks: dict[str, list[asyncio.Task[None]]] = {}
         self.log: list[tuple[str, str]] = []
 
-    async def deploy(self, assembly: Path, change: Callable[[Reply], None] | None = None) -> None:
+    async def deploy(self, template: Reply, assets: str) -> None:
         """Creates or updates. A first deployment that fails is rolled back."""
-        self._assembly, is_first = assembly, not self._deployed
-        template = json.loads((assembly / f"{self._name}.template.json").read_text())
-        if change:
-            change(template)
+        self._assembly, is_first = Path(assets), not self._deployed
         resources = template["Resources"]
         try:
             for name in intrinsics.creation_order(
@@ -96,6 +97,8 @@ class Stack:
             await self._call_provider("Delete", name, kind, given)
         elif kind == HOOK:
             self._lab.account.call("autoscaling", "DeleteLifecycleHook", given)
+        elif kind == "AWS::DynamoDB::Table":
+            storage.call("dynamodb", "DeleteTable", TableName=name)
         elif kind == "AWS::EKS::AccessEntry":
             self._lab.iam.named(given["PrincipalArn"]).cluster_groups = None
 
@@ -114,7 +117,7 @@ class Stack:
         self._made[name]["Ref"] = result.payload["PhysicalResourceId"]
 
     async def _make_queue(self, name: str, given: Reply) -> Reply:
-        attributes = {"VisibilityTimeout": str(2 * TIMEOUT_SECONDS)}
+        attributes = {"VisibilityTimeout": str(given["VisibilityTimeout"])}
         if "RedrivePolicy" in given:
             attributes["RedrivePolicy"] = json.dumps(given["RedrivePolicy"])
         url = storage.call("sqs", "CreateQueue", QueueName=name, Attributes=attributes)["QueueUrl"]
@@ -148,11 +151,12 @@ class Stack:
         if given["Runtime"] != "python3.13":
             raise StackFailed(f"The lab has no runtime {given['Runtime']}")
         environment = self._lab.environment(self._lab.iam.named(given["Role"])) | variables
-        timeout = GATE_TIMEOUT_SECONDS if given["Timeout"] > 60 else TIMEOUT_SECONDS
         function = serverless.functions.setdefault(
-            name, Function(name, given["Handler"], environment, timeout, serverless.record)
+            name, Function(name, given["Handler"], environment, given["Timeout"], serverless.record)
         )
         await function.stop()
+        if given["Handler"] == GATE:
+            function.claimed_timeout = self._patience / SETTLING_SHARE
         function.environment, function.python = environment, toolchain.lambda_python()
         function.code_path = str(
             self._assembly / f"asset.{given['Code']['S3Key'].removesuffix('.zip')}"

@@ -34,6 +34,7 @@ class Function:
     python: Path | None = None  # with `code_path`, a bare interpreter and nothing but that code
     code_path: str = ""
     removed: tuple[str, ...] = ()
+    claimed_timeout: float | None = None  # what its context says, to scale a wait down
     seconds: float = 0
     invocations: int = 0
     peak_kb: int = 0
@@ -50,7 +51,8 @@ class Function:
         started = time.time()
         self.busy.append(process)
         try:
-            request = {"event": event, "deadline": started + self.timeout}
+            allowed = self.timeout if self.claimed_timeout is None else self.claimed_timeout
+            request = {"event": event, "deadline": started + allowed}
             process.stdin.write(json.dumps(request).encode() + b"\n")
             answer = await self._read(process, self.timeout)
         finally:

@@ -1,0 +1,46 @@
+"""Looks into a synthesized template."""
+
+from cfnlint.api import lint
+from cfnlint.config import ManualArgs
+
+import json
+
+HOOK = "AWS::AutoScaling::LifecycleHook"
+EVERYTHING = {
+    "surge": True,
+    "spot_interruptions": True,
+    "auto_scaling_groups": "workers,batch",
+    "on_drain_timeout": "retain",
+    "vpc_id": "vpc-0123456789abcdef0",
+    "subnet_ids": "subnet-0123456789abcdef0",
+    "security_group_ids": "sg-0123456789abcdef0",
+    "ignore_target_groups": "legacy",
+    "target_group_arns": "arn:aws:elasticloadbalancing:eu-west-1:123456789012:targetgroup/a/1",
+    "alarm_topic_arn": "arn:aws:sns:eu-west-1:123456789012:pager",
+}
+
+
+def of_type(template, kind):
+    resources = template["Resources"].items()
+    return {name: found.get("Properties", {}) for name, found in resources if found["Type"] == kind}
+
+
+def statements(template, role):
+    (policy,) = [
+        found for name, found in of_type(template, "AWS::IAM::Policy").items() if role in name
+    ]
+    return policy["PolicyDocument"]["Statement"]
+
+
+def listed(value):
+    return value if isinstance(value, list) else [value]
+
+
+def granted(template, role):
+    allowed = (found for found in statements(template, role) if found["Effect"] == "Allow")
+    return {action for statement in allowed for action in listed(statement["Action"])}
+
+
+def lint_errors(template):
+    findings = lint(json.dumps(template), config=ManualArgs(regions=["eu-west-1"]))
+    return [str(found) for found in findings if found.rule.id.startswith("E")]

@@ -1,0 +1,142 @@
+"""The construct in other people's apps."""
+
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+
+from tests.cdk.conftest import DEFAULTS
+from tests.cdk.templates import EVERYTHING, HOOK, lint_errors, of_type
+
+pytestmark = pytest.mark.lab  # for its Node.js
+
+
+@pytest.fixture
+def cdk():
+    import aws_cdk
+
+    return aws_cdk
+
+
+def handover(scope, id="Handover", **settings):
+    from handover_cdk import NodeHandover
+
+    return NodeHandover(scope, id, **{"architecture": "x86_64"} | settings)
+
+
+def platform(stack):
+    from aws_cdk import aws_autoscaling, aws_ec2, aws_eks_v2
+
+    vpc = aws_ec2.Vpc(stack, "Vpc", max_azs=2)
+    cluster = aws_eks_v2.Cluster(
+        stack, "Cluster", vpc=vpc, version=aws_eks_v2.KubernetesVersion.of("1.34")
+    )
+    image = aws_ec2.MachineImage.latest_amazon_linux2023()
+    launch = aws_ec2.LaunchTemplate(
+        stack, "Template", instance_type=aws_ec2.InstanceType("m7i.large"), machine_image=image
+    )
+    groups = [
+        aws_autoscaling.AutoScalingGroup(stack, name, vpc=vpc, launch_template=launch)
+        for name in "AB"
+    ]
+    network = {
+        "vpc_id": vpc.vpc_id,
+        "subnet_ids": [subnet.subnet_id for subnet in vpc.private_subnets],
+    }
+    return {"cluster": cluster, "auto_scaling_groups": groups, **network}
+
+
+@pytest.mark.parametrize("same_stack", [True, False])
+def test_with_cluster_and_group_objects(cdk, new_app, same_stack):
+    def synthesize(choose):
+        app = new_app()
+        home = cdk.Stack(app, "Platform")
+        objects = platform(home)
+        stack = home if same_stack else cdk.Stack(app, "Second")
+        handover(stack, **objects | {"auto_scaling_groups": choose(objects["auto_scaling_groups"])})
+        return app.synth().get_stack_by_name(stack.stack_name).template
+
+    both, second_only = synthesize(list), synthesize(lambda groups: groups[1:])
+
+    assert lint_errors(both) == [], "a dependency cycle would be among these"
+    assert len(of_type(both, HOOK)) == 4
+    assert of_type(second_only, HOOK).items() <= of_type(both, HOOK).items()
+    (ingress,) = [
+        r
+        for name, r in of_type(both, "AWS::EC2::SecurityGroupIngress").items()
+        if "Handover" in name
+    ]
+    assert (ingress["FromPort"], ingress["ToPort"]) == (443, 443)
+
+
+def test_twice_in_one_account(cdk, new_app):
+    app = new_app()
+    first, second = cdk.Stack(app, "First"), cdk.Stack(app, "Second")
+    made = [
+        handover(scope, id, cluster_name="shop", auto_scaling_groups=[group])
+        for scope, id, group in ((first, "One", "a"), (first, "Two", "b"), (second, "One", "c"))
+    ]
+    templates = [stack.template for stack in app.synth().stacks]
+
+    assert len({construct.rbac_name for construct in made}) == 3
+    fixed_names = {
+        "QueueName",
+        "TableName",
+        "RoleName",
+        "AlarmName",
+        "DashboardName",
+        "TopicName",
+        "LogGroupName",
+        "Name",
+    }
+    for template in templates:
+        assert not any(
+            fixed_names & set(found.get("Properties", ()))
+            for found in template["Resources"].values()
+        )
+    alarms = [
+        a
+        for t in templates
+        for name, a in of_type(t, "AWS::CloudWatch::Alarm").items()
+        if "Blocked" in name
+    ]
+    assert len({json.dumps(alarm["Dimensions"]) for alarm in alarms}) == 3
+
+
+@pytest.mark.parametrize("settings", [{}, EVERYTHING])
+def test_cdk_nag_passes(cdk, new_app, settings):
+    from cdk_nag import AwsSolutionsChecks
+
+    app = new_app()
+    stack = cdk.Stack(app, "NodeHandover")
+    handover(stack, **DEFAULTS | settings)
+    cdk.aws_sqs.Queue(stack, "Canary")  # proves that the checks ran
+
+    report = AwsSolutionsChecks(app).validate_scope(stack)
+
+    findings = {
+        (found.rule_name, place.construct_path)
+        for found in report.violations
+        for place in found.violating_resources
+    }
+    assert {finding for finding in findings if "Canary" not in finding[1]} == set()
+    assert findings
+
+
+def test_the_example_refreshes_launch_first(new_app):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "launch_first.py"))
+    app = new_app()
+    example["build"](app)
+    template = app.synth().stacks[0].template
+
+    (group,) = [
+        r for r in template["Resources"].values() if r["Type"].endswith("::AutoScalingGroup")
+    ]
+    assert group["Properties"]["InstanceMaintenancePolicy"] == {
+        "MinHealthyPercentage": 100,
+        "MaxHealthyPercentage": 110,
+    }
+    assert "AutoScalingInstanceRefresh" in group["UpdatePolicy"]
+    assert len(of_type(template, HOOK)) == 2
+    assert lint_errors(template) == []

@@ -1,0 +1,84 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from handover.errors import SettingsError
+from handover_cdk.__main__ import our_context
+from handover_cdk.settings import StackSettings
+
+ROOT = Path(__file__).parents[2]
+GIVEN = {"cluster_name": "shop", "auto_scaling_groups": "workers"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "sentence"),
+    [
+        (
+            {"auto_scaling_groups": "a"},
+            "cluster_name is missing: set it to the name of the EKS cluster",
+        ),
+        ({"clustername": "shop"}, "no setting 'clustername': write cluster_name instead"),
+        (GIVEN | {"dryRun": "true"}, "write dry_run instead"),
+        (GIVEN | {"colour": "red"}, "no setting 'colour': remove it"),
+        (GIVEN | {"auto_scaling_groups": " , "}, "auto_scaling_groups cannot be ' , '"),
+        (GIVEN | {"auto_scaling_groups": '["a"'}, "as a JSON list or separated by commas"),
+        (GIVEN | {"poll_seconds": "0"}, "poll_seconds cannot be '0': set it to whole seconds"),
+        (GIVEN | {"poll_seconds": "5s"}, "poll_seconds cannot be '5s'"),
+        (GIVEN | {"poll_seconds": True}, "poll_seconds cannot be True"),
+        (GIVEN | {"drain_timeout_seconds": 172800}, "from 1 to 169200"),
+        (GIVEN | {"on_drain_timeout": "keep"}, "set it to terminate or retain"),
+        (GIVEN | {"surge": "maybe"}, "set it to true or false"),
+        (GIVEN | {"target_group_arns": "web"}, "set it to target group ARNs"),
+        (GIVEN | {"subnet_ids": "subnet-1"}, "vpc_id is missing"),
+    ],
+)
+def test_a_bad_setting_gets_one_sentence_that_names_it_and_the_fix(settings, sentence):
+    with pytest.raises(SettingsError) as caught:
+        StackSettings.parse(settings)
+
+    assert sentence in str(caught.value)
+    assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize("groups", ["a,b", " a , b ,a", '["a", "b"]', ["a", "b"]])
+def test_lists_may_be_json_or_comma_separated(groups):
+    assert StackSettings.parse(GIVEN | {"auto_scaling_groups": groups}).auto_scaling_groups == (
+        "a",
+        "b",
+    )
+
+
+@pytest.mark.parametrize(("drain", "heartbeat"), [(3600, 300), (86400, 900), (169200, 1728)])
+def test_aws_never_ends_a_hook_before_its_deadline_and_an_hour(drain, heartbeat):
+    settings = StackSettings.parse(GIVEN | {"drain_timeout_seconds": drain})
+
+    assert settings.heartbeat_seconds == heartbeat
+    assert drain + 3600 <= min(100 * heartbeat, 172800)
+
+
+def test_cdks_own_context_is_not_taken_for_settings(monkeypatch):
+    theirs = {"aws:cdk:enable-path-metadata": True, "@aws-cdk/core:x": 1, "cli-telemetry": False}
+    monkeypatch.setenv("CDK_CONTEXT_JSON", json.dumps(theirs | {"cluster_name": "shop"}))
+
+    assert our_context(["surge=true"]) == {"cluster_name": "shop", "surge": "true"}
+
+
+def test_the_app_prints_just_that_sentence():
+    environment = os.environ | {"CDK_CONTEXT_JSON": '{"cluster_name": "shop"}'}
+    finished = subprocess.run(
+        [sys.executable, ROOT / "app.py"], capture_output=True, text=True, env=environment
+    )
+
+    assert finished.returncode == 1
+    assert finished.stderr.startswith("The setting auto_scaling_groups is missing")
+    assert finished.stderr.count("\n") == 1
+
+
+def test_every_setting_is_in_the_manual():
+    manual = (ROOT / "docs" / "settings.md").read_text()
+
+    assert [key for key in StackSettings.model_fields if f"`{key}`" not in manual] == []

@@ -1,0 +1,181 @@
+"""What the template says, whatever the lab then makes of it."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from handover import rbac
+from handover_lab.aws import intrinsics
+from tests.cdk.templates import EVERYTHING, HOOK, granted, lint_errors, listed, of_type, statements
+
+pytestmark = pytest.mark.lab  # for its Node.js
+
+ROOT = Path(__file__).parents[2]
+WORKERS = ("LaunchRole", "TerminateRole", "SweepRole")
+
+
+@pytest.mark.parametrize("settings", [{}, EVERYTHING])
+def test_cfn_lint_finds_no_error(synth, settings):
+    assert lint_errors(synth(**settings)[0]) == []
+
+
+def test_hooks_queues_and_workers(synth):
+    template, _ = synth(**EVERYTHING)
+
+    hooks = of_type(template, HOOK).values()
+    assert {
+        (h["AutoScalingGroupName"], h["LifecycleHookName"], h["DefaultResult"]) for h in hooks
+    } == {
+        (group, f"node-handover-{kind}", "ABANDON")
+        for group in ("workers", "batch")
+        for kind in ("launch", "terminate")
+    }
+    patterns = [
+        rule.get("EventPattern", {}).get("detail")
+        for rule in of_type(template, "AWS::Events::Rule").values()
+    ]
+    assert [pattern for pattern in patterns if pattern] == [
+        {
+            "AutoScalingGroupName": ["batch", "workers"],
+            "LifecycleHookName": [f"node-handover-{kind}"],
+        }
+        for kind in ("launch", "terminate")
+    ]
+    assert [
+        queue["SqsManagedSseEnabled"] for queue in of_type(template, "AWS::SQS::Queue").values()
+    ] == [True] * 3
+    for policy in of_type(template, "AWS::SQS::QueuePolicy").values():
+        denial, *allowances = policy["PolicyDocument"]["Statement"]
+        assert denial["Condition"] == {"Bool": {"aws:SecureTransport": "false"}}
+        assert all("aws:SourceArn" in found["Condition"]["ArnEquals"] for found in allowances)
+    functions = {
+        f["Handler"].rpartition(".")[2]: f
+        for f in of_type(template, "AWS::Lambda::Function").values()
+    }
+    assert {name for name, f in functions.items() if f.get("RecursiveLoop") == "Allow"} == {
+        "launch",
+        "terminate",
+    }
+    assert {name for name, f in functions.items() if "VpcConfig" in f} == {
+        "launch",
+        "terminate",
+        "sweep",
+        "on_request",
+    }
+    assert all("LogGroup" in function["LoggingConfig"] for function in functions.values())
+    assert all(
+        group["RetentionInDays"] for group in of_type(template, "AWS::Logs::LogGroup").values()
+    )
+
+
+def test_hooks_wait_for_the_self_test_and_for_all_that_delivers_their_events(synth):
+    template, _ = synth()
+    resources = template["Resources"]
+    needs = intrinsics.dependencies(resources)
+    skipped = ("AWS::CloudWatch::", "AWS::SNS::", HOOK)
+
+    for hook in of_type(template, HOOK):
+        before, pending = set(), [hook]
+        while pending:
+            pending += (found := needs[pending.pop()] - before)
+            before |= found
+        assert before == {
+            name for name in resources if not resources[name]["Type"].startswith(skipped)
+        }
+
+
+def test_reordering_or_adding_groups_replaces_no_hook(synth):
+    one, two, swapped = (
+        synth(**given)[0]
+        for given in (
+            {},
+            {"auto_scaling_groups": "workers,batch"},
+            {"auto_scaling_groups": "batch,workers"},
+        )
+    )
+
+    assert of_type(one, HOOK).items() <= of_type(two, HOOK).items()
+    assert two == swapped
+
+
+def test_logical_ids_are_those_of_the_first_release(synth):
+    stable = (Path(__file__).parent / "logical-ids.txt").read_text().split()
+
+    assert set(stable) <= set(synth()[0]["Resources"])
+
+
+def operations_in_the_code():
+    source = "".join(
+        path.read_text() for path in (ROOT / "lambdas").rglob("*.py") if path.name != "probes.py"
+    )
+    return set(re.findall(r'"([A-Z][a-z]+(?:[A-Z][a-z]+)*)"', source))
+
+
+def test_no_action_is_granted_that_no_code_uses(synth):
+    template, _ = synth(**EVERYTHING)
+    by_lambda_itself = re.compile(
+        r"logs:|ec2:.*(NetworkInterface|PrivateIp|Subnets)|sqs:(Receive|Delete|GetQueue)"
+    )
+    used = operations_in_the_code() | {"InvokeFunction"}
+
+    for role in (*WORKERS, "GateHandlerRole", "GateInstallerRole"):
+        ours = {action for action in granted(template, role) if not by_lambda_itself.match(action)}
+        assert {action.partition(":")[2] for action in ours} - used == set()
+
+
+def test_every_granted_action_is_in_the_manual(synth):
+    template, _ = synth(**EVERYTHING)
+    manual = (ROOT / "docs" / "permissions.md").read_text()
+    actions = {
+        action for role in (*WORKERS, "GateHandlerRole") for action in granted(template, role)
+    }
+
+    assert [
+        action
+        for action in sorted(actions)
+        if not re.search(rf"[`:]{action.partition(':')[2]}`", manual)
+    ] == []
+
+
+def test_no_write_is_granted_on_everything(synth):
+    template, _ = synth()
+
+    for role in WORKERS:
+        for statement in statements(template, role):
+            if statement["Resource"] == "*":
+                assert all(
+                    re.search(":(Describe|Get)", action) for action in listed(statement["Action"])
+                )
+
+
+def test_the_cluster_role_has_no_wildcard_no_secrets_and_patches_pods_only_for_surge():
+    plain, surging = (rbac.manifests(surge=surge)[0]["rules"] for surge in (False, True))
+
+    assert not re.search(r"\*|secrets", json.dumps(surging))
+    assert [rule["resources"] for rule in plain if "patch" in rule["verbs"]] == [["nodes"]]
+    assert [rule["resources"] for rule in surging if "patch" in rule["verbs"]] == [
+        ["nodes"],
+        ["pods"],
+    ]
+
+
+def test_each_alarm_notifies_the_topic_and_has_a_runbook_entry(synth):
+    template, _ = synth(**EVERYTHING)
+    runbook = (ROOT / "docs" / "runbook.md").read_text()
+    alarms = {
+        re.search(r"See (\w+) in", a["AlarmDescription"])[1]: a
+        for a in of_type(template, "AWS::CloudWatch::Alarm").values()
+    }
+
+    assert [name for name in alarms if f"## {name}\n" not in runbook] == []
+    assert alarms.pop("Rollback")["TreatMissingData"] == "notBreaching"
+    assert [alarm["AlarmActions"] for alarm in alarms.values()] == [
+        [EVERYTHING["alarm_topic_arn"]]
+    ] * 7
+    assert [
+        name for name, alarm in alarms.items() if alarm["TreatMissingData"] != "notBreaching"
+    ] == ["SweepFailing"]
+    assert alarms["SweepFailing"]["TreatMissingData"] == "breaching"
+    assert any("RollbackAlarm" in key for key in template["Outputs"])

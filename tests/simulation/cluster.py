@@ -1,0 +1,227 @@
+"""An in-memory Kubernetes for virtual time: its API, a scheduler, ReplicaSets and kubelets."""
+
+import itertools
+from dataclasses import dataclass, field
+from urllib.parse import unquote
+
+from handover.kube.api import Answer
+
+NOT_FOUND = Answer(404, {"reason": "NotFound", "message": "not found"})
+
+
+@dataclass
+class App:
+    name: str
+    replicas: int
+    min_available: int = 0
+    start_seconds: float = 6
+    stop_seconds: float = 8
+    has_volume: bool = False
+    pinned_to: str = ""  # a node name in the pod template, which gets past any cordon
+    metadata: dict = field(default_factory=dict)
+    spec: dict = field(default_factory=dict)
+
+
+def ready(manifest):
+    return manifest["status"]["conditions"][0]["status"] == "True"
+
+
+def set_ready(manifest, status):
+    manifest["status"]["conditions"] = [{"type": "Ready", "status": str(status)}]
+
+
+def deleting(pod):
+    return "deletionTimestamp" in pod["metadata"]
+
+
+def app_of(pod):
+    return pod["metadata"]["labels"]["app"]
+
+
+def merge(target, patch):
+    for key, value in patch.items():
+        if value is None:
+            target.pop(key, None)
+        elif isinstance(value, dict):
+            merge(target.setdefault(key, {}), value)
+        else:
+            target[key] = value
+
+
+class Cluster:
+    def __init__(self, clock):
+        self.clock = clock
+        self.apps = {}
+        self.nodes = {}
+        self.pods = {}
+        self.leases = {}
+        self.events = []
+        self.lists = {"services": [], "daemonsets": [], "targetgroupbindings": []}
+        self.detach_seconds = 10
+        self._detaching = []
+        self._numbers = itertools.count(1)
+
+    def join(self, name, instance_id, labels):
+        """A Node that is already there keeps its marks, and its stale status."""
+        fresh = {
+            "metadata": {"name": name, "labels": dict(labels), "resourceVersion": "0"},
+            "spec": {"providerID": f"aws:///eu-west-1a/{instance_id}"},
+            "status": {"conditions": [{"type": "Ready", "status": "False"}], "volumesAttached": []},
+        }
+        return self.nodes.setdefault(name, fresh)
+
+    def change(self, manifest, patch):
+        merge(manifest, patch)
+        manifest["metadata"]["resourceVersion"] = str(next(self._numbers))
+
+    def remove_node(self, name):
+        self.nodes.pop(name, None)
+        for pod in self.pods_on(name):
+            del self.pods[pod["metadata"]["name"]]
+
+    def pods_on(self, node):
+        return [pod for pod in self.pods.values() if pod["spec"]["nodeName"] == node]
+
+    def serving(self, app):
+        pods = self.pods.values()
+        return [pod for pod in pods if app_of(pod) == app and ready(pod) and not deleting(pod)]
+
+    def tick(self):
+        now = self.clock()
+        for app in self.apps.values():
+            for _ in range(app.replicas - len(self._owned(app))):
+                self._create(app)
+        for name, pod in list(self.pods.items()):
+            app, node = self.apps[app_of(pod)], self.nodes.get(pod["spec"]["nodeName"])
+            if node is None:
+                self._schedule(pod, app)
+            elif node["status"]["conditions"][0]["status"] == "Unknown":
+                continue
+            elif deleting(pod):
+                if now >= pod["stops_at"] and not pod["metadata"].get("finalizers"):
+                    del self.pods[name]
+                    self._detaching.append((now + self.detach_seconds, node, name))
+            elif now >= pod["starts_at"] and not ready(pod):
+                set_ready(pod, True)
+                if app.has_volume:
+                    node["status"]["volumesAttached"].append({"name": name})
+        for entry in [entry for entry in self._detaching if entry[0] <= now]:
+            self._detaching.remove(entry)
+            status = entry[1]["status"]
+            status["volumesAttached"] = [
+                v for v in status["volumesAttached"] if v["name"] != entry[2]
+            ]
+
+    def request(self, method, path, query, body):
+        resource, name, action = self.target_of(path)
+        if resource == "events":
+            self.events.append(body)
+            return Answer(201, body)
+        if not name:
+            return self._list(resource, query)
+        found = self._get(resource, name)
+        if found is None:
+            return NOT_FOUND
+        if method == "PATCH":
+            if body["metadata"]["resourceVersion"] != found["metadata"]["resourceVersion"]:
+                return Answer(409, {"reason": "Conflict"})
+            self.change(found, body)
+        elif action == "eviction":
+            return self._evict(found, body["deleteOptions"])
+        elif method == "DELETE":
+            self._delete(found, body["gracePeriodSeconds"])
+        return Answer(200, found)
+
+    @staticmethod
+    def target_of(path):
+        parts = path.split("/")[3 if path.startswith("/api/") else 4 :]
+        parts = parts[2:] if parts[0] == "namespaces" else parts
+        return tuple(map(unquote, [*parts, "", ""][:3]))
+
+    def _get(self, resource, name):
+        if resource in ("replicasets", "deployments"):
+            app = self.apps[name]
+            parent = [{"kind": "Deployment", "name": name, "controller": True}]
+            metadata = {"name": name, "namespace": "shop"}
+            metadata["ownerReferences"] = parent if resource == "replicasets" else []
+            selector = {"matchLabels": {"app": name}}
+            return {"metadata": metadata, "spec": {"replicas": app.replicas, "selector": selector}}
+        return {"nodes": self.nodes, "pods": self.pods, "leases": self.leases}.get(
+            resource, {}
+        ).get(name)
+
+    def _list(self, resource, query):
+        found = self.lists.get(resource)
+        found = list(getattr(self, resource).values()) if found is None else found
+        key, _, value = query.get("fieldSelector", "").partition("=")
+        if key == "spec.nodeName":
+            found = self.pods_on(value)
+        elif key == "spec.unschedulable":
+            found = [node for node in found if not node["spec"].get("unschedulable")]
+        for rule in filter(None, query.get("labelSelector", "").split(",")):
+            key, _, value = rule.partition("=")
+            found = [item for item in found if item["metadata"]["labels"].get(key) == value]
+        # Continuing from a name, unlike from a position, skips nothing when items come and go.
+        after = query.get("continue", "")
+        found = sorted(
+            (i for i in found if i["metadata"]["name"] > after), key=lambda i: i["metadata"]["name"]
+        )
+        page = found[: query["limit"]]
+        more = page[-1]["metadata"]["name"] if len(found) > len(page) else ""
+        return Answer(200, {"items": page, "metadata": {"continue": more}})
+
+    def _evict(self, pod, options):
+        app = self.apps[app_of(pod)]
+        healthy = len(self.serving(app.name))
+        if ready(pod) and not deleting(pod) and healthy <= app.min_available:
+            counts = f"needs {app.min_available} healthy pods and has {healthy} currently"
+            cause = {
+                "reason": "DisruptionBudget",
+                "message": f"The disruption budget {app.name} {counts}",
+            }
+            return Answer(429, {"details": {"causes": [cause]}})
+        if not options.get("dryRun"):
+            self._delete(pod, pod["spec"].get("terminationGracePeriodSeconds", 30))
+        return Answer(201, {})
+
+    def _delete(self, pod, grace):
+        if not deleting(pod):
+            now = self.clock()
+            deletion = {"deletionTimestamp": now + grace, "deletionGracePeriodSeconds": grace}
+            self.change(pod, {"metadata": deletion})
+            pod["stops_at"] = now + min(grace, self.apps[app_of(pod)].stop_seconds)
+
+    def _owned(self, app):
+        pods = (pod for pod in self.pods.values() if app_of(pod) == app.name and not deleting(pod))
+        return [pod for pod in pods if "pod-template-hash" in pod["metadata"]["labels"]]
+
+    def _create(self, app):
+        name = f"{app.name}-{next(self._numbers)}"
+        self.pods[name] = pod = {
+            "metadata": {
+                "name": name,
+                "namespace": "shop",
+                "uid": name,
+                "resourceVersion": "0",
+                "creationTimestamp": int(self.clock()),
+                "labels": {"app": app.name, "pod-template-hash": "abc"},
+                "ownerReferences": [{"kind": "ReplicaSet", "name": app.name, "controller": True}],
+            },
+            "spec": {"nodeName": "", **app.spec},
+            "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]},
+        }
+        merge(pod["metadata"], app.metadata)
+
+    def _schedule(self, pod, app):
+        open_nodes = [
+            name
+            for name, node in self.nodes.items()
+            if name == app.pinned_to or (ready(node) and not node["spec"].get("unschedulable"))
+        ]
+
+        def crowding(name):
+            return name != app.pinned_to, sum(app_of(p) == app.name for p in self.pods_on(name))
+
+        if open_nodes:
+            pod["spec"]["nodeName"] = min(open_nodes, key=crowding)
+            pod["starts_at"] = self.clock() + app.start_seconds

@@ -1,0 +1,119 @@
+"""One refresh with everything going wrong that may, as Hypothesis chooses it."""
+
+from dataclasses import dataclass
+
+from hypothesis import strategies as st
+
+from handover.events import Notice
+from handover.model.action import Transition
+from handover.model.groups import HOOKS
+from handover.names import EXCLUDED_AT_BIRTH, EXCLUSION_LABEL
+from handover_lab.aws.basics import Unknowns
+from tests.simulation.cluster import App, ready, set_ready
+from tests.simulation.workers import Chaos
+from tests.simulation.world import World
+
+STYLES = {
+    "launch first, one by one": {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 100},
+    "launch first, all at once": {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 200},
+    "terminate and launch, one by one": {},
+    "terminate and launch, all at once": {"MinHealthyPercentage": 0},
+}
+TWISTS = ("none", "born excluded", "bad image", "stuck budget", "outage", "root volume")
+
+
+@dataclass(frozen=True)
+class Case:
+    seed: int
+    nodes: int
+    style: str
+    twist: str
+    read_lag: int
+    chaos: Chaos
+    unknowns: Unknowns
+
+
+def _chance(most):
+    return st.sampled_from([0, most / 4, most])
+
+
+cases = st.builds(
+    Case,
+    seed=st.integers(0, 2**32),
+    nodes=st.integers(2, 3),
+    style=st.sampled_from(list(STYLES)),
+    twist=st.sampled_from(TWISTS),
+    read_lag=st.sampled_from([0, 3, 8]),
+    chaos=st.builds(
+        Chaos,
+        crash=_chance(0.004),
+        error=_chance(0.01),
+        timeout=_chance(0.01),
+        empty=_chance(0.02),
+        lost=_chance(0.08),
+        duplicate=_chance(0.2),
+        late=_chance(0.1),
+    ),
+    unknowns=st.builds(Unknowns, *[st.booleans()] * 5),
+)
+
+
+def play(case):
+    """Raises `Broken` if a promise does not hold."""
+    stuck = case.twist == "stuck budget"
+    world = World(
+        case.nodes, case.seed, case.unknowns, [App("vault", 1, min_available=1)] * stuck, tick=2,
+        drain_timeout_seconds=400 if stuck else 3600,
+        launch_timeout_seconds=200 if case.twist == "bad image" else 900,
+    )  # fmt: skip
+    world.chaos, world.elb.read_lag = case.chaos, case.read_lag
+    if case.twist == "born excluded":
+        world.image["labels"] = {EXCLUSION_LABEL: EXCLUDED_AT_BIRTH}
+    elif case.twist == "root volume":
+        _swap_a_root_volume(world)
+    world.image["works"] = case.twist != "bad image"
+    refresh = world.refresh(STYLES[case.style])
+    world.run_until(lambda: world.autoscaling.actions and world.now > refresh.progressed_at + 6)
+    world.image["works"] = True
+
+    for _ in range(2):
+        world.run(world.rng.randrange(2, 30))
+        _meddle(world)
+    if case.twist == "outage":
+        world.down = {world.rng.choice(["cluster", "dynamodb", "elbv2", "sqs", "ec2"])}
+        world.run(world.rng.randrange(10, 120))
+        world.down = set()
+    world.settle(seconds=3 * 3600)
+    return world
+
+
+def _meddle(world):
+    """Forges an event for a node in service, replays a real one, and flaps a node's readiness."""
+    rng = world.rng
+    for instance_id in world.in_service()[:1]:
+        transition = rng.choice(list(HOOKS))
+        world.send(
+            Notice(transition, instance_id, "workers", HOOKS[transition]).to_json(), transition
+        )
+    world.send(rng.choice(world.autoscaling.actions).event, rng.choice([*HOOKS]))
+    for instance_id in world.in_service()[-1:]:
+        if ready(node := world.node_of(instance_id)):
+            set_ready(node, False)
+            world.run(4)
+            set_ready(node, True)
+
+
+def _swap_a_root_volume(world):
+    instance_id = world.launch()
+    world.settle()
+    node = world.node_of(instance_id)
+    marks = {
+        "cordon": {"spec": {"unschedulable": True}},
+        "label": {"metadata": {"labels": {EXCLUSION_LABEL: "theirs"}}},
+    }
+    mark = world.rng.choice(list(marks))
+    world.cluster.change(node, marks[mark])
+    world.promises.foreign_marks[node["metadata"]["name"]] = {mark}
+    world.autoscaling.replace_root_volume(world.group, instance_id)
+    world.settle()
+    assert world.action(instance_id).transition is Transition.LAUNCH

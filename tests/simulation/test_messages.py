@@ -1,0 +1,126 @@
+"""Whatever arrives in a queue, and whatever is in the table from an earlier release."""
+
+import json
+import logging
+from pathlib import Path
+
+import pytest
+
+from handover.aws.table import FORMAT
+from handover.events import Notice
+from handover.model.action import Outcome, Phase, Transition
+from handover.names import TERMINATE_HOOK
+from tests.simulation.cluster import App
+from tests.simulation.world import World
+
+STORED = Path(__file__).parent / "stored"
+
+
+def stuck_world():
+    world = World(apps=[App("vault", 1, min_available=1)])
+    world.terminate(stuck := world.hosts_of("vault")[0])
+    world.run(14)
+    return world, stuck
+
+
+def test_any_number_of_duplicates_merges_into_one_chain():
+    world, stuck = stuck_world()
+    for _ in range(5):
+        for body in [world.hook(stuck).event, *(m.body for m in world.queues.messages[:1])] * 40:
+            world.send(body)
+        world.run(3)
+    world.run(40)
+
+    assert len(world.queues.messages) == 1
+    assert len(world.actions(stuck)) == 1
+
+
+def test_the_original_event_gets_a_step_at_once_and_moves_no_deadline():
+    world, stuck = stuck_world()
+    world.run(600)
+    world.run_until(lambda: 6 < world.now - world.action(stuck).stepped_at < 10)
+    before = world.action(stuck)
+    world.send(world.hook(stuck).event | {"time": "2001-01-01T00:00:00Z"})
+    world.run(1)
+
+    assert world.action(stuck).stepped_at == world.now
+    assert world.action(stuck).started_at == before.started_at
+
+
+def test_the_sweep_starts_a_lost_action_and_revives_a_lost_chain():
+    world = World()
+    world.autoscaling.on_event = lambda event: None
+    world.terminate(leaving := world.hosts_of("ingress")[0])
+    world.run_until(lambda: world.action(leaving), 130)
+    world.queues.messages.clear()
+    world.settle(seconds=200)
+
+    assert world.count("RevivedAction") == 1
+    assert world.action(leaving).outcome is Outcome.DRAINED
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "test notification",
+        "other hook",
+        "other group",
+        "finished",
+        "in service",
+        "unknown instance",
+    ],
+)
+def test_a_message_that_asks_for_nothing_is_acknowledged_with_one_log_line(kind):
+    world = World()
+    world.terminate(gone := world.in_service()[0])
+    world.settle()
+    world.sweeps, world.logs[:], staying = False, [], world.in_service()[0]
+
+    def about(instance_id, group="workers", hook=TERMINATE_HOOK):
+        return Notice(Transition.TERMINATE, instance_id, group, hook).to_json()
+
+    messages = {
+        "test notification": {"Event": "autoscaling:TEST_NOTIFICATION"},
+        "other hook": about(staying, hook="Terminate-LC-Hook"),
+        "other group": about(staying, group="theirs"),
+        "finished": world.hook(gone).event,
+        "in service": about(staying),
+        "unknown instance": about("i-0123456789abcdef0"),
+    }
+    world.send(messages[kind])
+    world.run(30)
+
+    (line,) = [entry["message"] for entry in world.logs if entry["level"] >= logging.INFO]
+    assert line.startswith("ignored: ")
+    assert world.queues.messages == world.queues.dead_letters == []
+    assert len(world.actions()) == 1
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_drain_that_an_earlier_release_began_carries_on(version):
+    """Each file holds the table, the queue and the node's marks 14 s into this same drain."""
+    stored = json.loads((STORED / f"format-{version}.json").read_text())
+    world, stuck = stuck_world()
+    world.table.items = {(item["pk"]["S"], item["sk"]["S"]): item for item in stored["items"]}
+    world.node_of(stuck)["metadata"] |= stored["marks"]
+    world.queues.messages.clear()
+    world.send(stored["message"])
+    world.restart_workers()
+    world.sweeps, before = False, world.action(stuck)
+    assert (before.phase, before.targets_drained) == (Phase.DRAIN, False)
+
+    world.cluster.apps["vault"].min_available = 0
+    world.settle()
+    (after,) = world.actions(stuck)
+    assert (after.outcome, after.started_at) == (Outcome.DRAINED, before.started_at)
+    assert after.timeline[: len(before.timeline)] == before.timeline
+
+
+def test_an_item_from_a_newer_release_is_left_untouched():
+    world, stuck = stuck_world()
+    item = world.table.items[stuck, "000001"]
+    item["format"] = {"N": str(FORMAT + 1)}
+    world.run(100)
+
+    assert world.table.items[stuck, "000001"] is item
+    assert world.queues.messages, "its message is kept for SQS to deliver again"

@@ -1,0 +1,117 @@
+"""Lambda invocations that run the real driver, and can be paused or killed at any outside call."""
+
+from dataclasses import dataclass
+
+from greenlet import getcurrent, greenlet
+
+from handover import messages
+from handover.errors import ClusterUnavailable, HandoverError, Unavailable
+from handover.model.action import Transition
+from handover.services import Services
+from handover.settings import Wiring
+from handover.sweep import Sweep
+from handover_lab.aws.basics import AwsError
+
+TIMEOUT_SECONDS = 60
+WIRING = Wiring(
+    name="simulation",
+    rbac_name="node-handover",
+    arn_template="",
+    table="state",
+    launch_queue="launch",
+    terminate_queue="terminate",
+    dead_letter_queue="dead-letters",
+)
+
+
+class Crash(BaseException):
+    """No handler gets to see it, as with SIGKILL."""
+
+
+@dataclass(frozen=True)
+class Chaos:
+    """Each is a chance: per outside call for the first four, and per message for the rest."""
+
+    crash: float = 0
+    error: float = 0  # throttling or a 5xx answer; the call has no effect
+    timeout: float = 0  # the call takes effect, but its answer is lost
+    empty: float = 0  # a describe call is answered with nothing in it
+    lost: float = 0
+    duplicate: float = 0
+    late: float = 0
+
+
+class Process:
+    """One execution environment. What it has cached dies with it."""
+
+    def __init__(self, world):
+        self.world = world
+        self.services = Services(world.settings, WIRING, self, self, world, world.clock, world.rng)
+        self.task = None
+        self.ends_at = 0
+
+    def start(self, message=None):
+        self.ends_at = self.world.now + TIMEOUT_SECONDS
+        self.task = greenlet(lambda: self._invoke(message))
+
+    def _invoke(self, message):
+        try:
+            if message is None:
+                Sweep(self.services).run()
+            else:
+                role = Transition(message.queue)
+                messages.receive(self.services, message.body, role, TIMEOUT_SECONDS)
+                self.world.queues.delete(message)
+        except HandoverError:
+            pass  # SQS delivers the message again
+        except Crash:
+            world = self.world
+            world.crashes += 1
+            self.services = Services(
+                world.settings, WIRING, self, self, world, world.clock, world.rng
+            )
+
+    def call(self, service, operation, /, **parameters):
+        world = self.world
+
+        def act():
+            if service in world.down:
+                raise Unavailable(f"{service} {operation}: unavailable", "ServiceUnavailable")
+            if operation.startswith("Describe") and world.rng.random() < world.chaos.empty:
+                return {}
+            world.calls.append((world.now, service, operation, parameters))
+            world.promises.before_aws_call(operation, parameters)
+            try:
+                return world.account.call(service, operation, parameters)
+            except AwsError as error:
+                raise Unavailable(f"{service} {operation}: {error}", error.code) from None
+
+        return self._outside(act, Unavailable)
+
+    def request(self, method, path, query=None, body=None):
+        world = self.world
+
+        def act():
+            if "cluster" in world.down:
+                raise ClusterUnavailable("cannot reach the cluster")
+            if method == "GET":
+                return world.cluster.request(method, path, query, body)
+            return world.promises.around_cluster_write(method, path, body)
+
+        return self._outside(act, ClusterUnavailable)
+
+    def _outside(self, act, failure):
+        world = self.world
+        if scheduler := getcurrent().parent:
+            scheduler.switch()
+        chaos, roll = world.chaos, world.rng.random
+        if roll() < chaos.crash / 2 or (scheduler and world.now >= self.ends_at):
+            raise Crash
+        if roll() < chaos.error:
+            raise failure("rate exceeded", "Throttling")
+        answer = act()
+        if roll() < chaos.crash / 2:
+            raise Crash
+        if roll() < chaos.timeout:
+            raise failure("timed out", "ReadTimeoutError")
+        return answer

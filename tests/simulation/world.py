@@ -1,0 +1,259 @@
+"""A cluster, an AWS account and Handover's workers, in virtual time and driven by one seed."""
+
+import json
+import random
+from contextlib import suppress
+
+from handover import deployment
+from handover.model.action import Action, Transition
+from handover.model.groups import HOOKS
+from handover.names import EXCLUSION_LABEL
+from handover.settings import Settings
+from handover_lab.aws.account import Account
+from handover_lab.aws.basics import AwsError
+from handover_lab.aws.elb import Group
+from handover_lab.aws.groups import LAUNCHING, TERMINATING, AutoScalingGroup, Hook
+from handover_lab.aws.serverless import matches
+from handover_lab.cluster import manifests
+from tests.simulation.cluster import App, Cluster, app_of, deleting, ready, set_ready
+from tests.simulation.promises import Promises
+from tests.simulation.storage import Queues, Table
+from tests.simulation.workers import Chaos, Process
+
+START = 1_800_000_000.0
+WORKERS = 3
+LAUNCH_FIRST = {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 100}
+
+
+class World:
+    """Has a web app behind an attached ALB and a controller's, and an ingress behind a Local NLB."""
+
+    def __init__(self, nodes=3, seed=0, unknowns=None, apps=(), tick=1, **settings):
+        self.now, self.tick_seconds = START, tick
+        self.rng = random.Random(seed)
+        self.chaos = Chaos()
+        self.down = set()  # AWS services, or "cluster"
+        self.logs, self.metrics, self.calls, self.crashes = [], [], [], 0
+        given = {"cluster_name": "shop", "auto_scaling_groups": ["workers"]}
+        self.settings = Settings.parse(given | {"propagation_seconds": 12} | settings)
+
+        self.account = Account(self.clock, unknowns)
+        self.autoscaling, self.elb, self.ec2 = (
+            self.account.autoscaling,
+            self.account.elb,
+            self.account.ec2,
+        )
+        self.table, self.queues = Table(), Queues(self.clock)
+        self.account.apis |= {"dynamodb": self.table, "sqs": self.queues}
+        self.cluster = Cluster(self.clock)
+        self.promises = Promises(self)
+        self.group = self.autoscaling.add(
+            AutoScalingGroup("workers", nodes, boot_seconds=2, warmup_seconds=10)
+        )
+        self._add_workloads(apps)
+
+        # How the nodes that boot from now on behave.
+        self.image = {"joins": True, "works": True, "ready_seconds": 12, "labels": {}}
+        self.controller_paused = self.leftovers_expected = False
+        self.sweeps = True
+        self.booted, self._booting, self._broken, self._applied = set(), {}, set(), None
+        self.ec2.on_power = self._on_power
+        self.autoscaling.on_event = self.publish
+        self.queues.deliveries = self._deliveries
+        self.restart_workers()
+        self._sweep_at = START + 60 + self.rng.randrange(60)
+        while self.now < START + 40:
+            self._advance()
+        self._add_hooks()
+
+    def clock(self):
+        return self.now
+
+    def restart_workers(self):
+        self._workers, self._sweeper = [Process(self) for _ in range(WORKERS)], Process(self)
+
+    def log(self, level, text, **fields):
+        self.logs.append({"level": level, "message": text, **fields})
+
+    def measure(self, name, value=1):
+        self.metrics.append((str(name), value))
+
+    def count(self, metric):
+        return sum(value for name, value in self.metrics if name == metric)
+
+    def actions(self, instance_id="i-"):
+        items = [item for key, item in self.table.items.items() if key[0].startswith(instance_id)]
+        return [Action.model_validate_json(item["body"]["S"]) for item in items]
+
+    def action(self, instance_id):
+        return next(reversed(self.actions(instance_id)), None)
+
+    def hook(self, instance_id):
+        return next(
+            (a for a in reversed(self.autoscaling.actions) if a.instance_id == instance_id), None
+        )
+
+    def node_of(self, instance_id):
+        return self.cluster.nodes.get(self.ec2.instances[instance_id].dns_name)
+
+    def instance_of(self, node_name):
+        return next(i.id for i in self.ec2.instances.values() if i.dns_name == node_name)
+
+    def hosts_of(self, app):
+        return sorted(
+            {self.instance_of(pod["spec"]["nodeName"]) for pod in self.cluster.serving(app)}
+        )
+
+    def in_service(self):
+        return [member.id for member in self.group.having("InService")]
+
+    def has_room(self):
+        return self.group.desired > 0
+
+    def terminate(self, *instance_ids, shrink=True):
+        for instance_id in instance_ids:
+            self.autoscaling.terminate(self.group, instance_id, shrink=shrink)
+
+    def launch(self):
+        self.group.desired += 1
+        return self.autoscaling.launch(self.group).id
+
+    def refresh(self, preferences=LAUNCH_FIRST):
+        return self.autoscaling.start_refresh(self.group, preferences)
+
+    def publish(self, event):
+        for transition in HOOKS:
+            if matches(deployment.event_pattern(transition, ["workers"]), event):
+                self.send(event, transition)
+        if matches(deployment.SPOT_PATTERN, event):
+            self.send(event)
+
+    def send(self, message, transition=Transition.TERMINATE):
+        body = message if isinstance(message, str) else json.dumps(message)
+        self.queues.send_message({"QueueUrl": str(transition), "MessageBody": body})
+
+    def run(self, seconds):
+        until = self.now + seconds
+        self.run_until(lambda: self.now >= until, seconds)
+
+    def run_until(self, condition, seconds=1800):
+        give_up_at = self.now + seconds
+        while not condition():
+            assert self.now <= give_up_at, [
+                action.reason for action in self.actions() if action.is_open
+            ]
+            self._advance()
+            self._work()
+            self.promises.after_tick()
+
+    def settle(self, seconds=1800):
+        def is_settled():
+            at_rest = not (self.group.refresh or self.group.in_transition)
+            is_open = any("is_open" in item for item in self.table.items.values())
+            return at_rest and not is_open and len(self.in_service()) == self.group.desired
+
+        self.run_until(is_settled, seconds)
+        self.promises.at_the_end()
+
+    def wanted_by_controller(self):
+        labels = {found: self.node_of(found)["metadata"]["labels"] for found in self.booted}
+        return {found for found in labels if labels[found].get(EXCLUSION_LABEL, "false") == "false"}
+
+    def passes_check(self, group, instance_id):
+        if instance_id not in self.booted or instance_id in self._broken:
+            return False
+        if group is not self.ingress:
+            return True
+        pods = self.cluster.pods_on(self.ec2.instances[instance_id].dns_name)
+        return any(app_of(pod) == "ingress" and ready(pod) and not deleting(pod) for pod in pods)
+
+    def _add_workloads(self, apps):
+        standard = [
+            App("web", 4, min_available=3),
+            App("ingress", 2),
+            App("store", 2, has_volume=True),
+        ]
+        self.cluster.apps = {app.name: app for app in (*standard, *apps)}
+        service = manifests.service("ingress", 30443, local=True)
+        service["metadata"]["namespace"] = "shop"
+        self.cluster.lists["services"].append(service)
+        timing = {"delay": 8, "lag": 10, "registration_seconds": 4}
+        ours = {"elbv2.k8s.aws/cluster": "shop"}
+        self.web = self.elb.add(Group("web", **timing))
+        self.mesh = self.elb.add(Group("mesh", port=30090, tags=ours, **timing))
+        self.ingress = self.elb.add(
+            Group("ingress", "nlb", 30443, tags=ours, unhealthy_threshold=10, **timing)
+        )
+        self.group.attached.append(self.web.id)
+        self.controlled, self.gates = [self.mesh, self.ingress], [self.web]
+
+    def _add_hooks(self):
+        settings = self.settings
+        for transition, kind, result in (
+            (Transition.LAUNCH, LAUNCHING, settings.launch_default_result),
+            (Transition.TERMINATE, TERMINATING, settings.terminate_default_result),
+        ):
+            name = HOOKS[transition]
+            self.group.hooks[name] = Hook(name, kind, settings.heartbeat_seconds, result)
+
+    def _deliveries(self, body):
+        chaos, roll = self.chaos, self.rng.random
+        copies = 0 if roll() < chaos.lost else 1 + 2 * (roll() < chaos.duplicate)
+        return [roll() * 90 if roll() < chaos.late else 0 for _ in range(copies)]
+
+    def _on_power(self, instance):
+        self.booted.discard(instance.id)
+        self._booting.pop(instance.id, None)
+        if instance.state == "running" and self.image["joins"]:
+            self.cluster.join(instance.dns_name, instance.id, self.image["labels"])
+            self._booting[instance.id] = self.now + self.image["ready_seconds"]
+            self._broken |= set() if self.image["works"] else {instance.id}
+        elif instance.state == "terminated":
+            self.cluster.remove_node(instance.dns_name)
+
+    def _advance(self):
+        self.now += self.tick_seconds
+        self.account.tick()
+        for instance_id in [found for found, at in self._booting.items() if at <= self.now]:
+            del self._booting[instance_id]
+            self.booted.add(instance_id)
+            set_ready(node := self.node_of(instance_id), True)
+            lease = {"metadata": node["metadata"], "spec": {"renewTime": float("inf")}}
+            self.cluster.leases[node["metadata"]["name"]] = lease
+        for instance_id in self._booting:
+            if lease := self.cluster.leases.get(self.ec2.instances[instance_id].dns_name):
+                lease["spec"]["renewTime"] = START
+        self.cluster.tick()
+        self._reconcile()
+        for group in self.elb.groups.values():
+            for target in self.elb.checked(group):
+                self.elb.record_check(group, target, self.passes_check(group, target.id))
+
+    def _reconcile(self):
+        wanted = self.wanted_by_controller()
+        if wanted == self._applied or self.controller_paused:
+            return
+        self._applied = wanted
+        for group in self.controlled:
+            for instance_id in sorted(wanted):
+                with suppress(AwsError):
+                    self.elb.register(group, instance_id)
+            for instance_id, port in [key for key in group.targets if key[0] not in wanted]:
+                self.elb.deregister(group, instance_id, port)
+
+    def _work(self):
+        """Hands out outside calls one at a time, to whichever worker the seed picks."""
+        if self.sweeps and self.now >= self._sweep_at and not self._sweeper.task:
+            self._sweep_at = self.now + 60
+            self._sweeper.start()
+            self._sweeper.task.switch()
+        calm = self.chaos == Chaos()
+        for _ in range(10_000 if calm else self.rng.randrange(20, 200)):
+            idle = [process for process in self._workers if not process.task]
+            if idle and (message := self.queues.receive()):
+                (process := self.rng.choice(idle)).start(message)
+            elif busy := [process for process in (*self._workers, self._sweeper) if process.task]:
+                process = self.rng.choice(busy)
+            else:
+                return
+            process.task.switch()
