@@ -86,9 +86,15 @@ class NodeHandover(Construct):
         self._schedule_sweep()
 
         gate = Gate(
-            self, "Gate", self.settings, self.rbac_name, self._code, self._network, permissions,
+            self,
+            "Gate",
+            self.settings,
+            self.rbac_name,
+            self._code,
+            self._network,
+            permissions,
             self.workers,
-        )  # fmt: skip
+        )
         gate.self_test.node.add_dependency(self._delivery, self._storage, *self.workers.values())
         # A launch hook with nothing working behind it would stop the group from scaling.
         self.hooks = Construct(self, "Hooks")
@@ -115,13 +121,22 @@ class NodeHandover(Construct):
             )
         https: dict[str, Any] = {"ip_protocol": "tcp", "from_port": 443, "to_port": 443}
         group = ec2.CfnSecurityGroup(
-            self, "SecurityGroup", group_description="node-handover", vpc_id=settings.vpc_id,
-            security_group_egress=[ec2.CfnSecurityGroup.EgressProperty(cidr_ip="0.0.0.0/0", **https)],
-        )  # fmt: skip
+            self,
+            "SecurityGroup",
+            group_description="node-handover",
+            vpc_id=settings.vpc_id,
+            security_group_egress=[
+                ec2.CfnSecurityGroup.EgressProperty(cidr_ip="0.0.0.0/0", **https)
+            ],
+        )
         ingress = ec2.CfnSecurityGroupIngress(
-            self, "ClusterIngress", group_id=cluster.cluster_security_group_id,
-            source_security_group_id=group.attr_group_id, description="node-handover", **https,
-        )  # fmt: skip
+            self,
+            "ClusterIngress",
+            group_id=cluster.cluster_security_group_id,
+            source_security_group_id=group.attr_group_id,
+            description="node-handover",
+            **https,
+        )
         return Network(settings.subnet_ids, [group.attr_group_id], ingress)
 
     def _add_worker(self, name: str) -> Function:
@@ -139,9 +154,12 @@ class NodeHandover(Construct):
             requeues=name != "sweep",
         )
         eks.CfnAccessEntry(
-            worker, "AccessEntry", cluster_name=self.settings.cluster_name,
-            principal_arn=worker.role.role_arn, kubernetes_groups=[self.rbac_name],
-        )  # fmt: skip
+            worker,
+            "AccessEntry",
+            cluster_name=self.settings.cluster_name,
+            principal_arn=worker.role.role_arn,
+            kubernetes_groups=[self.rbac_name],
+        )
         return worker
 
     def _connect(self, transition: Transition) -> None:
@@ -188,10 +206,13 @@ class NodeHandover(Construct):
             self._delivery, "SweepRule", schedule_expression="rate(1 minute)", targets=[target]
         )
         lambda_.CfnPermission(
-            self._delivery, "SweepPermission", action="lambda:InvokeFunction",
-            function_name=sweep.function_arn, principal="events.amazonaws.com",
+            self._delivery,
+            "SweepPermission",
+            action="lambda:InvokeFunction",
+            function_name=sweep.function_arn,
+            principal="events.amazonaws.com",
             source_arn=rule.attr_arn,
-        )  # fmt: skip
+        )
 
     def _add_hooks(self, group: str) -> None:
         # The id comes from what the name refers to, never from a position or a token's number:

@@ -57,7 +57,7 @@ class LoggingRole(Construct):
     ) -> None:
         """`wildcard` says why the resources cannot be narrower."""
         self.role.add_to_policy(
-            iam.PolicyStatement(actions=actions, resources=resources, conditions=conditions)
+            iam.PolicyStatement(actions=[*actions], resources=[*resources], conditions=conditions)
         )
         for resource in resources if wildcard else ():
             acknowledge_wildcard(self.role, resource, wildcard)
@@ -100,7 +100,7 @@ class Function(LoggingRole):
             resource = self.function.node.default_child
             assert isinstance(resource, lambda_.CfnFunction)
             resource.vpc_config = lambda_.CfnFunction.VpcConfigProperty(
-                subnet_ids=network.subnet_ids, security_group_ids=network.security_group_ids
+                subnet_ids=[*network.subnet_ids], security_group_ids=[*network.security_group_ids]
             )
             self.allow(NETWORK_ACTIONS, ["*"], wildcard="Lambda needs this to attach to a VPC.")
             if network.opened_by:

@@ -31,9 +31,13 @@ class Gate(Construct):
         super().__init__(scope, id)
         # Outside the VPC, so that it needs no endpoint and can report one that is missing.
         self._gate = Function(
-            self, "Handler", code=code, handler=GATE, timeout=GATE_SECONDS,
+            self,
+            "Handler",
+            code=code,
+            handler=GATE,
+            timeout=GATE_SECONDS,
             description="node-handover: runs the installer and the self-test for CloudFormation",
-        )  # fmt: skip
+        )
         self._token = self._provider().service_token
         # First of all, or a cluster without access entries would fail with AWS's terser message.
         permissions.grant_cluster(self._gate)
@@ -53,9 +57,13 @@ class Gate(Construct):
         if settings.rbac == "manual":
             return
         installer = Function(
-            self, "Installer", code=code, handler=INSTALLER, network=network,
+            self,
+            "Installer",
+            code=code,
+            handler=INSTALLER,
+            network=network,
             description="node-handover: applies and removes the ClusterRole and its binding",
-        )  # fmt: skip
+        )
         permissions.grant_cluster(installer)
         # Kubernetes lets a role be granted only by someone who holds all of it.
         admin = (
@@ -63,23 +71,34 @@ class Gate(Construct):
         )
         everywhere = eks.CfnAccessEntry.AccessScopeProperty(type="cluster")
         eks.CfnAccessEntry(
-            installer, "AccessEntry", cluster_name=settings.cluster_name,
+            installer,
+            "AccessEntry",
+            cluster_name=settings.cluster_name,
             principal_arn=installer.role.role_arn,
-            access_policies=[eks.CfnAccessEntry.AccessPolicyProperty(policy_arn=admin, access_scope=everywhere)],
-        ).node.add_dependency(checked)  # fmt: skip
+            access_policies=[
+                eks.CfnAccessEntry.AccessPolicyProperty(policy_arn=admin, access_scope=everywhere)
+            ],
+        ).node.add_dependency(checked)
         installed = self._resource(
-            "Rbac", [installer], RbacName=rbac_name, Cluster=settings.cluster_name,
-            Surge=str(settings.surge).lower(), Code=code.digest,
-        )  # fmt: skip
+            "Rbac",
+            [installer],
+            RbacName=rbac_name,
+            Cluster=settings.cluster_name,
+            Surge=str(settings.surge).lower(),
+            Code=code.digest,
+        )
         installed.node.add_dependency(installer)
         self.self_test.node.add_dependency(installed)
 
     def _provider(self) -> custom_resources.Provider:
         framework = LoggingRole(self, "Framework")
         provider = custom_resources.Provider(
-            self, "Provider", on_event_handler=self._gate.function,
-            framework_on_event_role=framework.role, log_group=framework.log_group,
-        )  # fmt: skip
+            self,
+            "Provider",
+            on_event_handler=self._gate.function,
+            framework_on_event_role=framework.role,
+            log_group=framework.log_group,
+        )
         versions = f"{self._gate.function.function_arn}:*"
         acknowledge_wildcard(framework.role, versions, "CDK grants the versions of one function.")
         acknowledge(provider, "L1", "CDK chooses the runtime of its own framework function.")
@@ -90,7 +109,10 @@ class Gate(Construct):
         if arns:
             self._gate.allow(["lambda:InvokeFunction"], arns)
         return cdk.CustomResource(
-            self, id, service_token=self._token, resource_type=f"Custom::NodeHandover{id}",
+            self,
+            id,
+            service_token=self._token,
+            resource_type=f"Custom::NodeHandover{id}",
             service_timeout=cdk.Duration.seconds(GATE_SECONDS + 60),
             properties={"Functions": arns, **properties},
-        )  # fmt: skip
+        )

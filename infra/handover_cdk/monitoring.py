@@ -46,17 +46,25 @@ class Monitoring(Construct):
         depth = storage.dead_letters.metric_approximate_number_of_messages_visible(period=MINUTE)
         alarms = [
             self._alarm("DeadLetters", "A message could not be handled.", depth),
-            *(self._alarm(name, text, self._total(counts)) for name, (text, counts) in COUNT_ALARMS.items()),
+            *(
+                self._alarm(name, text, self._total(counts))
+                for name, (text, counts) in COUNT_ALARMS.items()
+            ),
             # Five minutes running, because a first deployment sweeps before its hooks exist.
             self._alarm(
-                "MissingGroupOrHook", "A group or one of its hooks is gone.",
-                self._metric(Metric.MISSING), minutes=5,
+                "MissingGroupOrHook",
+                "A group or one of its hooks is gone.",
+                self._metric(Metric.MISSING),
+                minutes=5,
             ),
             self._alarm(
-                "SweepFailing", "No sweep has succeeded for ten minutes.",
-                self._metric(Metric.SWEEP_SUCCEEDED), minutes=10, on_silence=True,
+                "SweepFailing",
+                "No sweep has succeeded for ten minutes.",
+                self._metric(Metric.SWEEP_SUCCEEDED),
+                minutes=10,
+                on_silence=True,
             ),
-        ]  # fmt: skip
+        ]
         for alarm in alarms:
             alarm.add_alarm_action(actions.SnsAction(self.topic))
         # Bad launches only: rolling back a blocked drain would drain yet more nodes. It stays
@@ -89,9 +97,12 @@ class Monitoring(Construct):
 
     def _metric(self, name: str, statistic: str = "Sum") -> cloudwatch.Metric:
         return cloudwatch.Metric(
-            namespace=METRIC_NAMESPACE, metric_name=str(name), statistic=statistic, period=MINUTE,
+            namespace=METRIC_NAMESPACE,
+            metric_name=str(name),
+            statistic=statistic,
+            period=MINUTE,
             dimensions_map={DIMENSION: self._deployment, "service": SERVICE},
-        )  # fmt: skip
+        )
 
     def _total(self, counts: tuple[str, ...]) -> cloudwatch.IMetric:
         metrics = {str(name).lower(): self._metric(name) for name in counts}
@@ -142,7 +153,8 @@ class Monitoring(Construct):
             log_group_names=[worker.log_group.log_group_name for worker in workers.values()],
             query_lines=[
                 "filter ispresent(reason)",
-                "stats latest(@timestamp) as at, latest(phase) as now_in, latest(reason) as why by instance_id",
+                "stats latest(@timestamp) as at, latest(phase) as now_in, "
+                "latest(reason) as why by instance_id",
                 "sort at desc",
             ],
             width=24,

@@ -178,5 +178,9 @@ def _balancer(
         by_address=by_address,
         in_use=facts["in_use"],
         service=service,
-        node_selector=binding.node_selector if binding else service and service.target_nodes,
+        node_selector=binding.node_selector
+        if binding
+        else service.target_nodes
+        if service
+        else None,
     )

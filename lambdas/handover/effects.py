@@ -72,8 +72,10 @@ def _perform(step: Step, effect: Effect) -> None:
         case Evict(pod) | Delete(pod):
             step.forget_pods()
             cluster = services.cluster
-            is_polite = isinstance(effect, Evict)
-            refusal = cluster.evict(pod) if is_polite else cluster.delete(pod, effect.grace_seconds)
+            if isinstance(effect, Delete):
+                refusal = cluster.delete(pod, effect.grace_seconds)
+            else:
+                refusal = cluster.evict(pod)
             if refusal:
                 step.refusals[pod.uid] = refusal
                 return

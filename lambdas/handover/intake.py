@@ -41,8 +41,7 @@ class Intake:
             if not self._wave_through():
                 self._take_step()
         except LeaseLost:
-            # A message from outside the chain may carry news, such as a Spot warning.
-            self._doubt("another worker has this action", certain=self.notice.ticket is not None)
+            self._give_way()
         except (Unavailable, Conflict) as error:
             if self.notice.attempt >= MOST_ATTEMPTS:
                 raise
@@ -84,7 +83,7 @@ class Intake:
             self._doubt(why_not or "", certain=bool(seen_to_end))
         elif latest and latest.leased_until > self.services.clock():
             # A launch step that is still running could register the node behind our back.
-            self._send_back(f"waiting for a step of the {latest.transition} to end")
+            self._give_way()
         else:
             steps.run(self._lease(self._succeed(latest, member)))
 
@@ -104,7 +103,7 @@ class Intake:
         elif latest and latest.reclaim_at == reclaim_at:
             self._ignore("this interruption is known")
         elif latest and latest.leased_until > services.clock():
-            self._send_back(f"waiting for a step of the {latest.transition} to end")
+            self._give_way()
         elif latest and latest.is_open:
             self._resume(self._lease(latest.but(reclaim_at=reclaim_at)))
         else:
@@ -229,15 +228,23 @@ class Intake:
         self.services.queues.send(retry, min(round(delay), settings.longest_delay_seconds))
         self._log(logging.WARNING, f"waiting out an error: {error}")
 
+    def _give_way(self) -> None:
+        """A message from outside the chain may carry news, such as a Spot warning, so it stays."""
+        why = "another worker has this action"
+        if self.notice.ticket or self.notice.attempt >= MOST_ATTEMPTS:
+            self._ignore(why)
+        else:
+            # At a random time, or it could meet the chain's step on every try.
+            self._send_back(why, self.services.rng.randint(1, 3))
+
     def _doubt(self, why: str, *, certain: bool) -> None:
         if certain or self.notice.attempt >= MOST_MISSES:
             self._ignore(why)
         else:
-            self._send_back(why)
+            self._send_back(why, self.services.settings.poll_seconds)
 
-    def _send_back(self, why: str) -> None:
-        settings = self.services.settings
-        delay = min(settings.poll_seconds, settings.longest_delay_seconds)
+    def _send_back(self, why: str, seconds: int) -> None:
+        delay = min(seconds, self.services.settings.longest_delay_seconds)
         self.services.queues.send(self.notice.again(), delay)
         self._log(logging.DEBUG, f"will look again: {why}")
 

@@ -93,14 +93,21 @@ def _table(table: str) -> list[Probe]:
 
 def _query(table: str, attribute: str, **options: str) -> Probe:
     return _probe(
-        "dynamodb", "Query", TableName=table, KeyConditionExpression=f"{attribute} = :key",
-        ExpressionAttributeValues={":key": {"S": NOBODY}}, **options,
-    )  # fmt: skip
+        "dynamodb",
+        "Query",
+        TableName=table,
+        KeyConditionExpression=f"{attribute} = :key",
+        ExpressionAttributeValues={":key": {"S": NOBODY}},
+        **options,
+    )
 
 
 def _balancers(services: Services, worker: str) -> list[Probe]:
     name = names.PROBE_GROUP
-    arn = f"{services.wiring.arn_template.format('elasticloadbalancing')}targetgroup/{name}/{'0' * 16}"
+    arn = (
+        services.wiring.arn_template.format("elasticloadbalancing")
+        + f"targetgroup/{name}/{'0' * 16}"
+    )
     targets = {"TargetGroupArn": arn, "Targets": [{"Id": NOBODY}]}
     instances = {"LoadBalancerName": name, "Instances": [{"InstanceId": NOBODY}]}
     tags = [{"Key": names.CONTROLLER_CLUSTER_TAG, "Values": [name]}]

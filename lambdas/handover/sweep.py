@@ -88,7 +88,7 @@ class Sweep:
                 self._patch(marks.clear(node))
 
     def _cordon_leavers(self, groups: list[Group]) -> None:
-        """Auto Scaling drains attached groups before the hook. New pods should not land meanwhile."""
+        """Auto Scaling drains attached groups before the hook. No pod should land meanwhile."""
         members = (member for group in groups if not group.is_bypassed for member in group.members)
         for member in (member for member in members if member.state == "Terminating"):
             notice = _notice(Transition.TERMINATE, member)

@@ -1,9 +1,9 @@
 """Looks into a synthesized template."""
 
+import json
+
 from cfnlint.api import lint
 from cfnlint.config import ManualArgs
-
-import json
 
 HOOK = "AWS::AutoScaling::LifecycleHook"
 EVERYTHING = {

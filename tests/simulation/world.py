@@ -26,7 +26,7 @@ LAUNCH_FIRST = {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 100}
 
 
 class World:
-    """Has a web app behind an attached ALB and a controller's, and an ingress behind a Local NLB."""
+    """A web app behind an attached ALB and a controller's, and an ingress behind a Local NLB."""
 
     def __init__(self, nodes=3, seed=0, unknowns=None, apps=(), tick=1, **settings):
         self.now, self.tick_seconds = START, tick

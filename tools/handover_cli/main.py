@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from handover_cli.commands import demo, rbac
+from handover_cli.commands import demo, doctor, exits, plan, rbac, refresh, replay, status
 
 app = typer.Typer(
     help="See what node-handover will do, what it is doing, and step in.",
@@ -13,7 +13,17 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (rbac.rbac, demo.demo):
+for command in (
+    status.status,
+    plan.plan,
+    doctor.doctor,
+    replay.replay,
+    refresh.refresh,
+    exits.release,
+    exits.bypass,
+    rbac.rbac,
+    demo.demo,
+):
     app.command()(command)
 
 

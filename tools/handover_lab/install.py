@@ -115,11 +115,16 @@ def _create_storage(runtime: Runtime) -> Wiring:
 
     index = {"KeySchema": [key("is_open", "HASH")], "Projection": {"ProjectionType": "ALL"}}
     storage.call(
-        "dynamodb", "CreateTable", TableName="state", BillingMode="PAY_PER_REQUEST",
+        "dynamodb",
+        "CreateTable",
+        TableName="state",
+        BillingMode="PAY_PER_REQUEST",
         KeySchema=[key("pk", "HASH"), key("sk", "RANGE")],
-        AttributeDefinitions=[{"AttributeName": n, "AttributeType": "S"} for n in ("pk", "sk", "is_open")],
+        AttributeDefinitions=[
+            {"AttributeName": n, "AttributeType": "S"} for n in ("pk", "sk", "is_open")
+        ],
         GlobalSecondaryIndexes=[{"IndexName": OPEN_INDEX, **index}],
-    )  # fmt: skip
+    )
     dead_letters = queue("dead-letters", VisibilityTimeout="30")
     redrive = {
         "deadLetterTargetArn": arn("sqs", "dead-letters"),

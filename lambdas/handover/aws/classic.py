@@ -13,7 +13,7 @@ class ClassicBalancers:
 
     def describe(self, names: list[str]) -> dict[str, Reply]:
         """Balancers that do not exist are left out."""
-        described = {}
+        described: dict[str, Reply] = {}
         for name in names:
             key = "LoadBalancerDescriptions"
             found = self._unless_gone("DescribeLoadBalancers", key, LoadBalancerNames=[name])

@@ -4,6 +4,7 @@ from handover.decide import deregister, drain, pods, termination
 from handover.decide.verdicts import Decision, Next, do
 from handover.kube import workloads
 from handover.model.action import Phase
+from handover.model.reservations import Reservations
 from handover.phases import siblings
 from handover.phases.step import Step
 
@@ -30,12 +31,16 @@ def surge(step: Step) -> Decision:
 
 
 def leave_balancers(step: Step) -> Decision:
+    return deregister.decide(leaving_facts(step), step.action, step.settings, step.now)
+
+
+def leaving_facts(step: Step) -> deregister.Leaving:
     # Read first: if this is still unchanged when it is written, so is all that it rests on.
     reservations = step.services.state.reservations()
     elb, node, balancers = step.services.balancers, step.node, step.balancers()
     readings = elb.read(balancer.id for balancer in balancers)
     left = [b for b in balancers if deregister.must_leave(b, readings[b.id], node, step.action)]
-    facts = deregister.Leaving(
+    return deregister.Leaving(
         node=node,
         reservations=reservations,
         groups=step.groups(),
@@ -45,7 +50,6 @@ def leave_balancers(step: Step) -> Decision:
         backings=siblings.backings(step, left, reservations),
         refusals=step.refusals,
     )
-    return deregister.decide(facts, step.action, step.settings, step.now)
 
 
 def drain_targets_and_pods(step: Step) -> Decision:
@@ -67,14 +71,19 @@ def drain_targets_and_pods(step: Step) -> Decision:
         step.action.is_forced and bool(step.action.reclaim_at)
     )
     order = pods.sort(step.pods, services, step.node, step.action, drained, step.now)
-    facts = drain.Draining(
+    return drain.evict(
+        draining_facts(step, order, reservations), step.action, step.settings, step.now
+    )
+
+
+def draining_facts(step: Step, order: pods.Sorted, reservations: Reservations) -> drain.Draining:
+    return drain.Draining(
         pods=order,
         workloads=siblings.workloads_of(step, order.due, reservations),
         address_readings=siblings.address_readings(step, order.due),
         reservations=reservations,
         refusals=step.refusals,
     )
-    return drain.evict(facts, step.action, step.settings, step.now)
 
 
 def await_volumes(step: Step) -> Decision:

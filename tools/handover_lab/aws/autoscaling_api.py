@@ -12,7 +12,7 @@ class AutoScalingApi:
 
     def describe_account_settings(self, request: Reply) -> Reply:
         value = "enabled" if self.launches_first_by_default else "disabled"
-        return {"AccountSettings": [{"Name": "launchBeforeTerminate", "Value": value}]}
+        return {"Settings": [{"Name": "launchBeforeTerminate", "Value": value}]}
 
     def describe_auto_scaling_groups(self, request: Reply) -> Reply:
         names = request.get("AutoScalingGroupNames")

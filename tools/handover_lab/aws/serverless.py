@@ -78,10 +78,19 @@ class Function:
             # Bytecode goes beside the bundle, which must stay as it was built.
             command = [str(self.python), "-I", "-S", "-X", f"pycache_prefix={self.code_path}.pyc"]
         process = await asyncio.create_subprocess_exec(
-            *command, bootstrap.__file__, self.code_path, self.handler, SABOTAGE_FILE, *self.removed,
-            stdin=asyncio.subprocess.PIPE, stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.STDOUT, env=self.environment, limit=2**22, **tied_to_us(),
-        )  # fmt: skip
+            *command,
+            bootstrap.__file__,
+            self.code_path,
+            self.handler,
+            SABOTAGE_FILE,
+            *self.removed,
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            env=self.environment,
+            limit=2**22,
+            **tied_to_us(),
+        )
         self._all.append(process)
         await self._read(process, INIT_SECONDS)
         return process

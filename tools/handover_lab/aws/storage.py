@@ -27,7 +27,7 @@ def dispatch(service: str, operation: str, parameters: Reply) -> tuple[int, dict
         "X-Amz-Target": f"{prefix}.{operation}",
         "Content-Type": "application/x-amz-json-1.0",
         "x-moto-account-id": ACCOUNT,
-        "Authorization": f"AWS4-HMAC-SHA256 Credential=LAB/20260101/{REGION}/{service}/aws4_request",
+        "Authorization": f"AWS4-HMAC-SHA256 Credential=LAB/0/{REGION}/{service}/aws4_request",
     }
     url = f"https://{service}.{REGION}.amazonaws.com/"  # only names the queues; never fetched
     request = Request.from_primitives("POST", url, headers, json.dumps(parameters).encode())

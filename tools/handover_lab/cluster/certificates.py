@@ -15,13 +15,19 @@ def write(key_file: Path, certificate_file: Path) -> None:
     now = datetime.now(UTC)
     certificate = (
         x509.CertificateBuilder(
-            name, name, key.public_key(), x509.random_serial_number(),
-            now - timedelta(hours=1), now + timedelta(days=7),
+            name,
+            name,
+            key.public_key(),
+            x509.random_serial_number(),
+            now - timedelta(hours=1),
+            now + timedelta(days=7),
         )
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
+        .add_extension(
+            x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False
+        )
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False)
         .sign(key, hashes.SHA256())
-    )  # fmt: skip
+    )
     pem = serialization.Encoding.PEM
     plain = serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
     key_file.write_bytes(key.private_bytes(pem, *plain))

@@ -33,7 +33,7 @@ def pod(name: str, **options: Any) -> Manifest:
 
 
 def deployment(name: str, replicas: int, **options: Any) -> Manifest:
-    made = daemon_set(name, **options) | {"kind": "Deployment"}
+    made: Manifest = daemon_set(name, **options) | {"kind": "Deployment"}
     made["spec"]["replicas"] = replicas
     spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname"}
     made["spec"]["template"]["spec"]["topologySpreadConstraints"] = [

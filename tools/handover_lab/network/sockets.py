@@ -5,7 +5,8 @@ import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-Reader, Writer = asyncio.StreamReader, asyncio.StreamWriter
+Reader = asyncio.StreamReader
+Writer = asyncio.StreamWriter
 Handler = Callable[[Reader, Writer], Awaitable[object]]
 
 BROKEN = (OSError, asyncio.IncompleteReadError)

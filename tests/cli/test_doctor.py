@@ -1,0 +1,92 @@
+import asyncio
+
+from handover_lab import scenarios
+from handover_lab.aws.elb import Group
+from handover_lab.aws.groups import AutoScalingGroup
+from handover_lab.cluster import manifests
+from handover_lab.install import install
+from tests.commands import handover
+
+BEFORE_DEPLOY = ("doctor", "--cluster", "shop", "--group", "workers")
+
+
+def with_container(name, **fields):
+    made = manifests.deployment(name, 2)
+    made["spec"]["template"]["spec"]["containers"][0] |= fields
+    return made
+
+
+async def test_a_sound_cluster_has_no_findings_until_the_self_test_fails(lab):
+    await lab.start_nodes(2)
+    await asyncio.gather(scenarios.attached_web(lab, 4), scenarios.local_ingress(lab))
+    lab.account.apis["autoscaling"].launches_first_by_default = True
+    await install(lab)
+
+    sound = await handover(lab, "doctor", "--json")
+    assert (sound.code, sound.json) == (0, [])
+
+    await lab.admin.delete("clusterrolebindings", "node-handover")
+    broken = await handover(lab, "doctor")
+    assert broken.code == 1
+    assert "RBAC: the cluster does not allow" in broken.out
+
+
+async def test_every_kind_of_trouble_is_found_before_the_first_deploy(lab):
+    await lab.start_nodes(2)
+    next(iter(lab.group.members.values())).protected = True
+    for name, tags in (("forgotten", {}), ("managed", {"eks:nodegroup-name": "x"})):
+        lab.autoscaling.add(AutoScalingGroup(name, tags=lab.group.tags | tags))
+    system = manifests.deployment("addon", 2, namespace="kube-system")
+    await lab.run(
+        system,
+        manifests.deployment("lonely", 1),
+        manifests.deployment("abrupt", 2, pre_stop=0),
+        manifests.deployment("direct", 2),
+        manifests.deployment("patient", 2, terminationGracePeriodSeconds=4000),
+        with_container("greedy", resources={}),
+        with_container("nth", env=[{"name": "ENABLE_SQS_TERMINATION_DRAINING", "value": "true"}]),
+        with_container("scaler", command=["./cluster-autoscaler", "--max-node-provision-time=10m"]),
+        manifests.budget("greedy", minAvailable="100%"),
+        manifests.budget("abrupt", "one", maxUnavailable="10%"),
+        manifests.budget("abrupt", "two", minAvailable=1),
+        manifests.service("lonely", 30100, local=True),
+        manifests.service("abrupt", 30200),
+        manifests.service("direct", 30300),
+    )
+    await lab.add_balancer(
+        Group("edge", "nlb", 30100, check_interval=30, unhealthy_threshold=3), "attached"
+    )
+    await lab.add_balancer(Group("old", "classic", 30200, delay=0), "provider", "abrupt")
+    await lab.add_balancer(Group("slow", port=30200, delay=3600), "provider", "abrupt")
+    await lab.add_balancer(Group("pods", port=8080, target_type="ip"), "binding", "direct")
+
+    examined = await handover(lab, *BEFORE_DEPLOY, "--json")
+
+    assert examined.code == 1
+    assert {(found["severity"], found["check"], found["subject"]) for found in examined.json} == {
+        ("loses traffic", "launch-first", "group workers"),
+        ("loses traffic", "uncovered-group", "group forgotten"),
+        (
+            "loses traffic",
+            "local-on-attached",
+            "target group edge, for Local Service default/lonely",
+        ),
+        ("loses traffic", "classic-draining-off", "Classic balancer old"),
+        ("loses traffic", "single-replica", "Deployment default/lonely"),
+        ("loses traffic", "no-prestop", "Deployment default/abrupt"),
+        ("loses traffic", "no-prestop", "Deployment default/direct"),
+        ("loses traffic", "other-handler", "Deployment default/nth"),
+        ("stalls", "scale-in-protection", "group workers"),
+        ("stalls", "impossible-budget", "PodDisruptionBudget default/greedy"),
+        ("stalls", "overlapping-budgets", "Deployment default/abrupt"),
+        ("stalls", "delay-too-long", "target group slow"),
+        ("stalls", "grace-too-long", "Deployment default/patient"),
+        ("note", "slow-health-check", "target group edge, for Local Service default/lonely"),
+        ("note", "no-readiness-gate", "Deployment default/direct"),
+        ("note", "no-requests", "Deployment default/greedy"),
+        ("note", "no-priority-class", "Deployment kube-system/addon"),
+        ("note", "cluster-autoscaler", "Deployment default/scaler"),
+    }
+    consequences = " ".join(found["consequence"] for found in examined.json)
+    assert "requests that fail for 90 s" in consequences
+    assert "has not joined in 600 s" in consequences

@@ -1,0 +1,30 @@
+"""`handover plan`"""
+
+from typing import Annotated
+
+import typer
+
+from handover_cli.options import DEFAULT_STACK, Json, Profile, Region, Stack
+
+
+def plan(
+    node_or_instance: Annotated[str, typer.Argument(help="A node's name or an instance id.")],
+    as_json: Json = False,
+    stack: Stack = DEFAULT_STACK,
+    profile: Profile = None,
+    region: Region = None,
+) -> None:
+    """Show how a node would leave, what would block it and how long it would take.
+
+    Example: handover plan ip-10-0-1-23.eu-west-1.compute.internal
+    """
+    from dataclasses import asdict
+
+    from handover_cli import output, planning
+    from handover_cli.connection import Connection
+
+    made = planning.make(Connection(stack, profile, region), node_or_instance)
+    if as_json:
+        output.print_json(asdict(made))
+    else:
+        planning.show(made)

@@ -1,0 +1,64 @@
+"""`handover replay`"""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from handover_cli.options import DEFAULT_STACK, Json, Profile, Region, Stack, Yes
+
+
+def replay(
+    file: Annotated[
+        str | None, typer.Argument(help="Saved messages, or - for standard input.")
+    ] = None,
+    instance: Annotated[
+        str | None, typer.Option(metavar="ID", help="Rebuild this instance's event.")
+    ] = None,
+    dead_letters: Annotated[
+        bool, typer.Option("--dead-letters", help="Take them from the dead-letter queue.")
+    ] = False,
+    ids: Annotated[
+        list[str] | None, typer.Option("--id", help="Only this dead letter. Repeatable.")
+    ] = None,
+    check: Annotated[bool, typer.Option("--check", help="Only parse the input, offline.")] = False,
+    apply: Annotated[bool, typer.Option("--apply", help="Send each message to its queue.")] = False,
+    local: Annotated[bool, typer.Option("--local", help="Run the step in this process.")] = False,
+    yes: Yes = False,
+    as_json: Json = False,
+    stack: Stack = DEFAULT_STACK,
+    profile: Profile = None,
+    region: Region = None,
+) -> None:
+    """Preview what a message would do, or send it again. Sending one again is always safe.
+
+    Examples: handover replay event.json; handover replay --instance i-0123456789abcdef0 --local;
+    handover replay --dead-letters --apply
+    """
+    from handover.errors import HandoverError
+    from handover_cli import replaying, saved_messages
+    from handover_cli.connection import Connection
+
+    sources = sum(map(bool, (file, instance, dead_letters)))
+    if sources > 1 or (sources == 0 and sys.stdin.isatty()):
+        raise HandoverError("Give one of a file, standard input, --instance and --dead-letters.")
+    if check + apply + local > 1:
+        raise HandoverError("Give at most one of --check, --apply and --local.")
+    if check and (instance or dead_letters):
+        raise HandoverError("The option --check works offline, on a file or standard input.")
+    if ids and not dead_letters:
+        raise HandoverError("The option --id chooses among --dead-letters.")
+
+    saved = [] if instance or dead_letters else saved_messages.read(file or "-")
+    if check:
+        replaying.list_parsed(saved, as_json=as_json)
+        return
+    connection = Connection(stack, profile, region)
+    run = replaying.Replay(connection.services(), apply=apply, local=local, yes=yes)
+    if dead_letters:
+        run.dead_letters(ids or [])
+    else:
+        run.messages(replaying.rebuild(connection, instance) if instance else saved)
+    run.report(as_json=as_json)
+    if run.left_behind:
+        raise typer.Exit(1)

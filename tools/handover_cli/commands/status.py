@@ -1,0 +1,25 @@
+"""`handover status`"""
+
+from typing import Annotated
+
+import typer
+
+from handover_cli.options import DEFAULT_STACK, Json, Profile, Region, Stack
+
+
+def status(
+    instance: Annotated[str | None, typer.Argument(help="Show this instance's timeline.")] = None,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date.")] = False,
+    as_json: Json = False,
+    stack: Stack = DEFAULT_STACK,
+    profile: Profile = None,
+    region: Region = None,
+) -> None:
+    """Show what is happening, and what each node is waiting for. Needs no cluster access.
+
+    Examples: handover status --watch; handover status i-0123456789abcdef0
+    """
+    from handover_cli import overview
+    from handover_cli.connection import Connection
+
+    overview.show(Connection(stack, profile, region), instance, watch=watch, as_json=as_json)

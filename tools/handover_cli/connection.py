@@ -1,0 +1,104 @@
+"""Finds the deployment from its stack's outputs, using the operator's own AWS credentials."""
+
+import logging
+import os
+import re
+from functools import cached_property
+
+import boto3
+from pydantic import ValidationError
+
+from handover.aws.api import BotoAws
+from handover.aws.autoscaling import AutoScaling
+from handover.aws.functions import INVOKE_CONFIG
+from handover.deployment import OUTPUT_DESCRIPTION, Deployment
+from handover.errors import HandoverError, Unavailable, first_problem
+from handover.events import INSTANCE_ID
+from handover.model.groups import Member
+from handover.services import Services, connect
+from handover.settings import Settings, Wiring
+from handover_cli import output
+
+NO_WIRING = Wiring(**dict.fromkeys(Wiring.model_fields, ""))
+
+
+class NoStack(HandoverError):
+    pass
+
+
+class TerminalLog:
+    def log(self, level: int, text: str, **fields: object) -> None:
+        line = f"{logging.getLevelName(level):<7} {text}"
+        output.errors.print(output.text(line, "dim"), soft_wrap=True)
+
+    def measure(self, name: str, value: float = 1) -> None:
+        """Metrics reach CloudWatch through Lambda's logs, so a local step has none."""
+
+
+class Connection:
+    def __init__(self, stack: str, profile: str | None, region: str | None) -> None:
+        self._stack = stack
+        region = region or os.environ.get("AWS_REGION")
+        self.session = boto3.Session(profile_name=profile, region_name=region)
+        self.aws = BotoAws(self.session)
+        self.patient_aws = BotoAws(self.session, INVOKE_CONFIG)
+        self.autoscaling = AutoScaling(self.aws)
+
+    @cached_property
+    def deployment(self) -> Deployment:
+        name, _, construct = self._stack.partition("/")
+        try:
+            (stack,) = self.aws.call("cloudformation", "DescribeStacks", StackName=name)["Stacks"]
+        except Unavailable as error:
+            if error.code != "ValidationError":
+                raise
+            where = self.session.region_name
+            raise NoStack(
+                f"There is no stack {name} in {where}: check --stack and --region."
+            ) from None
+        found = {
+            entry["OutputKey"]: entry["OutputValue"]
+            for entry in stack.get("Outputs", ())
+            if entry.get("Description") == OUTPUT_DESCRIPTION
+            and entry["OutputKey"].startswith(construct)
+        }
+        if not found:
+            raise NoStack(
+                f"Stack {self._stack} ({stack['StackStatus']}) has no Handover in its outputs."
+            )
+        if len(found) > 1:
+            choices = " or ".join(f"--stack {name}/{key}" for key in found)
+            raise HandoverError(f"Stack {name} holds several Handovers: pass {choices}.")
+        try:
+            return Deployment.model_validate_json(*found.values())
+        except ValidationError as error:
+            problem = first_problem(error)
+            raise HandoverError(
+                f"Stack {name} has an output that cannot be read ({problem})."
+            ) from None
+
+    def services(self, settings: Settings | None = None) -> Services:
+        """With settings of its own, it needs no deployment and cannot use the table or queues."""
+        wiring = NO_WIRING if settings else self.deployment.wiring
+        settings = settings or self.deployment.settings
+        kube = connect(self.session, self.aws, settings.cluster_name)
+        # Even the shared cache is left alone, so that looking changes nothing.
+        return Services(settings, wiring, self.aws, kube, TerminalLog(), shares_reads=False)
+
+    def groups(self, chosen: list[str] | None = None) -> tuple[str, ...]:
+        ours = self.deployment.settings.auto_scaling_groups
+        for name in (name for name in chosen or () if name not in ours):
+            raise HandoverError(f"Group {name} is not under Handover, which has {', '.join(ours)}.")
+        return tuple(chosen or ours)
+
+    def member(self, instance_id: str) -> Member:
+        member = self.autoscaling.member(checked_instance_id(instance_id))
+        if member is None:
+            raise HandoverError(f"Instance {instance_id} is in no Auto Scaling group.")
+        return member
+
+
+def checked_instance_id(given: str) -> str:
+    if not re.fullmatch(INSTANCE_ID, given):
+        raise HandoverError(f"{given!r} is not an instance id such as i-0123456789abcdef0.")
+    return given

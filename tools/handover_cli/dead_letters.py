@@ -1,0 +1,85 @@
+"""Reads the dead-letter queue without losing anything from it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from handover.aws.api import Reply
+from handover.aws.queues import CAUSE_ATTRIBUTE
+from handover.errors import Unavailable
+from handover.services import Services
+
+MOST_LETTERS = 1000
+HOLD_SECONDS = 300
+
+
+@dataclass
+class Letter:
+    id: str
+    body: str
+    cause: str
+    receipt: str
+    deleted: bool = False
+
+
+def count(services: Services) -> int:
+    names = ["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"]
+    reply = _call(services, "GetQueueAttributes", AttributeNames=names)
+    return sum(int(reply["Attributes"][name]) for name in names)
+
+
+@contextmanager
+def borrowed(services: Services) -> Iterator[list[Letter]]:
+    """SQS has no way to peek, so each letter is hidden while we hold it and then put back."""
+    letters: dict[str, Letter] = {}
+    try:
+        while len(letters) < MOST_LETTERS and (received := _receive(services)):
+            letters |= {letter.id: letter for letter in received}
+        yield list(letters.values())
+    finally:
+        for letter in (letter for letter in letters.values() if not letter.deleted):
+            with suppress(Unavailable):  # it then comes back by itself
+                _call(
+                    services,
+                    "ChangeMessageVisibility",
+                    ReceiptHandle=letter.receipt,
+                    VisibilityTimeout=0,
+                )
+
+
+def delete(services: Services, letter: Letter) -> None:
+    _call(services, "DeleteMessage", ReceiptHandle=letter.receipt)
+    letter.deleted = True
+
+
+def _receive(services: Services) -> list[Letter]:
+    reply = _call(
+        services,
+        "ReceiveMessage",
+        MaxNumberOfMessages=10,
+        WaitTimeSeconds=2,
+        VisibilityTimeout=HOLD_SECONDS,
+        MessageAttributeNames=["All"],
+    )
+    return [
+        Letter(found["MessageId"], found["Body"], _cause(found), found["ReceiptHandle"])
+        for found in reply.get("Messages", ())
+    ]
+
+
+def _cause(message: Reply) -> str:
+    notes = {
+        name: value.get("StringValue")
+        for name, value in message.get("MessageAttributes", {}).items()
+    }
+    if CAUSE_ATTRIBUTE in notes:
+        return f"malformed: {notes[CAUSE_ATTRIBUTE]}"
+    if "ERROR_CODE" in notes:
+        return f"undelivered by EventBridge: {notes['ERROR_CODE']} {notes.get('ERROR_MESSAGE', '')}"
+    return "every delivery failed; the worker's log has the error under this message_id"
+
+
+def _call(services: Services, operation: str, **parameters: object) -> Reply:
+    return services.aws.call(
+        "sqs", operation, QueueUrl=services.wiring.dead_letter_queue, **parameters
+    )

@@ -1,0 +1,70 @@
+"""Checks of the Auto Scaling groups."""
+
+from collections.abc import Iterator
+
+from handover.model.groups import HOOKS
+from handover_cli.doctor.findings import Finding, Severity
+from handover_cli.doctor.survey import Survey
+
+LAUNCH_FIRST, UNCOVERED = "launch-first", "uncovered-group"
+
+
+def launch_first(survey: Survey) -> Iterator[Finding]:
+    for group in (group for group in survey.groups if group.name not in survey.launch_first):
+        attached = bool(group.target_groups or group.classic_balancers)
+        yield Finding(
+            LAUNCH_FIRST,
+            Severity.LOSES_TRAFFIC if attached else Severity.NOTE,
+            f"group {group.name}",
+            "By default a refresh takes old nodes away before new ones serve."
+            + " Auto Scaling empties its attached balancers before any hook can hold it."
+            * attached,
+            "Give it an instance maintenance policy of 100 and 110 percent, or always start a "
+            "refresh with `handover refresh`.",
+        )
+
+
+def scale_in_protection(survey: Survey) -> Iterator[Finding]:
+    for group in survey.groups:
+        if protected := [member.instance_id for member in group.members if member.protected]:
+            yield Finding(
+                "scale-in-protection",
+                Severity.STALLS,
+                f"group {group.name}",
+                f"{len(protected)} instance(s), such as {protected[0]}, are protected from "
+                "scale-in. A refresh waits an hour for them and then fails.",
+                "Remove the protection, or set ScaleInProtectedInstances=Refresh on the refresh.",
+            )
+
+
+def uncovered(survey: Survey) -> Iterator[Finding]:
+    for name in survey.uncovered:
+        yield Finding(
+            UNCOVERED,
+            Severity.LOSES_TRAFFIC,
+            f"group {name}",
+            "It belongs to the cluster, but Handover does not drain its nodes.",
+            "Add it to auto_scaling_groups.",
+        )
+
+
+def switched_off(survey: Survey) -> Iterator[Finding]:
+    for group in survey.groups:
+        hooks = HOOKS.values() if survey.hooks is None else survey.hooks[group.name]
+        causes = {
+            f"It has no hook {hook}": "Put it back as the runbook describes."
+            for hook in HOOKS.values()
+            if hook not in hooks
+        }
+        if group.is_bypassed:
+            causes["Bypass is on"] = "Run `handover bypass off`."
+        if survey.settings.dry_run:
+            causes["The setting dry_run is on"] = "Deploy with dry_run=false."
+        for cause, fix in causes.items():
+            consequence = f"{cause}, so its nodes come and go unprotected."
+            yield Finding(
+                "switched-off", Severity.LOSES_TRAFFIC, f"group {group.name}", consequence, fix
+            )
+
+
+CHECKS = (launch_first, scale_in_protection, uncovered, switched_off)

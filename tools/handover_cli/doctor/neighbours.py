@@ -1,0 +1,68 @@
+"""Checks of other programs that drain or remove nodes."""
+
+import re
+from collections.abc import Iterator
+
+from handover_cli.doctor.findings import Finding, Severity
+from handover_cli.doctor.survey import App, Survey
+
+QUEUE_MODE = re.compile(
+    r"ENABLE_SQS_TERMINATION_DRAINING=true|--enable-sqs-termination-draining(?!=false)", re.I
+)
+PROVISION_TIME = re.compile(r"--max-node-provision-time[= ](\S+)")
+DEFAULT_PROVISION_SECONDS = 900
+UNITS = {"h": 3600, "m": 60, "s": 1}
+
+
+def other_handler(survey: Survey) -> Iterator[Finding]:
+    for app in survey.apps:
+        if app.spec.replicas and QUEUE_MODE.search(_configuration(app)):
+            yield Finding(
+                "other-handler",
+                Severity.LOSES_TRAFFIC,
+                str(app),
+                "aws-node-termination-handler in queue mode evicts before targets have drained, "
+                "and completes any termination hook that its rule matches, Handover's too.",
+                "Remove it for these groups, as docs/deploying.md describes.",
+            )
+
+
+def cluster_autoscaler(survey: Survey) -> Iterator[Finding]:
+    settings = survey.settings
+    for app in (app for app in survey.apps if "cluster-autoscaler" in _configuration(app)):
+        early = "When it scales down it evicts before the hook, and so before targets have drained."
+        limits = {
+            early: "Give Local Services' pods a preStop sleep that outlasts their health checks."
+        }
+        if settings.launch_timeout_seconds > (allowed := _provision_seconds(app)):
+            limit = (
+                f"It removes a node that has not joined in {allowed} s, before Handover gives up."
+            )
+            limits[limit] = "Lower launch_timeout_seconds, or raise --max-node-provision-time."
+        if settings.on_drain_timeout == "retain":
+            limits["It may terminate a retained node."] = (
+                'Annotate such a node cluster-autoscaler.kubernetes.io/scale-down-disabled: "true".'
+            )
+        for limit, fix in limits.items():
+            yield Finding("cluster-autoscaler", Severity.NOTE, str(app), limit, fix)
+
+
+def _configuration(app: App) -> str:
+    words = []
+    for container in app.spec.containers:
+        words += [
+            container.get("image", ""),
+            *container.get("command", ()),
+            *container.get("args", ()),
+        ]
+        words += [f"{entry['name']}={entry.get('value')}" for entry in container.get("env", ())]
+    return " ".join(words)
+
+
+def _provision_seconds(app: App) -> int:
+    if not (flag := PROVISION_TIME.search(_configuration(app))):
+        return DEFAULT_PROVISION_SECONDS
+    return sum(int(amount) * UNITS[unit] for amount, unit in re.findall(r"(\d+)([hms])", flag[1]))
+
+
+CHECKS = (other_handler, cluster_autoscaler)

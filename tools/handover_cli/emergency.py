@@ -1,0 +1,136 @@
+"""The emergency exits. They use the stack's outputs and Auto Scaling, and nothing else."""
+
+import time
+from collections.abc import Sequence
+
+from handover.errors import HandoverError, Unavailable
+from handover.model.groups import HOOKS, MISSING_GROUP, WAIT_STATES, Group, Member
+from handover.names import BYPASS_TAG, LAUNCH_HOOK, TERMINATE_HOOK
+from handover_cli import output
+from handover_cli.connection import Connection
+
+COMPLETION_TRIES = 3
+
+
+def release(
+    connection: Connection,
+    instance: str | None,
+    chosen: list[str] | None,
+    *,
+    yes: bool,
+    as_json: bool,
+) -> None:
+    if instance:
+        members = [connection.member(instance)]
+        if not _hooks_of(members[0]):
+            raise HandoverError(f"Instance {instance} is {members[0].state}, so no hook holds it.")
+    else:
+        members = _waiting(connection, _existing(connection, chosen))
+    if members:
+        output.confirm(list(map(_consequence, members)), yes)
+    results = _complete(connection, members)
+    _report({"instances": results}, results or {"": "No instance is waiting."}, as_json=as_json)
+
+
+def bypass(
+    connection: Connection, on: bool, chosen: list[str] | None, *, yes: bool, as_json: bool
+) -> None:
+    groups, settings = _existing(connection, chosen), connection.deployment.settings
+    names = ", ".join(group.name for group in groups)
+    if on:
+        effect = "hooks complete at once, and one that times out continues"
+        waiting = map(_consequence, _waiting(connection, groups))
+        output.confirm([f"Stop protecting {names}: {effect}.", *waiting], yes)
+        results = {LAUNCH_HOOK: "CONTINUE", TERMINATE_HOOK: "CONTINUE"}
+    else:
+        output.confirm([f"Protect {names} again, with the hooks' deployed default results."], yes)
+        results = {
+            LAUNCH_HOOK: settings.launch_default_result,
+            TERMINATE_HOOK: settings.terminate_default_result,
+        }
+
+    for group in groups:
+        # The tag needs a Lambda to read it. The default result works without one.
+        _set_default_results(connection, group.name, results)
+        tag = {"ResourceId": group.name, "ResourceType": "auto-scaling-group", "Key": BYPASS_TAG}
+        if on:
+            tags = [tag | {"Value": "true", "PropagateAtLaunch": False}]
+            connection.aws.call("autoscaling", "CreateOrUpdateTags", Tags=tags)
+        elif BYPASS_TAG in group.tags:
+            connection.aws.call("autoscaling", "DeleteTags", Tags=[tag])
+    # Looked up again: a hook that began before the change may keep its old default result.
+    fresh = [connection.autoscaling.group(group.name) for group in groups] if on else []
+    released = _complete(connection, _waiting(connection, fresh))
+    facts = {"bypass": on, "groups": [group.name for group in groups], "instances": released}
+    _report(
+        facts, released | {"": f"Bypass is {'on' if on else 'off'} for {names}."}, as_json=as_json
+    )
+
+
+def _existing(connection: Connection, chosen: list[str] | None) -> list[Group]:
+    found = []
+    for name in connection.groups(chosen):
+        try:
+            found.append(connection.autoscaling.group(name))
+        except Unavailable as error:
+            if error.code != MISSING_GROUP:
+                raise
+            output.complain(f"Skipping group {name}, which does not exist.")
+    return found
+
+
+def _waiting(connection: Connection, groups: Sequence[Group]) -> list[Member]:
+    members = [member for group in groups for member in group.members]
+    for group in (group for group in groups if group.has_warm_pool):
+        members += connection.autoscaling.warm_pool(group.name)
+    return [member for member in members if _hooks_of(member)]
+
+
+def _hooks_of(member: Member) -> list[str]:
+    return [hook for transition, hook in HOOKS.items() if member.state in WAIT_STATES[transition]]
+
+
+def _consequence(member: Member) -> str:
+    effect = "enters service unchecked" if member.is_launching else "goes on without being drained"
+    return f"Release {member.instance_id} ({member.state}): it {effect}."
+
+
+def _complete(connection: Connection, members: list[Member]) -> dict[str, str]:
+    results: dict[str, str] = {}
+    pending = members
+    for attempt in range(COMPLETION_TRIES):
+        # AWS has been seen to deny, once, that an open action exists.
+        time.sleep(1 if attempt and pending else 0)
+        for member in pending:
+            try:
+                done = any(
+                    connection.autoscaling.complete(
+                        member.group, hook, member.instance_id, "CONTINUE"
+                    )
+                    for hook in _hooks_of(member)
+                )
+                results[member.instance_id] = "released" if done else "not held by Handover's hooks"
+            except Unavailable as error:
+                results[member.instance_id] = f"failed: {error}"
+        pending = [member for member in pending if results[member.instance_id] != "released"]
+    return results
+
+
+def _set_default_results(connection: Connection, group: str, results: dict[str, str]) -> None:
+    for name, hook in connection.autoscaling.hooks(group).items():
+        if name in results and hook["DefaultResult"] != results[name]:
+            connection.aws.call(
+                "autoscaling", "PutLifecycleHook", AutoScalingGroupName=group,
+                LifecycleHookName=name, LifecycleTransition=hook["LifecycleTransition"],
+                HeartbeatTimeout=hook["HeartbeatTimeout"], DefaultResult=results[name],
+            )  # fmt: skip
+
+
+def _report(facts: object, lines: dict[str, str], *, as_json: bool) -> None:
+    if as_json:
+        output.print_json(facts)
+    else:
+        for instance_id, result in lines.items():
+            output.say(f"{instance_id} {result}".strip())
+    if failed := [name for name, result in lines.items() if result.startswith("failed")]:
+        raise HandoverError(f"Could not release {', '.join(failed)}: run this again.")

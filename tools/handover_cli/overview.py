@@ -1,0 +1,205 @@
+"""Gathers and draws what `handover status` shows."""
+
+import json
+import time
+from contextlib import nullcontext, suppress
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+
+from handover.decide import deadlines
+from handover.errors import HandoverError, Unavailable
+from handover.model.action import Action
+from handover.model.groups import MISSING_GROUP
+from handover.services import Services
+from handover_cli import dead_letters, output
+from handover_cli.connection import Connection, checked_instance_id
+
+WATCH_SECONDS = 3
+
+Facts = dict[str, Any]
+
+
+def show(connection: Connection, instance: str | None, *, watch: bool, as_json: bool) -> None:
+    instance_id = checked_instance_id(instance) if instance else None
+    services = connection.services()
+
+    def gather() -> Facts:
+        return timeline(services, instance_id) if instance_id else overview(services)
+
+    draw = _draw_timeline if instance_id else _draw_overview
+    facts = gather()
+    if not watch:
+        output.print_json(facts) if as_json else output.console.print(draw(facts))
+        return
+    redraws = output.console.is_terminal and not as_json
+    live = Live(console=output.console, auto_refresh=False)
+    with suppress(KeyboardInterrupt), live if redraws else nullcontext():
+        trouble: list[RenderableType] = []
+        while True:
+            if redraws:
+                live.update(Group(draw(facts), *trouble), refresh=True)
+            elif trouble:
+                output.errors.print(*trouble)
+            else:
+                print(json.dumps(facts), flush=True) if as_json else output.console.print(
+                    draw(facts), ""
+                )
+            time.sleep(WATCH_SECONDS)
+            try:
+                facts, trouble = gather(), []
+            except Unavailable as error:  # one throttled call should not end a long watch
+                trouble = [output.text(f"Not up to date: {error}", "red")]
+
+
+def overview(services: Services) -> Facts:
+    actions = sorted(services.state.open_actions(), key=lambda action: action.started_at)
+    return {
+        "groups": [
+            _group(services, name, actions) for name in services.settings.auto_scaling_groups
+        ],
+        "actions": [_action(services, action) for action in actions],
+        "dead_letters": dead_letters.count(services),
+        "dry_run": services.settings.dry_run,
+    }
+
+
+def timeline(services: Services, instance_id: str) -> Facts:
+    if not (actions := services.state.history(instance_id)):
+        raise HandoverError(f"Handover has no record of {instance_id}; it keeps them for 14 days.")
+    return {
+        "instance_id": instance_id,
+        "actions": [
+            _action(services, action)
+            | {
+                "timeline": [
+                    {"at": output.moment(e.at), "phase": e.phase, "text": e.text}
+                    for e in action.timeline
+                ]
+            }
+            for action in actions
+        ],
+    }
+
+
+def _group(services: Services, name: str, actions: list[Action]) -> Facts:
+    try:
+        group = services.autoscaling.group(name)
+    except Unavailable as error:
+        if error.code != MISSING_GROUP:
+            raise
+        return {"name": name, "missing": True}
+    refresh = services.autoscaling.latest_refresh(name)
+    attended = {action.instance_id for action in actions}
+    return {
+        "name": name,
+        "in_service": group.in_service,
+        "desired": group.desired,
+        "bypassed": group.is_bypassed,
+        "refresh": refresh
+        and {
+            "status": refresh["Status"],
+            "percent": refresh.get("PercentageComplete", 0),
+            "reason": refresh.get("StatusReason", ""),
+        },
+        # Outside Handover's hands: draining under Auto Scaling, retained, or with a lost event.
+        "other_instances": {
+            member.instance_id: member.state
+            for member in group.members
+            if not member.is_in_service and member.instance_id not in attended
+        },
+    }
+
+
+def _action(services: Services, action: Action) -> Facts:
+    now, deadline = services.clock(), deadlines.deadline(action, services.settings)
+    return action.model_dump(
+        mode="json",
+        include={
+            "instance_id",
+            "group",
+            "node",
+            "transition",
+            "phase",
+            "reason",
+            "outcome",
+            "warnings",
+        },
+    ) | {
+        "started_at": output.moment(action.started_at),
+        "deadline": output.moment(deadline) if action.is_open else None,
+        "seconds_left": round(deadline - now) if action.is_open else None,
+        "seconds_overdue": round(max(0, now - action.due_at))
+        if action.is_open and action.due_at
+        else 0,
+    }
+
+
+def _draw_overview(facts: Facts) -> RenderableType:
+    parts: list[RenderableType] = [
+        output.grid(["Group", "In service", "Refresh", ""], map(_group_row, facts["groups"])),
+        "",
+    ]
+    rows = [
+        [
+            found["instance_id"],
+            found["transition"],
+            found["phase"],
+            _deadline(found),
+            _reason(found),
+        ]
+        for found in facts["actions"]
+    ]
+    for group in facts["groups"]:
+        others = group.get("other_instances", {}).items()
+        rows += [
+            [instance_id, "-", "-", "-", f"{state}, with no open action"]
+            for instance_id, state in others
+        ]
+    parts.append(
+        output.grid(["Instance", "Action", "Phase", "Deadline", "Why"], rows)
+        if rows
+        else "No open actions."
+    )
+    letters = facts["dead_letters"]
+    hint = " (see handover replay --dead-letters)" if letters else ""
+    parts += ["", output.text(f"Dead letters: {letters}{hint}", "red" if letters else "")]
+    if facts["dry_run"]:
+        parts.append(output.text("dry_run is on: hooks complete at once, unprotected.", "red"))
+    return Group(*parts)
+
+
+def _group_row(group: Facts) -> list[object]:
+    if group.get("missing"):
+        return [group["name"], "-", "-", output.text("this group does not exist", "red")]
+    refresh = group["refresh"]
+    progress = (
+        f"{refresh['status']}, {refresh['percent']}% {refresh['reason']}" if refresh else "none"
+    )
+    bypass = output.text("bypass is on" * group["bypassed"], "red")
+    return [group["name"], f"{group['in_service']} of {group['desired']}", progress, bypass]
+
+
+def _deadline(action: Facts) -> str:
+    left = output.duration(action["seconds_left"])
+    return f"in {left}" if action["seconds_left"] >= 0 else f"{left} ago"
+
+
+def _reason(action: Facts) -> str:
+    overdue = action["seconds_overdue"]
+    stalled = f" (its next step is {output.duration(overdue)} late: check the Lambdas)"
+    return str(action["reason"] + stalled * (overdue > 90))
+
+
+def _draw_timeline(facts: Facts) -> RenderableType:
+    parts: list[RenderableType] = []
+    for action in facts["actions"]:
+        ending = (
+            action["outcome"] if action["deadline"] is None else f"deadline {_deadline(action)}"
+        )
+        node = action["node"] or "unknown"
+        title = f"{action['transition']} of {facts['instance_id']}, node {node}: {ending}"
+        rows = [[entry["at"], entry["phase"], entry["text"]] for entry in action["timeline"]]
+        parts += ["", output.text(title, "bold"), output.grid(["Time", "Phase", "What"], rows)]
+    return Group(*parts[1:])
