@@ -17,7 +17,10 @@ OUTPUT_DESCRIPTION = "node-handover deployment, as read by the handover command"
 WORKERS = {name: f"handover.handlers.worker.{name}" for name in ("launch", "terminate", "sweep")}
 GATE = "handover.handlers.gate.on_event"
 INSTALLER = "handover.handlers.installer.on_request"
+RBAC_NAME_VARIABLE = "HANDOVER_RBAC_NAME"
 SELF_TEST = {"handover": "self-test"}
+# CPU comes with memory, and a step is mostly imports and TLS.
+MEMORY_MB = 1024
 BATCH = 5
 MOST_RECEIVES = 10
 SPOT_PATTERN: dict[str, Any] = {"source": ["aws.ec2"], "detail-type": [SPOT_WARNING]}
@@ -27,7 +30,6 @@ class Deployment(BaseModel):
     settings: Settings
     wiring: Wiring
     workers: dict[str, str]  # function names
-    rollback_alarm: str
 
     @field_validator("settings", mode="before")
     @classmethod

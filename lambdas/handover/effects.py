@@ -18,7 +18,7 @@ from handover.decide.verdicts import (
     Warn,
 )
 from handover.errors import Unavailable
-from handover.model.action import Action
+from handover.model.action import Action, Transition
 from handover.phases.step import Step
 from handover.services import Services
 from handover.telemetry import Metric
@@ -39,7 +39,7 @@ def perform(step: Step, effects: tuple[Effect, ...]) -> None:
             step.action = step.action.but(**effect.changes)
             unsaved = True
             continue
-        if step.now > step.stop_by:
+        if step.now > step.stop_by and not isinstance(effect, Reserve | Warn | StopRefresh):
             raise OutOfTime
         if unsaved:
             step.action, unsaved = step.services.state.save(step.action), False
@@ -82,9 +82,9 @@ def _perform(step: Step, effect: Effect) -> None:
         case Surge(pod):
             step.forget_pods()
             services.cluster.surge(pod)
-        case StopRefresh(why):
+        case StopRefresh(why, last_try):
             services.telemetry.measure(Metric.BLOCKED_DRAIN)
-            stop_refresh(services, step.action, why)
+            stop_refresh(services, step.action, why, last_try=last_try)
             return
     log(services, step.action, logging.INFO, f"done: {effect}")
 
@@ -98,13 +98,16 @@ def _note_deregistration(step: Step, balancer_id: str) -> None:
     step.action = step.action.but(departures=stamped)
 
 
-def stop_refresh(services: Services, action: Action, why: str) -> None:
+def stop_refresh(services: Services, action: Action, why: str, *, last_try: bool = False) -> None:
+    # Bad launches raise the rollback alarm, and cancelling would forestall the rollback.
+    alarm = services.wiring.rollback_alarm if action.transition is Transition.LAUNCH else None
     try:
         wanted = services.settings.stop_refresh_on_failure
-        stopped = wanted and services.autoscaling.stop_refresh(action.group)
+        stopped = wanted and services.autoscaling.stop_refresh(
+            action.group, unless_rolled_back_by=alarm
+        )
     except Unavailable as error:
-        # Trying again would not help, and would keep the action from its deadline.
-        if not error.code.startswith("AccessDenied"):
+        if not (last_try or error.code.startswith("AccessDenied")):
             raise
         log(services, action, logging.ERROR, f"cannot stop the instance refresh: {error}")
         return

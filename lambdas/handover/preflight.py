@@ -82,8 +82,10 @@ def cluster_setup(aws: Aws, cluster: str) -> Problem | None:
     try:
         endpoint = eks.describe_cluster(aws, cluster)
     except Unavailable as error:
-        missing = f"EKS has no cluster named {cluster} in this Region. Correct cluster_name."
-        return aws_problem("eks", error) or Problem(Fault.SETUP, missing)
+        if error.code == "ResourceNotFoundException":
+            missing = f"EKS has no cluster named {cluster} in this Region. Correct cluster_name."
+            return Problem(Fault.SETUP, missing)
+        return aws_problem("eks", error) or Problem(Fault.BUSY, f"{error}. Try again.")
     if endpoint.authentication_mode != "CONFIG_MAP":
         return None
     return Problem(

@@ -37,6 +37,7 @@ def for_worker(services: Services, worker: str) -> list[Probe]:
         probes += [
             _probe("autoscaling", "DescribeLifecycleHooks", AutoScalingGroupName=groups[0]),
             _probe("autoscaling", "DescribeWarmPool", AutoScalingGroupName=groups[0]),
+            _query(wiring.table, "pk"),
             _query(wiring.table, "is_open", IndexName=OPEN_INDEX),
         ]
     else:

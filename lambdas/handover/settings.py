@@ -126,6 +126,7 @@ class Wiring(BaseModel):
     name: str  # the metrics' dimension
     rbac_name: str
     arn_template: str  # how this account's ARNs start, with {} for the service
+    rollback_alarm: str
     table: str
     launch_queue: str
     terminate_queue: str

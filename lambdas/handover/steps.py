@@ -21,7 +21,7 @@ from handover.model.action import Outcome, Phase, Transition
 from handover.model.groups import HOOKS
 from handover.phases.step import Step
 from handover.telemetry import Metric, phase_metric
-from handover.text import printable
+from handover.text import printable, summary
 
 MOST_DECISIONS = 40
 ABANDONED_IN_A_ROW = 3
@@ -56,7 +56,18 @@ def _advance(step: Step) -> Wait | Finish:
             return verdict
         if step.now > step.stop_by:
             break
-    return Wait(step.action.reason, until=step.now)
+    return _out_of_time(step)
+
+
+def _out_of_time(step: Step) -> Wait | Finish:
+    """A step that never gets as far as a wait must still meet its deadlines."""
+    refusals = list(step.refusals.values())
+    wait = Wait(summary(refusals) or step.action.reason, until=step.now, blocked=bool(refusals))
+    with suppress(Conflict, Unavailable):
+        escalation = _escalate(step, wait)
+        if escalation and not isinstance(verdict := _apply(step, escalation), Again):
+            return verdict
+    return wait
 
 
 def _try_phase(step: Step) -> Wait | Finish | Again:

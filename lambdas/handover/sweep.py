@@ -18,6 +18,8 @@ from handover.services import Services
 from handover.telemetry import Metric
 
 OVERDUE_POLLS = 2
+# A node that was drained for Spot reads InService until it has gone.
+RECLAIM_SLACK_SECONDS = 600
 
 
 class Sweep:
@@ -78,14 +80,24 @@ class Sweep:
             self._problem(f"group {group.name} has no hook {hook}")
 
     def _admit_stragglers(self, groups: list[Group]) -> None:
-        """A node born excluded that missed its hook would otherwise never take traffic."""
+        """A node that got past its launch hook with our label on would never take traffic."""
         in_service = {m.instance_id for group in groups for m in group.members if m.is_in_service}
-        born_excluded = f"{names.EXCLUSION_LABEL}={names.EXCLUDED_AT_BIRTH}"
-        # This read also proves, on an idle day, that the cluster can be reached.
-        for node in list(self._services.cluster.each(Node, "nodes", labelSelector=born_excluded)):
-            ready = not readiness.unreadiness(node) and not node.is_marked_leaving
-            if ready and node.instance_id in in_service:
-                self._patch(marks.clear(node))
+        for value in (names.EXCLUDED_AT_BIRTH, names.EXCLUDED_TO_LEAVE):
+            ours = f"{names.EXCLUSION_LABEL}={value}"
+            # This read also proves, on an idle day, that the cluster can be reached.
+            for node in list(self._services.cluster.each(Node, "nodes", labelSelector=ours)):
+                ready = node.instance_id in in_service and not readiness.unreadiness(node)
+                if ready and not self._is_leaving(node):
+                    self._patch(marks.clear(node))
+
+    def _is_leaving(self, node: Node) -> bool:
+        # Asked after the Node was read: an action is always stored before it marks anything.
+        latest = self._services.state.latest(node.instance_id)
+        reclaim_at = latest.reclaim_at if latest else None
+        reclaimed = (
+            reclaim_at is not None and self._services.clock() < reclaim_at + RECLAIM_SLACK_SECONDS
+        )
+        return reclaimed or bool(latest and latest.is_open)
 
     def _cordon_leavers(self, groups: list[Group]) -> None:
         """Auto Scaling drains attached groups before the hook. No pod should land meanwhile."""

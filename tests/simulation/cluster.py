@@ -144,8 +144,14 @@ class Cluster:
             parent = [{"kind": "Deployment", "name": name, "controller": True}]
             metadata = {"name": name, "namespace": "shop"}
             metadata["ownerReferences"] = parent if resource == "replicasets" else []
-            selector = {"matchLabels": {"app": name}}
-            return {"metadata": metadata, "spec": {"replicas": app.replicas, "selector": selector}}
+            selector, template = (
+                {"matchLabels": {"app": name}},
+                {"metadata": {"labels": {"app": name}}},
+            )
+            return {
+                "metadata": metadata,
+                "spec": {"replicas": app.replicas, "selector": selector, "template": template},
+            }
         return {"nodes": self.nodes, "pods": self.pods, "leases": self.leases}.get(
             resource, {}
         ).get(name)

@@ -452,6 +452,8 @@ def test_a_spot_drain_fits_in_two_minutes_despite_a_budget_and_a_slow_nlb(hook):
     assert world.action(doomed).outcome is Outcome.INTERRUPTED
     assert world.elb.states(world.mesh, doomed) == set()
     assert hook == "never" or world.hook(doomed).result == "CONTINUE"
+    world.run(120)
+    assert hook != "never" or world.node_of(doomed)["spec"]["unschedulable"], "the sweep leaves it"
 
 
 @pytest.mark.parametrize("flaw", ["not confirmed by EC2", "setting off", "another group's"])
@@ -467,3 +469,46 @@ def test_a_spot_warning_that_does_not_hold_up_changes_nothing(flaw):
 
     assert world.actions() == world.queues.messages == []
     assert world.logs[-1]["message"].startswith("ignored: ")
+
+
+def test_slow_refusals_neither_starve_other_pods_nor_outrun_the_deadline():
+    world = World(apps=[App("aardvark", 18, min_available=18)], drain_timeout_seconds=900)
+    evict = world.cluster._evict
+
+    def slowly(pod, options):
+        world.now += 10 * (app_of(pod) == "aardvark")
+        return evict(pod, options)
+
+    world.cluster._evict = slowly
+    stuck = leave(world, "aardvark")
+    world.run(700)
+    assert {app_of(pod) for pod in world.cluster.pods_on(world.action(stuck).node)} == {"aardvark"}
+    assert world.count("BlockedDrain") == 1
+    world.settle(seconds=400)
+
+    assert world.action(stuck).outcome is Outcome.FORCED
+
+
+def test_failing_to_stop_the_refresh_does_not_put_off_the_deadline():
+    world = World(apps=[vault()], drain_timeout_seconds=300)
+    world.account.apis["autoscaling"].describe_instance_refreshes = lambda request: {}
+    stuck = leave(world, "vault")
+    world.settle(seconds=400)
+
+    assert world.action(stuck).outcome is Outcome.FORCED
+
+
+def test_a_node_that_joins_while_its_instance_is_leaving_is_drained_too():
+    world = World(propagation_seconds=120)
+    world.image["joins"] = False
+    late = world.launch()
+    world.run(10)
+    world.terminate(late)
+    world.run_until(lambda: world.action(late).phase is Phase.DRAIN)
+    world.image["joins"] = True
+    world.ec2.on_power(world.ec2.instances[late])
+    node = world.node_of(late)
+    world.settle()
+
+    assert node["spec"]["unschedulable"]
+    assert EXCLUSION_LABEL in node["metadata"]["labels"]

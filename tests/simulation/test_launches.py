@@ -3,13 +3,13 @@
 import pytest
 
 from handover.model.action import Outcome, Phase, Transition
-from handover.names import EXCLUDED_AT_BIRTH, EXCLUSION_LABEL
+from handover.names import BYPASS_TAG, EXCLUDED_AT_BIRTH, EXCLUSION_LABEL
 from handover_lab.aws.basics import Unknowns
 from handover_lab.aws.elb import Group
 from handover_lab.cluster import manifests
 from tests.simulation.cluster import App, set_ready
 from tests.simulation.workers import Chaos
-from tests.simulation.world import World
+from tests.simulation.world import LAUNCH_FIRST, World
 
 OURS = {"elbv2.k8s.aws/cluster": "shop"}
 
@@ -299,3 +299,65 @@ def test_a_spot_warning_ends_a_launch_without_counting_as_a_bad_one():
 
     assert world.actions(doomed)[0].outcome is Outcome.RECLAIMED
     assert world.count("AbandonedLaunch") == 0
+
+
+def test_a_withdrawal_keeps_to_budgets_though_its_targets_take_five_minutes():
+    world = World(tick=2)
+    world.web.delay = 300
+    broken = launch(world, works=False)
+    world.run(40)
+    edge = App(
+        "edge", 4, pinned_to=world.ec2.instances[broken].dns_name, spec={"hostNetwork": True}
+    )
+    world.cluster.apps["edge"] = edge
+    world.run(20)
+    edge.pinned_to, edge.min_available, serving = "", 3, set()
+    world.run_until(
+        lambda: serving.add(len(world.cluster.serving("edge"))) or world.hook(broken).result
+    )
+
+    assert min(serving) == 3
+    assert world.actions(broken)[0].forced_at is None
+
+
+def test_a_daemon_set_that_can_make_no_pod_anywhere_does_not_condemn_a_node():
+    world = World()
+    world.cluster.lists["daemonsets"].append(manifests.daemon_set("refused"))
+    good = launch(world)
+    world.settle(seconds=330)
+
+    assert world.action(good).outcome is Outcome.LAUNCHED
+    assert "DaemonSet default/refused" in world.action(good).warnings[0]
+
+
+def test_a_good_node_is_not_abandoned_for_an_outage_of_ours():
+    world = World(tick=2)
+    good = launch(world)
+    world.run_until(lambda: world.action(good))
+    world.down = {"dynamodb"}
+    world.run(920)
+    world.down = set()
+    world.settle()
+
+    assert world.action(good).outcome is Outcome.LAUNCHED
+
+
+def test_the_sweep_unmarks_a_node_that_came_back_under_bypass():
+    world = World()
+    world.autoscaling.replace_root_volume(world.group, swapped := world.in_service()[0])
+    world.run_until(lambda: world.group.members[swapped].state == "Pending")
+    world.group.tags[BYPASS_TAG] = "true"
+    world.run(80)
+
+    assert not world.node_of(swapped)["spec"].get("unschedulable")
+    assert world.elb.states(world.mesh, swapped) != set()
+
+
+def test_bad_launches_leave_a_refresh_to_its_rollback_alarm():
+    world = World(launch_timeout_seconds=60)
+    world.image["joins"] = False
+    rollback = {"AutoRollback": True, "AlarmSpecification": {"Alarms": ["rollback"]}}
+    refresh = world.refresh(LAUNCH_FIRST | rollback)
+    world.run_until(lambda: world.count("AbandonedLaunch") == 4)
+
+    assert refresh.status == "InProgress"

@@ -17,6 +17,7 @@ WIRING = Wiring(
     name="simulation",
     rbac_name="node-handover",
     arn_template="",
+    rollback_alarm="rollback",
     table="state",
     launch_queue="launch",
     terminate_queue="terminate",

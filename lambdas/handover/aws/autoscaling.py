@@ -59,10 +59,16 @@ class AutoScaling:
         )  # fmt: skip
         return next(found, None)
 
-    def stop_refresh(self, group: str) -> bool:
+    def stop_refresh(self, group: str, unless_rolled_back_by: str | None = None) -> bool:
         """A rollback is left to run."""
         refresh = self.latest_refresh(group)
-        return bool(refresh and refresh["Status"] in RUNNING_REFRESH and self.cancel_refresh(group))
+        if not refresh or refresh["Status"] not in RUNNING_REFRESH:
+            return False
+        preferences = refresh.get("Preferences", {})
+        alarms = preferences.get("AlarmSpecification", {}).get("Alarms", ())
+        if preferences.get("AutoRollback") and unless_rolled_back_by in alarms:
+            return False
+        return self.cancel_refresh(group)
 
     def cancel_refresh(self, group: str) -> bool:
         try:

@@ -17,6 +17,7 @@ from handover.model.reservations import Reservations
 from handover.settings import OVERTIME_SECONDS, Settings
 
 WITHDRAWAL_SECONDS = 300
+HEALTH_CHECK_SECONDS = 180
 # Of a Spot warning's two minutes, the last 45 s go to stopping whatever is still there.
 SPOT_STOPPING_SECONDS = 45
 SPOT_MARGIN_SECONDS = 5
@@ -30,8 +31,16 @@ OUTAGE_POLLS = 6
 def deadline(action: Action, settings: Settings) -> float:
     if action.phase.is_launching:
         due = action.started_at + settings.launch_timeout_seconds
+        if action.phase is Phase.HEALTH:
+            # A node that was admitted late, perhaps after an outage of ours, still gets its checks.
+            checks = min(HEALTH_CHECK_SECONDS, settings.launch_timeout_seconds / 3)
+            due = max(due, action.phase_started_at + checks)
     elif action.gave_up_at is not None:
-        due = action.gave_up_at + min(WITHDRAWAL_SECONDS, settings.launch_timeout_seconds)
+        # Node-local pods cannot start to leave before the targets have drained.
+        drained = (d.asked_at + max(d.delay, d.propagation) for d in action.departures)
+        due = max([action.gave_up_at, *drained]) + min(
+            WITHDRAWAL_SECONDS, settings.launch_timeout_seconds
+        )
     else:
         due = action.started_at + settings.drain_timeout_seconds
     if action.reclaim_at is not None:
@@ -97,7 +106,9 @@ def escalate(
         return do(Warn(warning), then=termination.conclusion(ending, None))
     if _sounds_alarm(wait, action, settings, now):
         why = f"blocked for half the drain timeout, {wait.reason}"
-        return do(Warn(why), StopRefresh(why), remember(alarmed=True), then=Again())
+        return do(
+            Warn(why), StopRefresh(why, last_try=overdue), remember(alarmed=True), then=Again()
+        )
     if overdue and not action.is_forced:
         return _apply_policy(wait, reservations, action, settings, now)
     return None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from handover.decide import claims, departures, marks
+from handover.decide import claims, departures, marks, pods
 from handover.decide.verdicts import (
     Again,
     Decision,
@@ -29,11 +29,19 @@ from handover.text import summary
 class Backing:
     """The pods behind a Local Service, which decide where its targets can be healthy."""
 
-    here: tuple[Pod, ...]  # serving on the leaving node
-    elsewhere: tuple[Pod, ...]  # in any state, unscheduled ones too
-    serving_instances: frozenset[str]
-    replicas: int
-    has_room: bool
+    here: tuple[Pod, ...] = ()  # serving on the leaving node
+    idle_here: tuple[Pod, ...] = ()  # on it too, but unready or stopping
+    elsewhere: tuple[Pod, ...] = ()  # in any state, unscheduled ones too
+    serving_instances: frozenset[str] = frozenset()
+    is_replicated: bool = False
+    has_room: bool = False
+
+    @property
+    def spare(self) -> Pod | None:
+        """With all of them here, nothing can turn healthy elsewhere until this one moves."""
+        if self.elsewhere or any(pod.is_deleting for pod in self.idle_here):
+            return None
+        return next(iter((*self.idle_here, *self.here[1:])), None)
 
 
 @dataclass(frozen=True)
@@ -116,15 +124,14 @@ def _hold(
                 holds.append(reason)
             continue
         pod = backing.here[0]
-        if not (backing.has_room or newcomer):
+        if not (backing.has_room or newcomer) or pods.is_tired_of_chasing(action):
             continue
-        if len(backing.here) > 1 and not backing.elsewhere:
-            # Nothing can turn healthy elsewhere until one of these moves. The others serve on.
-            spare[pod.uid] = pod
-            holds.append(facts.refusals.get(pod.uid, reason))
+        if first := backing.spare:
+            spare[first.uid] = first
+            holds.append(facts.refusals.get(first.uid, reason))
         elif pod.surged_from:
             holds += [reason] if claims.awaits_surge(action, settings, now) else []
-        elif backing.elsewhere or backing.replicas > 1:
+        elif backing.elsewhere or backing.idle_here or backing.is_replicated:
             holds.append(reason)
         else:
             only[pod.uid] = pod, balancer

@@ -18,17 +18,19 @@ from handover.decide.verdicts import (
 )
 from handover.model.action import Action
 from handover.model.balancers import Health, Reading
-from handover.model.objects import Pod, Workload
+from handover.model.objects import Pod, Service, Workload
 from handover.model.reservations import Reservations
 from handover.settings import Settings
 from handover.text import summary
+
+AddressReadings = tuple[tuple[Service | None, Reading], ...]
 
 
 @dataclass(frozen=True)
 class Draining:
     pods: pods.Sorted
     workloads: Mapping[str, Workload]  # by the UID of each due pod that has one
-    address_readings: tuple[Reading, ...]  # the IP target groups of those pods
+    address_readings: AddressReadings  # the IP target groups of those pods
     reservations: Reservations
     refusals: Mapping[str, str]  # by pod UID, in this step
 
@@ -54,7 +56,10 @@ def evict(facts: Draining, action: Action, settings: Settings, now: float) -> De
     blocks = [facts.refusals[pod.uid] for pod in facts.pods.due if pod.uid in facts.refusals]
     gone = facts.reservations.pods_of_others(action.instance_id)
     chosen = []
-    for pod in (pod for pod in facts.pods.due if pod.uid not in facts.refusals):
+    # Each step starts with another pod, so that slow answers for some cannot starve the rest.
+    first = action.ticket % max(1, len(facts.pods.due))
+    in_turn = facts.pods.due[first:] + facts.pods.due[:first]
+    for pod in (pod for pod in in_turn if pod.uid not in facts.refusals):
         workload = facts.workloads.get(pod.uid)
         if workload and _is_last(pod, workload, gone, facts.address_readings):
             awaited = workload.replicas > 1 or (
@@ -78,7 +83,7 @@ def evict(facts: Draining, action: Action, settings: Settings, now: float) -> De
     return do(*effects, then=_wait(facts.pods, blocks, action, settings, now) or Next())
 
 
-def _is_last(pod: Pod, workload: Workload, gone: set[str], readings: tuple[Reading, ...]) -> bool:
+def _is_last(pod: Pod, workload: Workload, gone: set[str], readings: AddressReadings) -> bool:
     if not pod.is_serving:
         return False
     addresses = [
@@ -87,7 +92,12 @@ def _is_last(pod: Pod, workload: Workload, gone: set[str], readings: tuple[Readi
         if other.is_serving and other.uid != pod.uid and other.uid not in gone
     ]
     # Behind IP targets, a Ready pod takes no traffic until its address is healthy.
-    groups = [reading.having(Health.HEALTHY) for reading in readings]
+    siblings = [other for other in workload.pods if other.uid != pod.uid]
+    groups = [
+        reading.having(Health.HEALTHY)
+        for service, reading in readings
+        if service is None or any(map(service.selects, siblings))  # not one for this pod alone
+    ]
     needed = [healthy for healthy in groups if pod.address in healthy]
     return not addresses or any(healthy.isdisjoint(addresses) for healthy in needed)
 

@@ -64,7 +64,7 @@ def join(facts: Joining, action: Action, settings: Settings, now: float) -> Deci
     warnings, waits = [], []
     for daemon in facts.lagging:
         name = f"DaemonSet {daemon.daemon_set}"
-        if readiness.is_broken_everywhere(daemon, settings, now):
+        if readiness.is_broken_everywhere(daemon, action.started_at, settings, now):
             warnings.append(Warn(f"{name} is broken on other nodes too, so it is not awaited"))
         else:
             waits.append(f"waiting for {name} to be Ready on node {facts.node}")
@@ -83,18 +83,18 @@ def admit(facts: Admitting, action: Action) -> Decision:
     return do(*effects, *marks.clear(facts.node), *_register(ours, action), then=Next())
 
 
-def await_health(facts: Gating, action: Action) -> Decision:
+def await_health(facts: Gating, action: Action, now: float) -> Decision:
     # A flap delays the launch. It never takes the node out again.
     if reason := _unreadiness(facts.node, action):
         return do(then=Wait(reason))
+
+    if any(reading.read_at < action.phase_started_at for reading in facts.readings.values()):
+        return do(then=Wait("waiting for a fresh reading of the load balancers", until=now))
 
     gates = [balancer for balancer in facts.balancers if _gates(balancer, facts, action)]
     waits, missing = [], []
     for balancer in gates:
         reading = facts.readings[balancer.id]
-        if reading.read_at < action.phase_started_at:
-            waits.append(f"waiting to be healthy in {balancer}")  # read before it was admitted
-            continue
         states = {target.health for target in reading.of(action.instance_id)}
         if states != {Health.HEALTHY}:
             state = min(states - {Health.HEALTHY}, default="not registered")

@@ -83,7 +83,7 @@ def sort(
         if pod.is_deleting and now >= give_up_at(pod, node):
             cause = f"finalizer {pod.finalizers[0]}" if pod.finalizers else "its kubelet"
             given_up.append(f"pod {pod} is left behind: {cause} has not let it go")
-        elif not pod.is_deleting and arrived_late(pod, action) and _is_tired(action):
+        elif not pod.is_deleting and arrived_late(pod, action) and is_tired_of_chasing(action):
             given_up.append(f"pod {pod} is left behind: pods keep arriving despite the cordon")
         else:
             present.append(pod)
@@ -99,5 +99,5 @@ def sort(
     return Sorted(tuple(due), tuple(later), stopping, tuple(given_up))
 
 
-def _is_tired(action: Action) -> bool:
+def is_tired_of_chasing(action: Action) -> bool:
     return action.late_rounds >= MOST_LATE_ROUNDS

@@ -28,6 +28,7 @@ class LaggingDaemon:
 
     daemon_set: Controller
     elsewhere: tuple[Pod, ...]
+    has_pod_here: bool
 
 
 def is_startup_taint(taint: Taint) -> bool:
@@ -63,10 +64,13 @@ def is_lagging(daemon_set: Controller, node: Node, pods: tuple[Pod, ...]) -> boo
     return daemon_set.template.model_copy(update={"tolerations": tolerations}).fits(node)
 
 
-def is_broken_everywhere(daemon: LaggingDaemon, settings: Settings, now: float) -> bool:
+def is_broken_everywhere(
+    daemon: LaggingDaemon, started_at: float, settings: Settings, now: float
+) -> bool:
     # Young pods prove nothing: their nodes may be starting alongside this one.
     long_ago = now - settings.launch_timeout_seconds / 3
     if not daemon.elsewhere:
-        return False
+        # With no pod anywhere, a quota or an admission rule is refusing them all.
+        return not daemon.has_pod_here and started_at < long_ago
     none_ready = not any(pod.is_ready for pod in daemon.elsewhere)
     return none_ready and any(pod.created_at < long_ago for pod in daemon.elsewhere)

@@ -91,6 +91,7 @@ class Surge:
 @dataclass(frozen=True)
 class StopRefresh:
     why: str
+    last_try: bool = False  # failing must not keep the action from its deadline
 
     def __str__(self) -> str:
         return f"stop the instance refresh: {self.why}"

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import boto3
@@ -12,7 +13,7 @@ from handover import preflight
 from handover.aws.api import Aws, BotoAws
 from handover.aws.functions import INVOKE_CONFIG
 from handover.deployment import SELF_TEST
-from handover.errors import HandoverError
+from handover.errors import HandoverError, Unavailable
 from handover.preflight import Fault, Problem
 from handover.telemetry import Powertools
 from handover.text import printable
@@ -27,23 +28,48 @@ def on_event(event: dict[str, Any], context: LambdaContext) -> dict[str, str]:
     kind = event["ResourceType"].removeprefix("Custom::NodeHandover")
     given = event["ResourceProperties"]
     aws = BotoAws(boto3.Session(), INVOKE_CONFIG)
+    patience = context.get_remaining_time_in_millis() / 1000 * SETTLING_SHARE
     if event["RequestType"] == "Delete":
-        # Best effort: the cluster may be gone, and that must not keep the stack.
-        for problem in _install(aws, given, remove=True) if kind == "Rbac" else ():
-            Powertools("gate").log(logging.WARNING, f"left the RBAC in the cluster. {problem}")
+        if kind == "Rbac":
+            # Best effort: the cluster may be gone, and that must not keep the stack.
+            problems = _persist(lambda: _install(aws, given, remove=True), {Fault.BUSY}, patience)
+            _warn("left the RBAC in the cluster", problems)
         return {"PhysicalResourceId": event["PhysicalResourceId"]}
 
-    patience = context.get_remaining_time_in_millis() / 1000 * SETTLING_SHARE
-    give_up_at = time.monotonic() + patience
-    while problems := CHECKS[kind](aws, given):
-        lasting = kind == "Cluster" and problems[0].fault is Fault.IDENTITY
-        if lasting or Fault.SETUP in {p.fault for p in problems} or time.monotonic() > give_up_at:
+    passing = set(Fault) - {Fault.SETUP} - ({Fault.IDENTITY} if kind == "Cluster" else set())
+    if problems := _persist(lambda: CHECKS[kind](aws, given), passing, patience):
+        # A rollback meets the same fault, and failing it too would wedge the whole stack.
+        if event["RequestType"] == "Create" or not _is_rolling_back(aws, event["StackId"]):
             raise HandoverError(printable(" ".join(map(str, problems)), LONGEST_REASON))
-        time.sleep(patience / 20)
+        _warn("let the rollback go on", problems)
     # Stable, or CloudFormation would follow each update by deleting what was just installed.
     return {
         "PhysicalResourceId": f"{given['Cluster']}/{given['RbacName']}" if kind == "Rbac" else kind
     }
+
+
+def _persist(
+    check: Callable[[], list[Problem]], passing: set[Fault], patience: float
+) -> list[Problem]:
+    """Tries again for as long as every fault is of a kind that may pass by itself."""
+    give_up_at = time.monotonic() + patience
+    while (problems := check()) and time.monotonic() < give_up_at:
+        if any(problem.fault not in passing for problem in problems):
+            break
+        time.sleep(patience / 20)
+    return problems
+
+
+def _is_rolling_back(aws: Aws, stack_id: str) -> bool:
+    with suppress(Unavailable):
+        (stack,) = aws.call("cloudformation", "DescribeStacks", StackName=stack_id)["Stacks"]
+        return "ROLLBACK" in stack["StackStatus"]
+    return False
+
+
+def _warn(what: str, problems: list[Problem]) -> None:
+    for problem in problems:
+        Powertools("gate").log(logging.WARNING, f"{what}. {problem}")
 
 
 def _check_cluster(aws: Aws, given: dict[str, Any]) -> list[Problem]:
@@ -54,7 +80,6 @@ def _check_cluster(aws: Aws, given: dict[str, Any]) -> list[Problem]:
 def _install(aws: Aws, given: dict[str, Any], remove: bool = False) -> list[Problem]:
     request = {
         "cluster": given["Cluster"],
-        "name": given["RbacName"],
         "surge": given["Surge"] == "true",
         "remove": remove,
     }

@@ -1,11 +1,13 @@
 """Applies or removes the workers' RBAC. The only code that runs as cluster admin."""
 
+import os
 from typing import Any
 
 import boto3
 
 from handover import preflight, rbac
 from handover.aws.api import BotoAws
+from handover.deployment import RBAC_NAME_VARIABLE
 from handover.errors import ClusterUnavailable
 from handover.kube.api import Kube
 from handover.kube.cluster import require
@@ -19,7 +21,8 @@ def on_request(event: dict[str, Any], context: object) -> dict[str, Any]:
         return preflight.report([problem])
     kube = connect(session, aws, event["cluster"])
     try:
-        for manifest in rbac.manifests(event["name"], surge=event["surge"]):
+        # The name is not the caller's to choose: it is also the group that gets the rights.
+        for manifest in rbac.manifests(os.environ[RBAC_NAME_VARIABLE], surge=event["surge"]):
             (_remove if event["remove"] else _apply)(kube, manifest)
     except ClusterUnavailable as error:
         return preflight.report([preflight.cluster_problem(error)])

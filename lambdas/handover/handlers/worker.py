@@ -17,6 +17,7 @@ from handover.deployment import SELF_TEST
 from handover.model.action import Transition
 from handover.services import Services
 from handover.sweep import Sweep
+from handover.telemetry import Metric
 
 Event = dict[str, Any]
 
@@ -33,7 +34,10 @@ def terminate(event: Event, context: LambdaContext) -> object:
 
 def sweep(event: Event, context: LambdaContext) -> object:
     if event == SELF_TEST:
-        return preflight.report(preflight.self_test(services(), "sweep"))
+        if not (problems := preflight.self_test(services(), "sweep")):
+            # A new stack's alarm would otherwise go off before the first sweep.
+            services().telemetry.measure(Metric.SWEEP_SUCCEEDED)
+        return preflight.report(problems)
     return {"problems": Sweep(services()).run()}
 
 

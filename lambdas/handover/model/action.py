@@ -22,7 +22,7 @@ class Transition(StrEnum):
 
 
 class Phase(StrEnum):
-    """In order. An action only moves forward; a launch that is given up goes on to CORDON."""
+    """In order. A launch that is given up goes on to CORDON, and a late Node sends it back."""
 
     JOIN = "join"
     ADMIT = "admit"

@@ -229,6 +229,7 @@ class Controller(Object):
 
     replicas: int = at("spec.replicas", 1)
     selector: Selector = at("spec.selector", Selector())
+    template_labels: dict[str, str] = at("spec.template.metadata.labels", {})
     template: PodSpec = at("spec.template.spec", PodSpec())
 
 

@@ -34,7 +34,7 @@ def await_health(step: Step) -> Decision:
     worth_reading = [b.id for b in balancers if node and launch.could_gate(b, node, step.pods)]
     readings = step.services.balancers.read(worth_reading)
     facts = launch.Gating(node, step.pods, step.group(), balancers, readings)
-    return launch.await_health(facts, step.action)
+    return launch.await_health(facts, step.action, step.now)
 
 
 def _unless_reclaimed(phase: Callable[[Step], Decision]) -> Callable[[Step], Decision]:
@@ -67,7 +67,7 @@ def _lagging_daemons(step: Step, node: Node) -> tuple[readiness.LaggingDaemon, .
             Pod, "pods", daemon_set.namespace, DAEMON_SAMPLE, labelSelector=selector
         )
         elsewhere = [pod for pod in islice(pods, DAEMON_SAMPLE) if pod.spec.node_name != node.name]
-        lagging.append(readiness.LaggingDaemon(daemon_set, tuple(elsewhere)))
+        lagging.append(readiness.LaggingDaemon(daemon_set, tuple(elsewhere), own is not None))
     return tuple(lagging)
 
 

@@ -1,8 +1,9 @@
 """Fetches what would go on serving if this node's pods and targets left."""
 
 from handover.decide.deregister import Backing
+from handover.decide.drain import AddressReadings
 from handover.kube import workloads
-from handover.model.balancers import Balancer, Reading
+from handover.model.balancers import Balancer
 from handover.model.objects import Node, Pod, Service, Workload
 from handover.model.reservations import Reservations
 from handover.model.selectors import Selector
@@ -26,16 +27,17 @@ def workloads_of(step: Step, pods: tuple[Pod, ...], reserved: Reservations) -> d
     return found
 
 
-def address_readings(step: Step, pods: tuple[Pod, ...]) -> tuple[Reading, ...]:
+def address_readings(step: Step, pods: tuple[Pod, ...]) -> AddressReadings:
     serving = [pod for pod in pods if pod.is_serving and pod.uid not in step.refusals]
     if not serving:
         return ()
     relevant = [
-        balancer.id
+        balancer
         for balancer in step.balancers(by_address=True)
         if balancer.service is None or any(map(balancer.service.selects, serving))
     ]
-    return tuple(step.services.balancers.read(relevant).values())
+    readings = step.services.balancers.read(balancer.id for balancer in relevant)
+    return tuple((balancer.service, readings[balancer.id]) for balancer in relevant)
 
 
 def backings(step: Step, balancers: list[Balancer], reserved: Reservations) -> dict[str, Backing]:
@@ -66,9 +68,9 @@ def _workload(step: Step, pod: Pod, reserved: Reservations) -> Workload | None:
 
 def _backing(step: Step, service: Service, reserved: Reservations) -> Backing:
     cluster = step.services.cluster
-    here = tuple(pod for pod in step.pods if service.selects(pod) and pod.is_serving)
-    if not here:
-        return Backing((), (), frozenset(), replicas=0, has_room=False)
+    selected = [pod for pod in step.pods if service.selects(pod) and not pod.is_finished]
+    if not (here := tuple(pod for pod in selected if pod.is_serving)):
+        return Backing()
     leaving = _leaving_nodes(step, reserved)
     pods = workloads.sample(
         cluster, service.namespace, Selector(match_labels=service.selector), leaving
@@ -76,12 +78,15 @@ def _backing(step: Step, service: Service, reserved: Reservations) -> Backing:
     elsewhere = [p for p in pods if p.spec.node_name != step.action.node and not p.is_finished]
     hosts = {pod.spec.node_name for pod in elsewhere if pod.is_serving} - leaving
     nodes = (cluster.get(Node, "nodes", name) for name in sorted(hosts))
-    workload = bare_workload(step, here[0])
+    _, owner = workloads.top_owner(cluster, here[0]) or ("", None)
+    # A Service for one pod, such as a broker or a primary, selects on a label that others lack.
+    shared = owner is not None and service.selector.items() <= owner.template_labels.items()
     return Backing(
         here=here,
         elsewhere=tuple(elsewhere),
         serving_instances=frozenset(node.instance_id for node in nodes if node),
-        replicas=workload.replicas if workload else 1,
+        idle_here=tuple(pod for pod in selected if not pod.is_serving),
+        is_replicated=bool(shared and owner and owner.replicas > 1),
         has_room=bool(hosts) or _has_room(step, here[0]),
     )
 

@@ -1,5 +1,7 @@
 """A termination, from top to bottom. A launch that is given up takes the same way out."""
 
+from collections.abc import Callable
+
 from handover.decide import deregister, drain, pods, termination
 from handover.decide.verdicts import Decision, Next, do
 from handover.kube import workloads
@@ -96,11 +98,22 @@ def _has_volumes(step: Step) -> bool:
     return bool(step.node and step.node.volumes)
 
 
+def _once_cordoned(phase: Callable[[Step], Decision]) -> Callable[[Step], Decision]:
+    """A Node can join after its instance has begun to leave. It then starts from the top."""
+
+    def guarded(step: Step) -> Decision:
+        if step.action.cordoned_at is None and step.node:
+            return do(then=Next(Phase.CORDON))
+        return phase(step)
+
+    return guarded
+
+
 SEQUENCE = {
     Phase.CORDON: cordon,
     Phase.REPLACEMENT: await_replacement,
     Phase.SURGE: surge,
-    Phase.DEREGISTER: leave_balancers,
-    Phase.DRAIN: drain_targets_and_pods,
-    Phase.VOLUMES: await_volumes,
+    Phase.DEREGISTER: _once_cordoned(leave_balancers),
+    Phase.DRAIN: _once_cordoned(drain_targets_and_pods),
+    Phase.VOLUMES: _once_cordoned(await_volumes),
 }

@@ -1,0 +1,78 @@
+"""Local Services whose pods are not simply one on each of several nodes."""
+
+from handover.decide import drain
+from handover.model.action import Outcome
+from handover.model.balancers import Health, Reading, Target
+from handover.model.objects import Pod, Service, Workload
+from tests.simulation.cluster import set_ready
+from tests.simulation.world import World
+
+
+def both_on_one_node():
+    world = World(drain_timeout_seconds=600)
+    first, second = world.cluster.serving("ingress")
+    second["spec"]["nodeName"] = first["spec"]["nodeName"]
+    world.run(30)
+    return world, world.instance_of(first["spec"]["nodeName"]), first, second
+
+
+def drains(world, instance_id, watch=lambda: None):
+    world.terminate(instance_id)
+    world.run_until(lambda: watch() or instance_id not in world.group.members, 250)
+    return world.action(instance_id).outcome is Outcome.DRAINED
+
+
+def test_an_unready_twin_on_the_same_node_moves_first():
+    world, crowded, _, second = both_on_one_node()
+    set_ready(second, False)
+    second["starts_at"] = float("inf")
+
+    assert drains(world, crowded)
+
+
+def test_two_pods_of_an_unknown_controller_still_move_one_by_one():
+    world, crowded, *pods = both_on_one_node()
+    for pod in pods:
+        pod["metadata"]["ownerReferences"][0]["kind"] = "CloneSet"
+    serving = set()
+
+    assert drains(world, crowded, lambda: serving.add(len(world.cluster.serving("ingress"))))
+    assert min(serving) == 1
+
+
+def test_replacements_that_land_on_the_same_node_are_not_chased_for_ever():
+    world, crowded, first, _ = both_on_one_node()
+    ingress = world.cluster.apps["ingress"]
+    ingress.pinned_to, ingress.spec = (
+        first["spec"]["nodeName"],
+        {"tolerations": [{"operator": "Exists"}]},
+    )
+    world.promises.gave_way = world.leftovers_expected = True
+
+    assert drains(world, crowded)
+
+
+def test_a_service_for_one_pod_of_many_does_not_wait_for_a_sibling():
+    world = World(drain_timeout_seconds=600)
+    primary, _ = world.cluster.serving("ingress")
+    primary["metadata"]["labels"]["role"] = "primary"
+    world.cluster.lists["services"][0]["spec"]["selector"] = {"role": "primary"}
+    leaving = world.instance_of(primary["spec"]["nodeName"])
+    world.promises._is_excused = lambda instance_id: True  # it takes the Service for every pod's
+
+    assert drains(world, leaving)
+    assert "is the only one behind" in " ".join(world.action(leaving).warnings)
+
+
+def test_nor_does_an_ip_target_group_for_one_pod():
+    ready = [{"type": "Ready", "status": "True"}]
+    pods = [
+        Pod(name=n, uid=n, address=n, conditions=ready, labels={"app": "k", "n": n}) for n in "ab"
+    ]
+    only_a = Reading((Target("a", 80, Health.HEALTHY),), 0)
+
+    def is_last(**selector):
+        readings = ((Service(name="s", selector=selector), only_a),)
+        return drain._is_last(pods[0], Workload("k", 2, tuple(pods)), set(), readings)
+
+    assert (is_last(app="k"), is_last(n="a")) == (True, False)
