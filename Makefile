@@ -22,7 +22,7 @@ soak: $(READY)
 	$(BIN)/python -m tests.simulation.soak $(ARGS)
 
 bench: $(READY)
-	$(BIN)/python -m handover_lab.bench $(ARGS)
+	$(BIN)/python -m tests.bench $(ARGS)
 
 # Moves the pins: those of the project, and those of the Lambda bundle.
 lock: $(READY)

@@ -42,7 +42,15 @@ def build(app: cdk.App) -> cdk.Stack:
     assert isinstance(resource, autoscaling.CfnAutoScalingGroup)
     resource.add_override("UpdatePolicy", {"AutoScalingInstanceRefresh": {"Strategy": "Rolling"}})
 
-    NodeHandover(stack, "Handover", cluster_name="shop", auto_scaling_groups=[workers])
+    NodeHandover(
+        stack,
+        "Handover",
+        cluster_name="shop",
+        auto_scaling_groups=[workers],
+        # CloudFormation answers a cancelled refresh with another that rolls back. If Handover
+        # cancelled that one too, the stack would be stuck.
+        stop_refresh_on_failure=False,
+    )
     return stack
 
 

@@ -18,7 +18,7 @@ LOCK = Path(__file__).with_name("lambda-requirements.txt")
 PLATFORMS = {"arm64": "aarch64-manylinux_2_34", "x86_64": "x86_64-manylinux_2_34"}
 # botocore carries models of some 400 services, which would be most of the bundle.
 SERVICES = (
-    "autoscaling", "dynamodb", "ec2", "eks", "elb", "elbv2", "lambda",
+    "autoscaling", "cloudformation", "dynamodb", "ec2", "eks", "elb", "elbv2", "lambda",
     "resourcegroupstaggingapi", "sqs",
 )  # fmt: skip
 # These record where, or by what, the bundle was built.
@@ -30,7 +30,7 @@ def build(architecture: str) -> Path:
     scratch = Path(tempfile.mkdtemp(prefix="handover-bundle-"))
     atexit.register(shutil.rmtree, scratch, ignore_errors=True)
     folder = scratch / "bundle"
-    _install_dependencies(folder, architecture)
+    install_dependencies(folder, architecture)
 
     source = find_spec("handover")
     assert source
@@ -40,6 +40,9 @@ def build(architecture: str) -> Path:
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(file.read_bytes().replace(b"\r\n", b"\n"))
 
+    # Lambda compiles every import anew, and this file would pull in kubeconfig, OAuth and WebSocket
+    # support that `ApiClient` does not need.
+    (folder / "kubernetes" / "__init__.py").write_bytes(b"")
     models = (folder / "botocore" / "data").iterdir()
     unused = [model for model in models if model.is_dir() and model.name not in SERVICES]
     unused.append(folder / "kubernetes" / "aio")  # the asyncio twin of the client: 41 MB
@@ -50,7 +53,7 @@ def build(architecture: str) -> Path:
     return folder
 
 
-def _install_dependencies(folder: Path, architecture: str) -> None:
+def install_dependencies(folder: Path, architecture: str) -> None:
     command = [
         find_uv_bin(), "pip", "install", "--quiet", "--target", str(folder),
         "--python", sys.executable, "--python-version", "3.13",

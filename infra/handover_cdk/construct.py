@@ -66,8 +66,12 @@ class NodeHandover(Construct):
         self._storage = Storage(self, "Storage")
         self._code = _code(self.settings.architecture)
         self._network = self._make_network(cluster)
+        deployment_name = f"{self._stack.stack_name}{unique}"
+        monitoring = Monitoring(self, "Monitoring", deployment_name, self.settings, self._storage)
+        self.rollback_alarm, self.alarm_topic = monitoring.rollback_alarm, monitoring.topic
         self._wiring = {
-            "name": f"{self._stack.stack_name}{unique}",
+            "name": deployment_name,
+            "rollback_alarm": self.rollback_alarm.alarm_name,
             "rbac_name": self.rbac_name,
             "arn_template": self._stack.format_arn(service="{}", resource="-").removesuffix("-"),
             "table": self._storage.table.table_name,
@@ -83,7 +87,12 @@ class NodeHandover(Construct):
         for transition in HOOKS:
             permissions.grant_worker(self.workers[transition], transition)
             self._connect(transition)
-        self._schedule_sweep()
+        self._schedule("Sweep", "sweep", "rate(1 minute)", {})
+        for transition in HOOKS if self._network else ():
+            # After 14 idle days Lambda takes a function's network away, and its next call fails.
+            self._schedule(
+                f"{transition.capitalize()}Wake", transition, "rate(1 day)", deployment.SELF_TEST
+            )
 
         gate = Gate(
             self,
@@ -102,10 +111,10 @@ class NodeHandover(Construct):
         for name in self.settings.auto_scaling_groups:
             self._add_hooks(name)
 
-        monitoring = Monitoring(
-            self, "Monitoring", self._wiring["name"], self.settings, self._storage, self.workers
-        )
-        self.rollback_alarm, self.alarm_topic = monitoring.rollback_alarm, monitoring.topic
+        monitoring.add_dashboard(self.workers)
+        # No sweep can succeed before the hooks exist.
+        for alarm in monitoring.sweep_alarms:
+            alarm.node.add_dependency(self.hooks)
         self._add_outputs()
 
     def _make_network(self, cluster: Cluster | None) -> Network | None:
@@ -199,17 +208,17 @@ class NodeHandover(Construct):
                 )
             )
 
-    def _schedule_sweep(self) -> None:
-        sweep = self.workers["sweep"].function
-        target = events.CfnRule.TargetProperty(id="sweep", arn=sweep.function_arn)
+    def _schedule(self, name: str, worker: str, rate: str, event: dict[str, str]) -> None:
+        arn = self.workers[worker].function.function_arn
+        target = events.CfnRule.TargetProperty(id="function", arn=arn, input=json.dumps(event))
         rule = events.CfnRule(
-            self._delivery, "SweepRule", schedule_expression="rate(1 minute)", targets=[target]
+            self._delivery, f"{name}Rule", schedule_expression=rate, targets=[target]
         )
         lambda_.CfnPermission(
             self._delivery,
-            "SweepPermission",
+            f"{name}Permission",
             action="lambda:InvokeFunction",
-            function_name=sweep.function_arn,
+            function_name=arn,
             principal="events.amazonaws.com",
             source_arn=rule.attr_arn,
         )
@@ -239,7 +248,6 @@ class NodeHandover(Construct):
             "settings": self.settings.for_workers(),
             "wiring": self._wiring,
             "workers": {name: w.function.function_name for name, w in self.workers.items()},
-            "rollback_alarm": self.rollback_alarm.alarm_name,
         }
         for key, value, description in (
             ("Deployment", self._stack.to_json_string(record), deployment.OUTPUT_DESCRIPTION),

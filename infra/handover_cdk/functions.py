@@ -9,10 +9,9 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_logs as logs
 from constructs import Construct
 
+from handover.deployment import MEMORY_MB
 from handover_cdk.acknowledgements import acknowledge, acknowledge_wildcard
 
-# CPU comes with memory, and a step is mostly imports and TLS.
-MEMORY_MB = 1024
 NETWORK_ACTIONS = [
     "ec2:AssignPrivateIpAddresses",
     "ec2:CreateNetworkInterface",
@@ -103,5 +102,15 @@ class Function(LoggingRole):
                 subnet_ids=[*network.subnet_ids], security_group_ids=[*network.security_group_ids]
             )
             self.allow(NETWORK_ACTIONS, ["*"], wildcard="Lambda needs this to attach to a VPC.")
+            # Lambda itself needs them. The function's own code does not.
+            from_code = {"Null": {"lambda:SourceFunctionArn": "false"}}
+            self.role.add_to_policy(
+                iam.PolicyStatement(
+                    effect=iam.Effect.DENY,
+                    actions=NETWORK_ACTIONS,
+                    resources=["*"],
+                    conditions=from_code,
+                )
+            )
             if network.opened_by:
                 self.function.node.add_dependency(network.opened_by)

@@ -7,7 +7,7 @@ from aws_cdk import aws_eks as eks
 from aws_cdk import custom_resources
 from constructs import Construct
 
-from handover.deployment import GATE, INSTALLER
+from handover.deployment import GATE, INSTALLER, RBAC_NAME_VARIABLE
 from handover_cdk.acknowledgements import acknowledge, acknowledge_wildcard
 from handover_cdk.functions import Code, Function, LoggingRole, Network
 from handover_cdk.permissions import Permissions
@@ -38,6 +38,7 @@ class Gate(Construct):
             timeout=GATE_SECONDS,
             description="node-handover: runs the installer and the self-test for CloudFormation",
         )
+        self._gate.allow(["cloudformation:DescribeStacks"], [cdk.Aws.STACK_ID])
         self._token = self._provider().service_token
         # First of all, or a cluster without access entries would fail with AWS's terser message.
         permissions.grant_cluster(self._gate)
@@ -61,6 +62,7 @@ class Gate(Construct):
             "Installer",
             code=code,
             handler=INSTALLER,
+            environment={RBAC_NAME_VARIABLE: rbac_name},
             network=network,
             description="node-handover: applies and removes the ClusterRole and its binding",
         )

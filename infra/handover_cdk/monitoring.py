@@ -38,10 +38,10 @@ class Monitoring(Construct):
         deployment: str,
         settings: StackSettings,
         storage: Storage,
-        workers: Mapping[str, Function],
     ) -> None:
         super().__init__(scope, id)
         self._deployment = deployment
+        self._storage = storage
         self.topic = self._topic(settings.alarm_topic_arn)
         depth = storage.dead_letters.metric_approximate_number_of_messages_visible(period=MINUTE)
         alarms = [
@@ -50,7 +50,8 @@ class Monitoring(Construct):
                 self._alarm(name, text, self._total(counts))
                 for name, (text, counts) in COUNT_ALARMS.items()
             ),
-            # Five minutes running, because a first deployment sweeps before its hooks exist.
+        ]
+        self.sweep_alarms = [
             self._alarm(
                 "MissingGroupOrHook",
                 "A group or one of its hooks is gone.",
@@ -65,7 +66,7 @@ class Monitoring(Construct):
                 on_silence=True,
             ),
         ]
-        for alarm in alarms:
+        for alarm in (*alarms, *self.sweep_alarms):
             alarm.add_alarm_action(actions.SnsAction(self.topic))
         # Bad launches only: rolling back a blocked drain would drain yet more nodes. It stays
         # raised for five minutes so that the refresh cannot miss it.
@@ -77,7 +78,7 @@ class Monitoring(Construct):
             minutes=5,
             needed=1,
         )
-        self._add_dashboard([*alarms, self.rollback_alarm], storage, workers)
+        self._alarms = [*alarms, *self.sweep_alarms, self.rollback_alarm]
 
     def _topic(self, arn: str | None) -> sns.ITopic:
         if arn:
@@ -139,15 +140,13 @@ class Monitoring(Construct):
             treat_missing_data=missing.BREACHING if on_silence else missing.NOT_BREACHING,
         )
 
-    def _add_dashboard(
-        self, alarms: list[cloudwatch.Alarm], storage: Storage, workers: Mapping[str, Function]
-    ) -> None:
+    def add_dashboard(self, workers: Mapping[str, Function]) -> None:
         def graph(title: str, metrics: Iterable[cloudwatch.IMetric]) -> cloudwatch.IWidget:
             return cloudwatch.GraphWidget(title=title, left=list(metrics), width=8)
 
         phases = [phase_metric(phase) for phase in Phase if phase is not Phase.DONE]
         sweeps = (Metric.SWEEP_SUCCEEDED, Metric.REVIVED, Metric.MISSING)
-        queues = storage.queues.values()
+        queues = self._storage.queues.values()
         reasons = cloudwatch.LogQueryWidget(
             title="What each node is waiting for",
             log_group_names=[worker.log_group.log_group_name for worker in workers.values()],
@@ -163,7 +162,7 @@ class Monitoring(Construct):
             self,
             "Dashboard",
             widgets=[
-                [cloudwatch.AlarmStatusWidget(alarms=alarms, title="Alarms", width=24)],
+                [cloudwatch.AlarmStatusWidget(alarms=self._alarms, title="Alarms", width=24)],
                 [
                     graph("Outcomes", map(self._metric, Outcome)),
                     graph(

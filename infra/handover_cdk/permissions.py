@@ -36,7 +36,8 @@ class Permissions:
         self._grant_common(
             sweep, ["autoscaling:DescribeLifecycleHooks", "autoscaling:DescribeWarmPool"]
         )
-        sweep.allow(["dynamodb:Query"], [f"{self._storage.table.table_arn}/index/{OPEN_INDEX}"])
+        table = self._storage.table.table_arn
+        sweep.allow(["dynamodb:Query"], [table, f"{table}/index/{OPEN_INDEX}"])
 
     def grant_worker(self, worker: Function, transition: Transition) -> None:
         settings, launching = self._settings, transition is Transition.LAUNCH

@@ -85,6 +85,18 @@ async def test_install_update_and_delete(lab, synth):
         failed.value
     )
 
+    assert (lab.stacks.status, await pod_verbs()) == (
+        "UPDATE_ROLLBACK_COMPLETE",
+        {"list", "delete"},
+    )
+
+    # The rollback's own self-test fails too, and must not wedge the stack.
+    lab.group.tags["eks:nodegroup-name"] = "x"
+    with pytest.raises(StackFailed, match="group workers belongs to an EKS managed node group"):
+        await stack.deploy(everything, assets)
+    assert lab.stacks.status == "UPDATE_ROLLBACK_COMPLETE"
+    del lab.group.tags["eks:nodegroup-name"]
+
     lab.group.retains = True
     lab.autoscaling.groups["batch"].tags.clear()
     lab.endpoint.calls.clear()

@@ -70,6 +70,15 @@ def test_hooks_queues_and_workers(synth):
     )
 
 
+def test_workers_in_a_vpc_are_woken_daily(synth):
+    def rates(**settings):
+        rules = of_type(synth(**settings)[0], "AWS::Events::Rule").values()
+        return sorted(filter(None, (rule.get("ScheduleExpression") for rule in rules)))
+
+    assert rates() == ["rate(1 minute)"]
+    assert rates(**EVERYTHING) == ["rate(1 day)", "rate(1 day)", "rate(1 minute)"]
+
+
 def test_hooks_wait_for_the_self_test_and_for_all_that_delivers_their_events(synth):
     template, _ = synth()
     resources = template["Resources"]
@@ -81,7 +90,7 @@ def test_hooks_wait_for_the_self_test_and_for_all_that_delivers_their_events(syn
         while pending:
             pending += (found := needs[pending.pop()] - before)
             before |= found
-        assert before == {
+        assert before >= {
             name for name in resources if not resources[name]["Type"].startswith(skipped)
         }
 

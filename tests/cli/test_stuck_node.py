@@ -31,7 +31,10 @@ def writes(lab):
 
 async def test_debugging_a_stuck_node(lab):
     installed, stuck = await stick_a_node(lab)
-    instance_id, event = stuck.instance_id, json.dumps(lab.autoscaling.actions[0].event)
+    instance_id, event = (
+        stuck.instance_id,
+        json.dumps(lab.group.members[stuck.instance_id].actions[0].event),
+    )
 
     status = await handover(lab, "status")
     assert all(

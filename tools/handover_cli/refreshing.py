@@ -38,23 +38,21 @@ def start(
     preferences = {
         "MinHealthyPercentage": 100,
         "MaxHealthyPercentage": max_healthy,
-        "AlarmSpecification": {"Alarms": [connection.deployment.rollback_alarm]},
+        "AlarmSpecification": {"Alarms": [connection.deployment.wiring.rollback_alarm]},
     }
-    # AWS can roll back only to a numbered version.
-    rolls_back = bool(template and template.get("Version", "").isdecimal())
+    # AWS rolls back to the version that the group has now, and only if that is a number.
+    current = template.get("Version", "") if template else ""
+    rolls_back = bool(version) and current.isdecimal() and current != str(version)
     desired: dict[str, Any] = {}
-    if template and (version or rolls_back):
-        wanted = {
-            "LaunchTemplateId": template["LaunchTemplateId"],
-            "Version": str(version or template["Version"]),
-        }
+    if template and version:
+        wanted = {"LaunchTemplateId": template["LaunchTemplateId"], "Version": str(version)}
         desired = {"DesiredConfiguration": {"LaunchTemplate": wanted}}
     output.confirm(
         [
             f"Replace all {described['DesiredCapacity']} instance(s) of {group}, launching first"
             + (f", with template version {version}." if version else "."),
             "An abandoned launch will "
-            + ("roll it back." if rolls_back else "fail it; AWS cannot roll this group back."),
+            + ("roll it back." if rolls_back else "fail it, with no version to roll back to."),
         ],
         yes,
     )

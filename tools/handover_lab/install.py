@@ -97,7 +97,6 @@ async def install(
         settings=settings,
         wiring=wiring,
         workers={name: name for name in deployment.WORKERS},
-        rollback_alarm="node-handover-rollback",
     )
     output = {"Description": deployment.OUTPUT_DESCRIPTION, "OutputValue": record.model_dump_json()}
     lab.stacks.outputs[deployment.DEFAULT_STACK] = [{"OutputKey": "Deployment", **output}]
@@ -135,6 +134,7 @@ def _create_storage(runtime: Runtime) -> Wiring:
         name=rbac.DEFAULT_NAME,
         rbac_name=rbac.DEFAULT_NAME,
         arn_template=arn("{}", ""),
+        rollback_alarm="node-handover-rollback",
         table="state",
         launch_queue=queue("launch", **options),
         terminate_queue=queue("terminate", **options),

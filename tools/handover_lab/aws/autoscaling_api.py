@@ -100,6 +100,7 @@ class AutoScalingApi:
             {
                 "InstanceRefreshId": refresh.id,
                 "Status": refresh.status,
+                "Preferences": refresh.preferences,
                 "InstancesToUpdate": refresh.remaining,
                 "PercentageComplete": 100 - 100 * refresh.remaining // max(1, refresh.total),
             }

@@ -38,6 +38,8 @@ class Stack:
         self._lab = lab
         self._name = name
         self._assembly = Path()
+        self._template: Reply = {}
+        self._dirty: set[str] = set()
         self._made: dict[str, Reply] = {}
         self._deployed: dict[str, tuple[str, Reply]] = {}
         self._providers: dict[str, str] = {}
@@ -45,20 +47,31 @@ class Stack:
         self.log: list[tuple[str, str]] = []
 
     async def deploy(self, template: Reply, assets: str) -> None:
-        """Creates or updates. A first deployment that fails is rolled back."""
+        """Creates or updates. A deployment that fails is rolled back."""
         self._assembly, is_first = Path(assets), not self._deployed
         resources = template["Resources"]
+        if template is not self._template:
+            self._lab.stacks.status = "UPDATE_IN_PROGRESS"
         try:
             for name in intrinsics.creation_order(
                 resources, lambda n: resources[n]["Type"] == HOOK
             ):
                 given = intrinsics.resolve(resources[name].get("Properties", {}), self._made)
-                if self._deployed.get(name) != (resources[name]["Type"], given):
+                if name in self._dirty or self._deployed.get(name) != (
+                    resources[name]["Type"],
+                    given,
+                ):
                     await self._apply(name, resources[name]["Type"], given)
+                self._deployed[name] = self._deployed.pop(name)  # kept in this template's order
         except StackFailed:
             if is_first:
                 await self.delete()
+            elif template is not self._template:
+                self._lab.stacks.status = "UPDATE_ROLLBACK_IN_PROGRESS"
+                await self.deploy(self._template, assets)
+                self._lab.stacks.status = "UPDATE_ROLLBACK_COMPLETE"
             raise
+        self._template = template
         for name in [name for name in reversed(self._deployed) if name not in resources]:
             await self._remove(name)
         self._lab.stacks.outputs[self._name] = [
@@ -80,7 +93,10 @@ class Stack:
         self.log.append((verb, kind))
         self._made.setdefault(name, {"Ref": name, "Arn": name})
         if kind.startswith("Custom::"):
+            if verb == "Update":
+                self._dirty.add(name)  # even if it fails, a rollback will update it back
             await self._call_provider(verb, name, kind, given)
+            self._dirty.discard(name)
         elif kind not in INERT:
             maker: Callable[[str, Reply], Awaitable[Reply | None]]
             maker = getattr(self, "_make_" + kind.rpartition("::")[2].lower())
@@ -106,7 +122,9 @@ class Stack:
         """Stands in for CDK's provider framework, which relays the event and the answer."""
         handler = self._lab.serverless.function(self._providers[given["ServiceToken"]])
         event = {"RequestType": verb, "ResourceType": kind, "ResourceProperties": given}
-        result = await handler.invoke(event | {"PhysicalResourceId": self._made[name]["Ref"]})
+        result = await handler.invoke(
+            event | {"PhysicalResourceId": self._made[name]["Ref"], "StackId": self._name}
+        )
         if result.failed:
             raise StackFailed(result.payload["errorMessage"])
         replaced = (
@@ -176,9 +194,9 @@ class Stack:
 
     async def _make_rule(self, name: str, given: Reply) -> None:
         serverless, target = self._lab.serverless, given["Targets"][0]["Arn"]
-        if "ScheduleExpression" in given:
+        if given.get("ScheduleExpression") == "rate(1 minute)":
             self._tasks[name] = serverless.schedule(serverless.function(target), SWEEP_SECONDS)
-        else:
+        elif "EventPattern" in given:
             serverless.rules[name] = given["EventPattern"], self._url(target)
 
     async def _make_lifecyclehook(self, name: str, given: Reply) -> None:

@@ -33,10 +33,11 @@ class Eks:
 @dataclass
 class Stacks:
     outputs: dict[str, list[Reply]] = field(default_factory=dict)
+    status: str = "CREATE_COMPLETE"
 
     def describe_stacks(self, request: Reply) -> Reply:
         name = request["StackName"]
         if name not in self.outputs:
             raise AwsError("ValidationError", f"Stack with id {name} does not exist")
-        stack = {"StackName": name, "StackStatus": "CREATE_COMPLETE", "Outputs": self.outputs[name]}
+        stack = {"StackName": name, "StackStatus": self.status, "Outputs": self.outputs[name]}
         return {"Stacks": [stack | {"CreationTime": datetime.now(UTC)}]}

@@ -102,6 +102,8 @@ class Endpoint:
             case "dynamodb":
                 index = f"/index/{given['IndexName']}" if "IndexName" in given else ""
                 return arn("dynamodb", f"table/{given['TableName']}{index}"), {}
+            case "cloudformation":
+                return given["StackName"], {}
             case "eks":
                 return arn("eks", f"cluster/{given['name']}"), {}
             case "lambda":

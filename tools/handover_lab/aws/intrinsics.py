@@ -8,6 +8,7 @@ from handover_lab.aws.basics import ACCOUNT, REGION, Reply
 
 PSEUDO = {
     "AWS::AccountId": ACCOUNT,
+    "AWS::StackId": "NodeHandover",
     "AWS::Region": REGION,
     "AWS::Partition": "aws",
     "AWS::URLSuffix": "amazonaws.com",

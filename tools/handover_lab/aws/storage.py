@@ -49,7 +49,7 @@ def has_visible_messages(queue_url: str) -> bool:
 
 def bodies(queue_url: str) -> list[str]:
     """Of all its messages, whether delayed, in flight or visible."""
-    return [message.original_body for message in _queue(queue_url)._messages]
+    return [message.body for message in _queue(queue_url)._messages]
 
 
 def _queue(url: str) -> Any:

@@ -1,0 +1,188 @@
+"""The same refresh under traffic, with each order of deregistering and draining."""
+
+import asyncio
+from statistics import mean
+
+from handover.names import EXCLUSION_LABEL
+from handover_lab import scenarios
+from handover_lab.aws.elb import Group
+from handover_lab.aws.groups import LAUNCHING, TERMINATING, Hook
+from handover_lab.cluster import manifests
+from handover_lab.install import Runtime, install
+from handover_lab.lab import Lab
+from handover_lab.processes import tied_to_us
+from tests.bench.meter import metered
+
+RUNS = 3
+FLOOR_SECONDS = 30  # both the deregistration delay and the web pods' shutdown
+POLL_SECONDS = 5
+PROPAGATION_SECONDS = 20
+NODES, REPLACED = 5, 3
+NO_HOOK, HANDOVER, SEQUENTIAL = "No hook", "Handover", "Deregister, wait, then kubectl drain"
+
+
+class Script:
+    """A hand-written hook. It sets the exclusion label, or a controller would undo its work."""
+
+    def __init__(self, lab, meter):
+        self.lab, self.meter, self.aws_calls = lab, meter, 0
+
+    async def follow_hooks(self, steps):
+        self.lab.group.hooks["script"] = Hook("script", TERMINATING)
+        self.lab.autoscaling.on_event = lambda event: self.lab.tasks.start(
+            self.run(event["detail"], steps)
+        )
+
+    async def run(self, detail, steps):
+        for step in steps:
+            await step(self, self.lab.machines[detail["EC2InstanceId"]])
+        done = {"InstanceId": detail["EC2InstanceId"], "LifecycleActionResult": "CONTINUE"}
+        self.aws("autoscaling", "CompleteLifecycleAction", **detail, **done)
+
+    async def drain(self, machine):
+        await self.kubectl("drain", machine.name, "--ignore-daemonsets")
+
+    async def deregister(self, machine):
+        await self.kubectl("label", "node", machine.name, f"{EXCLUSION_LABEL}=true")
+        pending = list(self.lab.elb.groups)
+        for arn in pending:
+            self.aws(
+                "elbv2",
+                "DeregisterTargets",
+                TargetGroupArn=arn,
+                Targets=[{"Id": machine.instance_id}],
+            )
+        while pending:
+            await asyncio.sleep(POLL_SECONDS)
+            pending = [
+                arn
+                for arn in pending
+                if machine.instance_id
+                in str(self.aws("elbv2", "DescribeTargetHealth", TargetGroupArn=arn))
+            ]
+
+    def aws(self, service, operation, **parameters):
+        self.aws_calls += 1
+        return self.lab.account.call(service, operation, parameters)
+
+    async def kubectl(self, *arguments):
+        plane = self.lab.plane
+        where = (
+            f"--kubeconfig={plane.kubeconfig}",
+            f"--server={self.meter.url}",
+            f"--cache-dir={plane.folder}/cache",
+        )
+        process = await asyncio.create_subprocess_exec(
+            plane.programs / "kubectl",
+            *where,
+            *arguments,
+            stdout=asyncio.subprocess.DEVNULL,
+            **tied_to_us(),
+        )
+        assert await process.wait() == 0
+
+
+ORDERINGS = {
+    NO_HOOK: None,
+    "kubectl drain": [Script.drain],
+    "kubectl drain, then deregister": [Script.drain, Script.deregister],
+    SEQUENTIAL: [Script.deregister, Script.drain],
+    HANDOVER: None,
+}
+
+
+async def measure(plane):
+    figures = {}
+    for name in ORDERINGS:
+        runs = [await run_once(plane, name) for _ in range(RUNS)]
+        figures[name] = {key: round(mean(run[key] for run in runs), 2) for key in runs[0]}
+        figures[name] |= {key: sum(run[key] for run in runs) for key in ("sent", "failed")}
+        figures[name] |= {
+            key: max(run[key] for run in runs) for key in runs[0] if key.startswith("slowest")
+        }
+        figures[name]["runs"] = runs
+        print(f"  {name}: {runs}", flush=True)
+    return figures
+
+
+async def run_once(plane, name):
+    async with Lab(plane) as lab, metered(lab) as meter:
+        await set_up(lab)
+        script, cleared_at = Script(lab, meter), watch_taints(lab)
+        if name == HANDOVER:
+            await install(
+                lab,
+                runtime=Runtime(timeout=60, workers=3, sweep_seconds=60),
+                poll_seconds=POLL_SECONDS,
+                propagation_seconds=PROPAGATION_SECONDS,
+                drain_timeout_seconds=3600,
+            )
+        elif ORDERINGS[name]:
+            await script.follow_hooks(ORDERINGS[name])
+        async with lab.traffic() as traffic:
+            await lab.refresh({"MinHealthyPercentage": 100, "MaxHealthyPercentage": 200})
+            await asyncio.sleep(5)
+
+        hooks = [found for found in lab.autoscaling.actions if found.hook.transition == TERMINATING]
+        seconds = [hook.ended_at - hook.started_at for hook in hooks] or [0]
+        calls = [call for call in lab.endpoint.calls if call.role != "sweep"]
+        own = sum(call.service in ("sqs", "dynamodb") for call in calls)
+        figures = {
+            "sent": traffic.sent,
+            "failed": traffic.failed,
+            "seconds": mean(seconds),
+            "slowest_seconds": max(seconds),
+            "aws_calls_per_node": (script.aws_calls + len(calls) - own) / REPLACED,
+            "queue_and_table_calls_per_node": own / REPLACED,
+            "kubernetes_calls_per_node": meter.requests / REPLACED,
+        }
+        figures |= lambda_figures(lab, cleared_at) if name == HANDOVER else {}
+        return {key: round(value, 2) for key, value in figures.items()}
+
+
+async def set_up(lab):
+    await lab.start_nodes(NODES)
+    lab.group.warmup_seconds = 5
+    for member in list(lab.group.members.values())[REPLACED:]:
+        member.generation = 1  # these already match, so the refresh skips them
+    timing = {"delay": FLOOR_SECONDS, "lag": 15, "check_interval": 2}
+    await lab.run(
+        manifests.deployment("web", 10, pre_stop=FLOOR_SECONDS), manifests.service("web", 30080)
+    )
+    await lab.add_balancer(Group("web", **timing), "controller", "web")
+    await scenarios.local_ingress(lab, NODES, pod={"pre_stop": 0}, **timing)
+    await lab.balanced()
+
+
+def watch_taints(lab):
+    """When each node was last seen to lose Kubernetes' own not-ready taint."""
+    cleared_at, tainted = {}, set()
+
+    def look():
+        now_tainted = {
+            n["metadata"]["name"] for n in lab.nodes.all() if "not-ready" in str(n["spec"])
+        }
+        cleared_at.update(dict.fromkeys(tainted - now_tainted, lab.elb.clock()))
+        tainted.clear()
+        tainted.update(now_tainted)
+
+    lab.nodes.listeners.append(look)
+    return cleared_at
+
+
+def lambda_figures(lab, cleared_at):
+    lags = []
+    for hook in (found for found in lab.autoscaling.actions if found.hook.transition == LAUNCHING):
+        web = next(group for group in lab.elb.groups.values() if group.name == "web")
+        history = web.targets[hook.instance_id, web.port].history
+        healthy_at = next(at for at, state in history if state == "healthy")
+        lags.append(
+            hook.ended_at - max(healthy_at, cleared_at[lab.machines[hook.instance_id].name])
+        )
+    workers = [lab.serverless.functions[name] for name in ("launch", "terminate")]
+    steps = sum("reason" in entry for entry in lab.serverless.logs)
+    return {
+        "slowest_continue_seconds": max(lags),
+        "lambda_seconds_per_node": sum(worker.seconds for worker in workers) / REPLACED,
+        "lambda_seconds_per_step": sum(worker.seconds for worker in workers) / steps,
+    }
