@@ -15,9 +15,10 @@ async def measure(plane):
         machines = await lab.start_nodes(LEAVING + STAYING)
         await lab.run(manifests.deployment("web", 110), manifests.service("web", 30080))
         for number in range(GROUPS):
-            group = Group(f"web-{number}", delay=30, check_port=HEALTHZ_PORT, check_interval=2)
+            group = Group(f"web-{number}", delay=30, check_port=HEALTHZ_PORT, check_interval=5)
             await lab.add_balancer(group, "controller", "web")
-            await lab.balanced(group)
+        await lab.balanced()
+        for group in lab.elb.groups.values():
             group.check_interval = 600  # 1,650 health checks would only load the lab itself
         runtime = Runtime(timeout=60, workers=10, sweep_seconds=60)
         handover = await install(

@@ -63,3 +63,11 @@ async def test_check_works_offline_and_prints_a_line_per_message(tmp_path):
         "terminate workers i-0aaaabbbbccccdddd",
         r"terminate [red]a\x1b[2J\nb i-0aaaabbbbccccdddd",
     ]
+
+
+async def test_an_ascii_locale_spells_out_what_it_cannot_show():
+    message = json.dumps(FLAT | {"AutoScalingGroupName": "café"}).encode()
+
+    checked = await handover(None, "replay", "--check", stdin=message, PYTHONIOENCODING="ascii")
+
+    assert checked.out.split()[1] == r"caf\xe9"

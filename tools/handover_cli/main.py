@@ -1,5 +1,6 @@
 """The entry point."""
 
+import io
 import sys
 
 import typer
@@ -28,6 +29,8 @@ for command in (
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may be plain ASCII
     try:
         app()
     except Exception as error:

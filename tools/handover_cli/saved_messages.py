@@ -71,7 +71,7 @@ def _values(text: str) -> Iterator[tuple[int, object]]:
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            problem = error.msg.removesuffix(" at")
+            problem = f"{error.msg.removesuffix(' at')}, at {text[error.pos : error.pos + 12]!r}"
             raise MalformedMessage(
                 f"line {error.lineno}, column {error.colno}: not JSON ({problem})"
             ) from None
