@@ -16,9 +16,14 @@ from handover.text import summary
 LATENESS_SECONDS = 10
 
 
-def controller_grace(groups: int) -> float:
-    """ELB refills four writes a second; allow a controller half of them."""
-    return max(2.0, groups / 2)
+def left_to_controller(departure: Departure, groups: int, now: float) -> Departure:
+    """A controller takes many nodes out in one call, so it gets the first go.
+
+    ELB refills four writes a second, so one pass over its groups takes a while, and it makes
+    several when many nodes leave. Stepping in early would only take those writes from it.
+    """
+    one_pass = max(2.0, groups / 2)
+    return departure.but(look_at=now + one_pass, step_in_at=now + max(one_pass, 2 * groups - 4))
 
 
 def after_deregistering(departure: Departure, now: float) -> Departure:
@@ -35,6 +40,8 @@ def review(
     # Before anyone is known to have deregistered it, `unhealthy.draining` may be registered still.
     leaving = {Health.DRAINING, Health.UNHEALTHY_DRAINING} if departure.since else {Health.DRAINING}
     if ports := tuple(target.port for target in targets if target.health not in leaving):
+        if departure.since is None and now < departure.step_in_at:
+            return departure.but(look_at=min(departure.step_in_at, now + 3 * poll)), None
         return departure.but(ports=ports), Deregister(departure.balancer, ports)
     if targets:
         return _still_draining(departure, reading.read_at, poll, now), None

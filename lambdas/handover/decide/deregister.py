@@ -155,7 +155,7 @@ def _plan_departures(
     planned = {departure.balancer: departure for departure in action.departures}
     ours = []
     leaves = [balancer for balancer in facts.balancers if balancer.id in facts.delays]
-    grace = departures.controller_grace(sum(not balancer.is_ours for balancer in leaves))
+    controlled = sum(not balancer.is_ours for balancer in leaves)
     for balancer in leaves:
         reading = facts.readings[balancer.id]
         targets = reading.of(action.instance_id)
@@ -177,7 +177,6 @@ def _plan_departures(
         elif balancer.is_ours or facts.node is None:
             ours.append(Deregister(balancer.id, ports))
         else:
-            # A controller deregisters many nodes in one call, so give it the first go.
-            departure = departure.but(look_at=now + grace)
+            departure = departures.left_to_controller(departure, controlled, now)
         planned[balancer.id] = departure
     return tuple(planned.values()), ours

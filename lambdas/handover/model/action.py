@@ -76,6 +76,7 @@ class Departure(Stored):
     propagation: float
     asked_at: float
     look_at: float
+    step_in_at: float = 0  # until then it is a controller's to deregister
     # When it was last deregistered, at the latest. Unknown until someone is seen to have done it.
     since: float | None = None
     overdue: bool = False
