@@ -31,7 +31,9 @@ from handover.settings import Settings
 DISCOVERY_SECONDS = 60
 DESCRIPTION_SECONDS = 900
 # ELB allows the whole account about ten reads a second, the cluster's controllers included.
-READS_PER_SECOND = 4
+READS_PER_SECOND = 3
+# No reading in use may be as old as a finished node's claim.
+LONGEST_REUSE_SECONDS = 30
 
 
 class Balancers:
@@ -83,12 +85,17 @@ class Balancers:
     def read(self, balancer_ids: Iterable[str], among: int = 0) -> dict[str, Reading]:
         """Readings are reused for just long enough to keep all workers under the read rate."""
         wanted = list(balancer_ids)
-        not_before = self._clock() - max(among, len(wanted)) / READS_PER_SECOND
-        # In different orders, workers that start together share the reads between them.
-        self._rng.shuffle(wanted)
-        return {balancer_id: self._read(balancer_id, not_before) for balancer_id in wanted}
+        every = min(max(among, len(wanted)) / READS_PER_SECOND, LONGEST_REUSE_SECONDS)
+        return {found: self._read(found, every) for found in self._shuffled(wanted)}
 
-    def delay(self, balancer_id: str) -> float:
+    def delays(self, balancer_ids: Iterable[str]) -> dict[str, float]:
+        return {found: self._delay(found) for found in self._shuffled(list(balancer_ids))}
+
+    def _shuffled(self, balancer_ids: list[str]) -> list[str]:
+        """In different orders, workers that start together share the reads between them."""
+        return self._rng.sample(balancer_ids, len(balancer_ids))
+
+    def _delay(self, balancer_id: str) -> float:
         cached = self._cache.get(
             f"delay/{balancer_id}",
             self._clock() - DESCRIPTION_SECONDS,
@@ -96,13 +103,13 @@ class Balancers:
         )
         return float(cached.value)
 
-    def _read(self, balancer_id: str, not_before: float) -> Reading:
+    def _read(self, balancer_id: str, every: float) -> Reading:
         def targets() -> tuple[Target, ...]:
             # "Nothing here" would let a node go undrained, so it has to be said twice.
             adapter = self.adapter(balancer_id)
             return adapter.targets(balancer_id) or adapter.targets(balancer_id)
 
-        cached = self._cache.get(f"targets/{balancer_id}", not_before, targets)
+        cached = self._cache.get_in_turns(f"targets/{balancer_id}", every, targets)
         found = tuple(Target(name, port, Health(health)) for name, port, health in cached.value)
         return Reading(found, cached.read_at)
 

@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from handover.aws.table import Item, Table
-from handover.errors import Unavailable
+from handover.errors import Conflict, Unavailable
 
 KEEP_SECONDS = 3600
+MOST_PERIODS = 3
+# Below this, taking turns would cost more calls than it saves.
+SHORTEST_TURN_SECONDS = 2
 
 T = TypeVar("T")
 
@@ -50,6 +53,28 @@ class SharedCache:
             now = self._clock()
             entry = self.put(key, read(), now)
         return entry
+
+    def get_in_turns(self, key: str, every: float, read: Callable[[], Any]) -> Cached[Any]:
+        """One worker refreshes it in each period, while the others make do with the last value."""
+        now = self._clock()
+        if fresh := self.peek(key, now - every):
+            return fresh
+        last = self._entries.get(key)
+        if last and last.read_at >= now - MOST_PERIODS * every and not self._take_turn(key, every):
+            return last
+        return self.put(key, read(), now)
+
+    def _take_turn(self, key: str, every: float) -> bool:
+        if self._table is None or every < SHORTEST_TURN_SECONDS:
+            return True
+        now = self._clock()
+        try:
+            self._table.put(
+                Item(f"cache/{key}", f"turn/{int(now // every)}", ""), now + KEEP_SECONDS
+            )
+        except (Conflict, Unavailable) as error:
+            return isinstance(error, Unavailable)
+        return True
 
     def peek(self, key: str, not_before: float) -> Cached[Any] | None:
         entry = self._entries.get(key)

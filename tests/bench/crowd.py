@@ -1,5 +1,7 @@
 """Fifty nodes leave thirty target groups at once, under ELB's rate limits."""
 
+from collections import Counter
+
 from handover_lab.aws.elb import Group
 from handover_lab.aws.faults import ElbRateLimits
 from handover_lab.cluster import manifests
@@ -43,7 +45,6 @@ async def measure(plane):
         reads = sum(call.operation.startswith("Describe") for call in elb)
         return {
             "slowest_seconds": round(max(hook.ended_at - hook.started_at for hook in hooks), 1),
-            "elb_reads": reads,
-            "elb_writes": len(elb) - reads,
+            "elb_calls": dict(Counter(call.operation for call in elb)),
             "elb_reads_per_second": round(reads / span, 2),
         }

@@ -64,11 +64,11 @@ class Promises:
             ]
             if not gates and ready(world.node_of(instance_id)):
                 self._served.add(instance_id)
+        for action in world.autoscaling.actions:
+            require(not action.timed_out, 7, f"the hook of {action.instance_id} timed out")
         for app in () if self.gave_way else world.cluster.apps.values():
             serving = len(world.cluster.serving(app.name))
             require(serving >= app.min_available, 5, f"{app.name} is down to {serving} pods")
-        for action in world.autoscaling.actions:
-            require(not action.timed_out, 7, f"the hook of {action.instance_id} timed out")
 
     def at_the_end(self):
         world = self.world

@@ -48,7 +48,7 @@ def leaving_facts(step: Step) -> deregister.Leaving:
         groups=step.groups(),
         balancers=balancers,
         readings=readings,
-        delays={balancer.id: elb.delay(balancer.id) for balancer in left},
+        delays=elb.delays(balancer.id for balancer in left),
         backings=siblings.backings(step, left, reservations),
         refusals=step.refusals,
     )

@@ -36,12 +36,9 @@ class ElbRateLimits:
 
     def __init__(self) -> None:
         self._account, self._writes = Bucket(40, 10), Bucket(20, 4)
-        self.throttled = 0
 
     def allows(self, *, write: bool) -> bool:
-        allowed = (not write or self._writes.take()) and self._account.take()
-        self.throttled += not allowed
-        return allowed
+        return (not write or self._writes.take()) and self._account.take()
 
     def __call__(self, call: Call) -> AwsError | None:
         if call.service != "elbv2" or self.allows(write=not call.operation.startswith("Describe")):
