@@ -9,7 +9,7 @@ from handover.decide import marks, readiness
 from handover.decide.verdicts import PatchNode
 from handover.errors import Conflict, Unavailable
 from handover.events import Notice
-from handover.intake import new_action
+from handover.intake import foreign, new_action
 from handover.model.action import Action, Transition
 from handover.model.groups import HOOKS, MISSING_GROUP, WAIT_STATES, Group, Member
 from handover.model.objects import Node
@@ -57,8 +57,9 @@ class Sweep:
     def _revive_if_overdue(self, action: Action) -> None:
         services = self._services
         late_at = action.due_at + OVERDUE_POLLS * services.settings.poll_seconds
-        if services.clock() > max(late_at, action.leased_until):
-            services.queues.send(Notice.of(action))
+        notice = Notice.of(action)  # its group may since have been taken out of the settings
+        if services.clock() > max(late_at, action.leased_until) and not foreign(services, notice):
+            services.queues.send(notice)
             services.telemetry.measure(Metric.REVIVED)
             self._log(f"revived an overdue {action.transition}", action.instance_id)
 

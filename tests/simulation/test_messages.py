@@ -124,3 +124,12 @@ def test_an_item_from_a_newer_release_is_left_untouched():
 
     assert world.table.items[stuck, "000001"] is item
     assert world.queues.messages, "its message is kept for SQS to deliver again"
+
+
+def test_an_action_of_a_group_that_is_no_longer_ours_is_not_revived():
+    world, _ = stuck_world()
+    world.settings = world.settings.model_copy(update={"auto_scaling_groups": ("another",)})
+    world.restart_workers()
+    world.run(200)
+
+    assert (world.count("RevivedAction"), world.queues.messages) == (0, [])

@@ -1,0 +1,143 @@
+"""Outages, wrong answers from AWS, and the ways to switch Handover off."""
+
+import pytest
+
+from handover.model.action import Outcome
+from handover.names import BYPASS_TAG, EXCLUSION_LABEL
+from tests.simulation.helpers import deregistrations, duration, leave, vault
+from tests.simulation.world import World
+
+
+def test_a_dead_instance_is_deregistered_and_let_go_at_once_even_with_the_cluster_down():
+    world = World(apps=[vault()])
+    world.promises.gave_way, world.down, world.controller_paused = True, {"cluster"}, True
+    world.ec2.power(dead := world.hosts_of("vault")[0], "stopped")
+    world.run(20)
+
+    assert duration(world, dead) <= 2
+    assert world.elb.states(world.mesh, dead) <= {"draining"}
+
+
+def test_with_the_cluster_down_the_aws_half_still_runs():
+    world = World(drain_timeout_seconds=400)
+    world.down, world.controller_paused = {"cluster"}, True
+    leaving = leave(world, "web")
+    world.run(390)
+    assert world.action(leaving).reason.startswith("waiting for the cluster")
+    assert (world.count("BlockedDrain"), deregistrations(world, world.mesh)) == (1, [])
+    world.settle()
+
+    assert world.action(leaving).outcome is Outcome.FORCED
+    assert world.hook(leaving).ended_at >= deregistrations(world, world.mesh)[0] + 12
+
+
+@pytest.mark.parametrize("service", ["dynamodb", "elbv2", "resourcegroupstaggingapi", "cluster"])
+def test_an_outage_longer_than_the_heartbeat_timeout_is_waited_out(service):
+    world = World()
+    world.down = {service}
+    world.terminate(leaving := world.hosts_of("web")[0])
+    world.run(700)
+    assert world.hook(leaving).result is None
+    world.down = set()
+    world.settle()
+
+    assert world.action(leaving).outcome is Outcome.DRAINED
+
+
+def test_a_drain_goes_on_through_redeliveries_when_nothing_can_be_sent_to_sqs():
+    world = World()
+    world.down = {"sqs"}
+    leaving = leave(world, "web")
+    world.settle()
+
+    assert world.action(leaving).outcome is Outcome.DRAINED
+
+
+def test_an_action_is_closed_when_its_group_is_deleted():
+    world = World(apps=[vault()])
+    stuck = leave(world, "vault")
+    del world.autoscaling.groups["workers"]
+    world.run(200)
+
+    assert world.action(stuck).outcome is Outcome.TAKEN
+    assert world.queues.messages == []
+    assert world.count("MissingGroupOrHook") >= 2
+
+
+def test_a_hook_ends_even_if_elb_never_comes_back():
+    world = World(drain_timeout_seconds=300, tick=2)
+    world.down = {"elbv2"}
+    leaving = leave(world, "web")
+    world.settle(seconds=4500)
+
+    assert world.action(leaving).outcome is Outcome.FORCED
+    assert "elbv2" in world.action(leaving).reason
+
+
+def test_a_hook_that_someone_else_completes_is_reported():
+    world = World(apps=[vault()])
+    world.promises.gave_way = True
+    stuck = leave(world, "vault")
+    world.run(60)
+    world.autoscaling.end(world.hook(stuck), "CONTINUE")
+    world.settle()
+
+    assert world.action(stuck).outcome is Outcome.TAKEN
+    assert world.count("CompletedElsewhere") == 1
+
+
+@pytest.mark.parametrize(
+    "operation", ["record_lifecycle_action_heartbeat", "complete_lifecycle_action"]
+)
+def test_no_active_lifecycle_action_is_not_believed_the_first_time(operation, monkeypatch):
+    world = World()
+    api, denials = world.account.apis["autoscaling"], iter([True, True])
+    honest = getattr(api, operation)
+    wrong = {"LifecycleHookName": "none"}
+    monkeypatch.setattr(
+        api, operation, lambda asked: honest(asked | (wrong if next(denials, False) else {}))
+    )
+    world.sweeps = False
+    leaving = leave(world, "web")
+    world.settle()
+
+    assert next(denials, None) is None
+    assert [action.outcome for action in world.actions(leaving)] == [Outcome.DRAINED]
+
+
+def test_the_bypass_tag_ends_open_and_new_hooks_without_table_or_cluster():
+    world = World(apps=[vault()])
+    stuck = leave(world, "vault")
+    world.run(60)
+    world.group.tags[BYPASS_TAG], world.down = "true", {"dynamodb", "cluster"}
+    launching = world.launch()
+    world.run(15)
+
+    assert (world.hook(stuck).result, world.hook(launching).result) == ("CONTINUE", "CONTINUE")
+    world.down = set()
+    world.settle()
+    assert world.action(stuck).outcome is Outcome.BYPASSED
+
+
+def test_a_dry_run_logs_the_plan_changes_nothing_and_completes_at_once():
+    world = World(dry_run=True)
+    world.terminate(leaving := world.hosts_of("ingress")[0])
+    node = world.node_of(leaving)
+    world.settle()
+
+    assert duration(world, leaving) <= 1
+    assert not node["spec"].get("unschedulable")
+    assert EXCLUSION_LABEL not in node["metadata"]["labels"]
+    assert world.actions() == world.cluster.events == deregistrations(world, world.mesh) == []
+    (plan,) = [entry["plan"] for entry in world.logs if "plan" in entry]
+    assert plan[0].startswith("cordon node ")
+    assert any(line.startswith("evict pod shop/web") for line in plan)
+
+
+def test_failing_to_stop_the_refresh_does_not_put_off_the_deadline():
+    world = World(apps=[vault()], drain_timeout_seconds=300)
+    world.account.apis["autoscaling"].describe_instance_refreshes = lambda request: {}
+    stuck = leave(world, "vault")
+    world.settle(seconds=400)
+
+    assert world.action(stuck).outcome is Outcome.FORCED

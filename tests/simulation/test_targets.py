@@ -1,0 +1,48 @@
+"""When a target counts as drained."""
+
+from tests.simulation.helpers import deregistrations, duration, leave
+from tests.simulation.world import World
+
+
+def test_handover_deregisters_from_a_controllers_group_only_if_the_controller_does_not():
+    world = World(nodes=4)
+    leave(world, "web")
+    world.settle()
+    assert deregistrations(world, world.mesh) == []
+
+    world.controller_paused = True
+    leave(world, "web")
+    world.settle()
+    assert len(deregistrations(world, world.mesh)) == 1
+
+
+def test_a_target_that_is_registered_again_from_a_stale_cache_drains_again():
+    world = World()
+    leaving = leave(world, "ingress")
+    world.run(6)
+    assert world.elb.states(world.ingress, leaving) == {"draining"}
+    world.elb.register(world.ingress, leaving)
+    world.settle()
+
+    (again,) = deregistrations(world, world.ingress)
+    assert world.hook(leaving).ended_at >= again + world.settings.propagation_seconds
+
+
+def test_unhealthy_draining_is_neither_gone_nor_deregistered():
+    world = World()
+    world.controller_paused = world.ingress.keeps_unhealthy_connections = True
+    (podless,) = set(world.in_service()) - set(world.hosts_of("ingress"))
+    assert world.elb.states(world.ingress, podless) == {"unhealthy.draining"}
+    world.terminate(podless)
+    world.settle()
+
+    assert len(deregistrations(world, world.ingress)) == 1
+
+
+def test_an_nlb_gets_two_minutes_of_propagation_by_default():
+    world = World(propagation_seconds=None)
+    world.ingress.lag = 120
+    leaving = leave(world, "ingress")
+    world.settle()
+
+    assert 120 <= duration(world, leaving) <= 150
