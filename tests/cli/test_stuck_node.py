@@ -11,6 +11,7 @@ import pytest
 from handover.names import BYPASS_TAG, LAUNCH_HOOK
 from handover_lab.aws import faults, storage
 from handover_lab.aws.basics import AwsError
+from handover_lab.cluster import manifests
 from handover_lab.cluster.admin import is_deleting
 from handover_lab.install import install
 from handover_lab.playground import stick_a_node
@@ -43,6 +44,9 @@ async def test_debugging_a_stuck_node(lab):
     )
 
     (other,) = [machine for machine in lab.hosts_of("api") if machine is not stuck]
+    local = manifests.pod("ingress", nodeName=other.name)  # wherever the scheduler put the others
+    local["metadata"]["name"] = "ingress-here"
+    await lab.run(local)
     plan = (await handover(lab, "plan", other.name, "--json")).json
     whens = {item["what"].partition("-")[0]: item["when"] for item in plan["items"]}
     assert (whens["target group web"], whens["target group ingress"]) == (
