@@ -12,7 +12,7 @@ from handover.aws import tagging
 from handover.aws.api import Aws
 from handover.aws.classic import ClassicBalancers
 from handover.aws.target_groups import TargetGroups, kind_of
-from handover.cache import Memo, SharedCache
+from handover.cache import SHORTEST_TURN_SECONDS, Memo, SharedCache
 from handover.kube.cluster import Cluster
 from handover.model.balancers import (
     Balancer,
@@ -82,10 +82,15 @@ class Balancers:
             for found, facts in self._descriptions(wanted).items()
         )
 
-    def read(self, balancer_ids: Iterable[str], among: int = 0) -> dict[str, Reading]:
+    def read(
+        self, balancer_ids: Iterable[str], among: int = 0, since: float = 0
+    ) -> dict[str, Reading]:
         """Readings are reused for just long enough to keep all workers under the read rate."""
         wanted = list(balancer_ids)
         every = min(max(among, len(wanted)) / READS_PER_SECOND, LONGEST_REUSE_SECONDS)
+        if every < SHORTEST_TURN_SECONDS:
+            # With so few groups, reading again beats coming back for a reading newer than `since`.
+            every = min(every, self._clock() - since)
         return {found: self._read(found, every) for found in self._shuffled(wanted)}
 
     def delays(self, balancer_ids: Iterable[str]) -> dict[str, float]:

@@ -32,7 +32,7 @@ def admit(step: Step) -> Decision:
 def await_health(step: Step) -> Decision:
     balancers, node = step.balancers(), step.node
     worth_reading = [b.id for b in balancers if node and launch.could_gate(b, node, step.pods)]
-    readings = step.services.balancers.read(worth_reading)
+    readings = step.services.balancers.read(worth_reading, since=step.action.phase_started_at)
     facts = launch.Gating(node, step.pods, step.group(), balancers, readings)
     return launch.await_health(facts, step.action, step.now)
 

@@ -40,7 +40,7 @@ def leaving_facts(step: Step) -> deregister.Leaving:
     # Read first: if this is still unchanged when it is written, so is all that it rests on.
     reservations = step.services.state.reservations()
     elb, node, balancers = step.services.balancers, step.node, step.balancers()
-    readings = elb.read(balancer.id for balancer in balancers)
+    readings = elb.read((balancer.id for balancer in balancers), since=step.action.started_at)
     left = [b for b in balancers if deregister.must_leave(b, readings[b.id], node, step.action)]
     return deregister.Leaving(
         node=node,
