@@ -18,6 +18,7 @@ from handover.services import Services
 from handover.telemetry import Metric
 
 OVERDUE_POLLS = 2
+SECOND_NUDGE_SECONDS = 30
 # A node that was drained for Spot reads InService until it has gone.
 RECLAIM_SLACK_SECONDS = 600
 
@@ -59,7 +60,7 @@ class Sweep:
         late_at = action.due_at + OVERDUE_POLLS * services.settings.poll_seconds
         notice = Notice.of(action)  # its group may since have been taken out of the settings
         if services.clock() > max(late_at, action.leased_until) and not foreign(services, notice):
-            services.queues.send(notice)
+            self._nudge(notice)
             services.telemetry.measure(Metric.REVIVED)
             self._log(f"revived an overdue {action.transition}", action.instance_id)
 
@@ -71,8 +72,13 @@ class Sweep:
                 continue
             # Where the state fits both hooks, the heartbeat will tell which one is open.
             for transition in (found for found in HOOKS if member.state in WAIT_STATES[found]):
-                self._services.queues.send(_notice(transition, member))
+                self._nudge(_notice(transition, member))
                 self._log(f"found {member.state} with no open action", member.instance_id)
+
+    def _nudge(self, notice: Notice) -> None:
+        """Twice, since only four sweeps fit in a heartbeat timeout and any of them can misfire."""
+        for delay in (0, SECOND_NUDGE_SECONDS):
+            self._services.queues.send(notice, delay)
 
     def _check_hooks(self, group: Group) -> None:
         present = self._services.autoscaling.hooks(group.name)

@@ -7,7 +7,11 @@ from tests.simulation.cluster import app_of, deleting, ready
 class Broken(AssertionError):
     def __init__(self, promise, how):
         super().__init__(f"promise {promise}: {how}")
-        self.promise = promise
+        self.promise, self.how = promise, how
+
+    def __reduce__(self):
+        """So that it, and the case that Hypothesis notes on it, can leave a soak's process."""
+        return Broken, (self.promise, self.how), self.__dict__
 
 
 def require(holds, promise, how):

@@ -39,8 +39,7 @@ def main():
     print(f"Seed {options.seed}", flush=True)
     total, started = Counter(), time.monotonic()
     seeds = range(options.seed, options.seed + -(-options.refreshes // BATCH))
-    # A paused greenlet keeps its whole world alive, so each batch gets a fresh process.
-    pool = ProcessPoolExecutor(options.processes, max_tasks_per_child=1)
+    pool = ProcessPoolExecutor(options.processes)
     try:
         for counts in pool.map(run_batch, seeds):
             total += counts

@@ -116,6 +116,18 @@ def test_a_drain_that_an_earlier_release_began_carries_on(version):
     assert after.timeline[: len(before.timeline)] == before.timeline
 
 
+def test_a_sweep_whose_message_is_lost_does_not_cost_a_whole_minute():
+    world, stuck = stuck_world()
+    world.queues.messages.clear()
+    copies = iter([[]])
+    world.queues.deliveries = lambda body: next(copies, [0])
+    world.run_until(lambda: world.count("RevivedAction"))
+    revived_at = world.now
+    world.run(31)
+
+    assert world.action(stuck).stepped_at > revived_at
+
+
 def test_an_item_from_a_newer_release_is_left_untouched():
     world, stuck = stuck_world()
     item = world.table.items[stuck, "000001"]
