@@ -85,17 +85,18 @@ async def test_a_launch_awaits_its_daemon_sets_unless_they_are_broken_everywhere
     await lab.start_nodes(1)
     await lab.run(
         manifests.daemon_set("broken", annotations={manifests.NEVER_READY: ""}),
-        manifests.daemon_set("slow", annotations={manifests.START_SECONDS: "4"}),
+        # Longer than the five seconds for which Kubernetes may leave its not-ready taint on.
+        manifests.daemon_set("slow", annotations={manifests.START_SECONDS: "10"}),
         manifests.daemon_set("elsewhere", nodeSelector={"pool": "gpu"}),
     )
     await lab.serving("slow", 1)
-    handover = await install(lab, launch_timeout_seconds=21)
+    handover = await install(lab, launch_timeout_seconds=30)
     (new,) = await lab.start_nodes(1)
     await until(lambda: not handover.actions()[0].is_open, "the action to close")
 
     (launch,) = handover.actions()
     assert launch.outcome is Outcome.LAUNCHED
-    assert launch.ended_at >= new.ready_at + 4
+    assert launch.ended_at >= new.ready_at + 10
     assert any("DaemonSet default/slow" in entry.text for entry in launch.timeline)
     assert launch.warnings == (
         "DaemonSet default/broken is broken on other nodes too, so it is not awaited",
