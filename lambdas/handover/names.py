@@ -9,8 +9,9 @@ EXCLUSION_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
 EXCLUDED_AT_BIRTH = "node-handover"
 EXCLUDED_TO_LEAVE = "node-handover-leaving"
 
-# On a Node. The value is "cordoned" if the cordon is ours, "found-cordoned" if not.
-LEAVING_ANNOTATION = "node-handover/leaving"
+# On a Node: "cordoned" if the cordon is ours, "found-cordoned" if not. A label, so that the sweep
+# can select the nodes that came back with it.
+LEAVING_LABEL = "node-handover/leaving"
 OUR_CORDON = "cordoned"
 FOREIGN_CORDON = "found-cordoned"
 REPLACED_EXCLUSION_ANNOTATION = "node-handover/replaced-exclusion"

@@ -87,10 +87,9 @@ class Sweep:
             self._problem(f"group {group.name} has no hook {hook}")
 
     def _admit_stragglers(self, groups: list[Group]) -> None:
-        """A node that got past its launch hook with our label on would never take traffic."""
+        """A node that got past its launch hook with our marks on would never be used."""
         in_service = {m.instance_id for group in groups for m in group.members if m.is_in_service}
-        for value in (names.EXCLUDED_AT_BIRTH, names.EXCLUDED_TO_LEAVE):
-            ours = f"{names.EXCLUSION_LABEL}={value}"
+        for ours in (f"{names.EXCLUSION_LABEL}={names.EXCLUDED_AT_BIRTH}", names.LEAVING_LABEL):
             # This read also proves, on an idle day, that the cluster can be reached.
             for node in list(self._services.cluster.each(Node, "nodes", labelSelector=ours)):
                 ready = node.instance_id in in_service and not readiness.unreadiness(node)

@@ -166,7 +166,8 @@ class Cluster:
             found = [node for node in found if not node["spec"].get("unschedulable")]
         for rule in filter(None, query.get("labelSelector", "").split(",")):
             key, _, value = rule.partition("=")
-            found = [item for item in found if item["metadata"]["labels"].get(key) == value]
+            found = [item for item in found if key in item["metadata"]["labels"]]
+            found = [item for item in found if value in ("", item["metadata"]["labels"][key])]
         # Continuing from a name, unlike from a position, skips nothing when items come and go.
         after = query.get("continue", "")
         found = sorted(

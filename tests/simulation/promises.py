@@ -1,6 +1,6 @@
 """The eight promises, checked against the world's own state and never against Handover's."""
 
-from handover.names import EXCLUSION_LABEL
+from handover.names import EXCLUSION_LABEL, LEAVING_LABEL
 from tests.simulation.cluster import app_of, deleting, ready
 
 
@@ -133,7 +133,8 @@ class Promises:
         world, name = self.world, node["metadata"]["name"]
         instance_id = node["spec"]["providerID"].rpartition("/")[2]
         is_excluded = excluded(node)
-        if was_excluded and not is_excluded:
+        unmarked = patch["metadata"].get("labels", {}).get(LEAVING_LABEL, "kept") is None
+        if unmarked or (was_excluded and not is_excluded):
             require(instance_id in world.booted, 2, f"{instance_id} admitted before Ready")
         else:
             self._require_transition(instance_id, f"patch {patch}")

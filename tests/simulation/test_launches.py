@@ -235,7 +235,6 @@ def test_warm_pools_in_every_direction_with_or_without_their_events(lost):
     world.settle()
     node = world.node_of(instance_id)
     assert (node["spec"].get("unschedulable"), node["metadata"]["labels"]) == (None, {})
-    assert node["metadata"]["annotations"] == {}
     world.terminate(instance_id)
     world.settle()
     world.terminate(instance_id, shrink=False)
@@ -351,6 +350,20 @@ def test_the_sweep_unmarks_a_node_that_came_back_under_bypass():
 
     assert not world.node_of(swapped)["spec"].get("unschedulable")
     assert world.elb.states(world.mesh, swapped) != set()
+
+
+def test_the_sweep_uncordons_a_node_that_came_back_without_our_exclusion_label():
+    world = World()
+    node = world.node_of(swapped := world.in_service()[0])
+    world.cluster.change(node, {"metadata": {"labels": {EXCLUSION_LABEL: "theirs"}}})
+    world.autoscaling.replace_root_volume(world.group, swapped)
+    world.run_until(lambda: world.group.members[swapped].state == "Pending")
+    assert node["spec"]["unschedulable"]
+    world.group.tags[BYPASS_TAG] = "true"
+    world.run(80)
+
+    assert not node["spec"].get("unschedulable")
+    assert node["metadata"]["labels"][EXCLUSION_LABEL] == "theirs"
 
 
 def test_bad_launches_leave_a_refresh_to_its_rollback_alarm():

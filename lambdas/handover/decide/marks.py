@@ -14,10 +14,7 @@ def cordon(node: Node) -> list[PatchNode]:
     if node.is_marked_leaving and node.unschedulable:
         return []
     whose = names.FOREIGN_CORDON if node.unschedulable else names.OUR_CORDON
-    patch = {
-        "metadata": {"annotations": {names.LEAVING_ANNOTATION: whose}},
-        "spec": {"unschedulable": True},
-    }
+    patch = {"metadata": {"labels": {names.LEAVING_LABEL: whose}}, "spec": {"unschedulable": True}}
     return [PatchNode(node, patch, "cordon")]
 
 
@@ -31,14 +28,15 @@ def exclude(node: Node) -> list[PatchNode]:
 
 
 def clear(node: Node) -> list[PatchNode]:
-    ours = (names.LEAVING_ANNOTATION, names.REPLACED_EXCLUSION_ANNOTATION)
-    metadata: dict[str, Any] = {}
-    if annotations := {key: None for key in ours if key in node.annotations}:
-        metadata["annotations"] = annotations
+    replaced = node.annotations.get(names.REPLACED_EXCLUSION_ANNOTATION)
+    labels: dict[str, str | None] = {names.LEAVING_LABEL: None} if node.is_marked_leaving else {}
     if node.exclusion in (names.EXCLUDED_AT_BIRTH, names.EXCLUDED_TO_LEAVE):
-        before = node.annotations.get(names.REPLACED_EXCLUSION_ANNOTATION)
-        metadata["labels"] = {names.EXCLUSION_LABEL: before}
-    patch: dict[str, Any] = {"metadata": metadata}
-    if node.annotations.get(names.LEAVING_ANNOTATION) == names.OUR_CORDON:
+        labels[names.EXCLUSION_LABEL] = replaced
+    if not labels:
+        return []
+    patch: dict[str, Any] = {"metadata": {"labels": labels}}
+    if replaced is not None:
+        patch["metadata"]["annotations"] = {names.REPLACED_EXCLUSION_ANNOTATION: None}
+    if node.labels.get(names.LEAVING_LABEL) == names.OUR_CORDON:
         patch["spec"] = {"unschedulable": None}
-    return [PatchNode(node, patch, "remove Handover's marks from")] if metadata else []
+    return [PatchNode(node, patch, "remove Handover's marks from")]

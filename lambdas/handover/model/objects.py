@@ -89,7 +89,7 @@ class Node(Conditioned):
 
     @property
     def is_marked_leaving(self) -> bool:
-        return names.LEAVING_ANNOTATION in self.annotations
+        return names.LEAVING_LABEL in self.labels
 
     @property
     def has_dead_kubelet(self) -> bool:
