@@ -9,10 +9,10 @@ from handover.decide import marks, readiness
 from handover.decide.verdicts import PatchNode
 from handover.errors import Conflict, Unavailable
 from handover.events import Notice
-from handover.intake import foreign, new_action
 from handover.model.action import Action, Transition
 from handover.model.groups import HOOKS, MISSING_GROUP, WAIT_STATES, Group, Member
 from handover.model.objects import Node
+from handover.notices import foreign, new_action
 from handover.phases.step import Step
 from handover.services import Services
 from handover.telemetry import Metric

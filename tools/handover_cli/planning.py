@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from handover import intake
+from handover import notices
 from handover.decide import deregister, drain, pods
 from handover.decide.pods import Wave
 from handover.decide.verdicts import Decision, Evict, Surge, Wait, Warn
@@ -111,7 +111,7 @@ def _step_for(connection: Connection, name: str) -> Step:
     member = connection.member(instance_id)
     connection.groups([member.group])
     notice = Notice(Transition.TERMINATE, instance_id, member.group)
-    action = intake.new_action(notice, member, 0, services.clock())
+    action = notices.new_action(notice, member, 0, services.clock())
     return Step(services, action.but(phase=Phase.DEREGISTER))
 
 

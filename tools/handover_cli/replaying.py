@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from handover import events, intake, preview
+from handover import events, intake, notices, preview
 from handover.errors import HandoverError, MalformedMessage
 from handover.events import Irrelevant, Notice
 from handover.model.action import Action, Transition
@@ -136,16 +136,16 @@ class Replay:
 
     def _preview(self, notice: Notice) -> list[str]:
         services = self.services
-        if why := intake.foreign(services, notice):
+        if why := notices.foreign(services, notice):
             return [f"ignore it: {why}"]
         if notice.transition is Transition.INTERRUPT:
             return ["drain the node within two minutes, if it is ours and EC2 confirms the warning"]
         member = services.autoscaling.member(notice.instance_id)
-        if (why := intake.mismatch(notice, member)) or member is None:
+        if (why := notices.mismatch(notice, member)) or member is None:
             return [f"ignore it: {why}"]
         if services.group(notice.group).is_bypassed or services.settings.dry_run:
             return ["complete the hook at once: bypass or dry_run is on"]
-        action = self._open_action(notice) or intake.new_action(notice, member, 0, time.time())
+        action = self._open_action(notice) or notices.new_action(notice, member, 0, time.time())
         return preview.next_step(Step(services, action))
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 from unittest import mock
 
-from handover import intake, names, state, sweep
+from handover import delivery, names, notices, state, sweep
 from handover.decide import deregister, drain, launch, pods, readiness, termination
 from handover.decide.verdicts import Delete, Next, do
 from handover.model.objects import Pod
@@ -43,8 +43,8 @@ MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     "sweep": [(sweep.Sweep, "run", lambda *_: [])],
     "own-marks": [(names, "FOREIGN_CORDON", names.OUR_CORDON)],
     "state-check": [
-        (intake, "mismatch", lambda *_: None),
-        (intake.Intake, "_heartbeat", lambda *_: True),
+        (notices, "mismatch", lambda *_: None),
+        (delivery.Delivery, "heartbeat", lambda *_: True),
     ],
 }
 
