@@ -17,24 +17,9 @@ from handover.kube.cluster import Cluster, path
 from handover.model.balancers import Health
 from handover.model.objects import Node, Pod
 from handover_lab.aws.iam import Iam, Role
+from tests.handover.scripted import Scripted
 
 ARN = "arn:aws:elasticloadbalancing:eu-west-1:123456789012:targetgroup/web/1"
-
-
-class Scripted:
-    """Gives these answers in turn, to AWS calls and Kubernetes requests alike."""
-
-    def __init__(self, *answers):
-        self.answers, self.asked = list(answers), []
-
-    def call(self, *arguments, **parameters):
-        self.asked.append(parameters)
-        if isinstance(answer := self.answers.pop(0), Exception):
-            raise answer
-        return answer
-
-    def request(self, method, path, query=None, body=None):
-        return self.call(**query or {})
 
 
 @pytest.mark.parametrize("answer", [{}, Unavailable("slow down", "Throttling")])

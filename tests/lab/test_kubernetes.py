@@ -1,12 +1,14 @@
 """Handover's Kubernetes adapter, and its drain, against what the real API server does."""
 
 import asyncio
+import time
 
 import boto3
 import pytest
 
 from handover import rbac
 from handover.aws.eks import Endpoint, Tokens
+from handover.decide import pods
 from handover.errors import ClusterUnavailable
 from handover.kube.api import EksKube
 from handover.kube.cluster import Cluster
@@ -99,6 +101,37 @@ async def test_every_answer_of_the_eviction_api(lab):
 async def keep_patching(lab, status):
     for _ in range(5000):
         await lab.admin.patch("poddisruptionbudgets", "guarded/status", status)
+
+
+@pytest.mark.parametrize("holder", ["finalizer example.com/keep", "its kubelet"])
+async def test_a_pod_that_will_not_go_is_left_behind_after_a_minute(lab, holder):
+    (machine,) = await lab.start_nodes(1)
+    cluster, _ = await as_worker(lab)
+    stuck = manifests.pod("stuck", pre_stop=0)
+    stuck["spec"]["terminationGracePeriodSeconds"] = 3000
+    stuck["metadata"]["finalizers"] = ["example.com/keep"] * ("finalizer" in holder)
+    await lab.run(stuck)
+    await lab.serving("stuck", 1)
+    if "kubelet" in holder:
+        machine.stop_kubelet()
+        await machine.report("Unknown")
+    node = await asyncio.to_thread(cluster.node, machine.name, machine.instance_id)
+    evicted_at = time.time()
+    await asyncio.to_thread(cluster.evict, Pod.model_validate(await lab.admin.get("pods", "stuck")))
+
+    async def kubelet_is_done():
+        return (await lab.admin.get("pods", "stuck"))["metadata"]["deletionGracePeriodSeconds"] == 0
+
+    if "finalizer" in holder:
+        await until(kubelet_is_done, "the kubelet's own delete")
+    found = tuple(await asyncio.to_thread(cluster.pods_on, node))
+    await lab.admin.patch("pods", "stuck", {"metadata": {"finalizers": None}})
+
+    def given_up(after):
+        return pods.sort(found, (), node, None, True, evicted_at + after).given_up
+
+    assert given_up(after=55) == ()
+    assert given_up(after=70) == (f"pod default/stuck is left behind: {holder} has not let it go",)
 
 
 async def test_each_kind_of_pod_leaves_in_its_turn(lab):
