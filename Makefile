@@ -7,7 +7,7 @@ LOCK := $(BIN)/uv pip compile --quiet --no-header --no-annotate
 .PHONY: test lint demo soak bench lock
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -28,11 +28,15 @@ def pytest_report_header():
     return None
 
 
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(items):
-    if reason := toolchain.unsupported():
-        for item in items:
-            if "plane" in item.fixturenames or item.get_closest_marker("lab"):
-                item.add_marker(pytest.mark.skip(reason=reason))
+    reason = toolchain.unsupported()
+    for item in items:
+        runs_a_lab = "plane" in item.fixturenames or item.get_closest_marker("lab")
+        # Labs run in real time, so they go one by one. The rest use the other core meanwhile.
+        item.add_marker(pytest.mark.xdist_group("lab" if runs_a_lab else "offline"))
+        if reason and (runs_a_lab or item.get_closest_marker("nodejs")):
+            item.add_marker(pytest.mark.skip(reason=reason))
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ import pytest
 from tests.cdk.conftest import DEFAULTS
 from tests.cdk.templates import EVERYTHING, HOOK, lint_errors, of_type
 
-pytestmark = pytest.mark.lab  # for its Node.js
+pytestmark = pytest.mark.nodejs
 
 
 @pytest.fixture
