@@ -25,11 +25,14 @@ class Delivery:
         autoscaling, notice = self.services.autoscaling, self.notice
         return autoscaling.heartbeat(notice.group, notice.hook, notice.instance_id, notice.token)
 
-    def outlast(self, error: Exception) -> None:
-        """Without the table nothing can be done safely, but the hook must not time out."""
+    def keep_hook_open(self) -> None:
         if self.notice.transition is not Transition.INTERRUPT:
             with suppress(Unavailable):
                 self.heartbeat()
+
+    def outlast(self, error: Exception) -> None:
+        """Without the table nothing can be done safely, but the hook must not time out."""
+        self.keep_hook_open()
         settings = self.services.settings
         delay = backoff(self.notice.attempt * 10 * settings.poll_seconds / 2, settings)
         # Without its ticket it is an original event again, which is always valid.

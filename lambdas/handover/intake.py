@@ -43,6 +43,9 @@ class Intake(Delivery):
         latest = self.services.state.latest(notice.instance_id)
         current = latest if latest and latest.is_open else None
         if current and current.transition is notice.transition:
+            if current.is_overdue(now, self.services.settings.poll_seconds):
+                # Before the lease: workers that die holding it must not silence the hook.
+                Delivery(self.services, Notice.of(current)).keep_hook_open()
             if self._is_duplicate(current, now):
                 self.ignore("a copy of a message that is already being handled")
             else:

@@ -17,7 +17,6 @@ from handover.phases.step import Step
 from handover.services import Services
 from handover.telemetry import Metric
 
-OVERDUE_POLLS = 2
 SECOND_NUDGE_SECONDS = 30
 # A node that was drained for Spot reads InService until it has gone.
 RECLAIM_SLACK_SECONDS = 600
@@ -56,10 +55,10 @@ class Sweep:
         return self._problems
 
     def _revive_if_overdue(self, action: Action) -> None:
-        services = self._services
-        late_at = action.due_at + OVERDUE_POLLS * services.settings.poll_seconds
+        services, now = self._services, self._services.clock()
+        overdue = action.is_overdue(now, services.settings.poll_seconds)
         notice = Notice.of(action)  # its group may since have been taken out of the settings
-        if services.clock() > max(late_at, action.leased_until) and not foreign(services, notice):
+        if overdue and now > action.leased_until and not foreign(services, notice):
             self._nudge(notice)
             services.telemetry.measure(Metric.REVIVED)
             self._log(f"revived an overdue {action.transition}", action.instance_id)
@@ -78,7 +77,8 @@ class Sweep:
     def _nudge(self, notice: Notice) -> None:
         """Twice, since only four sweeps fit in a heartbeat timeout and any of them can misfire."""
         for delay in (0, SECOND_NUDGE_SECONDS):
-            self._services.queues.send(notice, delay)
+            with self._noting_trouble():
+                self._services.queues.send(notice, delay)
 
     def _check_hooks(self, group: Group) -> None:
         present = self._services.autoscaling.hooks(group.name)

@@ -5,6 +5,7 @@ import pytest
 from handover.model.action import Outcome
 from handover.names import BYPASS_TAG, EXCLUSION_LABEL
 from tests.simulation.helpers import deregistrations, duration, leave, vault
+from tests.simulation.workers import Crash
 from tests.simulation.world import World
 
 
@@ -42,6 +43,25 @@ def test_an_outage_longer_than_the_heartbeat_timeout_is_waited_out(service):
     world.settle()
 
     assert world.action(leaving).outcome is Outcome.DRAINED
+
+
+def test_workers_that_die_holding_the_lease_do_not_let_the_hook_time_out(monkeypatch):
+    world = World(apps=[vault()])
+    stuck = leave(world, "vault")
+    put_item = world.table.put_item
+
+    def put_and_die(request):
+        put_item(request)
+        raise Crash
+
+    monkeypatch.setattr(world.table, "put_item", put_and_die)
+    world.run(400)
+    monkeypatch.undo()
+    world.run(150)
+
+    assert world.crashes >= 3
+    assert world.hook(stuck).result is None
+    assert world.action(stuck).stepped_at > world.now - 60
 
 
 def test_a_drain_goes_on_through_redeliveries_when_nothing_can_be_sent_to_sqs():

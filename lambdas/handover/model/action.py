@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
+OVERDUE_POLLS = 2
 TIMELINE_HEAD, TIMELINE_TAIL = 10, 30
 
 
@@ -151,6 +152,10 @@ class Action(Stored):
     def next_ticket(self) -> str:
         """What the one live message of this action's chain carries."""
         return f"{self.sequence}.{self.ticket}"
+
+    def is_overdue(self, now: float, poll_seconds: int) -> bool:
+        """A step should have ended by now, so a message was lost or a worker died."""
+        return now > max(self.due_at, self.started_at) + OVERDUE_POLLS * poll_seconds
 
     def noting(self, text: str, now: float) -> Self:
         timeline = (*self.timeline, Entry(at=now, phase=self.phase, text=text))
