@@ -1,6 +1,7 @@
 """When a target counts as drained."""
 
 from tests.simulation.helpers import deregistrations, duration, leave
+from tests.simulation.workers import Process
 from tests.simulation.world import World
 
 
@@ -46,3 +47,19 @@ def test_an_nlb_gets_two_minutes_of_propagation_by_default():
     world.settle()
 
     assert 120 <= duration(world, leaving) <= 150
+
+
+def test_a_due_target_is_read_again_if_the_shared_reading_is_a_moment_too_old():
+    world = World(propagation_seconds=12, tick=0.25)
+    world.ingress.delay = 30
+    leaving = leave(world, "ingress")
+    world.run(10)
+    look_at = max(departure.look_at for departure in world.action(leaving).departures)
+    world.run_until(lambda: world.action(leaving).due_at >= look_at)
+    due_at = world.action(leaving).due_at
+    world.run_until(lambda: world.now + 0.25 >= look_at)
+    Process(world).services.balancers.read([world.ingress.arn])
+    assert due_at - world.now < 1, "that reading is still young enough to be shared"
+    world.run_until(lambda: world.action(leaving).stepped_at >= due_at)
+
+    assert world.action(leaving).targets_drained

@@ -14,6 +14,8 @@ from handover.text import summary
 
 # How late a target may leave before we suspect that it was registered again in between.
 LATENESS_SECONDS = 10
+# Allowed for a controller to deregister. The queue's whole seconds add as much again on average.
+REACTION_SECONDS = 0.5
 
 
 def left_to_controller(departure: Departure, groups: int, now: float) -> Departure:
@@ -58,7 +60,7 @@ def review(
 def _still_draining(departure: Departure, read_at: float, poll: float, now: float) -> Departure:
     if departure.since is None:
         # A controller that reacted at all most likely did so at once.
-        gone_at = departure.asked_at + 1 + departure.delay
+        gone_at = departure.asked_at + REACTION_SECONDS + departure.delay
         return departure.but(since=read_at, look_at=max(gone_at, read_at + departure.propagation))
     late = read_at - departure.since - departure.delay
     if late < 0:

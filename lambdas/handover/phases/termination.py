@@ -58,8 +58,8 @@ def drain_targets_and_pods(step: Step) -> Decision:
     if step.is_dead:
         return do(then=Next())
     elb, departures = step.services.balancers, step.action.departures
-    due = [d.balancer for d in departures if not d.drained and d.look_at <= step.now]
-    readings = elb.read(due, among=len(departures))
+    due = {d.balancer: d.look_at for d in departures if not d.drained and d.look_at <= step.now}
+    readings = elb.read(due, among=len(departures), since=max(due.values(), default=0))
     if update := drain.watch_targets(readings, step.action, step.settings, step.now):
         return update
     if step.node is None:
