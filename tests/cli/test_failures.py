@@ -59,15 +59,18 @@ async def test_a_missing_stack_bad_credentials_and_an_unreachable_cluster(lab):
 
 
 def test_help_loads_no_sdk_which_is_what_keeps_it_quick():
-    script = "import sys, handover_cli.main; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    script = (
+        "import sys; from handover_cli.main import app; "
+        "app(['--help'], standalone_mode=False); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1]
 
-    assert {"boto3", "botocore", "kubernetes", "pydantic", "aiohttp"} & set(loaded) == set()
+    assert {"boto3", "kubernetes", "pydantic", "aiohttp", "rich"} & set(loaded.split()) == set()
 
 
 def test_every_commands_help_has_an_example():
     commands = [command.callback for command in app.registered_commands]
 
     assert [
-        found for found in commands if f": handover {found.__name__}" not in found.__doc__
+        found for found in commands if f"  handover {found.__name__}" not in found.__doc__
     ] == []

@@ -9,9 +9,10 @@ from handover_cli.commands import demo, doctor, exits, plan, rbac, refresh, repl
 
 app = typer.Typer(
     help="See what node-handover will do, what it is doing, and step in.",
-    epilog="Examples: handover status --watch; handover doctor; handover refresh workers",
+    epilog="\b\nExamples:\n  handover status -w\n  handover doctor\n  handover refresh workers",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,  # loading Rich would triple the time that --help takes
     pretty_exceptions_enable=False,
 )
 for command in (

@@ -21,9 +21,13 @@ def demo(
     ),
     as_json: Json = False,
 ) -> None:
-    """Replace nodes under load in a local lab, without hooks and then with Handover.
+    """Replace nodes under load in a local lab. First without hooks, then with Handover.
 
-    Examples: handover demo; handover demo --scenario both-leave; handover demo --keep
+    \b
+    Examples:
+      handover demo
+      handover demo --scenario both-leave
+      handover demo --keep
     """
     from handover.errors import HandoverError
     from handover_cli import output

@@ -21,7 +21,10 @@ def doctor(
 ) -> None:
     """Find what would make a refresh fail requests or stall. Exits with 1 if it would fail some.
 
-    Examples: handover doctor; handover doctor --cluster shop --group workers
+    \b
+    Examples:
+      handover doctor
+      handover doctor --cluster shop --group workers
     """
     from dataclasses import asdict
 

@@ -27,7 +27,10 @@ def release(
 ) -> None:
     """Complete hooks now, unprotected. Works with the Lambdas, table and cluster all down.
 
-    Examples: handover release i-0123456789abcdef0; handover release --all --yes
+    \b
+    Examples:
+      handover release i-0123456789abcdef0
+      handover release --all --yes
     """
     from handover.errors import HandoverError
     from handover_cli import emergency
@@ -51,7 +54,10 @@ def bypass(
 ) -> None:
     """Switch Handover off, or back on. Works with the Lambdas, table and cluster all down.
 
-    Examples: handover bypass on; handover bypass off --group workers
+    \b
+    Examples:
+      handover bypass on
+      handover bypass off --group workers
     """
     from handover_cli import emergency
     from handover_cli.connection import Connection

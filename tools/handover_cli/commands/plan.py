@@ -14,9 +14,11 @@ def plan(
     profile: Profile = None,
     region: Region = None,
 ) -> None:
-    """Show how a node would leave, what would block it and how long it would take.
+    """Show how a node would leave. Says what would block, and how long it would take.
 
-    Example: handover plan ip-10-0-1-23.eu-west-1.compute.internal
+    \b
+    Example:
+      handover plan ip-10-0-1-23.eu-west-1.compute.internal
     """
     from dataclasses import asdict
 

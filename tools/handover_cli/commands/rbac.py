@@ -15,7 +15,9 @@ def rbac(
 ) -> None:
     """Print the workers' ClusterRole and its binding. Works offline.
 
-    Example: handover rbac | kubectl apply -f -
+    \b
+    Example:
+      handover rbac | kubectl apply -f -
     """
     import yaml
 

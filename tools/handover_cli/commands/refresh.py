@@ -24,9 +24,12 @@ def refresh(
     profile: Profile = None,
     region: Region = None,
 ) -> None:
-    """Run doctor, start a launch-first instance refresh, and follow it to its end.
+    """Start a launch-first refresh. Runs doctor first, and follows it to its end.
 
-    Examples: handover refresh workers; handover refresh workers --template-version 8
+    \b
+    Examples:
+      handover refresh workers
+      handover refresh workers --template-version 8
     """
     from handover_cli import output, refreshing
     from handover_cli.connection import Connection

@@ -32,8 +32,11 @@ def replay(
 ) -> None:
     """Preview what a message would do, or send it again. Sending one again is always safe.
 
-    Examples: handover replay event.json; handover replay --instance i-0123456789abcdef0 --local;
-    handover replay --dead-letters --apply
+    \b
+    Examples:
+      handover replay event.json
+      handover replay --instance i-0123456789abcdef0 --local
+      handover replay --dead-letters --apply
     """
     from handover.errors import HandoverError
     from handover_cli import replaying, saved_messages

@@ -17,7 +17,10 @@ def status(
 ) -> None:
     """Show what is happening, and what each node is waiting for. Needs no cluster access.
 
-    Examples: handover status --watch; handover status i-0123456789abcdef0
+    \b
+    Examples:
+      handover status --watch
+      handover status i-0123456789abcdef0
     """
     from handover_cli import overview
     from handover_cli.connection import Connection
