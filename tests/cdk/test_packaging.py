@@ -48,22 +48,31 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.lab
-@pytest.mark.parametrize("publish", [as_wheel, as_git_url])
-def test_an_installed_package(tmp_path, synth, publish):
-    source, programs = copy_of_the_project(tmp_path / "source"), tmp_path / "venv" / "bin"
-    run(find_uv_bin(), "venv", "--python", sys.executable, programs.parent)
+@pytest.fixture(params=[as_wheel, as_git_url])
+def programs(request, tmp_path):
+    """The commands of an installation whose source is gone."""
+    source, folder = copy_of_the_project(tmp_path / "source"), tmp_path / "venv" / "bin"
+    run(find_uv_bin(), "venv", "--python", sys.executable, folder.parent)
     run(
-        find_uv_bin(), "pip", "install", "--python", programs / "python",
-        "-c", ROOT / "constraints.txt", f"node-handover[cdk,lab] @ {publish(source)}",
+        find_uv_bin(), "pip", "install", "--python", folder / "python",
+        "-c", ROOT / "constraints.txt", f"node-handover[cdk,lab] @ {request.param(source)}",
     )  # fmt: skip
     shutil.rmtree(source)
+    return folder
 
+
+@pytest.mark.nodejs
+def test_an_installed_package_synthesizes_the_same_stack(programs, tmp_path, synth):
     environment = os.environ | {"CDK_CONTEXT_JSON": json.dumps(DEFAULTS)}
     run(programs / "python", "-m", "handover_cdk", cwd=tmp_path, env=environment, umask=0o077)
+
     template = json.loads((tmp_path / "cdk.out" / "NodeHandover.template.json").read_text())
     # Asset hashes and all, this is the template that the other tests deploy.
     assert template["Resources"] == synth()[0]["Resources"]
 
+
+@pytest.mark.lab
+def test_an_installed_package_runs_the_demo(programs, tmp_path):
     shown = run(programs / "handover", "demo", "--scenario", "no-grace", "--json", cwd=tmp_path)
+
     assert json.loads(shown.splitlines()[-1])["with"]["failed"] == 0
