@@ -65,7 +65,8 @@ def test_help_loads_no_sdk_which_is_what_keeps_it_quick():
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1]
 
-    assert {"boto3", "kubernetes", "pydantic", "aiohttp", "rich"} & set(loaded.split()) == set()
+    slow = {"boto3", "botocore", "kubernetes", "pydantic", "aiohttp", "rich"}
+    assert slow & set(loaded.split()) == set()
 
 
 def test_every_commands_help_has_an_example():
