@@ -4,10 +4,13 @@ BIN := .venv/bin
 READY := .venv/.ready
 LOCK := $(BIN)/uv pip compile --quiet --no-header --no-annotate
 
-.PHONY: test lint demo soak bench lock
+.PHONY: test quick lint demo soak bench lock
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+quick: lint
+	$(BIN)/pytest --numprocesses auto --dist worksteal -m "not lab and not nodejs" $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

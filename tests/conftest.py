@@ -18,8 +18,9 @@ os.environ |= {
     "CDK_DISABLE_CLI_TELEMETRY": "true",
     "CDK_NOTICES": "false",
 }
-if not toolchain.unsupported():
-    os.environ["PATH"] = f"{toolchain.node()}{os.pathsep}{os.environ['PATH']}"
+
+# A test gets the marker of each of these fixtures that it uses, directly or through another.
+MARKERS = {"plane": "lab", "nodejs": "nodejs"}
 
 
 def pytest_report_header():
@@ -28,15 +29,24 @@ def pytest_report_header():
     return None
 
 
-@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+@pytest.hookimpl(tryfirst=True)  # before -m reads the markers, and xdist the groups
 def pytest_collection_modifyitems(items):
     reason = toolchain.unsupported()
     for item in items:
-        runs_a_lab = "plane" in item.fixturenames or item.get_closest_marker("lab")
+        for fixture in MARKERS.keys() & item.fixturenames:
+            item.add_marker(MARKERS[fixture])
+        runs_a_lab = item.get_closest_marker("lab")
         # Labs run in real time, so they go one by one. The rest use the other core meanwhile.
         item.add_marker(pytest.mark.xdist_group("lab" if runs_a_lab else "offline"))
         if reason and (runs_a_lab or item.get_closest_marker("nodejs")):
             item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture(scope="session")
+def nodejs():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", str(toolchain.node()), prepend=os.pathsep)
+        yield
 
 
 @pytest.fixture(scope="session")

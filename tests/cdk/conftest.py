@@ -13,7 +13,7 @@ DEFAULTS = {
 
 
 @pytest.fixture(scope="session")
-def new_app(tmp_path_factory):
+def new_app(nodejs, tmp_path_factory):
     """Apps write to one folder, so that the bundle is copied only once."""
     import aws_cdk as cdk
 

@@ -9,11 +9,9 @@ import pytest
 from tests.cdk.conftest import DEFAULTS
 from tests.cdk.templates import EVERYTHING, HOOK, lint_errors, of_type
 
-pytestmark = pytest.mark.nodejs
-
 
 @pytest.fixture
-def cdk():
+def cdk(nodejs):
     import aws_cdk
 
     return aws_cdk

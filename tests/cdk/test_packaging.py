@@ -61,7 +61,6 @@ def programs(request, tmp_path):
     return folder
 
 
-@pytest.mark.nodejs
 def test_an_installed_package_synthesizes_the_same_stack(programs, tmp_path, synth):
     environment = os.environ | {"CDK_CONTEXT_JSON": json.dumps(DEFAULTS)}
     run(programs / "python", "-m", "handover_cdk", cwd=tmp_path, env=environment, umask=0o077)

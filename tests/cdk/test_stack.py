@@ -10,8 +10,6 @@ from handover import rbac
 from handover_lab.aws import intrinsics
 from tests.cdk.templates import EVERYTHING, HOOK, granted, lint_errors, listed, of_type, statements
 
-pytestmark = pytest.mark.nodejs
-
 ROOT = Path(__file__).parents[2]
 WORKERS = ("LaunchRole", "TerminateRole", "SweepRole")
 
