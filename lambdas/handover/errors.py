@@ -27,6 +27,13 @@ class ClusterUnavailable(Unavailable):
     """The Kubernetes API gave no usable answer. The code is the HTTP status, if there was one."""
 
 
+class GroupMissing(Unavailable):
+    """Auto Scaling answered, but does not list the group."""
+
+    def __init__(self, detail: str, code: str = "GroupNotFound") -> None:
+        super().__init__(detail, code)
+
+
 class Conflict(HandoverError):
     """Someone else wrote first, so what was read is out of date."""
 

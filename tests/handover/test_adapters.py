@@ -11,10 +11,11 @@ from handover.aws.classic import ClassicBalancers
 from handover.aws.target_groups import TargetGroups
 from handover.balancers import Balancers
 from handover.cache import SharedCache
-from handover.errors import ClusterUnavailable, Unavailable
+from handover.errors import ClusterUnavailable, GroupMissing, Unavailable
 from handover.kube.api import Answer
 from handover.kube.cluster import Cluster, path
 from handover.model.balancers import Health
+from handover.model.groups import MISSING_GROUP
 from handover.model.objects import Node, Pod
 from handover_lab.aws.iam import Iam, Role
 from tests.handover.scripted import Scripted
@@ -37,6 +38,19 @@ ARN = "arn:aws:elasticloadbalancing:eu-west-1:123456789012:targetgroup/web/1"
 def test_an_aws_error_or_empty_reply_is_an_error(read, answer):
     with pytest.raises(Unavailable):
         read(Scripted(answer))
+
+
+def test_a_group_that_auto_scaling_does_not_list_is_missing():
+    with pytest.raises(GroupMissing, match="no group named workers") as raised:
+        AutoScaling(Scripted({"AutoScalingGroups": []})).group("workers")
+    assert raised.value.code == MISSING_GROUP
+
+
+@pytest.mark.parametrize("answer", [{}, Unavailable("slow down", "Throttling")])
+def test_a_group_that_cannot_be_read_is_not_missing(answer):
+    with pytest.raises(Unavailable) as raised:
+        AutoScaling(Scripted(answer)).group("workers")
+    assert not isinstance(raised.value, GroupMissing)
 
 
 def test_an_empty_page_is_not_the_last_page():

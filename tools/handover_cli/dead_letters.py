@@ -1,13 +1,24 @@
 """Reads the dead-letter queue without losing anything from it."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, cast
 
 from handover.aws.api import Reply
 from handover.aws.queues import CAUSE_ATTRIBUTE
 from handover.errors import Unavailable
 from handover.services import Services
+
+if TYPE_CHECKING:
+    from types_boto3_sqs.literals import QueueAttributeNameType
+    from types_boto3_sqs.type_defs import (
+        GetQueueAttributesResultTypeDef,
+        MessageTypeDef,
+        ReceiveMessageResultTypeDef,
+    )
 
 MOST_LETTERS = 1000
 HOLD_SECONDS = 300
@@ -23,9 +34,13 @@ class Letter:
 
 
 def count(services: Services) -> int:
-    names = ["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"]
+    names: list[QueueAttributeNameType] = [
+        "ApproximateNumberOfMessages",
+        "ApproximateNumberOfMessagesNotVisible",
+    ]
     reply = _call(services, "GetQueueAttributes", AttributeNames=names)
-    return sum(int(reply["Attributes"][name]) for name in names)
+    attributes = cast("GetQueueAttributesResultTypeDef", reply)["Attributes"]
+    return sum(int(attributes[name]) for name in names)
 
 
 @contextmanager
@@ -61,13 +76,14 @@ def _receive(services: Services) -> list[Letter]:
         VisibilityTimeout=HOLD_SECONDS,
         MessageAttributeNames=["All"],
     )
+    messages = cast("ReceiveMessageResultTypeDef", reply).get("Messages", [])
     return [
         Letter(found["MessageId"], found["Body"], _cause(found), found["ReceiptHandle"])
-        for found in reply.get("Messages", ())
+        for found in messages
     ]
 
 
-def _cause(message: Reply) -> str:
+def _cause(message: MessageTypeDef) -> str:
     notes = {
         name: value.get("StringValue")
         for name, value in message.get("MessageAttributes", {}).items()

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Sequence
 
-from handover.errors import HandoverError, Unavailable
-from handover.model.groups import HOOKS, MISSING_GROUP, WAIT_STATES, Group, Member
+from handover.errors import GroupMissing, HandoverError, Unavailable
+from handover.model.groups import HOOKS, WAIT_STATES, Group, Member
 from handover.names import BYPASS_TAG, LAUNCH_HOOK, TERMINATE_HOOK
 from handover_cli import output
 from handover_cli.connection import Connection
@@ -72,9 +72,7 @@ def _existing(connection: Connection, chosen: list[str] | None) -> list[Group]:
     for name in connection.groups(chosen):
         try:
             found.append(connection.autoscaling.group(name))
-        except Unavailable as error:
-            if error.code != MISSING_GROUP:
-                raise
+        except GroupMissing:
             output.complain(f"Skipping group {name}, which does not exist.")
     return found
 
@@ -99,8 +97,8 @@ def _complete(connection: Connection, members: list[Member]) -> dict[str, str]:
     results: dict[str, str] = {}
     pending = members
     for attempt in range(COMPLETION_TRIES):
-        # AWS has been seen to deny, once, that an open action exists.
-        time.sleep(1 if attempt and pending else 0)
+        if attempt and pending:
+            time.sleep(1)  # AWS has been seen to deny, once, that an open action exists
         for member in pending:
             try:
                 done = any(

@@ -9,14 +9,14 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 
 from handover.decide import deadlines
-from handover.errors import HandoverError, Unavailable
+from handover.errors import GroupMissing, HandoverError, Unavailable
 from handover.model.action import Action
-from handover.model.groups import MISSING_GROUP
 from handover.services import Services
 from handover_cli import dead_letters, output
 from handover_cli.connection import Connection, checked_instance_id
 
 WATCH_SECONDS = 3
+STALLED_SECONDS = 90
 
 Facts = dict[str, Any]
 
@@ -31,7 +31,10 @@ def show(connection: Connection, instance: str | None, *, watch: bool, as_json: 
     draw = _draw_timeline if instance_id else _draw_overview
     facts = gather()
     if not watch:
-        output.print_json(facts) if as_json else output.console.print(draw(facts))
+        if as_json:
+            output.print_json(facts)
+        else:
+            output.console.print(draw(facts))
         return
     redraws = output.console.is_terminal and not as_json
     live = Live(console=output.console, auto_refresh=False)
@@ -42,10 +45,10 @@ def show(connection: Connection, instance: str | None, *, watch: bool, as_json: 
                 live.update(Group(draw(facts), *trouble), refresh=True)
             elif trouble:
                 output.errors.print(*trouble)
+            elif as_json:
+                print(json.dumps(facts), flush=True)
             else:
-                print(json.dumps(facts), flush=True) if as_json else output.console.print(
-                    draw(facts), ""
-                )
+                output.console.print(draw(facts), "")
             time.sleep(WATCH_SECONDS)
             try:
                 facts, trouble = gather(), []
@@ -86,9 +89,7 @@ def timeline(services: Services, instance_id: str) -> Facts:
 def _group(services: Services, name: str, actions: list[Action]) -> Facts:
     try:
         group = services.autoscaling.group(name)
-    except Unavailable as error:
-        if error.code != MISSING_GROUP:
-            raise
+    except GroupMissing:
         return {"name": name, "missing": True}
     refresh = services.autoscaling.latest_refresh(name)
     attended = {action.instance_id for action in actions}
@@ -177,7 +178,7 @@ def _group_row(group: Facts) -> list[object]:
     progress = (
         f"{refresh['status']}, {refresh['percent']}% {refresh['reason']}" if refresh else "none"
     )
-    bypass = output.text("bypass is on" * group["bypassed"], "red")
+    bypass = output.text("bypass is on" if group["bypassed"] else "", "red")
     return [group["name"], f"{group['in_service']} of {group['desired']}", progress, bypass]
 
 
@@ -187,9 +188,11 @@ def _deadline(action: Facts) -> str:
 
 
 def _reason(action: Facts) -> str:
+    reason: str = action["reason"]
     overdue = action["seconds_overdue"]
-    stalled = f" (its next step is {output.duration(overdue)} late: check the Lambdas)"
-    return str(action["reason"] + stalled * (overdue > 90))
+    if overdue > STALLED_SECONDS:
+        reason += f" (its next step is {output.duration(overdue)} late: check the Lambdas)"
+    return reason
 
 
 def _draw_timeline(facts: Facts) -> RenderableType:

@@ -1,17 +1,26 @@
 """Starts an instance refresh safely, and follows it."""
 
-import time
-from typing import Any
+from __future__ import annotations
 
-from rich.console import Group
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, cast
+
+from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
-from handover.aws.api import Reply, listing
+from handover.aws.api import listing
 from handover.errors import HandoverError, Unavailable
 from handover_cli import doctor, output
 from handover_cli.connection import Connection
 from handover_cli.doctor.groups import LAUNCH_FIRST, UNCOVERED
+
+if TYPE_CHECKING:
+    from types_boto3_autoscaling.type_defs import (
+        InstanceRefreshTypeDef,
+        StartInstanceRefreshAnswerTypeDef,
+    )
 
 ENDED = ("Successful", "Failed", "Cancelled", "RollbackSuccessful", "RollbackFailed")
 MOST_FAILED_POLLS = 20
@@ -65,7 +74,7 @@ def start(
             Preferences=preferences | more,
             **desired,
         )
-        return str(reply["InstanceRefreshId"])
+        return cast("StartInstanceRefreshAnswerTypeDef", reply)["InstanceRefreshId"]
 
     try:
         return begin(AutoRollback=rolls_back)
@@ -79,7 +88,7 @@ def start(
         return begin(AutoRollback=False)
 
 
-def follow(connection: Connection, group: str, refresh_id: str) -> Reply:
+def follow(connection: Connection, group: str, refresh_id: str) -> InstanceRefreshTypeDef:
     services, failures = connection.services(), 0
     bar = Progress("{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     task, said = bar.add_task("Pending"), ""
@@ -97,26 +106,30 @@ def follow(connection: Connection, group: str, refresh_id: str) -> Reply:
                 return refresh
             failures, percent = 0, refresh.get("PercentageComplete", 0)
             bar.update(task, description=refresh["Status"], completed=percent)
+            progress = f"{refresh['Status']}, {percent}%"
             if output.errors.is_terminal:
                 live.update(Group(bar, _open_actions(connection, group)))
-            elif said != (said := f"{refresh['Status']}, {percent}%"):
-                output.errors.print(said)
+            elif progress != said:
+                output.errors.print(progress)
+                said = progress
 
 
-def _described(connection: Connection, group: str, refresh_id: str) -> Reply:
-    for found in listing(
+def _described(connection: Connection, group: str, refresh_id: str) -> InstanceRefreshTypeDef:
+    found: Iterator[InstanceRefreshTypeDef] = listing(
         connection.aws,
         "autoscaling",
         "DescribeInstanceRefreshes",
         "InstanceRefreshes",
         AutoScalingGroupName=group,
         InstanceRefreshIds=[refresh_id],
-    ):
-        return dict(found)
-    raise Unavailable(f"Auto Scaling does not list refresh {refresh_id}")
+    )
+    refresh = next(found, None)
+    if refresh is None:
+        raise Unavailable(f"Auto Scaling does not list refresh {refresh_id}")
+    return refresh
 
 
-def _open_actions(connection: Connection, group: str) -> Any:
+def _open_actions(connection: Connection, group: str) -> RenderableType:
     try:
         actions = connection.services().state.open_actions()
     except Unavailable as error:

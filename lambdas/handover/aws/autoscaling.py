@@ -1,10 +1,22 @@
 """Auto Scaling groups, lifecycle actions and instance refreshes."""
 
-from typing import Any
+from __future__ import annotations
 
-from handover.aws.api import Aws, Reply, listing
-from handover.errors import Unavailable
-from handover.model.groups import MISSING_GROUP, Group, Member
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from handover.aws.api import Aws, listing
+from handover.errors import GroupMissing, Unavailable
+from handover.model.groups import Group, Member
+
+if TYPE_CHECKING:
+    from types_boto3_autoscaling.type_defs import (
+        AutoScalingGroupTypeDef,
+        AutoScalingInstanceDetailsTypeDef,
+        InstanceRefreshTypeDef,
+        InstanceTypeDef,
+        LifecycleHookTypeDef,
+    )
 
 RUNNING_REFRESH = ("Pending", "InProgress", "Baking")
 
@@ -14,29 +26,30 @@ class AutoScaling:
         self._aws = aws
 
     def member(self, instance_id: str) -> Member | None:
-        found = listing(
+        found: Iterator[AutoScalingInstanceDetailsTypeDef] = listing(
             self._aws, "autoscaling", "DescribeAutoScalingInstances", "AutoScalingInstances",
             InstanceIds=[instance_id],
         )  # fmt: skip
         return next((_member(raw, raw["AutoScalingGroupName"]) for raw in found), None)
 
-    def described(self, **selection: Any) -> list[Reply]:
+    def described(self, **selection: Any) -> list[AutoScalingGroupTypeDef]:
         operation = "DescribeAutoScalingGroups"
         return list(listing(self._aws, "autoscaling", operation, "AutoScalingGroups", **selection))
 
     def group(self, name: str) -> Group:
-        for raw in self.described(AutoScalingGroupNames=[name]):
-            return as_group(raw)
-        raise Unavailable(f"Auto Scaling reports no group named {name}", MISSING_GROUP)
+        found = self.described(AutoScalingGroupNames=[name])
+        if not found:
+            raise GroupMissing(f"Auto Scaling reports no group named {name}")
+        return as_group(found[0])
 
     def warm_pool(self, group: str) -> list[Member]:
-        found = listing(
+        found: Iterator[InstanceTypeDef] = listing(
             self._aws, "autoscaling", "DescribeWarmPool", "Instances", AutoScalingGroupName=group
         )
         return [_member(raw, group) for raw in found]
 
-    def hooks(self, group: str) -> dict[str, Reply]:
-        found = listing(
+    def hooks(self, group: str) -> dict[str, LifecycleHookTypeDef]:
+        found: Iterator[LifecycleHookTypeDef] = listing(
             self._aws, "autoscaling", "DescribeLifecycleHooks", "LifecycleHooks",
             AutoScalingGroupName=group,
         )  # fmt: skip
@@ -52,8 +65,8 @@ class AutoScaling:
         operation = "CompleteLifecycleAction"
         return self._act(operation, group, hook, instance_id, token, LifecycleActionResult=result)
 
-    def latest_refresh(self, group: str) -> Reply | None:
-        found = listing(
+    def latest_refresh(self, group: str) -> InstanceRefreshTypeDef | None:
+        found: Iterator[InstanceRefreshTypeDef] = listing(
             self._aws, "autoscaling", "DescribeInstanceRefreshes", "InstanceRefreshes",
             AutoScalingGroupName=group, MaxRecords=1,
         )  # fmt: skip
@@ -101,7 +114,7 @@ class AutoScaling:
         return True
 
 
-def as_group(raw: Reply) -> Group:
+def as_group(raw: AutoScalingGroupTypeDef) -> Group:
     name = raw["AutoScalingGroupName"]
     triggers = raw.get("InstanceLifecyclePolicy", {}).get("RetentionTriggers", {})
     return Group(
@@ -119,7 +132,7 @@ def as_group(raw: Reply) -> Group:
     )
 
 
-def _member(raw: Reply, group: str) -> Member:
+def _member(raw: InstanceTypeDef | AutoScalingInstanceDetailsTypeDef, group: str) -> Member:
     return Member(
         instance_id=raw["InstanceId"],
         group=group,

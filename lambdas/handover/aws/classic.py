@@ -1,8 +1,15 @@
 """Classic load balancers, made to look like target groups."""
 
-from handover.aws.api import Aws, Reply, listing
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from handover.aws.api import Aws, listing
 from handover.errors import Unavailable
 from handover.model.balancers import Health, Target
+
+if TYPE_CHECKING:
+    from types_boto3_elb.type_defs import InstanceStateTypeDef, LoadBalancerDescriptionTypeDef
 
 GONE = "LoadBalancerNotFound"
 
@@ -11,17 +18,21 @@ class ClassicBalancers:
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
 
-    def describe(self, names: list[str]) -> dict[str, Reply]:
+    def describe(self, names: list[str]) -> dict[str, LoadBalancerDescriptionTypeDef]:
         """Balancers that do not exist are left out."""
-        described: dict[str, Reply] = {}
+        described: dict[str, LoadBalancerDescriptionTypeDef] = {}
         for name in names:
             key = "LoadBalancerDescriptions"
-            found = self._unless_gone("DescribeLoadBalancers", key, LoadBalancerNames=[name])
+            found: list[LoadBalancerDescriptionTypeDef] = self._unless_gone(
+                "DescribeLoadBalancers", key, LoadBalancerNames=[name]
+            )
             described |= {raw["LoadBalancerName"]: raw for raw in found}
         return described
 
     def targets(self, name: str) -> tuple[Target, ...]:
-        found = self._unless_gone("DescribeInstanceHealth", "InstanceStates", LoadBalancerName=name)
+        found: list[InstanceStateTypeDef] = self._unless_gone(
+            "DescribeInstanceHealth", "InstanceStates", LoadBalancerName=name
+        )
         healths = {raw["InstanceId"]: _health(raw) for raw in found}
         return tuple(Target(instance, 0, health) for instance, health in healths.items() if health)
 
@@ -45,7 +56,7 @@ class ClassicBalancers:
             if error.code not in (GONE, "InvalidInstance"):
                 raise
 
-    def _unless_gone(self, operation: str, key: str, **parameters: object) -> list[Reply]:
+    def _unless_gone(self, operation: str, key: str, **parameters: object) -> list[Any]:
         try:
             return list(listing(self._aws, "elb", operation, key, **parameters))
         except Unavailable as error:
@@ -54,7 +65,7 @@ class ClassicBalancers:
             return []
 
 
-def _health(raw: Reply) -> Health | None:
+def _health(raw: InstanceStateTypeDef) -> Health | None:
     # The state alone misleads: a draining instance still reads InService.
     description = raw.get("Description", "").lower()
     if "not currently registered" in description:

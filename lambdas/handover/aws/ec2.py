@@ -1,8 +1,16 @@
 """Whether an instance is alive, and whether Spot is really taking it back."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
 from handover.aws.api import Aws, listing
 from handover.errors import Unavailable
 from handover.model.groups import Machine
+
+if TYPE_CHECKING:
+    from types_boto3_ec2.type_defs import ReservationTypeDef, SpotInstanceRequestTypeDef
 
 SPOT_NOTICE_SECONDS = 120
 
@@ -12,23 +20,24 @@ class Ec2:
         self._aws = aws
 
     def machine(self, instance_id: str) -> Machine:
-        found = listing(
+        found: Iterator[ReservationTypeDef] = listing(
             self._aws, "ec2", "DescribeInstances", "Reservations", InstanceIds=[instance_id]
         )
-        for raw in (raw for reservation in found for raw in reservation["Instances"]):
-            return Machine(
-                state=raw["State"]["Name"],
-                private_dns_name=raw.get("PrivateDnsName", ""),
-                spot_request=raw.get("SpotInstanceRequestId"),
-            )
-        raise Unavailable(f"EC2 does not list instance {instance_id}", "EmptyReply")
+        raw = next((raw for reservation in found for raw in reservation["Instances"]), None)
+        if raw is None:
+            raise Unavailable(f"EC2 does not list instance {instance_id}", "EmptyReply")
+        return Machine(
+            state=raw["State"]["Name"],
+            private_dns_name=raw.get("PrivateDnsName", ""),
+            spot_request=raw.get("SpotInstanceRequestId"),
+        )
 
     def reclaim_time(self, spot_request: str) -> float | None:
-        found = listing(
+        found: Iterator[SpotInstanceRequestTypeDef] = listing(
             self._aws, "ec2", "DescribeSpotInstanceRequests", "SpotInstanceRequests",
             SpotInstanceRequestIds=[spot_request],
         )  # fmt: skip
         for status in (request["Status"] for request in found):
             if status["Code"].startswith("marked-for-"):
-                return float(status["UpdateTime"].timestamp()) + SPOT_NOTICE_SECONDS
+                return status["UpdateTime"].timestamp() + SPOT_NOTICE_SECONDS
         return None

@@ -1,8 +1,11 @@
 """The way in to an EKS cluster: its address and a bearer token."""
 
+from __future__ import annotations
+
 import base64
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import boto3
 from botocore.auth import SigV4QueryAuth
@@ -11,6 +14,9 @@ from botocore.exceptions import BotoCoreError
 
 from handover.aws.api import Aws
 from handover.errors import ClusterUnavailable, Unavailable
+
+if TYPE_CHECKING:
+    from types_boto3_eks.type_defs import ClusterTypeDef
 
 # A token lasts 15 minutes from its signing.
 TOKEN_REUSE_SECONDS = 600
@@ -26,7 +32,7 @@ class Endpoint:
 
 def describe_cluster(aws: Aws, name: str) -> Endpoint:
     try:
-        cluster = aws.call("eks", "DescribeCluster", name=name).get("cluster", {})
+        cluster: ClusterTypeDef = aws.call("eks", "DescribeCluster", name=name).get("cluster", {})
     except Unavailable as error:
         raise ClusterUnavailable(str(error), error.code) from error
     if "endpoint" not in cluster:

@@ -1,7 +1,15 @@
 """Finds the load balancers that this cluster's controllers made, by their tags."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
 from handover import names
 from handover.aws.api import Aws, listing
+
+if TYPE_CHECKING:
+    from types_boto3_resourcegroupstaggingapi.type_defs import ResourceTagMappingTypeDef
 
 RESOURCE_TYPES = ["elasticloadbalancing:targetgroup", "elasticloadbalancing:loadbalancer"]
 
@@ -13,10 +21,11 @@ def cluster_balancers(aws: Aws, cluster_name: str) -> dict[str, str | None]:
         {"Key": names.CONTROLLER_CLUSTER_TAG, "Values": [cluster_name]},
         {"Key": names.PROVIDER_CLUSTER_TAG_PREFIX + cluster_name},
     ):
-        for resource in listing(
+        resources: Iterator[ResourceTagMappingTypeDef] = listing(
             aws, "resourcegroupstaggingapi", "GetResources", "ResourceTagMappingList",
             TagFilters=[tag_filter], ResourceTypeFilters=RESOURCE_TYPES, ResourcesPerPage=100,
-        ):  # fmt: skip
+        )  # fmt: skip
+        for resource in resources:
             tags = {tag["Key"]: tag["Value"] for tag in resource.get("Tags", ())}
             if tags.get(names.CONTROLLER_CLUSTER_TAG, cluster_name) != cluster_name:
                 continue

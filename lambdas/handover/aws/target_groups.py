@@ -1,8 +1,21 @@
 """ALB and NLB target groups."""
 
-from handover.aws.api import Aws, Reply, listing
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from handover.aws.api import Aws, listing
 from handover.errors import Unavailable
 from handover.model.balancers import Health, Kind, Target
+
+if TYPE_CHECKING:
+    from types_boto3_elbv2.type_defs import (
+        TargetGroupAttributeTypeDef,
+        TargetGroupTypeDef,
+        TargetHealthDescriptionTypeDef,
+        TargetHealthTypeDef,
+    )
 
 MOST_ARNS_PER_CALL = 20
 DEFAULT_DELAY_SECONDS = 300
@@ -15,16 +28,16 @@ class TargetGroups:
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
 
-    def describe(self, arns: list[str]) -> dict[str, Reply]:
+    def describe(self, arns: list[str]) -> dict[str, Any]:
         """Groups that do not exist are left out."""
-        described: dict[str, Reply] = {}
+        described: dict[str, TargetGroupTypeDef] = {}
         for start in range(0, len(arns), MOST_ARNS_PER_CALL):
             described |= self._describe_batch(arns[start : start + MOST_ARNS_PER_CALL])
         return described
 
-    def _describe_batch(self, arns: list[str]) -> dict[str, Reply]:
+    def _describe_batch(self, arns: list[str]) -> dict[str, TargetGroupTypeDef]:
         try:
-            found = listing(
+            found: Iterator[TargetGroupTypeDef] = listing(
                 self._aws, "elbv2", "DescribeTargetGroups", "TargetGroups", TargetGroupArns=arns
             )
             described = {raw["TargetGroupArn"]: raw for raw in found}
@@ -41,7 +54,7 @@ class TargetGroups:
     def targets(self, arn: str) -> tuple[Target, ...]:
         """Unfiltered, because an instance can be registered on any number of ports."""
         try:
-            found = list(listing(
+            found: list[TargetHealthDescriptionTypeDef] = list(listing(
                 self._aws, "elbv2", "DescribeTargetHealth", "TargetHealthDescriptions",
                 TargetGroupArn=arn,
             ))  # fmt: skip
@@ -57,7 +70,7 @@ class TargetGroups:
 
     def delay(self, arn: str) -> int:
         try:
-            found = listing(
+            found: Iterator[TargetGroupAttributeTypeDef] = listing(
                 self._aws, "elbv2", "DescribeTargetGroupAttributes", "Attributes",
                 TargetGroupArn=arn,
             )  # fmt: skip
@@ -82,11 +95,11 @@ class TargetGroups:
                 raise
 
 
-def kind_of(described: Reply) -> Kind:
+def kind_of(described: TargetGroupTypeDef) -> Kind:
     return Kind.APPLICATION if described.get("Protocol") in ("HTTP", "HTTPS") else Kind.NETWORK
 
 
-def _health(raw: Reply) -> Health:
+def _health(raw: TargetHealthTypeDef) -> Health:
     if raw.get("Reason") == "Target.HealthCheckDisabled":
         return Health.HEALTHY  # it takes traffic, and will never be said to be healthy
     return next((known for known in Health if known == raw["State"]), Health.UNHEALTHY)

@@ -12,13 +12,16 @@ LAUNCH_FIRST, UNCOVERED = "launch-first", "uncovered-group"
 def launch_first(survey: Survey) -> Iterator[Finding]:
     for group in (group for group in survey.groups if group.name not in survey.launch_first):
         attached = bool(group.target_groups or group.classic_balancers)
+        consequence = "By default a refresh takes old nodes away before new ones serve."
+        if attached:
+            consequence += (
+                " Auto Scaling empties its attached balancers before any hook can hold it."
+            )
         yield Finding(
             LAUNCH_FIRST,
             Severity.LOSES_TRAFFIC if attached else Severity.NOTE,
             f"group {group.name}",
-            "By default a refresh takes old nodes away before new ones serve."
-            + " Auto Scaling empties its attached balancers before any hook can hold it."
-            * attached,
+            consequence,
             "Give it an instance maintenance policy of 100 and 110 percent, or always start a "
             "refresh with `handover refresh`.",
         )

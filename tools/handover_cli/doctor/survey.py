@@ -1,12 +1,15 @@
 """Reads, once, everything that the checks look at."""
 
+from __future__ import annotations
+
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from handover import names
-from handover.aws.api import Reply, listing
+from handover.aws.api import listing
 from handover.aws.autoscaling import as_group
 from handover.errors import HandoverError, Unavailable
 from handover.model.balancers import Balancer, Kind
@@ -15,6 +18,15 @@ from handover.model.objects import Controller, Node, Object, Pod
 from handover.model.selectors import Selector, at
 from handover.services import Services
 from handover.settings import Settings
+
+if TYPE_CHECKING:
+    from types_boto3_autoscaling.type_defs import (
+        AccountSettingTypeDef,
+        AutoScalingGroupTypeDef,
+        LifecycleHookTypeDef,
+    )
+    from types_boto3_elb.type_defs import DescribeLoadBalancerAttributesOutputTypeDef
+    from types_boto3_elbv2.type_defs import TargetGroupTypeDef
 
 KINDS = {"deployments": "Deployment", "statefulsets": "StatefulSet", "daemonsets": "DaemonSet"}
 
@@ -57,7 +69,7 @@ class Survey:
     settings: Settings
     groups: tuple[Group, ...]
     launch_first: frozenset[str]
-    hooks: dict[str, dict[str, Reply]] | None  # None before the first deploy
+    hooks: dict[str, dict[str, LifecycleHookTypeDef]] | None  # None before the first deploy
     uncovered: tuple[str, ...]
     balancers: tuple[Timed, ...]
     apps: tuple[App, ...]
@@ -80,8 +92,8 @@ def take(services: Services, group_names: tuple[str, ...], *, deployed: bool) ->
     autoscaling = services.autoscaling
     described = autoscaling.described(AutoScalingGroupNames=list(group_names))
     groups = tuple(map(as_group, described))
-    for name in sorted(set(group_names) - {group.name for group in groups}):
-        raise HandoverError(f"There is no Auto Scaling group named {name}.")
+    if missing := set(group_names) - {group.name for group in groups}:
+        raise HandoverError(f"There is no Auto Scaling group named {min(missing)}.")
     by_default = _account_launches_first(services)
     balancers = {b.id: b for group in groups for b in services.balancers.of(group, 0) if b.in_use}
     return Survey(
@@ -100,16 +112,18 @@ def take(services: Services, group_names: tuple[str, ...], *, deployed: bool) ->
 
 def _account_launches_first(services: Services) -> bool:
     with suppress(Unavailable):  # few roles are allowed this call, and "no" is the safe answer
-        found = listing(services.aws, "autoscaling", "DescribeAccountSettings", "Settings")
+        found: Iterator[AccountSettingTypeDef] = listing(
+            services.aws, "autoscaling", "DescribeAccountSettings", "Settings"
+        )
         return any(
             (s["Name"], s.get("Value")) == ("launchBeforeTerminate", "enabled") for s in found
         )
     return False
 
 
-def _launches_first(raw: Reply, by_default: bool) -> bool:
+def _launches_first(raw: AutoScalingGroupTypeDef, by_default: bool) -> bool:
     least = raw.get("InstanceMaintenancePolicy", {}).get("MinHealthyPercentage", -1)
-    return by_default if least == -1 else bool(least == 100)
+    return by_default if least == -1 else least == 100
 
 
 def _uncovered(services: Services) -> tuple[str, ...]:
@@ -127,12 +141,13 @@ def _uncovered(services: Services) -> tuple[str, ...]:
 def _timed(services: Services, balancer: Balancer) -> Timed:
     elb = services.balancers
     if balancer.kind is not Kind.CLASSIC:
-        raw = elb.target_groups.describe([balancer.id]).get(balancer.id, {})
+        raw: TargetGroupTypeDef = elb.target_groups.describe([balancer.id]).get(balancer.id, {})
         seconds = raw.get("HealthCheckIntervalSeconds", 0) * raw.get("UnhealthyThresholdCount", 0)
         return Timed(balancer, elb.target_groups.delay(balancer.id), seconds)
     check = elb.classic.describe([balancer.id])[balancer.id]["HealthCheck"]
     reply = services.aws.call("elb", "DescribeLoadBalancerAttributes", LoadBalancerName=balancer.id)
-    draining = reply["LoadBalancerAttributes"]["ConnectionDraining"]
+    described = cast("DescribeLoadBalancerAttributesOutputTypeDef", reply)
+    draining = described["LoadBalancerAttributes"]["ConnectionDraining"]
     delay = draining["Timeout"] if draining["Enabled"] else 0
     return Timed(balancer, delay, check["Interval"] * check["UnhealthyThreshold"])
 
