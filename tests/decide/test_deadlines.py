@@ -1,0 +1,188 @@
+"""When a wait has gone on too long. A launch has 900 s and a drain 3600 s, from 1000."""
+
+from handover.decide import deadlines
+from handover.decide.verdicts import Wait
+from handover.model.action import Phase
+from tests.decide.builders import (
+    departure,
+    launch,
+    remembered,
+    reserved,
+    settings,
+    table,
+    termination,
+    told,
+)
+
+
+@table(
+    "action, due",
+    {
+        "a launch has its timeout": (launch(), 1900),
+        "an early admission adds nothing": (
+            launch(phase=Phase.HEALTH, phase_started_at=1100),
+            1900,
+        ),
+        "a late one still gets its health checks": (
+            launch(phase=Phase.HEALTH, phase_started_at=1890),
+            2070,
+        ),
+        "a withdrawal has five minutes": (launch(phase=Phase.DRAIN, gave_up_at=1900), 2200),
+        "from when its targets have drained": (
+            launch(
+                phase=Phase.DRAIN,
+                gave_up_at=1900,
+                departures=(departure(asked_at=1910, delay=300),),
+            ),
+            2510,
+        ),
+        "a drain has its timeout": (termination(), 4600),
+        "or what Spot leaves, less time to stop": (termination(reclaim_at=1120), 1075),
+    },
+)
+def test_deadline(action, due):
+    assert deadlines.deadline(action, settings()) == due
+
+
+@table(
+    "action, now, limit",
+    {
+        "half-time comes first": (termination(), 1000, 2800),
+        "then the deadline": (termination(), 2800, 4600),
+        "then ten minutes before AWS ends the hook": (termination(), 4600, 30400),
+        "or an hour after the drain was forced": (termination(forced_at=4600), 4600, 8200),
+        "or just before Spot takes the instance": (termination(reclaim_at=1120), 1075, 1115),
+        "and then none": (termination(), 30400, None),
+    },
+)
+def test_next_limit(action, now, limit):
+    assert deadlines.next_limit(action, settings(), now) == limit
+
+
+@table(
+    "action, goes_on",
+    {
+        "a forced drain does after six polls": (
+            termination(forced_at=4600, cluster_down_since=4670),
+            True,
+        ),
+        "but not after a blip": (termination(forced_at=4600, cluster_down_since=4671), False),
+        "nor with the cluster up": (termination(forced_at=4600), False),
+        "an ordinary one never does": (termination(cluster_down_since=1000), False),
+    },
+)
+def test_going_on_without_the_cluster(action, goes_on):
+    assert deadlines.goes_on_without_cluster(action, settings(), 4700) is goes_on
+
+
+@table(
+    "action, now, needs",
+    {
+        "not before the deadline": (termination(), 4599, False),
+        "from then on": (termination(), 4600, True),
+        "until the hook has half an hour left": (termination(), 29200, False),
+        "not once it is forced": (termination(forced_at=4600), 4700, False),
+        "not under a Spot warning": (termination(reclaim_at=1120), 1100, False),
+        "not for a launch": (launch(), 4600, False),
+    },
+)
+def test_overdue_nodes_take_turns(action, now, needs):
+    assert deadlines.needs_turn(action, settings(), now) is needs
+
+
+WAITING, BLOCKED = Wait("waiting"), Wait("waiting", blocked=True)
+UNVERIFIED = "let in unverified at the deadline while waiting"
+
+
+@table(
+    "policy, now, expected",
+    {
+        "it waits until its deadline": ("abandon", 1899, None),
+        "then leaves like any other node": ("abandon", 1900, ["go to cordon"]),
+        "or is let in, if so set": (
+            "continue",
+            1900,
+            [f"warn that {UNVERIFIED}", f"UnverifiedLaunch: {UNVERIFIED}"],
+        ),
+    },
+)
+def test_a_slow_launch(policy, now, expected):
+    chosen = settings(on_launch_timeout=policy)
+    assert told(deadlines.escalate(WAITING, None, launch(), chosen, now)) == expected
+
+
+WHY = "blocked for half the drain timeout, waiting"
+FORCED = ["warn that the deadline has passed while waiting; budgets no longer hold", "again"]
+
+
+@table(
+    "wait, action, now, expected",
+    {
+        "a block stands until half-time": (BLOCKED, termination(), 2799, None),
+        "then stops the refresh": (
+            BLOCKED,
+            termination(),
+            2800,
+            [f"warn that {WHY}", f"stop the instance refresh: {WHY}", "again"],
+        ),
+        "but only once": (BLOCKED, termination(alarmed=True), 2800, None),
+        "a wait that time will end stops nothing": (WAITING, termination(), 2800, None),
+        "nor does a Spot drain": (BLOCKED, termination(reclaim_at=2900), 2800, None),
+        "the deadline forces it": (WAITING, termination(), 4600, FORCED),
+        "it then has an hour": (BLOCKED, termination(forced_at=4600), 8199, None),
+        "and ends with its first fault": (
+            WAITING,
+            termination(forced_at=4600, fault="stuck"),
+            8200,
+            [
+                "warn that out of time while waiting",
+                "ForcedDrain: forced out at the deadline while stuck",
+            ],
+        ),
+    },
+)
+def test_a_slow_drain(wait, action, now, expected):
+    assert told(deadlines.escalate(wait, None, action, settings(), now)) == expected
+
+
+@table(
+    "action, expected",
+    {
+        "a termination is retained": (
+            termination(),
+            ["Retained: retained at the deadline while waiting"],
+        ),
+        "an instance that Spot takes cannot be": (termination(reclaim_at=4640), FORCED),
+        "a withdrawn launch is not": (launch(phase=Phase.DRAIN, gave_up_at=1900), FORCED),
+    },
+)
+def test_retain(action, expected):
+    chosen = settings(on_drain_timeout="retain")
+    assert told(deadlines.escalate(WAITING, None, action, chosen, 4600)) == expected
+
+
+@table(
+    "others, expected",
+    {
+        "it waits while another has the turn": (
+            reserved("i-2", turn=True),
+            ["blocked: past the deadline, behind i-2; waiting"],
+        ),
+        "not for one that merely leaves": (reserved("i-2", targets=True), FORCED),
+        "nor for itself": (reserved("i-1", turn=True), FORCED),
+    },
+)
+def test_one_node_is_forced_at_a_time(others, expected):
+    assert told(deadlines.escalate(WAITING, others, termination(), settings(), 4600)) == expected
+
+
+@table(
+    "wait, action, now, memory",
+    {
+        "a withdrawal": (WAITING, launch(), 1900, {"gave_up_at": 1900, "fault": "waiting"}),
+        "an alarm": (BLOCKED, termination(), 2800, {"alarmed": True}),
+        "a forced drain": (WAITING, termination(), 4600, {"forced_at": 4600, "fault": "waiting"}),
+    },
+)
+def test_an_escalation_is_remembered(wait, action, now, memory):
+    assert remembered(deadlines.escalate(wait, None, action, settings(), now)) == memory

@@ -1,0 +1,258 @@
+"""Targets are taken out, but never the last healthy one while another can come."""
+
+from handover.decide import deregister
+from handover.decide.deregister import Backing, Leaving
+from handover.model.balancers import Kind, Owner
+from tests.decide.builders import (
+    EXCLUDED,
+    LOCAL,
+    WEB,
+    balancer,
+    fields_of,
+    group,
+    launch,
+    node,
+    pod,
+    reading,
+    remembered,
+    reserved,
+    settings,
+    surged_pod,
+    table,
+    termination,
+    told,
+)
+
+LABEL = "set the exclusion label on node n1"
+DEREGISTER = "deregister from target group web"
+LEAVES = [LABEL, DEREGISTER, "next"]
+LAST = "warn that target group web loses its last healthy target"
+HELD = ["blocked: waiting for another healthy target in target group web"]
+ALONE, BOTH = {"i-1": "healthy"}, {"i-1": "healthy", "i-2": "healthy"}
+REPLACING = (group("Terminating:Wait", "Pending:Wait"),)
+ONE, TWO = pod("web-1"), pod("web-2")
+
+
+def decide(healths, target_group=None, action=None, read_at=1000, now=1010, **facts):
+    usual = {
+        "node": node(),
+        "reservations": reserved(),
+        "groups": (),
+        "balancers": (target_group or balancer(),),
+        "readings": {WEB: reading(healths, read_at)},
+        "delays": {WEB: 30},
+    }
+    return deregister.decide(Leaving(**usual | facts), action or termination(), settings(), now)
+
+
+@table(
+    "target_group, healths, given, action, must",
+    {
+        "a group that lists it": (balancer(), ALONE, node(), termination(), True),
+        "not one that does not": (balancer(), {}, node(), termination(), False),
+        "one that it has just joined": (balancer(), {}, node(), launch(registered=(WEB,)), True),
+        "an attached one, which it may just have left": (
+            balancer(Owner.ATTACHED),
+            {},
+            None,
+            termination(),
+            True,
+        ),
+        "any, if someone has excluded it": (
+            balancer(),
+            {},
+            node(labels=EXCLUDED),
+            termination(),
+            True,
+        ),
+        "unless it never entered service": (balancer(Owner.ATTACHED), {}, node(), launch(), False),
+        "or no balancer uses the group": (
+            balancer(Owner.ATTACHED, in_use=False),
+            {},
+            node(),
+            termination(),
+            False,
+        ),
+    },
+)
+def test_a_node_must_leave(target_group, healths, given, action, must):
+    assert deregister.must_leave(target_group, reading(healths), given, action) is must
+
+
+@table(
+    "healths, facts, expected",
+    {
+        "it leaves while another is healthy": (BOTH, {"groups": REPLACING}, LEAVES),
+        "or if it is not healthy itself": ({"i-1": "unhealthy"}, {"groups": REPLACING}, LEAVES),
+        "the last waits for a launch": (ALONE, {"groups": REPLACING}, HELD),
+        "or for a starting target": (ALONE | {"i-2": "initial"}, {}, HELD),
+        "but not for one that is leaving too": (
+            ALONE | {"i-2": "initial"},
+            {"reservations": reserved("i-2", targets=True)},
+            [LAST, *LEAVES],
+        ),
+        "nor when nothing can come": (ALONE, {}, [LAST, *LEAVES]),
+        "nor past the deadline": (
+            ALONE,
+            {"groups": REPLACING, "action": termination(forced_at=1005)},
+            [LAST, *LEAVES],
+        ),
+        "nor under a Spot warning": (
+            ALONE,
+            {"groups": REPLACING, "action": termination(reclaim_at=1120)},
+            [LAST, *LEAVES],
+        ),
+        "nor without a node": (
+            ALONE,
+            {"groups": REPLACING, "node": None},
+            [LAST, DEREGISTER, "next"],
+        ),
+        "another leaving node is not counted on": (
+            BOTH,
+            {"groups": REPLACING, "reservations": reserved("i-2", targets=True)},
+            HELD,
+        ),
+        "nor one that Auto Scaling is taking out": (
+            BOTH,
+            {
+                "target_group": balancer(Owner.ATTACHED),
+                "groups": (group("Terminating:Wait", "Terminating"),),
+            },
+            HELD,
+        ),
+        "a node that others count as gone does not turn back": (
+            ALONE,
+            {"groups": REPLACING, "reservations": reserved("i-1", targets=True)},
+            LEAVES,
+        ),
+        "an old reading is not believed": (
+            BOTH,
+            {"read_at": 999},
+            ["waiting for a fresh reading of the load balancers"],
+        ),
+    },
+)
+def test_the_last_healthy_target(healths, facts, expected):
+    assert told(decide(healths, **facts)) == expected
+
+
+def backed_by(*here, has_room=True, **fields):
+    return {"backings": {WEB: Backing(here, has_room=has_room, **fields)}}
+
+
+ONLY = (
+    "warn that pod shop/web-1 is the only one behind target group web, "
+    "so requests will fail as it moves"
+)
+
+
+@table(
+    "facts, expected",
+    {
+        "it leaves if it has no pod": (backed_by(), LEAVES),
+        "or if a healthy node has one": (
+            backed_by(ONE, elsewhere=(TWO,), serving_instances=frozenset({"i-2"})),
+            LEAVES,
+        ),
+        "a healthy node without a serving pod is not counted on": (
+            backed_by(ONE, elsewhere=(TWO,)),
+            HELD,
+        ),
+        "a replica that is yet to be made is awaited": (backed_by(ONE, is_replicated=True), HELD),
+        "unless it has no node to come to": (
+            backed_by(ONE, is_replicated=True, has_room=False),
+            [LAST, *LEAVES],
+        ),
+        "or pods keep coming back here": (
+            backed_by(ONE, TWO) | {"action": termination(late_rounds=3)},
+            [LAST, *LEAVES],
+        ),
+        "with all pods here, one moves first": (
+            backed_by(ONE, TWO),
+            ["evict pod shop/web-2", "again"],
+        ),
+        "an unready one for choice": (
+            backed_by(ONE, TWO, idle_here=(pod("web-3", ready=False),)),
+            ["evict pod shop/web-3", "again"],
+        ),
+        "and only one": (backed_by(ONE, TWO, idle_here=(pod("web-3", deletion_due=1030),)), HELD),
+        "a budget can hold that one": (
+            backed_by(ONE, TWO) | {"refusals": {"web-2": "refused"}},
+            ["blocked: refused"],
+        ),
+        "the only pod goes before its target": (
+            backed_by(ONE),
+            [ONLY, "evict pod shop/web-1", "again"],
+        ),
+        "a budget can hold that too": (
+            backed_by(ONE) | {"refusals": {"web-1": "refused"}},
+            ["blocked: refused"],
+        ),
+        "a surged pod awaits its replacement": (
+            backed_by(surged_pod()) | {"action": termination(surged_at=1000)},
+            HELD,
+        ),
+        "for a third of the drain timeout": (
+            backed_by(surged_pod()) | {"action": termination(surged_at=1000), "now": 2200},
+            [LAST, *LEAVES],
+        ),
+        "a DaemonSet's pod waits for a launch": (
+            backed_by(pod(owner="DaemonSet")) | {"groups": REPLACING},
+            HELD,
+        ),
+        "and is never evicted": (backed_by(pod(owner="DaemonSet")), [LAST, *LEAVES]),
+    },
+)
+def test_a_node_behind_a_local_service(facts, expected):
+    assert told(decide(BOTH, balancer(service=LOCAL), **facts)) == expected
+
+
+THEIRS = balancer(Owner.CONTROLLER)
+
+
+@table(
+    "healths, facts, expected, planned",
+    {
+        "we deregister from our own": (
+            BOTH,
+            {},
+            LEAVES,
+            {"ports": (80,), "delay": 30, "propagation": 20},
+        ),
+        "an NLB takes longer to hear of it": (
+            BOTH,
+            {"target_group": balancer(kind=Kind.NETWORK)},
+            LEAVES,
+            {"propagation": 120},
+        ),
+        "a controller gets the first go": (
+            BOTH,
+            {"target_group": THEIRS},
+            [LABEL, "next"],
+            {"step_in_at": 1012},
+        ),
+        "unless there is no node to label": (
+            BOTH,
+            {"target_group": THEIRS, "node": None},
+            [DEREGISTER, "next"],
+            {"step_in_at": 0},
+        ),
+        "a draining target is only watched": (
+            {"i-1": "draining"},
+            {},
+            [LABEL, "next"],
+            {"ports": (), "since": 1000, "drained": False},
+        ),
+        "one too new to be listed is deregistered": (
+            {},
+            {"action": launch(registered=(WEB,))},
+            LEAVES,
+            {"ports": (80,)},
+        ),
+    },
+)
+def test_who_deregisters(healths, facts, expected, planned):
+    decision = decide(healths, **facts)
+    (found,) = remembered(decision)["departures"]
+    assert told(decision) == expected
+    assert fields_of(found, planned) == planned

@@ -1,0 +1,223 @@
+"""Pods are evicted, but never a replicated workload's last serving one."""
+
+from handover.decide import drain
+from handover.decide.pods import Sorted
+from handover.model.objects import Service, Workload
+from tests.decide.builders import (
+    LOCAL,
+    WEB,
+    departure,
+    pod,
+    reading,
+    reserved,
+    settings,
+    surged_pod,
+    table,
+    termination,
+    told,
+)
+
+EVICTED = ["evict pod shop/web-1", "again"]
+HELD = ["blocked: waiting for another pod of Deployment shop/web to serve"]
+GAP = "warn that Deployment shop/web will have no Ready pod while shop/web-1 moves"
+ONE, TWO = pod("web-1"), pod("web-2")
+
+
+def web(*pods, replicas=2, **fields):
+    return Workload("Deployment shop/web", replicas, pods, **fields)
+
+
+def evict(
+    *due,
+    workload=None,
+    readings=(),
+    others=None,
+    refusals=None,
+    stopping=(),
+    given_up=(),
+    now=1010,
+    **action,
+):
+    facts = drain.Draining(
+        Sorted(due, (), stopping, given_up),
+        {each.uid: workload for each in due if workload},
+        readings,
+        others or reserved(),
+        refusals or {},
+    )
+    return drain.evict(facts, termination(**action), settings(), now)
+
+
+@table(
+    "workload, expected",
+    {
+        "it goes while a sibling serves": (web(ONE, TWO), EVICTED),
+        "it stays while the sibling starts": (web(ONE, pod("web-2", ready=False)), HELD),
+        "or stops": (web(ONE, pod("web-2", deletion_due=1030)), HELD),
+        "or is yet to be made": (web(ONE), HELD),
+        "it goes if no sibling has a node to come to": (web(ONE, has_room=False), [GAP, *EVICTED]),
+        "a single replica goes with a warning": (web(ONE, replicas=1), [GAP, *EVICTED]),
+    },
+)
+def test_a_serving_pod(workload, expected):
+    assert told(evict(ONE, workload=workload)) == expected
+
+
+def test_a_pod_that_does_not_serve_is_never_the_last():
+    unready = pod(ready=False)
+    assert told(evict(unready, workload=web(unready))) == EVICTED
+
+
+def test_a_sibling_that_another_node_is_about_to_evict_is_not_counted_on():
+    others = reserved("i-2", pods=("web-2",))
+    assert told(evict(ONE, workload=web(ONE, TWO), others=others)) == HELD
+
+
+@table(
+    "ticket, evicted",
+    {"one step takes the first": (0, "web-1"), "the next the second": (1, "web-2")},
+)
+def test_only_one_of_the_last_two_pods_goes(ticket, evicted):
+    decision = evict(ONE, TWO, workload=web(ONE, TWO), ticket=ticket)
+    assert told(decision) == [f"evict pod shop/{evicted}", "again"]
+
+
+ITS_OWN = Service(name="web-1", namespace="shop", selector={"pod": "web-1"})
+
+
+@table(
+    "service, own, siblings, expected",
+    {
+        "it goes once the sibling's address is healthy": (LOCAL, "healthy", "healthy", EVICTED),
+        "a Ready sibling is not enough": (LOCAL, "healthy", "initial", HELD),
+        "nor where the Service is unknown": (None, "healthy", "initial", HELD),
+        "it goes if its own address takes no traffic": (LOCAL, "unhealthy", "initial", EVICTED),
+        "or if the Service selects no sibling": (ITS_OWN, "healthy", "initial", EVICTED),
+    },
+)
+def test_a_pod_behind_ip_targets(service, own, siblings, expected):
+    readings = ((service, reading({ONE.address: own, TWO.address: siblings})),)
+    assert told(evict(ONE, workload=web(ONE, TWO), readings=readings)) == expected
+
+
+@table(
+    "now, expected",
+    {
+        "it awaits its replacement": (2199, HELD),
+        "for a third of the drain timeout": (2200, [GAP, *EVICTED]),
+    },
+)
+def test_a_surged_pod(now, expected):
+    surged = surged_pod()
+    assert (
+        told(evict(surged, workload=web(surged, replicas=1), surged_at=1000, now=now)) == expected
+    )
+
+
+@table(
+    "reclaim_at, grace",
+    {
+        "it gets its whole grace period": (None, 30),
+        "or what Spot leaves of it": (1035, 15),
+        "but never none": (1012, 1),
+    },
+)
+def test_a_forced_drain_deletes_even_the_last_pod(reclaim_at, grace):
+    decision = evict(ONE, workload=web(ONE), forced_at=1005, reclaim_at=reclaim_at)
+    assert told(decision) == [GAP, f"delete pod shop/web-1 with {grace} s of grace", "again"]
+
+
+STOPPING = pod(deletion_due=1040, deletion_grace=30, spec={"containers": [{"pre_stop_sleep": 2}]})
+REFUSED = {"web-1": "a budget refuses"}
+
+
+@table(
+    "due, facts, expected",
+    {
+        "an empty node goes on": ([], {}, ["next"]),
+        "a bare pod goes with a warning": (
+            [pod(owner=None)],
+            {},
+            ["warn that pod shop/web-1 has no controller, so nothing will replace it", *EVICTED],
+        ),
+        "a refusal blocks": ([ONE], {"refusals": REFUSED}, ["blocked: a budget refuses"]),
+        "but holds no other pod": (
+            [ONE, TWO],
+            {"refusals": REFUSED},
+            ["evict pod shop/web-2", "again"],
+        ),
+        "a stopping pod is awaited": (
+            [],
+            {"stopping": (STOPPING,)},
+            ["waiting for pod shop/web-1 to stop"],
+        ),
+        "so are the targets": (
+            [],
+            {"departures": (departure(),)},
+            ["waiting for target group web to drain"],
+        ),
+        "a pod left behind only warns": (
+            [],
+            {"given_up": ("it is stuck",)},
+            ["warn that it is stuck", "next"],
+        ),
+    },
+)
+def test_what_the_drain_waits_for(due, facts, expected):
+    assert told(evict(*due, **facts)) == expected
+
+
+@table(
+    "due, facts, until",
+    {
+        "when the targets should have drained": (
+            [],
+            {"departures": (departure(look_at=1030),)},
+            1030,
+        ),
+        "when a preStop sleep should be over": ([], {"stopping": (STOPPING,)}, 1013),
+        "at the next poll once that has passed": ([], {"stopping": (STOPPING,), "now": 1020}, 1025),
+        "at the next poll after a refusal": ([ONE], {"refusals": REFUSED}, 1015),
+        "less often as it lasts": (
+            [ONE],
+            {"refusals": REFUSED, "blocked_since": 1000, "now": 1200},
+            1220,
+        ),
+        "but every sixth poll at least": (
+            [ONE],
+            {"refusals": REFUSED, "blocked_since": 1000, "now": 3000},
+            3030,
+        ),
+    },
+)
+def test_when_the_drain_looks_again(due, facts, until):
+    assert evict(*due, **facts).then.until == until
+
+
+@table(
+    "readings, expected",
+    {
+        "no reading changes nothing": ({}, None),
+        "a target that is back is taken out again": (
+            {WEB: reading({"i-1": "healthy"}, 1030)},
+            ["deregister from target group web", "again"],
+        ),
+        "one that has gone is noted": ({WEB: reading({}, 1030)}, ["again"]),
+    },
+)
+def test_watch_targets(readings, expected):
+    action = termination(departures=(departure(since=1000),))
+    assert told(drain.watch_targets(readings, action, settings(), 1030)) == expected
+
+
+@table(
+    "drained, expected",
+    {
+        "it waits for its targets": (False, "waiting for target group web to drain"),
+        "and for nothing else": (True, "next"),
+    },
+)
+def test_an_instance_without_a_node(drained, expected):
+    assert told(drain.without_node(termination(departures=(departure(drained=drained),)))) == [
+        expected
+    ]

@@ -1,0 +1,79 @@
+"""When a new node can serve."""
+
+from handover.decide import readiness
+from tests.decide.builders import daemon_set, node, pod, settings, table
+
+TAINTED = "waiting for node n1 to lose its startup taint "
+
+
+@table(
+    "given, reason",
+    {
+        "a Ready node can serve": (node(), None),
+        "a node that is not Ready is awaited": (node("False"), "waiting for node n1 to be Ready"),
+        "a silent node is awaited": (node("Unknown"), "waiting for node n1 to be Ready"),
+        "a taint that is there to stay holds nothing": (node(taint="dedicated"), None),
+    },
+)
+def test_unreadiness(given, reason):
+    assert readiness.unreadiness(given) == reason
+
+
+@table(
+    "key",
+    {
+        "the cloud provider's": "node.cloudprovider.kubernetes.io/uninitialized",
+        "the network's": "node.kubernetes.io/network-unavailable",
+        "Kubernetes' own": "node.kubernetes.io/not-ready",
+        "a driver's": "ebs.csi.aws.com/agent-not-ready",
+        "one declared to Cluster Autoscaler": "startup-taint.cluster-autoscaler.kubernetes.io/warm",
+    },
+)
+def test_a_startup_taint_holds_a_ready_node(key):
+    assert readiness.unreadiness(node(taint=key)) == TAINTED + key
+
+
+def agent(**fields):
+    return pod("agent-1", owner="DaemonSet", **fields)
+
+
+@table(
+    "template, given, pods, lags",
+    {
+        "a Ready pod is enough": ({}, node(), [agent()], False),
+        "an unready pod lags": ({}, node(), [agent(ready=False)], True),
+        "a pod that is yet to be made lags": ({}, node(), [], True),
+        "a stopping pod does not count": ({}, node(), [agent(deletion_due=1030)], True),
+        "nor does another namespace's": ({}, node(), [agent(namespace="other")], True),
+        "nor does a namesake ReplicaSet's": ({}, node(), [pod("agent-1")], True),
+        "one for other nodes is not awaited": (
+            {"node_selector": {"gpu": "yes"}},
+            node(),
+            [],
+            False,
+        ),
+        "nor is one that a taint keeps off": ({}, node(taint="dedicated"), [], False),
+        "a cordon keeps none off": ({}, node(taint="node.kubernetes.io/unschedulable"), [], True),
+    },
+)
+def test_a_daemon_set_lags(template, given, pods, lags):
+    assert readiness.is_lagging(daemon_set(**template), given, tuple(pods)) is lags
+
+
+OLD_AND_FAILING = agent(ready=False, created_at=0)
+
+
+@table(
+    "elsewhere, has_pod_here, now, broken",
+    {
+        "old pods that all fail prove it": ([OLD_AND_FAILING], True, 1000, True),
+        "one Ready pod disproves it": ([OLD_AND_FAILING, agent()], True, 1000, False),
+        "young pods prove nothing": ([agent(ready=False, created_at=700)], True, 1000, False),
+        "no pod anywhere proves nothing at first": ([], False, 1300, False),
+        "but does after a third of the launch timeout": ([], False, 1301, True),
+        "its only pod, here, is awaited": ([], True, 1800, False),
+    },
+)
+def test_a_daemon_set_is_broken_everywhere(elsewhere, has_pod_here, now, broken):
+    daemon = readiness.LaggingDaemon(daemon_set(), tuple(elsewhere), has_pod_here)
+    assert readiness.is_broken_everywhere(daemon, 1000, settings(), now) is broken
