@@ -128,6 +128,7 @@ FORCED = ["warn that the deadline has passed while waiting; budgets no longer ho
         "but only once": (BLOCKED, termination(alarmed=True), 2800, None),
         "a wait that time will end stops nothing": (WAITING, termination(), 2800, None),
         "nor does a Spot drain": (BLOCKED, termination(reclaim_at=2900), 2800, None),
+        "nor a withdrawn launch": (BLOCKED, launch(phase=Phase.DRAIN, gave_up_at=2700), 2800, None),
         "the deadline forces it": (WAITING, termination(), 4600, FORCED),
         "it then has an hour": (BLOCKED, termination(forced_at=4600), 8199, None),
         "and ends with its first fault": (

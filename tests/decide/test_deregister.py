@@ -50,6 +50,7 @@ def decide(healths, target_group=None, action=None, read_at=1000, now=1010, **fa
     {
         "a group that lists it": (balancer(), ALONE, node(), termination(), True),
         "not one that does not": (balancer(), {}, node(), termination(), False),
+        "even without a node": (balancer(), {}, None, termination(), False),
         "one that it has just joined": (balancer(), {}, node(), launch(registered=(WEB,)), True),
         "an attached one, which it may just have left": (
             balancer(Owner.ATTACHED),
@@ -120,6 +121,19 @@ def test_a_node_must_leave(target_group, healths, given, action, must):
             },
             HELD,
         ),
+        "but one that it keeps is": (
+            BOTH,
+            {
+                "target_group": balancer(Owner.ATTACHED),
+                "groups": (group("Terminating:Wait", "InService"),),
+            },
+            LEAVES,
+        ),
+        "and one that it launches": (
+            BOTH,
+            {"target_group": balancer(Owner.ATTACHED), "groups": REPLACING},
+            LEAVES,
+        ),
         "a node that others count as gone does not turn back": (
             ALONE,
             {"groups": REPLACING, "reservations": reserved("i-1", targets=True)},
@@ -166,6 +180,14 @@ ONLY = (
         "or pods keep coming back here": (
             backed_by(ONE, TWO) | {"action": termination(late_rounds=3)},
             [LAST, *LEAVES],
+        ),
+        "it is awaited if a node is launching": (
+            backed_by(ONE, is_replicated=True, has_room=False) | {"groups": REPLACING},
+            HELD,
+        ),
+        "no pod moves while one starts elsewhere": (
+            backed_by(ONE, TWO, elsewhere=(pod("web-3", ready=False),)),
+            HELD,
         ),
         "with all pods here, one moves first": (
             backed_by(ONE, TWO),
@@ -242,6 +264,18 @@ THEIRS = balancer(Owner.CONTROLLER)
             {},
             [LABEL, "next"],
             {"ports": (), "since": 1000, "drained": False},
+        ),
+        "even if Handover registered it": (
+            {"i-1": "draining"},
+            {"action": launch(registered=(WEB,))},
+            [LABEL, "next"],
+            {"ports": ()},
+        ),
+        "one that has gone still has to propagate": (
+            {},
+            {"target_group": balancer(kind=Kind.NETWORK)},
+            [LABEL, "next"],
+            {"look_at": 1090, "drained": False},
         ),
         "one too new to be listed is deregistered": (
             {},

@@ -221,3 +221,7 @@ def test_an_instance_without_a_node(drained, expected):
     assert told(drain.without_node(termination(departures=(departure(drained=drained),)))) == [
         expected
     ]
+
+
+def test_a_single_replica_does_not_wait_for_another_pods_surge():
+    assert told(evict(ONE, workload=web(ONE, replicas=1), surged_at=1000)) == [GAP, *EVICTED]

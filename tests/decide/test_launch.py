@@ -155,6 +155,12 @@ GPU_ONLY = balancer(Owner.CONTROLLER, node_selector=Selector(match_labels={"gpu"
             (pod(deletion_due=1030),),
             False,
         ),
+        "nor one whose pod has finished": (
+            balancer(service=LOCAL),
+            node(),
+            (pod(phase="Failed"),),
+            False,
+        ),
         "a binding that selects the node does": (GPU_ONLY, node(labels={"gpu": "yes"}), (), True),
         "one for other nodes does not": (GPU_ONLY, node(), (), False),
         "a controller's does not gate an excluded node": (THEIRS, node(labels=EXCLUDED), (), False),

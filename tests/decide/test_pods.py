@@ -125,3 +125,9 @@ def test_chasing(created_at, rounds, given_up):
     found = pods.sort((pod(created_at=created_at),), (), node(), action, True, 1060)
     assert found.given_up == given_up
     assert len(found.due) == 1 - len(given_up)
+
+
+def test_a_late_pod_that_is_stopping_is_still_awaited():
+    late = pod(created_at=1050, deletion_due=1085)
+    action = termination(cordoned_at=1000, late_rounds=3)
+    assert pods.sort((late,), (), node(), action, True, 1060).stopping == (late,)
