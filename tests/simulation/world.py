@@ -17,7 +17,8 @@ from handover_lab.aws.serverless import matches
 from handover_lab.cluster import manifests
 from tests.simulation.cluster import App, Cluster, app_of, deleting, ready, set_ready
 from tests.simulation.promises import Promises
-from tests.simulation.storage import Queues, Table
+from tests.simulation.queues import Queues
+from tests.simulation.table import Table
 from tests.simulation.workers import Chaos, Process
 
 START = 1_800_000_000.0

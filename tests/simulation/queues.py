@@ -1,35 +1,10 @@
-"""DynamoDB and SQS in virtual time."""
+"""SQS in virtual time."""
 
 from dataclasses import dataclass
 
 from handover.deployment import MOST_RECEIVES
-from handover_lab.aws.basics import AwsError
 
 VISIBILITY_SECONDS = 120
-
-
-class Table:
-    def __init__(self):
-        self.items = {}
-
-    def get_item(self, request):
-        item = self.items.get((request["Key"]["pk"]["S"], request["Key"]["sk"]["S"]))
-        return {"Item": item} if item else {}
-
-    def put_item(self, request):
-        item = request["Item"]
-        key = item["pk"]["S"], item["sk"]["S"]
-        if "ConditionExpression" in request:
-            stored, expected = self.items.get(key, {}), request["ExpressionAttributeValues"]
-            if stored.get("revision") != expected.get(":revision"):
-                raise AwsError("ConditionalCheckFailedException", "The conditional request failed")
-        self.items[key] = item
-
-    def query(self, request):
-        attribute = "is_open" if "IndexName" in request else "pk"
-        wanted = request["ExpressionAttributeValues"][":key"]
-        found = [item for item in self.items.values() if item.get(attribute) == wanted]
-        return {"Items": sorted(found, key=lambda item: item["sk"]["S"], reverse=True)}
 
 
 @dataclass(eq=False)
