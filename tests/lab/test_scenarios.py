@@ -7,6 +7,21 @@ from handover_lab.scenarios import SCENARIOS
 
 # The refresh is run by the demo's own test.
 NAMES = [name for name in SCENARIOS if name != "refresh"]
+# Without its mechanism, a scenario loses requests at these balancers, or else has this violation.
+FAILING_BALANCERS = {
+    "slow-health-checks": {"ingress"},
+    "no-grace": {"web"},
+    "slow-requests": {"web"},
+    "early-health-check": {"web", "eager"},
+    "both-leave": {"ingress"},
+    "surge": {"ingress"},
+    "ip-targets": {"web"},
+}
+VIOLATIONS = {"crowded-node": "a system-critical pod left before the application pods"}
+# An ALB answers for a target that is not there. An NLB can only drop the connection.
+ALB_CAUSES = {"HTTP 502", "HTTP 503"}
+DROPPED = {"ServerDisconnectedError", "ClientOSError", "ClientConnectionResetError"}
+CAUSES = {"web": ALB_CAUSES, "ingress": DROPPED, "eager": DROPPED}
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -22,4 +37,9 @@ async def test_no_request_fails(plane, name):
 async def test_it_fails_without_its_mechanism(plane, name):
     run = await runs.run(plane, SCENARIOS[name], removed=(SCENARIOS[name].mechanism,))
 
-    assert not run.is_clean
+    if name in VIOLATIONS:
+        assert VIOLATIONS[name] in run.violations
+    else:
+        seen = {(failure.balancer, failure.cause) for failure in run.traffic.failures}
+        expected = {(found, cause) for found in FAILING_BALANCERS[name] for cause in CAUSES[found]}
+        assert seen & expected, seen
