@@ -1,25 +1,12 @@
-"""An in-memory Kubernetes for virtual time: its API, a scheduler, ReplicaSets and kubelets."""
+"""An in-memory Kubernetes for virtual time: its API, a scheduler, controllers and kubelets."""
 
 import itertools
-from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from handover.kube.api import Answer
+from tests.simulation.workloads import DaemonSet
 
 NOT_FOUND = Answer(404, {"reason": "NotFound", "message": "not found"})
-
-
-@dataclass
-class App:
-    name: str
-    replicas: int
-    min_available: int = 0
-    start_seconds: float = 6
-    stop_seconds: float = 8
-    has_volume: bool = False
-    pinned_to: str = ""  # a node name in the pod template, which gets past any cordon
-    metadata: dict = field(default_factory=dict)
-    spec: dict = field(default_factory=dict)
 
 
 def ready(manifest):
@@ -68,6 +55,8 @@ class Cluster:
             "spec": {"providerID": f"aws:///eu-west-1a/{instance_id}"},
             "status": {"conditions": [{"type": "Ready", "status": "False"}], "volumesAttached": []},
         }
+        if keys := [found.removes_taint for found in self.daemon_sets() if found.removes_taint]:
+            fresh["spec"]["taints"] = [{"key": key, "effect": "NoSchedule"} for key in keys]
         return self.nodes.setdefault(name, fresh)
 
     def change(self, manifest, patch):
@@ -82,15 +71,24 @@ class Cluster:
     def pods_on(self, node):
         return [pod for pod in self.pods.values() if pod["spec"]["nodeName"] == node]
 
+    def movable_pods_on(self, node):
+        return [p for p in self.pods_on(node) if not isinstance(self.apps[app_of(p)], DaemonSet)]
+
+    def daemon_sets(self):
+        return [app for app in self.apps.values() if isinstance(app, DaemonSet)]
+
     def serving(self, app):
         pods = self.pods.values()
         return [pod for pod in pods if app_of(pod) == app and ready(pod) and not deleting(pod)]
 
     def tick(self):
         now = self.clock()
+        owned = self._owned_pods()
         for app in self.apps.values():
-            for _ in range(app.replicas - len(self._owned(app))):
+            for _ in range(app.replicas - len(owned[app.name])):
                 self._create(app)
+        for daemon_set in self.daemon_sets():
+            self._run_everywhere(daemon_set, owned[daemon_set.name])
         for name, pod in list(self.pods.items()):
             app, node = self.apps[app_of(pod)], self.nodes.get(pod["spec"]["nodeName"])
             if node is None:
@@ -140,18 +138,11 @@ class Cluster:
 
     def _get(self, resource, name):
         if resource in ("replicasets", "deployments"):
-            app = self.apps[name]
-            parent = [{"kind": "Deployment", "name": name, "controller": True}]
-            metadata = {"name": name, "namespace": "shop"}
-            metadata["ownerReferences"] = parent if resource == "replicasets" else []
-            selector, template = (
-                {"matchLabels": {"app": name}},
-                {"metadata": {"labels": {"app": name}}},
-            )
-            return {
-                "metadata": metadata,
-                "spec": {"replicas": app.replicas, "selector": selector, "template": template},
-            }
+            manifest = self.apps[name].manifest()
+            if resource == "replicasets":
+                parent = {"kind": "Deployment", "name": name, "controller": True}
+                manifest["metadata"]["ownerReferences"] = [parent]
+            return manifest
         return {"nodes": self.nodes, "pods": self.pods, "leases": self.leases}.get(
             resource, {}
         ).get(name)
@@ -159,6 +150,8 @@ class Cluster:
     def _list(self, resource, query):
         found = self.lists.get(resource)
         found = list(getattr(self, resource).values()) if found is None else found
+        if resource == "daemonsets":
+            found = [*found, *(daemon_set.manifest() for daemon_set in self.daemon_sets())]
         key, _, value = query.get("fieldSelector", "").partition("=")
         if key == "spec.nodeName":
             found = self.pods_on(value)
@@ -198,37 +191,44 @@ class Cluster:
             self.change(pod, {"metadata": deletion})
             pod["stops_at"] = now + min(grace, self.apps[app_of(pod)].stop_seconds)
 
-    def _owned(self, app):
-        pods = (pod for pod in self.pods.values() if app_of(pod) == app.name and not deleting(pod))
-        return [pod for pod in pods if "pod-template-hash" in pod["metadata"]["labels"]]
+    def _owned_pods(self):
+        owned = {name: [] for name in self.apps}
+        for pod in self.pods.values():
+            app = self.apps[app_of(pod)]
+            if app.revision_label in pod["metadata"]["labels"] and not deleting(pod):
+                owned[app.name].append(pod)
+        return owned
 
     def _create(self, app):
-        name = f"{app.name}-{next(self._numbers)}"
-        self.pods[name] = pod = {
-            "metadata": {
-                "name": name,
-                "namespace": "shop",
-                "uid": name,
-                "resourceVersion": "0",
-                "creationTimestamp": int(self.clock()),
-                "labels": {"app": app.name, "pod-template-hash": "abc"},
-                "ownerReferences": [{"kind": "ReplicaSet", "name": app.name, "controller": True}],
-            },
-            "spec": {"nodeName": "", **app.spec},
-            "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]},
-        }
+        pod = app.pod(next(self._numbers), self.clock())
         merge(pod["metadata"], app.metadata)
+        self.pods[pod["metadata"]["name"]] = pod
+        return pod
+
+    def _bind(self, pod, app, node_name):
+        pod["spec"]["nodeName"] = node_name
+        pod["starts_at"] = self.clock() + app.start_seconds
+
+    def _run_everywhere(self, daemon_set, owned):
+        pods = {pod["spec"]["nodeName"]: pod for pod in owned}
+        for name, node in self.nodes.items():
+            pod, taints = pods.get(name), node["spec"].get("taints", [])
+            if pod is None:
+                if ready(node) and daemon_set.tolerates(node):
+                    self._bind(self._create(daemon_set), daemon_set, name)
+            elif self.clock() >= pod["starts_at"] + daemon_set.taint_seconds:
+                kept = [taint for taint in taints if taint["key"] != daemon_set.removes_taint]
+                if kept != taints:
+                    self.change(node, {"spec": {"taints": kept}})
 
     def _schedule(self, pod, app):
-        open_nodes = [
-            name
-            for name, node in self.nodes.items()
-            if name == app.pinned_to or (ready(node) and not node["spec"].get("unschedulable"))
-        ]
+        def is_open(node):
+            return ready(node) and not node["spec"].get("unschedulable") and app.tolerates(node)
+
+        open_nodes = [n for n, node in self.nodes.items() if n == app.pinned_to or is_open(node)]
 
         def crowding(name):
             return name != app.pinned_to, sum(app_of(p) == app.name for p in self.pods_on(name))
 
         if open_nodes:
-            pod["spec"]["nodeName"] = min(open_nodes, key=crowding)
-            pod["starts_at"] = self.clock() + app.start_seconds
+            self._bind(pod, app, min(open_nodes, key=crowding))

@@ -1,6 +1,6 @@
 """Short steps that the tests in virtual time share."""
 
-from tests.simulation.cluster import App
+from tests.simulation.workloads import App
 
 
 def vault():

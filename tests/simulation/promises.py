@@ -1,7 +1,11 @@
 """The eight promises, checked against the world's own state and never against Handover's."""
 
+import re
+
 from handover.names import EXCLUSION_LABEL, LEAVING_LABEL
 from tests.simulation.cluster import app_of, deleting, ready
+from tests.simulation.excuses import Excuses
+from tests.simulation.waits import Waits
 
 
 class Broken(AssertionError):
@@ -27,8 +31,13 @@ class Promises:
     def __init__(self, world):
         self.world = world
         self.foreign_marks = {}  # by node name: what someone else put there
-        self.gave_way = False  # a deadline has passed, and promises 3 to 5 with it
-        self._served = set()  # instances that have been Ready and healthy at once since they booted
+        self.excuses, self.waits = Excuses(world), Waits(world)
+        self.expected_errors = []  # patterns for the exceptions that may leave a handler
+
+    def after_error(self, error):
+        self.world.errors.append(text := f"{type(error).__name__}: {error}")
+        expected = any(re.match(pattern, text) for pattern in self.expected_errors)
+        require(expected, 7, f"a handler raised {text}")
 
     def before_aws_call(self, operation, parameters):
         world = self.world
@@ -57,22 +66,18 @@ class Promises:
             self._after_removal(pod, evicted=method == "POST")
         return answer
 
+    def before_work(self):
+        self.excuses.review()
+        self.waits.review()
+
     def after_tick(self):
         world = self.world
-        self._served &= world.booted
-        for instance_id in world.booted - self._served:
-            gates = [
-                group
-                for group in world.gates
-                if world.elb.states(group, instance_id) != {"healthy"}
-            ]
-            if not gates and ready(world.node_of(instance_id)):
-                self._served.add(instance_id)
         for action in world.autoscaling.actions:
             require(not action.timed_out, 7, f"the hook of {action.instance_id} timed out")
-        for app in () if self.gave_way else world.cluster.apps.values():
-            serving = len(world.cluster.serving(app.name))
-            require(serving >= app.min_available, 5, f"{app.name} is down to {serving} pods")
+        for app in world.cluster.apps.values():
+            if app.min_available and not self.excuses.cover_app(app.name):
+                serving = len(world.cluster.serving(app.name))
+                require(serving >= app.min_available, 5, f"{app.name} is down to {serving} pods")
 
     def at_the_end(self):
         world = self.world
@@ -92,41 +97,23 @@ class Promises:
         in_service = self._state(instance_id) == "InService"
         require(reclaimed or not in_service, 6, f"{what} for {instance_id}, which is in service")
 
-    def _is_excused(self, instance_id):
-        """Its deadline has passed, it is dead, or an operator or Spot has taken over."""
-        world = self.world
-        member = world.group.members.get(instance_id)
-        started = member.actions[0].started_at if member and member.actions else world.now
-        settings, launching = world.settings, self._state(instance_id) == "Pending:Wait"
-        launch_limit = settings.launch_timeout_seconds
-        limit = (
-            launch_limit + min(300, launch_limit) if launching else settings.drain_timeout_seconds
-        )
-        excused = (
-            world.now >= started + limit
-            or world.ec2.instances[instance_id].marked_at is not None
-            or not world.ec2.is_running(instance_id)
-            or settings.dry_run
-            or "node-handover/bypass" in world.group.tags
-        )
-        self.gave_way |= excused
-        return excused
-
     def _before_completion(self, instance_id, result):
         world, state = self.world, self._state(instance_id)
         if state == "Pending:Wait" and result == "CONTINUE":
-            waived = world.settings.on_launch_timeout == "continue" or self._is_excused(instance_id)
-            require(waived or instance_id in self._served, 1, f"{instance_id} let in too early")
+            lack, policy = self.waits.lack(instance_id), world.settings.on_launch_timeout
+            waived = policy == "continue" or self.excuses.cover_instance(instance_id)
+            require(waived or not lack, 1, f"{instance_id} let in before {lack}")
         elif state == "Warmed:Pending:Wait" and world.group.members[instance_id].origin == "EC2":
             require(result == "CONTINUE", 7, f"{instance_id} was kept out of the warm pool")
-        elif state.endswith(":Wait") and not self._is_excused(instance_id):
+        elif state.endswith(":Wait") and not self.excuses.cover_instance(instance_id):
             for group in world.elb.groups.values():
                 require(
                     not self._is_reachable(group, instance_id), 3, f"{instance_id} in {group.name}"
                 )
             node = world.node_of(instance_id)
             if node and not world.leftovers_expected:
-                require(not world.cluster.pods_on(node["metadata"]["name"]), 3, "pods were left")
+                left = world.cluster.movable_pods_on(node["metadata"]["name"])
+                require(not left, 3, "pods were left")
                 require(not node["status"]["volumesAttached"], 3, "volumes were left")
 
     def _after_node_patch(self, node, was_excluded, patch):
@@ -139,6 +126,7 @@ class Promises:
         else:
             self._require_transition(instance_id, f"patch {patch}")
         if is_excluded and not was_excluded:
+            self._require_replacement(instance_id)
             self._require_other_targets(instance_id, world.controlled)
         marks = self.foreign_marks.get(name, ())
         require("cordon" not in marks or node["spec"].get("unschedulable"), 8, "cordon removed")
@@ -149,28 +137,54 @@ class Promises:
         world, app = self.world, self.world.cluster.apps[app_of(pod)]
         instance_id = world.instance_of(pod["spec"]["nodeName"])
         self._require_transition(instance_id, "an eviction")
-        if self._is_excused(instance_id):
+        if self.excuses.cover_instance(instance_id):
             return
         require(evicted, 5, f"{pod['metadata']['name']} was deleted before the deadline")
-        others = world.cluster.serving(app.name)
-        if ready(pod) and app.replicas > 1 and not self.gave_way and world.has_room():
-            require(others, 4, f"the last pod of {app.name} was evicted")
-        if app.name == "ingress" and self._is_reachable(world.ingress, instance_id):
+        self._require_replacement(instance_id)
+        self._require_order(pod, app, instance_id)
+        if ready(pod) and app.replicas > 1 and not self.excuses.cover_app(app.name):
+            self._require_other_pods(pod, app)
+
+    def _require_replacement(self, instance_id):
+        early = self.waits.awaits_replacement(instance_id)
+        early = early and not self.excuses.cover_instance(instance_id)
+        require(not early, 4, f"{instance_id} began to drain before its replacement was in service")
+
+    def _require_order(self, pod, app, instance_id):
+        world, cluster, node = self.world, self.world.cluster, pod["spec"]["nodeName"]
+        require(app not in cluster.daemon_sets(), 3, f"a pod of DaemonSet {app.name} was evicted")
+        if app.is_critical and not world.leftovers_expected:
+            last = all(cluster.apps[app_of(p)].is_critical for p in cluster.movable_pods_on(node))
+            require(last, 3, f"a critical pod left {instance_id} before the ordinary pods")
+        if any(self._is_reachable(group, instance_id) for group in world.groups_of(app.name)):
             # The exception: all of the Service's pods are here, and one must go first.
-            elsewhere = [p for p in others if p["spec"]["nodeName"] != pod["spec"]["nodeName"]]
+            elsewhere = [p for p in cluster.serving(app.name) if p["spec"]["nodeName"] != node]
             require(not elsewhere, 3, f"a Local pod left {instance_id} before its target drained")
+
+    def _require_other_pods(self, pod, app):
+        world = self.world
+        if not world.has_room():
+            return
+        others = {other["status"]["podIP"] for other in world.cluster.serving(app.name)}
+        require(others, 4, f"the last pod of {app.name} was evicted")
+        for group in world.groups_of(app.name):
+            if pod["status"]["podIP"] in (healthy := world.healthy_in(group)):
+                require(healthy & others, 4, f"the last healthy address of {group.name} left")
 
     def _require_other_targets(self, instance_id, groups):
         world = self.world
-        if self._is_excused(instance_id) or self.gave_way or not world.has_room():
+        if self.excuses.cover_instance(instance_id) or not world.has_room():
             return
-        for group in (group for group in groups if group in world.controlled):
-            healthy = {
-                t.id for t in group.targets.values() if world.elb.state(group, t) == "healthy"
+        for group in groups:
+            backend = world.cluster.apps.get(world.backends.get(group.id))
+            is_single = backend and backend.replicas == 1
+            if group not in world.controlled or is_single or self.excuses.cover_group(group):
+                continue
+            serving = {
+                found for found in world.healthy_in(group) if world.passes_check(group, found)
             }
-            serving = {found for found in healthy if world.passes_check(group, found)}
             staying = serving & world.wanted_by_controller() - {instance_id}
-            if instance_id in serving and world.cluster.apps["ingress"].replicas > 1:
+            if instance_id in serving:
                 require(staying, 4, f"the last healthy target of {group.name} was taken")
 
     def _is_reachable(self, group, instance_id):

@@ -1,6 +1,6 @@
 """One refresh with everything going wrong that may, as Hypothesis chooses it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hypothesis import strategies as st
 
@@ -9,8 +9,10 @@ from handover.model.action import Transition
 from handover.model.groups import HOOKS
 from handover.names import EXCLUDED_AT_BIRTH, EXCLUSION_LABEL
 from handover_lab.aws.basics import Unknowns
-from tests.simulation.cluster import App, ready, set_ready
-from tests.simulation.workers import Chaos
+from tests.simulation.cluster import ready, set_ready
+from tests.simulation.helpers import vault
+from tests.simulation.workers import CANNOT_SEND, Chaos
+from tests.simulation.workloads import CRITICAL, App, DaemonSet
 from tests.simulation.world import World
 
 STYLES = {
@@ -19,18 +21,27 @@ STYLES = {
     "terminate and launch, one by one": {},
     "terminate and launch, all at once": {"MinHealthyPercentage": 0},
 }
-TWISTS = ("none", "born excluded", "bad image", "stuck budget", "outage", "root volume")
+TWISTS = (
+    "none",
+    "born excluded",
+    "bad image",
+    "stuck budget",
+    "outage",
+    "root volume, cordoned",
+    "root volume, labelled",
+)
 
 
 @dataclass(frozen=True)
 class Case:
-    seed: int
-    nodes: int
-    style: str
-    twist: str
-    read_lag: int
-    chaos: Chaos
-    unknowns: Unknowns
+    seed: int = 0
+    nodes: int = 3
+    style: str = "launch first, one by one"
+    twist: str = "none"
+    api_hosts: tuple[int, int] = (0, 1)  # which of the first nodes run the two pods of `api`
+    read_lag: int = 0
+    chaos: Chaos = field(default_factory=Chaos)
+    unknowns: Unknowns = field(default_factory=Unknowns)
 
 
 def _chance(most):
@@ -43,6 +54,7 @@ cases = st.builds(
     nodes=st.integers(2, 3),
     style=st.sampled_from(list(STYLES)),
     twist=st.sampled_from(TWISTS),
+    api_hosts=st.tuples(st.integers(0, 2), st.integers(0, 2)),
     read_lag=st.sampled_from([0, 3, 8]),
     chaos=st.builds(
         Chaos,
@@ -53,24 +65,45 @@ cases = st.builds(
         lost=_chance(0.08),
         duplicate=_chance(0.2),
         late=_chance(0.1),
+        slow=_chance(0.4),
     ),
     unknowns=st.builds(Unknowns, *[st.booleans()] * 5),
 )
+
+
+def _workloads():
+    """Each wait of a launch outlasts those after it, so that none can stand in for another."""
+    return [
+        DaemonSet(
+            "csi", start_seconds=2, removes_taint="ebs.csi.aws.com/agent-not-ready",
+            taint_seconds=16, spec={"tolerations": [{"operator": "Exists"}]},
+        ),
+        DaemonSet("logs", start_seconds=16),
+        App("dns", 2, spec=CRITICAL),
+        App("api", 2),
+    ]  # fmt: skip
 
 
 def play(case):
     """Raises `Broken` if a promise does not hold."""
     stuck = case.twist == "stuck budget"
     world = World(
-        case.nodes, case.seed, case.unknowns, [App("vault", 1, min_available=1)] * stuck, tick=2,
+        case.nodes, case.seed, case.unknowns, _workloads() + ([vault()] if stuck else []),
+        tick=2, by_address=["api"],
         drain_timeout_seconds=400 if stuck else 3600,
         launch_timeout_seconds=200 if case.twist == "bad image" else 900,
     )  # fmt: skip
     world.chaos, world.elb.read_lag = case.chaos, case.read_lag
+    world.mesh.registration_seconds = 10  # later than the attached group
+    nodes = list(world.cluster.nodes)
+    for pod, host in zip(world.cluster.serving("api"), case.api_hosts, strict=True):
+        pod["spec"]["nodeName"] = nodes[host % len(nodes)]
+    if case.chaos.error or case.chaos.timeout or case.twist == "outage":
+        world.promises.expected_errors.append(CANNOT_SEND)
     if case.twist == "born excluded":
         world.image["labels"] = {EXCLUSION_LABEL: EXCLUDED_AT_BIRTH}
-    elif case.twist == "root volume":
-        _swap_a_root_volume(world)
+    elif case.twist.startswith("root volume"):
+        _swap_a_root_volume(world, "cordon" if case.twist.endswith("cordoned") else "label")
     world.image["works"] = case.twist != "bad image"
     refresh = world.refresh(STYLES[case.style])
     world.run_until(lambda: world.autoscaling.actions and world.now > refresh.progressed_at + 6)
@@ -103,7 +136,7 @@ def _meddle(world):
             set_ready(node, True)
 
 
-def _swap_a_root_volume(world):
+def _swap_a_root_volume(world, mark):
     instance_id = world.launch()
     world.settle()
     node = world.node_of(instance_id)
@@ -111,7 +144,6 @@ def _swap_a_root_volume(world):
         "cordon": {"spec": {"unschedulable": True}},
         "label": {"metadata": {"labels": {EXCLUSION_LABEL: "theirs"}}},
     }
-    mark = world.rng.choice(list(marks))
     world.cluster.change(node, marks[mark])
     world.promises.foreign_marks[node["metadata"]["name"]] = {mark}
     world.autoscaling.replace_root_volume(world.group, instance_id)

@@ -6,8 +6,9 @@ import pytest
 
 from handover.model.action import Outcome, Phase
 from handover.names import EXCLUSION_LABEL
-from tests.simulation.cluster import App, app_of, set_ready
+from tests.simulation.cluster import app_of, set_ready
 from tests.simulation.helpers import duration, leave, vault
+from tests.simulation.workloads import App
 from tests.simulation.world import World
 
 

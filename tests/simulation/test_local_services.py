@@ -47,7 +47,8 @@ def test_replacements_that_land_on_the_same_node_are_not_chased_for_ever():
         first["spec"]["nodeName"],
         {"tolerations": [{"operator": "Exists"}]},
     )
-    world.promises.gave_way = world.leftovers_expected = True
+    world.leftovers_expected = True
+    world.promises.excuses.grant(app="ingress")
 
     assert drains(world, crowded)
 
@@ -58,7 +59,7 @@ def test_a_service_for_one_pod_of_many_does_not_wait_for_a_sibling():
     primary["metadata"]["labels"]["role"] = "primary"
     world.cluster.lists["services"][0]["spec"]["selector"] = {"role": "primary"}
     leaving = world.instance_of(primary["spec"]["nodeName"])
-    world.promises._is_excused = lambda instance_id: True  # it takes the Service for every pod's
+    world.promises.excuses.grant(instance=leaving)  # the judge takes the Service for every pod's
 
     assert drains(world, leaving)
     assert "is the only one behind" in " ".join(world.action(leaving).warnings)

@@ -10,7 +10,7 @@ from handover.aws.table import FORMAT
 from handover.events import Notice
 from handover.model.action import Outcome, Phase, Transition
 from handover.names import TERMINATE_HOOK
-from tests.simulation.cluster import App
+from tests.simulation.workloads import App
 from tests.simulation.world import World
 
 STORED = Path(__file__).parent / "stored"
@@ -132,6 +132,7 @@ def test_an_item_from_a_newer_release_is_left_untouched():
     world, stuck = stuck_world()
     item = world.table.items[stuck, "000001"]
     item["format"] = {"N": str(FORMAT + 1)}
+    world.promises.expected_errors.append("HandoverError: .* from a newer release")
     world.run(100)
 
     assert world.table.items[stuck, "000001"] is item

@@ -5,13 +5,13 @@ import pytest
 from handover.model.action import Outcome
 from handover.names import BYPASS_TAG, EXCLUSION_LABEL
 from tests.simulation.helpers import deregistrations, duration, leave, vault
-from tests.simulation.workers import Crash
+from tests.simulation.workers import CANNOT_SEND, Crash
 from tests.simulation.world import World
 
 
 def test_a_dead_instance_is_deregistered_and_let_go_at_once_even_with_the_cluster_down():
     world = World(apps=[vault()])
-    world.promises.gave_way, world.down, world.controller_paused = True, {"cluster"}, True
+    world.down, world.controller_paused = {"cluster"}, True
     world.ec2.power(dead := world.hosts_of("vault")[0], "stopped")
     world.run(20)
 
@@ -67,9 +67,11 @@ def test_workers_that_die_holding_the_lease_do_not_let_the_hook_time_out(monkeyp
 def test_a_drain_goes_on_through_redeliveries_when_nothing_can_be_sent_to_sqs():
     world = World()
     world.down = {"sqs"}
+    world.promises.expected_errors.append(CANNOT_SEND)
     leaving = leave(world, "web")
     world.settle()
 
+    assert world.errors
     assert world.action(leaving).outcome is Outcome.DRAINED
 
 
@@ -96,8 +98,8 @@ def test_a_hook_ends_even_if_elb_never_comes_back():
 
 def test_a_hook_that_someone_else_completes_is_reported():
     world = World(apps=[vault()])
-    world.promises.gave_way = True
     stuck = leave(world, "vault")
+    world.promises.excuses.grant(instance=stuck)
     world.run(60)
     world.autoscaling.end(world.hook(stuck), "CONTINUE")
     world.settle()

@@ -2,8 +2,8 @@
 
 from handover.model.action import Outcome
 from handover.names import SURGE_ANNOTATION
-from tests.simulation.cluster import App
 from tests.simulation.helpers import duration, leave
+from tests.simulation.workloads import App
 from tests.simulation.world import World
 
 
@@ -48,7 +48,8 @@ def test_a_surge_is_undone_when_the_node_is_retained():
     world = single_ingress(surge=True, drain_timeout_seconds=300, on_drain_timeout="retain")
     world.group.retains = True
     (pod,) = world.cluster.serving("ingress")
-    world.cluster.apps["ingress"].min_available, world.promises.gave_way = 5, True
+    world.cluster.apps["ingress"].min_available = 5
+    world.promises.excuses.grant(app="ingress")
     leave(world, "ingress")
     assert "pod-template-hash" not in pod["metadata"]["labels"]
     world.settle()

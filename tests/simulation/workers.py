@@ -13,6 +13,9 @@ from handover.sweep import Sweep
 from handover_lab.aws.basics import AwsError
 
 TIMEOUT_SECONDS = 60
+SLOW_SECONDS = 8
+# A worker that cannot send its next message has to leave the present one to SQS.
+CANNOT_SEND = "Unavailable: sqs SendMessage"
 WIRING = Wiring(
     name="simulation",
     rbac_name="node-handover",
@@ -31,7 +34,7 @@ class Crash(BaseException):
 
 @dataclass(frozen=True)
 class Chaos:
-    """Each is a chance: per outside call for the first four, and per message for the rest."""
+    """Each is a chance: per outside call for the first four, then per message or eviction."""
 
     crash: float = 0
     error: float = 0  # throttling or a 5xx answer; the call has no effect
@@ -40,6 +43,7 @@ class Chaos:
     lost: float = 0
     duplicate: float = 0
     late: float = 0
+    slow: float = 0  # an eviction takes effect only after some seconds, as behind a webhook
 
 
 class Process:
@@ -49,7 +53,11 @@ class Process:
         self.world = world
         self.services = Services(world.settings, WIRING, self, self, world, world.clock, world.rng)
         self.task = None
-        self.ends_at = 0
+        self.ends_at = self.wakes_at = 0
+
+    @property
+    def can_run(self):
+        return bool(self.task) and self.world.now >= self.wakes_at
 
     def start(self, message=None):
         self.ends_at = self.world.now + TIMEOUT_SECONDS
@@ -63,8 +71,8 @@ class Process:
                 role = Transition(message.queue)
                 messages.receive(self.services, message.body, role, TIMEOUT_SECONDS)
                 self.world.queues.delete(message)
-        except HandoverError:
-            pass  # SQS delivers the message again
+        except HandoverError as error:
+            self.world.promises.after_error(error)  # SQS delivers the message again
         except Crash:
             world = self.world
             world.crashes += 1
@@ -85,9 +93,11 @@ class Process:
             try:
                 return world.account.call(service, operation, parameters)
             except AwsError as error:
+                if error.code == "ValidationException":  # Handover would take it for an outage
+                    raise AssertionError(f"{service} {operation}: {error}") from None
                 raise Unavailable(f"{service} {operation}: {error}", error.code) from None
 
-        return self._outside(act, Unavailable)
+        return self._outside(act, Unavailable, f"{service} {operation}")
 
     def request(self, method, path, query=None, body=None):
         world = self.world
@@ -99,9 +109,15 @@ class Process:
                 return world.cluster.request(method, path, query, body)
             return world.promises.around_cluster_write(method, path, body)
 
-        return self._outside(act, ClusterUnavailable)
+        if (
+            path.endswith("/eviction")
+            and world.chaos.slow
+            and world.rng.random() < world.chaos.slow
+        ):
+            self.wakes_at = world.now + SLOW_SECONDS
+        return self._outside(act, ClusterUnavailable, f"{method} {path}")
 
-    def _outside(self, act, failure):
+    def _outside(self, act, failure, what):
         world = self.world
         if scheduler := getcurrent().parent:
             scheduler.switch()
@@ -109,10 +125,10 @@ class Process:
         if roll() < chaos.crash / 2 or (scheduler and world.now >= self.ends_at):
             raise Crash
         if roll() < chaos.error:
-            raise failure("rate exceeded", "Throttling")
+            raise failure(f"{what}: rate exceeded", "Throttling")
         answer = act()
         if roll() < chaos.crash / 2:
             raise Crash
         if roll() < chaos.timeout:
-            raise failure("timed out", "ReadTimeoutError")
+            raise failure(f"{what}: timed out", "ReadTimeoutError")
         return answer

@@ -15,11 +15,12 @@ from handover_lab.aws.elb import Group
 from handover_lab.aws.groups import LAUNCHING, TERMINATING, AutoScalingGroup, Hook
 from handover_lab.aws.serverless import matches
 from handover_lab.cluster import manifests
-from tests.simulation.cluster import App, Cluster, app_of, deleting, ready, set_ready
+from tests.simulation.cluster import Cluster, set_ready
 from tests.simulation.promises import Promises
 from tests.simulation.queues import Queues
 from tests.simulation.table import Table
 from tests.simulation.workers import Chaos, Process
+from tests.simulation.workloads import NAMESPACE, App
 
 START = 1_800_000_000.0
 WORKERS = 3
@@ -29,12 +30,14 @@ LAUNCH_FIRST = {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 100}
 class World:
     """A web app behind an attached ALB and a controller's, and an ingress behind a Local NLB."""
 
-    def __init__(self, nodes=3, seed=0, unknowns=None, apps=(), tick=1, **settings):
+    def __init__(self, nodes=3, seed=0, unknowns=None, apps=(), tick=1, by_address=(), **settings):
+        """`by_address` names the apps that get a target group of IP targets."""
         self.now, self.tick_seconds = START, tick
         self.rng = random.Random(seed)
         self.chaos = Chaos()
         self.down = set()  # AWS services, or "cluster"
         self.logs, self.metrics, self.calls, self.crashes = [], [], [], 0
+        self.errors = []  # the exceptions that have left a handler
         given = {"cluster_name": "shop", "auto_scaling_groups": ["workers"]}
         self.settings = Settings.parse(given | {"propagation_seconds": 12} | settings)
 
@@ -52,6 +55,8 @@ class World:
             AutoScalingGroup("workers", nodes, boot_seconds=2, warmup_seconds=10)
         )
         self._add_workloads(apps)
+        for app in by_address:
+            self._add_address_group(app)
 
         # How the nodes that boot from now on behave.
         self.image = {"joins": True, "works": True, "ready_seconds": 12, "labels": {}}
@@ -63,7 +68,8 @@ class World:
         self.queues.deliveries = self._deliveries
         self.restart_workers()
         self._sweep_at = START + 60 + self.rng.randrange(60)
-        while self.now < START + 40:
+        daemons = self.cluster.daemon_sets()
+        while self.now < START + 40 + sum(d.start_seconds + d.taint_seconds for d in daemons):
             self._advance()
         self._add_hooks()
 
@@ -144,6 +150,7 @@ class World:
                 action.reason for action in self.actions() if action.is_open
             ]
             self._advance()
+            self.promises.before_work()
             self._work()
             self.promises.after_tick()
 
@@ -160,13 +167,23 @@ class World:
         labels = {found: self.node_of(found)["metadata"]["labels"] for found in self.booted}
         return {found for found in labels if labels[found].get(EXCLUSION_LABEL, "false") == "false"}
 
-    def passes_check(self, group, instance_id):
-        if instance_id not in self.booted or instance_id in self._broken:
+    def groups_of(self, app):
+        return [self.elb.groups[found] for found, name in self.backends.items() if name == app]
+
+    def healthy_in(self, group):
+        return {t.id for t in group.targets.values() if self.elb.state(group, t) == "healthy"}
+
+    def passes_check(self, group, target_id):
+        app = self.backends.get(group.id)
+        if group.target_type == "ip":
+            return target_id in self._addresses_of(app)
+        if target_id not in self.booted or target_id in self._broken:
             return False
-        if group is not self.ingress:
-            return True
-        pods = self.cluster.pods_on(self.ec2.instances[instance_id].dns_name)
-        return any(app_of(pod) == "ingress" and ready(pod) and not deleting(pod) for pod in pods)
+        name = self.ec2.instances[target_id].dns_name
+        return not app or any(pod["spec"]["nodeName"] == name for pod in self.cluster.serving(app))
+
+    def _addresses_of(self, app):
+        return {pod["status"]["podIP"] for pod in self.cluster.serving(app)}
 
     def _add_workloads(self, apps):
         standard = [
@@ -176,7 +193,7 @@ class World:
         ]
         self.cluster.apps = {app.name: app for app in (*standard, *apps)}
         service = manifests.service("ingress", 30443, local=True)
-        service["metadata"]["namespace"] = "shop"
+        service["metadata"]["namespace"] = NAMESPACE
         self.cluster.lists["services"].append(service)
         timing = {"delay": 8, "lag": 10, "registration_seconds": 4}
         ours = {"elbv2.k8s.aws/cluster": "shop"}
@@ -187,6 +204,17 @@ class World:
         )
         self.group.attached.append(self.web.id)
         self.controlled, self.gates = [self.mesh, self.ingress], [self.web]
+        self.backends = {self.ingress.id: "ingress"}  # the app whose pods decide a group's health
+
+    def _add_address_group(self, app):
+        group = Group(app, target_type="ip", tags=self.mesh.tags, delay=8, registration_seconds=12)
+        self.backends[self.elb.add(group).id] = app
+        for resource, manifest in (
+            ("services", manifests.service(app, 0)),
+            ("targetgroupbindings", manifests.binding(app, group.arn, app, {})),
+        ):
+            manifest["metadata"]["namespace"] = NAMESPACE
+            self.cluster.lists[resource].append(manifest)
 
     def _add_hooks(self):
         settings = self.settings
@@ -231,16 +259,22 @@ class World:
                 self.elb.record_check(group, target, self.passes_check(group, target.id))
 
     def _reconcile(self):
-        wanted = self.wanted_by_controller()
-        if wanted == self._applied or self.controller_paused:
+        if self.controller_paused:
             return
-        self._applied = wanted
-        for group in self.controlled:
-            for instance_id in sorted(wanted):
-                with suppress(AwsError):
-                    self.elb.register(group, instance_id)
-            for instance_id, port in [key for key in group.targets if key[0] not in wanted]:
-                self.elb.deregister(group, instance_id, port)
+        if (wanted := self.wanted_by_controller()) != self._applied:
+            self._applied = wanted
+            for group in self.controlled:
+                self._set_targets(group, wanted)
+        for group in self.elb.groups.values():
+            if group.target_type == "ip":
+                self._set_targets(group, self._addresses_of(self.backends[group.id]))
+
+    def _set_targets(self, group, wanted):
+        for target_id in sorted(wanted):
+            with suppress(AwsError):
+                self.elb.register(group, target_id)
+        for target_id, port in [key for key in group.targets if key[0] not in wanted]:
+            self.elb.deregister(group, target_id, port)
 
     def _work(self):
         """Hands out outside calls one at a time, to whichever worker the seed picks."""
@@ -253,7 +287,7 @@ class World:
             idle = [process for process in self._workers if not process.task]
             if idle and (message := self.queues.receive()):
                 (process := self.rng.choice(idle)).start(message)
-            elif busy := [process for process in (*self._workers, self._sweeper) if process.task]:
+            elif busy := [p for p in (*self._workers, self._sweeper) if p.can_run]:
                 process = self.rng.choice(busy)
             else:
                 return

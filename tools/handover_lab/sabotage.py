@@ -11,6 +11,7 @@ from handover import delivery, names, notices, state, sweep
 from handover.decide import deregister, drain, launch, pods, readiness, termination
 from handover.decide.verdicts import Delete, Next, do
 from handover.model.objects import Pod
+from handover.model.reservations import Reservations
 
 
 def _nothing_drains(*arguments: Any, plan: Any = deregister._plan_departures) -> Any:
@@ -26,12 +27,20 @@ def _no_pods(*arguments: Any, sort: Any = pods.sort) -> Any:
     return replace(sort(*arguments), due=(), later=(), stopping=())
 
 
+def _only_our_gates(balancer: Any, *arguments: Any, gates: Any = launch._gates) -> Any:
+    return balancer.is_ours and gates(balancer, *arguments)
+
+
 MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     "local-order": [(pods, "takes_local_traffic", lambda *_: False)],
     "eviction": [(pods, "sort", _no_pods)],
     "drain-wait": [(deregister, "_plan_departures", _nothing_drains)],
     "readiness": [(readiness, "unreadiness", lambda *_: None)],
     "health-gate": [(launch, "_gates", lambda *_: False)],
+    "controller-gate": [(launch, "_gates", _only_our_gates)],
+    "daemon-gate": [(readiness, "is_lagging", lambda *_: False)],
+    "startup-taints": [(readiness, "is_startup_taint", lambda *_: False)],
+    "pod-claims": [(Reservations, "pods_of_others", lambda *_: set())],
     "critical-last": [(Pod, "is_critical", False)],
     "last-target": [(deregister, "_is_last", lambda *_: False)],
     "last-pod": [(drain, "_is_last", lambda *_: False)],

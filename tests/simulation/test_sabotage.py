@@ -1,0 +1,60 @@
+"""With one mechanism removed, a refresh breaks the promise that rests on it, and says how."""
+
+from functools import cache
+
+import pytest
+
+from handover_lab.sabotage import removing
+from tests.simulation.promises import Broken
+from tests.simulation.refreshes import Case, play
+from tests.simulation.workers import Chaos
+from tests.simulation.world import World
+
+PLAIN = Case(nodes=2)
+BORN_EXCLUDED = Case(nodes=2, twist="born excluded")
+TERMINATE_FIRST = Case(nodes=2, style="terminate and launch, one by one")
+ALL_AT_ONCE = Case(nodes=2, style="launch first, all at once")
+CROWDED = Case(nodes=2, api_hosts=(0, 0))
+# Neither node runs the ingress, so both drain at once, and each sees the other's pod still serving.
+RACE = Case(nodes=4, style="launch first, all at once", api_hosts=(2, 3), chaos=Chaos(slow=1))
+LOSSY = Case(nodes=2, chaos=Chaos(lost=0.3))
+MARKED = Case(nodes=2, twist="root volume, cordoned")
+
+EXPECTED = {
+    "health-gate": (PLAIN, "1: .* let in before it was healthy in web"),
+    "controller-gate": (BORN_EXCLUDED, "1: .* let in before it was healthy in mesh"),
+    "daemon-gate": (PLAIN, "1: .* let in before DaemonSet logs was Ready on it"),
+    "startup-taints": (PLAIN, "1: .* let in before it lost the startup taint"),
+    "eviction": (PLAIN, "3: pods were left"),
+    "drain-wait": (PLAIN, "3: a Local pod left .* before its target drained"),
+    "local-order": (PLAIN, "3: a Local pod left .* before its target drained"),
+    "critical-last": (PLAIN, "3: a critical pod left .* before the ordinary pods"),
+    "replacement-wait": (TERMINATE_FIRST, "4: .* began to drain before its replacement"),
+    "reservation": (ALL_AT_ONCE, "4: the last healthy target of ingress was taken"),
+    "last-target": (ALL_AT_ONCE, "4: the last healthy target of ingress was taken"),
+    "last-pod": (CROWDED, "4: the last pod of api was evicted"),
+    "pod-claims": (RACE, "4: the last pod of api was evicted"),
+    "address-health": (CROWDED, "4: the last healthy address of api left"),
+    "budgets": (PLAIN, "5: .* was deleted before the deadline"),
+    "state-check": (PLAIN, "6: .* which is in service"),
+    "sweep": (LOSSY, "7: the hook of .* timed out"),
+    "own-marks": (MARKED, "8: cordon removed"),
+}
+play_intact = cache(play)
+
+
+@pytest.mark.parametrize("mechanism", EXPECTED)
+def test_a_promise_holds_with_its_mechanism_and_breaks_without(mechanism):
+    case, failure = EXPECTED[mechanism]
+    play_intact(case)
+
+    with removing(mechanism), pytest.raises(Broken, match=f"^promise {failure}"):
+        play(case)
+
+
+def test_without_the_wait_for_readiness_a_node_is_registered_too_early():
+    world = World()  # with no DaemonSet, whose pod would hold the launch for as long
+    world.launch()
+
+    with removing("readiness"), pytest.raises(Broken, match=r"2: .* registered before Ready"):
+        world.settle()
