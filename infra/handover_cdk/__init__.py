@@ -2,16 +2,19 @@
 
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from handover_cdk.construct import NodeHandover
+from handover import _released
 
 __all__ = ["NodeHandover"]
 
+_released.keep_old_paths(__name__)
 
-def __getattr__(name: str) -> object:
-    # Loading CDK takes seconds and needs Node.js. A mistake in the settings is told before that.
-    if name != "NodeHandover":
-        raise AttributeError(name)
+if TYPE_CHECKING:
     from handover_cdk.construct import NodeHandover
+else:
+    # Loading CDK takes seconds and needs Node.js. A mistake in the settings is told before that.
+    def __getattr__(name: str) -> object:
+        if name != "NodeHandover":
+            raise AttributeError(name)
+        from handover_cdk.construct import NodeHandover
 
-    return NodeHandover
+        return NodeHandover
