@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, Unpack
 
 import aws_cdk as cdk
 from aws_cdk import aws_autoscaling as autoscaling
@@ -25,7 +25,7 @@ from handover_cdk.functions import Code, Function, Network
 from handover_cdk.gate import Gate
 from handover_cdk.monitoring import Monitoring
 from handover_cdk.permissions import Permissions
-from handover_cdk.settings import StackSettings
+from handover_cdk.settings import SettingKeywords, StackSettings
 from handover_cdk.storage import Storage
 
 DEFAULT_PATH = f"{deployment.DEFAULT_STACK}/Handover"
@@ -56,10 +56,10 @@ class NodeHandover(Construct):
         *,
         cluster: Cluster | None = None,
         auto_scaling_groups: str | Sequence[str | autoscaling.IAutoScalingGroup] = (),
-        **settings: Any,
+        **settings: Unpack[SettingKeywords],
     ) -> None:
         super().__init__(scope, id)
-        self.settings = _parse(cluster, auto_scaling_groups, settings)
+        self.settings = _parse(cluster, auto_scaling_groups, dict(settings))
         unique = "" if self.node.path == DEFAULT_PATH else f"-{self.node.addr[2:10]}"
         self.rbac_name = rbac.DEFAULT_NAME + unique
         self._stack = cdk.Stack.of(self)

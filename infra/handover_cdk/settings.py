@@ -1,7 +1,8 @@
 """The settings that only the stack needs, and the checks that can be made at synth."""
 
 import re
-from typing import Literal, Self
+from collections.abc import Sequence
+from typing import Literal, Self, TypedDict
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
@@ -22,6 +23,30 @@ SHAPES = {
 def is_token(value: str) -> bool:
     """Its value is known only at deploy time, where the self-test checks it."""
     return "{Token[" in value
+
+
+class SettingKeywords(TypedDict, total=False):
+    """`StackSettings` as the construct's keywords. Each also takes the text that `-c` would."""
+
+    cluster_name: str
+    target_group_arns: Sequence[str] | str
+    ignore_target_groups: Sequence[str] | str
+    poll_seconds: int | str
+    propagation_seconds: int | str | None
+    launch_timeout_seconds: int | str
+    on_launch_timeout: Literal["abandon", "continue"]
+    drain_timeout_seconds: int | str
+    on_drain_timeout: Literal["terminate", "retain"]
+    stop_refresh_on_failure: bool | str
+    surge: bool | str
+    spot_interruptions: bool | str
+    dry_run: bool | str
+    vpc_id: str | None
+    subnet_ids: Sequence[str] | str
+    security_group_ids: Sequence[str] | str
+    architecture: Literal["arm64", "x86_64"]
+    rbac: Literal["install", "manual"]
+    alarm_topic_arn: str | None
 
 
 class StackSettings(Settings):

@@ -2,13 +2,15 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal, get_origin, get_type_hints
 
 import pytest
 
 from handover.errors import SettingsError
 from handover_cdk.__main__ import our_context
-from handover_cdk.settings import StackSettings
+from handover_cdk.settings import SettingKeywords, StackSettings
 
 ROOT = Path(__file__).parents[2]
 GIVEN = {"cluster_name": "shop", "auto_scaling_groups": "workers"}
@@ -76,6 +78,20 @@ def test_the_app_prints_just_that_sentence():
     assert finished.returncode == 1
     assert finished.stderr.startswith("The setting auto_scaling_groups is missing")
     assert finished.stderr.count("\n") == 1
+
+
+def test_the_constructs_keywords_are_the_settings_and_their_text_forms():
+    def as_keyword(kind):
+        if get_origin(kind) is Literal:
+            return kind
+        return (Sequence[str] if kind == tuple[str, ...] else kind) | str
+
+    kinds = get_type_hints(StackSettings)
+    own = {"auto_scaling_groups"}  # a parameter of its own, since it takes objects too
+
+    assert get_type_hints(SettingKeywords) == {
+        name: as_keyword(kinds[name]) for name in StackSettings.model_fields.keys() - own
+    }
 
 
 def test_every_setting_is_in_the_manual():
