@@ -16,9 +16,9 @@ from constructs import Construct
 
 from handover import deployment, rbac
 from handover.errors import SettingsError
-from handover.events import AWS_TRANSITIONS
 from handover.model.action import Transition
 from handover.model.groups import HOOKS
+from handover.model.notice import AWS_TRANSITIONS
 from handover.settings import SETTINGS_VARIABLE, WIRING_VARIABLE
 from handover_cdk import bundle
 from handover_cdk.functions import Code, Function, Network

@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel, field_validator
 
-from handover.events import DETAIL_TYPES, SPOT_WARNING
 from handover.model.action import Transition
 from handover.model.groups import HOOKS
+from handover.model.notice import DETAIL_TYPES, SPOT_WARNING
 from handover.settings import Settings, Wiring
 
 DEFAULT_STACK = "NodeHandover"

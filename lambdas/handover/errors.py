@@ -42,6 +42,10 @@ class LeaseLost(HandoverError):
     """Another worker has taken over this action."""
 
 
+class OutOfTime(Exception):
+    """The invocation is nearly over. What is left goes to the next step."""
+
+
 def first_problem(error: ValidationError) -> str:
     problem = error.errors()[0]
     place = ".".join(str(part) for part in problem["loc"])

@@ -17,7 +17,7 @@ CLIENTS = ("autoscaling", "dynamodb", "ec2", "eks", "elbv2", "resourcegroupstagg
 MAKE_CLIENTS = f"import boto3; [boto3.client(name) for name in {CLIENTS}]"
 PROGRAMS = {
     # All that a first step loads, including what it imports only when it reaches the cluster.
-    "handover": f"from handover.handlers import worker; worker.services(); {MAKE_CLIENTS}\n"
+    "handover": f"from handover.handlers import worker; worker.outside(); {MAKE_CLIENTS}\n"
     "from kubernetes.client import ApiClient; ApiClient()",
     "baseline": f"{MAKE_CLIENTS}\nfrom kubernetes import client; client.CoreV1Api()",
 }

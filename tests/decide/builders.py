@@ -4,7 +4,7 @@ import pytest
 
 from handover import names
 from handover.decide.verdicts import Finish, Next, Remember, Reserve, Wait
-from handover.model.action import Action, Departure, Phase, Transition
+from handover.model.action import Action, Deregistration, Phase, Transition
 from handover.model.balancers import Balancer, Health, Kind, Owner, Reading, Target
 from handover.model.groups import Group, Member
 from handover.model.objects import Controller, Node, Pod, Service
@@ -89,7 +89,7 @@ def reading(healths, at=1000):
 
 def departure(**changes):
     usual = {"ports": (80,), "delay": 30, "propagation": 20, "asked_at": 1000, "look_at": 1000}
-    return Departure(**{"balancer": WEB} | usual | changes)
+    return Deregistration(**{"balancer": WEB} | usual | changes)
 
 
 def reserved(instance_id=None, **taken):

@@ -2,6 +2,7 @@
 
 from handover.decide import deadlines
 from handover.decide.verdicts import Wait
+from handover.engine import lifecycle
 from handover.model.action import Phase
 from tests.decide.builders import (
     departure,
@@ -108,7 +109,7 @@ UNVERIFIED = "let in unverified at the deadline while waiting"
 )
 def test_a_slow_launch(policy, now, expected):
     chosen = settings(on_launch_timeout=policy)
-    assert told(deadlines.escalate(WAITING, None, launch(), chosen, now)) == expected
+    assert told(lifecycle.escalate(WAITING, None, launch(), chosen, now)) == expected
 
 
 WHY = "blocked for half the drain timeout, waiting"
@@ -143,7 +144,7 @@ FORCED = ["warn that the deadline has passed while waiting; budgets no longer ho
     },
 )
 def test_a_slow_drain(wait, action, now, expected):
-    assert told(deadlines.escalate(wait, None, action, settings(), now)) == expected
+    assert told(lifecycle.escalate(wait, None, action, settings(), now)) == expected
 
 
 @table(
@@ -159,7 +160,7 @@ def test_a_slow_drain(wait, action, now, expected):
 )
 def test_retain(action, expected):
     chosen = settings(on_drain_timeout="retain")
-    assert told(deadlines.escalate(WAITING, None, action, chosen, 4600)) == expected
+    assert told(lifecycle.escalate(WAITING, None, action, chosen, 4600)) == expected
 
 
 @table(
@@ -174,7 +175,7 @@ def test_retain(action, expected):
     },
 )
 def test_one_node_is_forced_at_a_time(others, expected):
-    assert told(deadlines.escalate(WAITING, others, termination(), settings(), 4600)) == expected
+    assert told(lifecycle.escalate(WAITING, others, termination(), settings(), 4600)) == expected
 
 
 @table(
@@ -186,4 +187,4 @@ def test_one_node_is_forced_at_a_time(others, expected):
     },
 )
 def test_an_escalation_is_remembered(wait, action, now, memory):
-    assert remembered(deadlines.escalate(wait, None, action, settings(), now)) == memory
+    assert remembered(lifecycle.escalate(wait, None, action, settings(), now)) == memory

@@ -1,7 +1,8 @@
 """Targets are taken out, but never the last healthy one while another can come."""
 
 from handover.decide import deregister
-from handover.decide.deregister import Backing, Leaving
+from handover.decide.deregister import Leaving
+from handover.decide.holds import Backing
 from handover.model.balancers import Kind, Owner
 from tests.decide.builders import (
     EXCLUDED,

@@ -1,12 +1,13 @@
 """Pods are evicted, but never a replicated workload's last serving one."""
 
 from handover.decide import drain
-from handover.decide.pods import Sorted
+from handover.decide.fates import Residents
 from handover.model.objects import Service, Workload
 from tests.decide.builders import (
     LOCAL,
     WEB,
     departure,
+    node,
     pod,
     reading,
     reserved,
@@ -28,24 +29,17 @@ def web(*pods, replicas=2, **fields):
 
 
 def evict(
-    *due,
-    workload=None,
-    readings=(),
-    others=None,
-    refusals=None,
-    stopping=(),
-    given_up=(),
-    now=1010,
-    **action,
+    *due, workload=None, readings=(), others=None, refusals=None, stopping=(), now=1010, **action
 ):
-    facts = drain.Draining(
-        Sorted(due, (), stopping, given_up),
-        {each.uid: workload for each in due if workload},
-        readings,
-        others or reserved(),
-        refusals or {},
+    facts = Residents(
+        node(),
+        due + stopping,
+        reservations=others or reserved(),
+        refusals=refusals or {},
+        workloads={each.uid: workload for each in due if workload},
+        address_readings=readings,
     )
-    return drain.evict(facts, termination(**action), settings(), now)
+    return drain.move_pods(facts, termination(**action), settings(), now)
 
 
 @table(
@@ -158,8 +152,8 @@ REFUSED = {"web-1": "a budget refuses"}
         ),
         "a pod left behind only warns": (
             [],
-            {"given_up": ("it is stuck",)},
-            ["warn that it is stuck", "next"],
+            {"stopping": (STOPPING,), "now": 1100},
+            ["warn that pod shop/web-1 is left behind: its kubelet has not let it go", "next"],
         ),
     },
 )
@@ -218,9 +212,8 @@ def test_watch_targets(readings, expected):
     },
 )
 def test_an_instance_without_a_node(drained, expected):
-    assert told(drain.without_node(termination(departures=(departure(drained=drained),)))) == [
-        expected
-    ]
+    action = termination(departures=(departure(drained=drained),))
+    assert told(drain.move_pods(Residents(), action, settings(), 1010)) == [expected]
 
 
 def test_a_single_replica_does_not_wait_for_another_pods_surge():

@@ -4,8 +4,8 @@ from handover.decide.launch import (
     Admitting,
     Gating,
     Joining,
-    admit,
-    await_health,
+    await_targets,
+    enter_balancers,
     enter_warm_pool,
     join,
 )
@@ -47,6 +47,10 @@ def lagging(**sibling):
 
 def test_an_instance_bound_for_the_warm_pool_is_not_held():
     assert told(enter_warm_pool()) == ["Warmed: entering the warm pool, not service"]
+
+
+def admit(given, target_group, action):
+    return enter_balancers(Admitting(given, (target_group,), reserved()), action, settings(), 1010)
 
 
 @table(
@@ -92,11 +96,11 @@ def test_join(facts, expected):
     },
 )
 def test_admit(given, target_group, expected):
-    assert told(admit(Admitting(given, (target_group,), reserved()), launch())) == expected
+    assert told(admit(given, target_group, launch())) == expected
 
 
 def test_every_registration_is_remembered_so_that_it_can_be_undone():
-    decision = admit(Admitting(node(), (balancer(),), reserved()), launch(registered=("old",)))
+    decision = admit(node(), balancer(), launch(registered=("old",)))
     assert remembered(decision) == {"registered": ("old", WEB)}
 
 
@@ -104,7 +108,7 @@ def gate(target_group, healths, given=None, pods=(), read_at=1000):
     workers = group("Pending:Wait", "InService")
     readings = {WEB: reading(healths, read_at)}
     facts = Gating(given or node(), pods, workers, (target_group,), readings)
-    return told(await_health(facts, launch(), 1010))
+    return told(await_targets(facts, launch(), settings(), 1010))
 
 
 @table(

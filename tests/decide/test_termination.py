@@ -1,15 +1,16 @@
 """The short phases of a termination."""
 
 from handover.decide.termination import (
+    Detaching,
     SurgeCandidate,
     asks_for_surge,
+    await_detach,
     await_replacement,
-    await_volumes,
     conclusion,
-    cordon,
+    mark_leaving,
     surge,
 )
-from handover.model.objects import Claim, Workload
+from handover.model.objects import VolumeClaim, Workload
 from tests.decide.builders import (
     group,
     launch,
@@ -42,7 +43,7 @@ from tests.decide.builders import (
     },
 )
 def test_cordon(given, action, expected, memory):
-    decision = cordon(given, action, 1010)
+    decision = mark_leaving(given, action, settings(), 1010)
     assert (told(decision), remembered(decision)) == (expected, memory)
 
 
@@ -139,7 +140,7 @@ def cannot(why):
     },
 )
 def test_surge(workload, access, allowed, expected):
-    claims = tuple(Claim(name="data", access_modes=[mode]) for mode in access)
+    claims = tuple(VolumeClaim(name="data", access_modes=[mode]) for mode in access)
     candidates = [SurgeCandidate(pod(), workload, claims)]
     assert told(surge(candidates, termination(), settings(surge=allowed), 1010)) == expected
 
@@ -175,7 +176,7 @@ DRAINED = "Drained: targets, pods and volumes have left node n1"
 )
 def test_an_attached_volume(ready, staying, now, expected):
     given = node(ready, volumes=[{"name": "ebs^vol-1"}])
-    assert told(await_volumes(given, staying, termination(), now)) == expected
+    assert told(await_detach(Detaching(given, staying), termination(), settings(), now)) == expected
 
 
 @table(

@@ -9,9 +9,9 @@ from handover.aws import eks, tagging
 from handover.aws.autoscaling import AutoScaling
 from handover.aws.classic import ClassicBalancers
 from handover.aws.target_groups import TargetGroups
-from handover.balancers import Balancers
-from handover.cache import SharedCache
 from handover.errors import ClusterUnavailable, GroupMissing, Unavailable
+from handover.fleet.balancers import Balancers
+from handover.fleet.cache import SharedCache
 from handover.kube.api import Answer
 from handover.kube.cluster import Cluster, path
 from handover.model.balancers import Health

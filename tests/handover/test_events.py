@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from handover.errors import MalformedMessage
-from handover.events import Irrelevant, Notice, parse
+from handover.inbox.parse import parse
 from handover.model.action import Transition
+from handover.model.notice import Irrelevant, Notice
 from handover.text import printable
 
 ENVELOPE = json.loads((Path(__file__).parent / "events" / "terminate.json").read_text())

@@ -6,10 +6,10 @@ import boto3
 import pytest
 from botocore.config import Config
 
-from handover import preflight
 from handover.aws.api import BotoAws
 from handover.errors import Unavailable
-from handover.preflight import Fault
+from handover.selftest import checks
+from handover.selftest.checks import Fault
 from tests.handover.scripted import Scripted
 
 
@@ -33,14 +33,14 @@ def cut_off(monkeypatch):
 def test_an_api_out_of_reach_names_the_vpc_endpoint_to_add(cut_off, service, operation, endpoint):
     with pytest.raises(Unavailable) as raised:
         cut_off.call(service, operation)
-    problem = preflight.aws_problem(service, raised.value)
+    problem = checks.aws_problem(service, raised.value)
 
     assert problem.fault is Fault.NETWORK
     assert problem.text.endswith(f"a VPC endpoint for {endpoint}.")
 
 
 def test_eks_out_of_reach_is_not_taken_for_a_missing_cluster(cut_off):
-    assert str(preflight.cluster_setup(cut_off, "shop")).startswith(
+    assert str(checks.cluster_setup(cut_off, "shop")).startswith(
         "Network: cannot reach the eks API."
     )
 
@@ -56,7 +56,7 @@ def test_eks_out_of_reach_is_not_taken_for_a_missing_cluster(cut_off):
     ],
 )
 def test_each_answer_of_eks_gets_its_own_fix(answer, fault, fix):
-    problem = preflight.cluster_setup(Scripted(answer), "shop")
+    problem = checks.cluster_setup(Scripted(answer), "shop")
 
     assert problem.fault is fault
     assert fix in problem.text

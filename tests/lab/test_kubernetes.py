@@ -8,7 +8,8 @@ import pytest
 
 from handover import rbac
 from handover.aws.eks import Endpoint, Tokens
-from handover.decide import pods
+from handover.decide import fates
+from handover.decide.verdicts import Fate
 from handover.errors import ClusterUnavailable
 from handover.kube.api import EksKube
 from handover.kube.cluster import Cluster
@@ -22,6 +23,7 @@ from handover_lab.cluster import manifests
 from handover_lab.cluster.admin import is_deleting
 from handover_lab.install import install
 from handover_lab.processes import until
+from tests.decide import builders
 
 
 async def as_worker(lab, surge=False):
@@ -128,7 +130,11 @@ async def test_a_pod_that_will_not_go_is_left_behind_after_a_minute(lab, holder)
     await lab.admin.patch("pods", "stuck", {"metadata": {"finalizers": None}})
 
     def given_up(after):
-        return pods.sort(found, (), node, None, True, evicted_at + after).given_up
+        facts = fates.Residents(node, found)
+        verdicts = fates.judge(
+            facts, builders.termination(), builders.settings(), evicted_at + after
+        )
+        return tuple(each.reason for each in verdicts if each.fate is Fate.LEFT_BEHIND)
 
     assert given_up(after=55) == ()
     assert given_up(after=70) == (f"pod default/stuck is left behind: {holder} has not let it go",)

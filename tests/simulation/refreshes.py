@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from hypothesis import strategies as st
 
-from handover.events import Notice
 from handover.model.action import Transition
 from handover.model.groups import HOOKS
+from handover.model.notice import Notice
 from handover.names import EXCLUDED_AT_BIRTH, EXCLUSION_LABEL
 from handover_lab.aws.basics import Unknowns
 from tests.simulation.cluster import ready, set_ready

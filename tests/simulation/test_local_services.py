@@ -1,9 +1,6 @@
 """Local Services whose pods are not simply one on each of several nodes."""
 
-from handover.decide import drain
 from handover.model.action import Outcome
-from handover.model.balancers import Health, Reading, Target
-from handover.model.objects import Pod, Service, Workload
 from tests.simulation.cluster import set_ready
 from tests.simulation.world import World
 
@@ -63,17 +60,3 @@ def test_a_service_for_one_pod_of_many_does_not_wait_for_a_sibling():
 
     assert drains(world, leaving)
     assert "is the only one behind" in " ".join(world.action(leaving).warnings)
-
-
-def test_nor_does_an_ip_target_group_for_one_pod():
-    ready = [{"type": "Ready", "status": "True"}]
-    pods = [
-        Pod(name=n, uid=n, address=n, conditions=ready, labels={"app": "k", "n": n}) for n in "ab"
-    ]
-    only_a = Reading((Target("a", 80, Health.HEALTHY),), 0)
-
-    def is_last(**selector):
-        readings = ((Service(name="s", selector=selector), only_a),)
-        return drain._is_last(pods[0], Workload("k", 2, tuple(pods)), set(), readings)
-
-    assert (is_last(app="k"), is_last(n="a")) == (True, False)

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from handover.aws.table import FORMAT
-from handover.events import Notice
 from handover.model.action import Outcome, Phase, Transition
+from handover.model.notice import Notice
 from handover.names import TERMINATE_HOOK
 from tests.simulation.workloads import App
 from tests.simulation.world import World
@@ -128,15 +128,26 @@ def test_a_sweep_whose_message_is_lost_does_not_cost_a_whole_minute():
     assert world.action(stuck).stepped_at > revived_at
 
 
-def test_an_item_from_a_newer_release_is_left_untouched():
-    world, stuck = stuck_world()
-    item = world.table.items[stuck, "000001"]
-    item["format"] = {"N": str(FORMAT + 1)}
-    world.promises.expected_errors.append("HandoverError: .* from a newer release")
-    world.run(100)
+def from_a_newer_release(world, *keys):
+    for key in keys:
+        newer = {"format": {"N": str(FORMAT + 1)}, "body": {"S": "unreadable"}}
+        world.table.items[key] = world.table.items[key] | newer
+    return {key: world.table.items[key] for key in keys}
 
-    assert world.table.items[stuck, "000001"] is item
-    assert world.queues.messages, "its message is kept for SQS to deliver again"
+
+def test_after_a_rollback_a_drain_carries_on_beside_the_newer_releases_items():
+    world, stuck = stuck_world()
+    newer = from_a_newer_release(world, *world.table.items)
+    world.cluster.apps["vault"].min_available = 0
+    world.restart_workers()
+    world.launch()
+    world.run(130)
+
+    assert [hook.result for hook in world.autoscaling.actions] == ["CONTINUE"] * 2
+    assert world.action(stuck).outcome is Outcome.DRAINED
+    assert world.count("SweepSucceeded") >= 2
+    kept = [key for key in newer if not key[0].startswith("cache/")]
+    assert [key for key in kept if world.table.items[key] is not newer[key]] == []
 
 
 def test_an_action_of_a_group_that_is_no_longer_ours_is_not_revived():

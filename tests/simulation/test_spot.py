@@ -3,7 +3,9 @@
 import pytest
 
 from handover.model.action import Outcome
+from handover.names import SURGE_ANNOTATION
 from tests.simulation.helpers import vault
+from tests.simulation.workloads import App
 from tests.simulation.world import World
 
 
@@ -50,3 +52,23 @@ def test_a_spot_warning_that_does_not_hold_up_changes_nothing(flaw):
 
     assert world.actions() == world.queues.messages == []
     assert world.logs[-1]["message"].startswith("ignored: ")
+
+
+def test_a_hook_that_overtakes_a_spot_drain_still_awaits_the_surged_pod():
+    surging = {"annotations": {SURGE_ANNOTATION: "true"}}
+    world = World(
+        apps=[solo := App("solo", 1, metadata=surging)], spot_interruptions=True, surge=True
+    )
+    doomed, solo.start_seconds = world.hosts_of("solo")[0], 40
+    world.ec2.instances[doomed].is_spot = True
+    world.publish(world.ec2.warn_of_interruption(doomed))
+    world.run(4)
+    cordoned_at = world.action(doomed).cordoned_at
+    world.terminate(doomed, shrink=False)
+    serving = set()
+    world.run_until(
+        lambda: serving.add(len(world.cluster.serving("solo"))) or doomed not in world.group.members
+    )
+
+    assert min(serving) == 1
+    assert world.action(doomed).cordoned_at == cordoned_at

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 from greenlet import getcurrent, greenlet
 
-from handover import messages
+from handover import inbox, sweep
 from handover.errors import ClusterUnavailable, HandoverError, Unavailable
 from handover.model.action import Transition
-from handover.services import Services
+from handover.outside import Outside
 from handover.settings import Wiring
-from handover.sweep import Sweep
 from handover_lab.aws.basics import AwsError
 
 TIMEOUT_SECONDS = 60
@@ -51,7 +50,7 @@ class Process:
 
     def __init__(self, world):
         self.world = world
-        self.services = Services(world.settings, WIRING, self, self, world, world.clock, world.rng)
+        self.services = Outside(world.settings, WIRING, self, self, world, world.clock, world.rng)
         self.task = None
         self.ends_at = self.wakes_at = 0
 
@@ -66,17 +65,17 @@ class Process:
     def _invoke(self, message):
         try:
             if message is None:
-                Sweep(self.services).run()
+                sweep.run(self.services)
             else:
                 role = Transition(message.queue)
-                messages.receive(self.services, message.body, role, TIMEOUT_SECONDS)
+                inbox.receive(self.services, message.body, role, TIMEOUT_SECONDS)
                 self.world.queues.delete(message)
         except HandoverError as error:
             self.world.promises.after_error(error)  # SQS delivers the message again
         except Crash:
             world = self.world
             world.crashes += 1
-            self.services = Services(
+            self.services = Outside(
                 world.settings, WIRING, self, self, world, world.clock, world.rng
             )
 

@@ -5,6 +5,7 @@ import random
 from contextlib import suppress
 
 from handover import deployment
+from handover.aws.table import FORMAT
 from handover.model.action import Action, Transition
 from handover.model.groups import HOOKS
 from handover.names import EXCLUSION_LABEL
@@ -90,7 +91,8 @@ class World:
 
     def actions(self, instance_id="i-"):
         items = [item for key, item in self.table.items.items() if key[0].startswith(instance_id)]
-        return [Action.model_validate_json(item["body"]["S"]) for item in items]
+        readable = (item for item in items if item["format"] == {"N": str(FORMAT)})
+        return [Action.model_validate_json(item["body"]["S"]) for item in readable]
 
     def action(self, instance_id):
         return next(reversed(self.actions(instance_id)), None)

@@ -13,9 +13,9 @@ from handover.aws.autoscaling import AutoScaling
 from handover.aws.functions import INVOKE_CONFIG
 from handover.deployment import OUTPUT_DESCRIPTION, Deployment
 from handover.errors import HandoverError, Unavailable, first_problem
-from handover.events import INSTANCE_ID
 from handover.model.groups import Member
-from handover.services import Services, connect
+from handover.model.notice import INSTANCE_ID
+from handover.outside import Outside, connect
 from handover.settings import Settings, Wiring
 from handover_cli import output
 
@@ -77,17 +77,17 @@ class Connection:
                 f"Stack {name} has an output that cannot be read ({problem})."
             ) from None
 
-    def services(self, settings: Settings | None = None) -> Services:
+    def services(self, settings: Settings | None = None) -> Outside:
         """With settings of its own, it needs no deployment and cannot use the table or queues."""
         wiring = NO_WIRING if settings else self.deployment.wiring
         settings = settings or self.deployment.settings
         kube = connect(self.session, self.aws, settings.cluster_name)
         # Even the shared cache is left alone, so that looking changes nothing.
-        return Services(settings, wiring, self.aws, kube, TerminalLog(), shares_reads=False)
+        return Outside(settings, wiring, self.aws, kube, TerminalLog(), shares_reads=False)
 
     def groups(self, chosen: list[str] | None = None) -> tuple[str, ...]:
         ours = self.deployment.settings.auto_scaling_groups
-        for name in (name for name in chosen or () if name not in ours):
+        if name := next((name for name in chosen or () if name not in ours), None):
             raise HandoverError(f"Group {name} is not under Handover, which has {', '.join(ours)}.")
         return tuple(chosen or ours)
 

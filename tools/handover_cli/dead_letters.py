@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 from handover.aws.api import Reply
 from handover.aws.queues import CAUSE_ATTRIBUTE
 from handover.errors import Unavailable
-from handover.services import Services
+from handover.outside import Outside
 
 if TYPE_CHECKING:
     from types_boto3_sqs.literals import QueueAttributeNameType
@@ -33,7 +33,7 @@ class Letter:
     deleted: bool = False
 
 
-def count(services: Services) -> int:
+def count(services: Outside) -> int:
     names: list[QueueAttributeNameType] = [
         "ApproximateNumberOfMessages",
         "ApproximateNumberOfMessagesNotVisible",
@@ -44,7 +44,7 @@ def count(services: Services) -> int:
 
 
 @contextmanager
-def borrowed(services: Services) -> Iterator[list[Letter]]:
+def borrowed(services: Outside) -> Iterator[list[Letter]]:
     """SQS has no way to peek, so each letter is hidden while we hold it and then put back."""
     letters: dict[str, Letter] = {}
     try:
@@ -62,12 +62,12 @@ def borrowed(services: Services) -> Iterator[list[Letter]]:
                 )
 
 
-def delete(services: Services, letter: Letter) -> None:
+def delete(services: Outside, letter: Letter) -> None:
     _call(services, "DeleteMessage", ReceiptHandle=letter.receipt)
     letter.deleted = True
 
 
-def _receive(services: Services) -> list[Letter]:
+def _receive(services: Outside) -> list[Letter]:
     reply = _call(
         services,
         "ReceiveMessage",
@@ -95,7 +95,7 @@ def _cause(message: MessageTypeDef) -> str:
     return "every delivery failed; the worker's log has the error under this message_id"
 
 
-def _call(services: Services, operation: str, **parameters: object) -> Reply:
+def _call(services: Outside, operation: str, **parameters: object) -> Reply:
     return services.aws.call(
         "sqs", operation, QueueUrl=services.wiring.dead_letter_queue, **parameters
     )

@@ -3,7 +3,7 @@
 from botocore.exceptions import BotoCoreError
 
 from handover.errors import ClusterUnavailable, HandoverError, Unavailable
-from handover.preflight import DENIED_CODES, NETWORK_CODES
+from handover.selftest.checks import DENIED_CODES, NETWORK_CODES
 
 NO_CREDENTIALS = ("NoCredentialsError", "PartialCredentialsError", "CredentialRetrievalError")
 BAD_CREDENTIALS = (

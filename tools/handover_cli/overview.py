@@ -11,7 +11,7 @@ from rich.live import Live
 from handover.decide import deadlines
 from handover.errors import GroupMissing, HandoverError, Unavailable
 from handover.model.action import Action
-from handover.services import Services
+from handover.outside import Outside
 from handover_cli import dead_letters, output
 from handover_cli.connection import Connection, checked_instance_id
 
@@ -56,7 +56,7 @@ def show(connection: Connection, instance: str | None, *, watch: bool, as_json: 
                 trouble = [output.text(f"Not up to date: {error}", "red")]
 
 
-def overview(services: Services) -> Facts:
+def overview(services: Outside) -> Facts:
     actions = sorted(services.state.open_actions(), key=lambda action: action.started_at)
     return {
         "groups": [
@@ -68,7 +68,7 @@ def overview(services: Services) -> Facts:
     }
 
 
-def timeline(services: Services, instance_id: str) -> Facts:
+def timeline(services: Outside, instance_id: str) -> Facts:
     if not (actions := services.state.history(instance_id)):
         raise HandoverError(f"Handover has no record of {instance_id}; it keeps them for 14 days.")
     return {
@@ -86,7 +86,7 @@ def timeline(services: Services, instance_id: str) -> Facts:
     }
 
 
-def _group(services: Services, name: str, actions: list[Action]) -> Facts:
+def _group(services: Outside, name: str, actions: list[Action]) -> Facts:
     try:
         group = services.autoscaling.group(name)
     except GroupMissing:
@@ -113,7 +113,7 @@ def _group(services: Services, name: str, actions: list[Action]) -> Facts:
     }
 
 
-def _action(services: Services, action: Action) -> Facts:
+def _action(services: Outside, action: Action) -> Facts:
     now, deadline = services.clock(), deadlines.deadline(action, services.settings)
     return action.model_dump(
         mode="json",

@@ -1,30 +1,26 @@
-"""Lays out a node's whole termination, from the decisions that the Lambdas make."""
+"""Lays out a node's whole termination, as the real driver rehearses it."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from handover import notices
-from handover.decide import deregister, drain, pods
-from handover.decide.pods import Wave
-from handover.decide.verdicts import Decision, Evict, Surge, Wait, Warn
+from handover.decide.verdicts import Evict, Fate
+from handover.engine import lifecycle, rehearse
+from handover.engine.rehearse import Recorder
+from handover.engine.step import Step
 from handover.errors import HandoverError
-from handover.events import INSTANCE_ID, Notice
-from handover.model.action import Phase, Transition
+from handover.model.action import Action, Phase, Transition
 from handover.model.balancers import Owner
+from handover.model.notice import INSTANCE_ID, Notice
 from handover.model.objects import Node, Pod
-from handover.phases import termination as phases
-from handover.phases.step import Step
+from handover.outside import Outside
 from handover_cli import output
 from handover_cli.connection import Connection
 
 BEFORE_THE_HOOK, FIRST = "before the hook", "first"
-WHEN = {
-    Wave.AT_ONCE: "while targets drain",
-    Wave.AFTER_TARGETS: "once drained",
-    Wave.LAST: "last",
-    Wave.NEVER: "stays",
-}
-ORDER = [BEFORE_THE_HOOK, FIRST, *WHEN.values()]
+MEANWHILE, ONCE_DRAINED, LAST, STAYS = "while targets drain", "once drained", "last", "stays"
+ORDER = [BEFORE_THE_HOOK, FIRST, MEANWHILE, ONCE_DRAINED, LAST, STAYS]
+# A pod that was told several of these is listed under the first.
+LABELS = {Fate.STAYS: STAYS, Fate.LAST: LAST, Fate.AFTER_TARGETS: ONCE_DRAINED}
 
 
 @dataclass
@@ -49,29 +45,21 @@ class Plan:
 
 
 def make(connection: Connection, name: str) -> Plan:
-    step = _step_for(connection, name)
-    if step.node is None:
-        raise HandoverError(
-            f"Instance {step.action.instance_id} has no running Node in the cluster."
-        )
-    plan = Plan(step.action.instance_id, step.node.name)
-    surge = phases.surge(step)
-    surged = {effect.pod.uid for effect in surge.effects if isinstance(effect, Surge)}
-    facts = phases.leaving_facts(step)
-    leave = deregister.decide(facts, step.action, step.settings, step.now)
-    first = {effect.pod.uid for effect in leave.effects if isinstance(effect, Evict)} - surged
-    if isinstance(leave.then, Wait):
-        plan.holds.append(leave.then.reason)
+    outside = connection.services()
+    return lay_out(outside, _termination_of(connection, outside, name))
 
-    _add_targets(plan, step, facts)
-    evictions = _add_pods(plan, step, facts, first, surged)
-    replaced = [str(pod) for pod in step.pods if pod.uid in surged]
-    warnings = (e.text for d in (surge, leave, evictions) for e in d.effects if isinstance(e, Warn))
-    plan.warnings = [text for text in warnings if not any(name in text for name in replaced)]
-    plan.items.sort(key=lambda item: ORDER.index(item.when))
-    plan.least_seconds, plan.most_seconds = (
-        _total(plan, f) for f in ("least_seconds", "most_seconds")
-    )
+
+def lay_out(outside: Outside, action: Action) -> Plan:
+    before = Step(outside, action)
+    if before.node is None:
+        raise HandoverError(f"Instance {action.instance_id} has no running Node in the cluster.")
+    recorded = rehearse.whole_departure(outside, action.but(node=before.node.name))
+    items = [*_target_items(recorded), *(_pod_item(pod, recorded) for pod in before.pods)]
+    items.sort(key=lambda item: ORDER.index(item.when))
+    plan = Plan(action.instance_id, before.node.name, items, recorded.holds)
+    plan.warnings = list(recorded.step.action.warnings)
+    plan.least_seconds = _total(plan, "least_seconds")
+    plan.most_seconds = _total(plan, "most_seconds")
     return plan
 
 
@@ -84,7 +72,7 @@ def show(plan: Plan) -> None:
                 i.when,
                 i.what,
                 _span(i.least_seconds, i.most_seconds),
-                output.text(i.note, "red" * i.blocked),
+                output.text(i.note, "red" if i.blocked else ""),
             ]
             for i in plan.items
         ),
@@ -100,68 +88,51 @@ def show(plan: Plan) -> None:
         output.say(f"{blocked} pod(s) cannot be evicted now, and would hold the node.", "red")
 
 
-def _step_for(connection: Connection, name: str) -> Step:
-    services = connection.services()
+def _termination_of(connection: Connection, outside: Outside, name: str) -> Action:
     instance_id = name
     if not re.fullmatch(INSTANCE_ID, name):
-        if (node := services.cluster.get(Node, "nodes", name)) is None:
+        if (node := outside.cluster.get(Node, "nodes", name)) is None:
             raise HandoverError(f"The cluster has no node named {name}.")
         if not re.fullmatch(INSTANCE_ID, instance_id := node.instance_id):
             raise HandoverError(f"Node {name} is not an EC2 instance, by its providerID.")
     member = connection.member(instance_id)
     connection.groups([member.group])
     notice = Notice(Transition.TERMINATE, instance_id, member.group)
-    action = notices.new_action(notice, member, 0, services.clock())
-    return Step(services, action.but(phase=Phase.DEREGISTER))
+    return lifecycle.begin(notice, replace(member, state="Terminating:Wait"), 0, outside.clock())
 
 
-def _add_targets(plan: Plan, step: Step, facts: deregister.Leaving) -> None:
-    for balancer in facts.balancers:
-        if not facts.readings[balancer.id].of(plan.instance_id):
-            continue
-        delay, quiet = (
-            facts.delays[balancer.id],
-            balancer.propagation(step.settings.propagation_seconds),
-        )
-        by_aws = balancer.owner is Owner.ATTACHED
-        note = f"{balancer.kind}, {balancer.owner}: delay {delay:.0f} s, propagation {quiet} s"
-        seconds = max(delay, quiet)
-        plan.items.append(
-            Item(BEFORE_THE_HOOK if by_aws else FIRST, str(balancer), seconds, seconds, note)
-        )
+def _target_items(recorded: Recorder) -> list[Item]:
+    balancers = {balancer.id: balancer for balancer in recorded.step.balancers()}
+    items = []
+    for leaving in recorded.step.action.departures:
+        balancer, seconds = balancers[leaving.balancer], max(leaving.delay, leaving.propagation)
+        when = BEFORE_THE_HOOK if balancer.owner is Owner.ATTACHED else FIRST
+        timing = f"delay {leaving.delay:.0f} s, propagation {leaving.propagation:.0f} s"
+        note = f"{balancer.kind}, {balancer.owner}: {timing}"
+        items.append(Item(when, str(balancer), seconds, seconds, note))
+    return items
 
 
-def _add_pods(
-    plan: Plan, step: Step, facts: deregister.Leaving, first: set[str], surged: set[str]
-) -> Decision:
-    services = step.services.balancers.services(step.action.started_at)
-    waves = {pod.uid: pods.wave_of(pod, services) for pod in step.pods}
-    going = tuple(p for p in step.pods if waves[p.uid] is not Wave.NEVER and not p.is_deleting)
-    for pod in (pod for pod in going if pod.uid not in surged):
-        if refusal := step.services.cluster.evict(pod, dry_run=True):
-            step.refusals[pod.uid] = refusal
-    draining = phases.draining_facts(step, pods.Sorted(going, (), (), ()), facts.reservations)
-    decision = drain.evict(draining, step.action, step.settings, step.now)
-    free = {effect.pod.uid for effect in decision.effects if isinstance(effect, Evict)}
-
-    def note(pod: Pod) -> str:
-        if pod.uid in surged or pod.surged_from:
-            return "its replacement starts first"
-        if pod not in going:
-            return "already stopping" if pod.is_deleting else ""
-        return step.refusals.get(
-            pod.uid, "" if pod.uid in free else "waits for another replica to serve"
-        )
-
-    for pod in step.pods:
-        when = FIRST if pod.uid in first else WHEN[waves[pod.uid]]
-        span = (
-            (pod.pre_stop_seconds, pod.spec.termination_grace_period_seconds)
-            if pod in going
-            else (0, 0)
-        )
-        plan.items.append(Item(when, f"pod {pod}", *span, note(pod), pod.uid in step.refusals))
-    return decision
+def _pod_item(pod: Pod, recorded: Recorder) -> Item:
+    told = {found.fate: found for found in recorded.verdicts if found.pod.uid == pod.uid}
+    moves_first = any(
+        phase is Phase.DEREGISTER and isinstance(effect, Evict) and effect.pod.uid == pod.uid
+        for phase, effect in recorded.effects
+    )
+    when = next((label for fate, label in LABELS.items() if fate in told), MEANWHILE)
+    item = Item(FIRST if moves_first else when, f"pod {pod}")
+    if pod.is_deleting:
+        item.note = "already stopping"
+    elif when != STAYS:
+        item.least_seconds = pod.pre_stop_seconds
+        item.most_seconds = pod.spec.termination_grace_period_seconds
+    if refusal := recorded.refusals.get(pod.uid):
+        item.note, item.blocked = refusal, True
+    elif any(found.pod.surged_from for found in told.values()):
+        item.note = "its replacement starts first"
+    elif Fate.HELD in told:
+        item.note = told[Fate.HELD].reason
+    return item
 
 
 def _total(plan: Plan, bound: str) -> float:
@@ -170,12 +141,8 @@ def _total(plan: Plan, bound: str) -> float:
             max((getattr(item, bound) for item in plan.items if item.when in whens), default=0)
         )
 
-    in_turn = longest(FIRST) + longest(WHEN[Wave.AFTER_TARGETS])
-    return (
-        longest(BEFORE_THE_HOOK)
-        + max(in_turn, longest(WHEN[Wave.AT_ONCE]))
-        + longest(WHEN[Wave.LAST])
-    )
+    in_turn = longest(FIRST) + longest(ONCE_DRAINED)
+    return longest(BEFORE_THE_HOOK) + max(in_turn, longest(MEANWHILE)) + longest(LAST)
 
 
 def _span(least: float, most: float) -> str:

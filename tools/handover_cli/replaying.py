@@ -4,13 +4,14 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from handover import events, intake, notices, preview
+from handover import inbox
+from handover.engine import lifecycle, rehearse
 from handover.errors import HandoverError, MalformedMessage
-from handover.events import Irrelevant, Notice
+from handover.inbox import parse, verify
 from handover.model.action import Action, Transition
 from handover.model.groups import HOOKS, WAIT_STATES
-from handover.phases.step import Step
-from handover.services import Services
+from handover.model.notice import Irrelevant, Notice
+from handover.outside import Outside
 from handover_cli import dead_letters, output
 from handover_cli.connection import Connection
 from handover_cli.saved_messages import Saved
@@ -44,7 +45,7 @@ def rebuild(connection: Connection, instance_id: str) -> list[Saved]:
 
 @dataclass
 class Replay:
-    services: Services
+    services: Outside
     apply: bool
     local: bool
     yes: bool
@@ -130,28 +131,28 @@ class Replay:
             time.sleep(0.25)
         # With the chain's own ticket, the step is not taken for a duplicate.
         ticket = action.next_ticket if action else None
-        intake.Intake(self.services, replace(notice, ticket=ticket), LOCAL_LEASE_SECONDS).handle()
+        inbox.handle(self.services, replace(notice, ticket=ticket), LOCAL_LEASE_SECONDS)
         after = self.services.state.latest(notice.instance_id)
         return [f"now in phase {after.phase}: {after.reason}" if after else "no action was started"]
 
     def _preview(self, notice: Notice) -> list[str]:
         services = self.services
-        if why := notices.foreign(services, notice):
+        if why := verify.foreign(services, notice):
             return [f"ignore it: {why}"]
         if notice.transition is Transition.INTERRUPT:
             return ["drain the node within two minutes, if it is ours and EC2 confirms the warning"]
         member = services.autoscaling.member(notice.instance_id)
-        if (why := notices.mismatch(notice, member)) or member is None:
+        if (why := verify.mismatch(notice, member)) or member is None:
             return [f"ignore it: {why}"]
         if services.group(notice.group).is_bypassed or services.settings.dry_run:
             return ["complete the hook at once: bypass or dry_run is on"]
-        action = self._open_action(notice) or notices.new_action(notice, member, 0, time.time())
-        return preview.next_step(Step(services, action))
+        action = self._open_action(notice) or lifecycle.begin(notice, member, 0, time.time())
+        return rehearse.next_step(services, action)
 
 
 def _readable(body: str) -> Notice | Irrelevant | None:
     try:
-        return events.parse(body)
+        return parse.parse(body)
     except MalformedMessage:
         return None
 

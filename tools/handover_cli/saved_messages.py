@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from handover import events
 from handover.errors import HandoverError, MalformedMessage
-from handover.events import Irrelevant, Notice
+from handover.inbox import parse as message_parser
+from handover.model.notice import Irrelevant, Notice
 
 LARGEST_INPUT_BYTES = 10 * 1024 * 1024
 WRAPPER_LEVELS = 4
@@ -44,7 +44,7 @@ def parse(data: bytes) -> list[Saved]:
     if len(data) > LARGEST_INPUT_BYTES:
         raise MalformedMessage("it is over the limit of 10 MB")
     text = _decode(data).replace("\r\n", "\n").replace("\r", "\n")
-    events.refuse_deep_nesting(text, events.DEEPEST_NESTING + WRAPPER_LEVELS)
+    message_parser.refuse_deep_nesting(text, message_parser.DEEPEST_NESTING + WRAPPER_LEVELS)
     found = [saved for line, value in _values(text) for saved in _unwrap(value, f"line {line}")]
     if not found:
         raise MalformedMessage("it holds no message")
@@ -104,6 +104,6 @@ def _unwrap(value: object, place: str) -> Iterator[Saved]:
             else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
         )
         try:
-            yield Saved(place, events.parse(body))
+            yield Saved(place, message_parser.parse(body))
         except MalformedMessage as error:
             raise MalformedMessage(f"{place}: {error}") from None

@@ -3,28 +3,25 @@
 The product has no switch for any of this. The lab patches it from outside, in the worker's process.
 """
 
-from dataclasses import replace
 from typing import Any
 from unittest import mock
 
-from handover import delivery, names, notices, state, sweep
-from handover.decide import deregister, drain, launch, pods, readiness, termination
-from handover.decide.verdicts import Delete, Next, do
+from handover import names, sweep
+from handover.decide import causes, deregister, drain, fates, launch, pods, readiness, termination
+from handover.decide.verdicts import Delete
+from handover.inbox import verify
 from handover.model.objects import Pod
 from handover.model.reservations import Reservations
+from handover.store import State
 
 
-def _nothing_drains(*arguments: Any, plan: Any = deregister._plan_departures) -> Any:
+def _nothing_drains(*arguments: Any, plan: Any = deregister._plan) -> Any:
     planned, ours = plan(*arguments)
     return tuple(departure.but(drained=True) for departure in planned), ours
 
 
-def _without_addresses(*arguments: Any, is_last: Any = drain._is_last) -> Any:
+def _without_addresses(*arguments: Any, is_last: Any = fates.is_last) -> Any:
     return is_last(*arguments[:3], ())
-
-
-def _no_pods(*arguments: Any, sort: Any = pods.sort) -> Any:
-    return replace(sort(*arguments), due=(), later=(), stopping=())
 
 
 def _only_our_gates(balancer: Any, *arguments: Any, gates: Any = launch._gates) -> Any:
@@ -33,8 +30,8 @@ def _only_our_gates(balancer: Any, *arguments: Any, gates: Any = launch._gates) 
 
 MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     "local-order": [(pods, "takes_local_traffic", lambda *_: False)],
-    "eviction": [(pods, "sort", _no_pods)],
-    "drain-wait": [(deregister, "_plan_departures", _nothing_drains)],
+    "eviction": [(fates, "judge", lambda *_: ())],
+    "drain-wait": [(deregister, "_plan", _nothing_drains)],
     "readiness": [(readiness, "unreadiness", lambda *_: None)],
     "health-gate": [(launch, "_gates", lambda *_: False)],
     "controller-gate": [(launch, "_gates", _only_our_gates)],
@@ -43,17 +40,17 @@ MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     "pod-claims": [(Reservations, "pods_of_others", lambda *_: set())],
     "critical-last": [(Pod, "is_critical", False)],
     "last-target": [(deregister, "_is_last", lambda *_: False)],
-    "last-pod": [(drain, "_is_last", lambda *_: False)],
-    "reservation": [(state.State, "reserve", lambda *_: None)],
+    "last-pod": [(fates, "is_last", lambda *_: False)],
+    "reservation": [(State, "reserve", lambda *_: None)],
     "surge": [(termination, "asks_for_surge", lambda *_: False)],
-    "address-health": [(drain, "_is_last", _without_addresses)],
-    "replacement-wait": [(termination, "await_replacement", lambda *_: do(then=Next()))],
+    "address-health": [(fates, "is_last", _without_addresses)],
+    "replacement-wait": [(causes, "TERMINATION", causes.Cause(is_routine=True))],
     "budgets": [(drain, "_remove", lambda pod, *_: Delete(pod, 30))],
-    "sweep": [(sweep.Sweep, "run", lambda *_: [])],
+    "sweep": [(sweep, "run", lambda *_: [])],
     "own-marks": [(names, "FOREIGN_CORDON", names.OUR_CORDON)],
     "state-check": [
-        (notices, "mismatch", lambda *_: None),
-        (delivery.Delivery, "heartbeat", lambda *_: True),
+        (verify, "mismatch", lambda *_: None),
+        (verify, "heartbeat", lambda *_: True),
     ],
 }
 

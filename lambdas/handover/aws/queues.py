@@ -1,8 +1,8 @@
 """The launch, terminate and dead-letter queues."""
 
 from handover.aws.api import Aws
-from handover.events import Notice
 from handover.model.action import Transition
+from handover.model.notice import Notice
 from handover.settings import Wiring
 from handover.text import printable
 

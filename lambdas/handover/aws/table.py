@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from handover.aws.api import Aws, Reply, listing
-from handover.errors import Conflict, HandoverError, Unavailable
+from handover.errors import Conflict, Unavailable
 
-# Raise this when an older reader would misread an item, and keep reading the older ones.
+# Prefer an optional field. Raise this only when an older reader would misread an item.
 FORMAT = 1
 OPEN_INDEX = "open"
 # The second half makes it safe for the SDK to retry a write whose answer was lost.
@@ -22,6 +22,12 @@ class Item:
     sk: str
     body: str
     revision: int = 0  # 0 until it is first stored
+    format: int = FORMAT
+
+    @property
+    def is_newer(self) -> bool:
+        """A later release wrote it before a rollback, so its body is not ours to read or change."""
+        return self.format > FORMAT
 
 
 class Table:
@@ -91,7 +97,5 @@ def _attributes(item: Item, expires_at: float) -> Reply:
 
 
 def _item(raw: Reply) -> Item:
-    pk, version = raw["pk"]["S"], int(raw["format"]["N"])
-    if version > FORMAT:
-        raise HandoverError(f"Item {pk} has format {version}, from a newer release than this one.")
-    return Item(pk, raw["sk"]["S"], raw["body"]["S"], int(raw["revision"]["N"]))
+    body, revision = raw.get("body", {}).get("S", ""), int(raw.get("revision", {}).get("N", 0))
+    return Item(raw["pk"]["S"], raw["sk"]["S"], body, revision, int(raw["format"]["N"]))

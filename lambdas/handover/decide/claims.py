@@ -1,10 +1,10 @@
 """Builds an action's claim in the shared reservations."""
 
-from typing import Any
+from typing import Unpack
 
 from handover.decide.verdicts import Reserve
 from handover.model.action import Action
-from handover.model.reservations import Claim, Reservations
+from handover.model.reservations import Claim, ClaimChanges, Reservations
 from handover.settings import Settings
 
 # ELB's answers lag, so a finished node's targets go on counting as gone for a while.
@@ -13,10 +13,12 @@ LINGER_SECONDS = 120
 SETTLING_POLLS = 12
 
 
-def claim(reservations: Reservations, action: Action, settings: Settings, **taken: Any) -> Reserve:
+def claim(
+    reservations: Reservations, action: Action, settings: Settings, **taken: Unpack[ClaimChanges]
+) -> Reserve:
     expires_at = action.started_at + settings.hook_limit_seconds
     held = reservations.claims.get(action.instance_id) or Claim(expires_at=expires_at)
-    wanted = held.but(node=action.node, expires_at=expires_at, **taken)
+    wanted = held.but(node=action.node, expires_at=expires_at).but(**taken)
     return Reserve(reservations.with_claim(action.instance_id, wanted))
 
 

@@ -1,26 +1,17 @@
-"""What happens when a wait goes on for too long. Every limit runs from a time in the action."""
+"""When things are due. Every limit runs from a time that is stored in the action."""
 
-from handover.decide import claims, termination
-from handover.decide.verdicts import (
-    Again,
-    Decision,
-    Finish,
-    Next,
-    StopRefresh,
-    Wait,
-    Warn,
-    do,
-    remember,
-)
-from handover.model.action import Action, Outcome, Phase, Transition
-from handover.model.reservations import Reservations
+import math
+
+from handover.decide import causes
+from handover.decide.verdicts import Wait
+from handover.model.action import Action, Phase
 from handover.settings import OVERTIME_SECONDS, Settings
 
 WITHDRAWAL_SECONDS = 300
 HEALTH_CHECK_SECONDS = 180
-# Of a Spot warning's two minutes, the last 45 s go to stopping whatever is still there.
-SPOT_STOPPING_SECONDS = 45
-SPOT_MARGIN_SECONDS = 5
+# The last seconds before a hard deadline go to stopping whatever is still there.
+STOPPING_SECONDS = 45
+HARD_MARGIN_SECONDS = 5
 # Finish this long before AWS would end the hook, and stop taking turns well before that.
 HOOK_MARGIN_SECONDS = 600
 LAST_CALL_SECONDS = 1800
@@ -44,7 +35,7 @@ def deadline(action: Action, settings: Settings) -> float:
     else:
         due = action.started_at + settings.drain_timeout_seconds
     if action.reclaim_at is not None:
-        due = min(due, action.reclaim_at - SPOT_STOPPING_SECONDS)
+        due = min(due, action.reclaim_at - STOPPING_SECONDS)
     return due
 
 
@@ -57,7 +48,7 @@ def final_limit(action: Action, settings: Settings) -> float:
     if action.forced_at is not None:
         limits.append(action.forced_at + OVERTIME_SECONDS)
     if action.reclaim_at is not None:
-        limits.append(action.reclaim_at - SPOT_MARGIN_SECONDS)
+        limits.append(action.reclaim_at - HARD_MARGIN_SECONDS)
     return min(limits)
 
 
@@ -76,63 +67,27 @@ def goes_on_without_cluster(action: Action, settings: Settings, now: float) -> b
     return action.is_forced and lasting
 
 
-def withdraw(fault: str, now: float) -> Decision:
-    """The node may already take traffic, so it leaves like any other before it is abandoned."""
-    return do(remember(gave_up_at=now, fault=fault), then=Next(Phase.CORDON))
+def is_routine(action: Action) -> bool:
+    """The drain timeout's alarm, turns and policy apply to it."""
+    return causes.of(action).is_routine and not action.is_forced
 
 
 def needs_turn(action: Action, settings: Settings, now: float) -> bool:
     last_call = action.started_at + settings.hook_limit_seconds - LAST_CALL_SECONDS
-    ordinary = action.transition is Transition.TERMINATE and not action.is_hurried
-    return ordinary and deadline(action, settings) <= now < last_call
+    return is_routine(action) and deadline(action, settings) <= now < last_call
 
 
-def escalate(
-    wait: Wait, reservations: Reservations | None, action: Action, settings: Settings, now: float
-) -> Decision | None:
-    """None lets the wait stand. `reservations` is given when the action `needs_turn`."""
-    overdue = now >= deadline(action, settings)
-    if action.phase.is_launching:
-        if not overdue:
-            return None
-        if settings.on_launch_timeout == "abandon":
-            return withdraw(wait.reason, now)
-        warning = f"let in unverified at the deadline while {wait.reason}"
-        return do(Warn(warning), then=Finish(Outcome.UNVERIFIED, warning))
-
-    if now >= final_limit(action, settings):
-        ending = action.but(forced_at=now, fault=action.fault or wait.reason)
-        warning = f"out of time while {wait.reason}"
-        return do(Warn(warning), then=termination.conclusion(ending, None))
-    if _sounds_alarm(wait, action, settings, now):
-        why = f"blocked for half the drain timeout, {wait.reason}"
-        return do(
-            Warn(why), StopRefresh(why, last_try=overdue), remember(alarmed=True), then=Again()
-        )
-    if overdue and not action.is_forced:
-        return _apply_policy(wait, reservations, action, settings, now)
-    return None
+def backoff(stuck_for: float, settings: Settings) -> float:
+    return min(max(settings.poll_seconds, stuck_for / 10), 6 * settings.poll_seconds)
 
 
-def _sounds_alarm(wait: Wait, action: Action, settings: Settings, now: float) -> bool:
-    ordinary = action.transition is Transition.TERMINATE and not action.is_hurried
-    return ordinary and wait.blocked and not action.alarmed and now >= half_time(action, settings)
-
-
-def _apply_policy(
-    wait: Wait, reservations: Reservations | None, action: Action, settings: Settings, now: float
-) -> Decision:
-    turn = []
-    if reservations is not None:
-        for instance_id, claim in reservations.others(action.instance_id).items():
-            if claim.turn:
-                reason = f"past the deadline, behind {instance_id}; {wait.reason}"
-                return do(then=Wait(reason, blocked=True))
-        turn.append(claims.claim(reservations, action, settings, turn=True))
-    retains = settings.on_drain_timeout == "retain" and action.reclaim_at is None
-    if retains and action.transition is Transition.TERMINATE:
-        reason = f"retained at the deadline while {wait.reason}"
-        return do(*turn, then=Finish(Outcome.RETAINED, reason))
-    warning = Warn(f"the deadline has passed while {wait.reason}; budgets no longer hold")
-    forced = remember(forced_at=now, fault=action.fault or wait.reason)
-    return do(*turn, warning, forced, then=Again())
+def pause_seconds(wait: Wait, action: Action, settings: Settings, now: float, jitter: float) -> int:
+    if wait.until is not None:
+        seconds = wait.until - now
+    elif wait.blocked and not action.is_hurried:
+        seconds = round(backoff(now - (action.blocked_since or now), settings) * jitter)
+    else:
+        seconds = settings.poll_seconds
+    if limit := next_limit(action, settings, now):
+        seconds = min(seconds, limit - now)
+    return max(1, min(math.ceil(seconds), settings.longest_delay_seconds))

@@ -71,7 +71,7 @@ def join(facts: Joining, action: Action, settings: Settings, now: float) -> Deci
     return do(*warnings, then=Wait(summary(waits)) if waits else Next())
 
 
-def admit(facts: Admitting, action: Action) -> Decision:
+def enter_balancers(facts: Admitting, action: Action, settings: Settings, now: float) -> Decision:
     """Auto Scaling registers attached groups only after the hook, so waiting would deadlock."""
     if reason := _unreadiness(facts.node, action):
         return do(then=Wait(reason))
@@ -83,7 +83,7 @@ def admit(facts: Admitting, action: Action) -> Decision:
     return do(*effects, *marks.clear(facts.node), *_register(ours, action), then=Next())
 
 
-def await_health(facts: Gating, action: Action, now: float) -> Decision:
+def await_targets(facts: Gating, action: Action, settings: Settings, now: float) -> Decision:
     # A flap delays the launch. It never takes the node out again.
     if reason := _unreadiness(facts.node, action):
         return do(then=Wait(reason))

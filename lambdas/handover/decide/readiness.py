@@ -43,7 +43,7 @@ def is_startup_taint(taint: Taint) -> bool:
 def unreadiness(node: Node) -> str | None:
     if not node.is_ready:
         return f"waiting for node {node} to be Ready"
-    for taint in filter(is_startup_taint, node.taints):
+    if taint := next(filter(is_startup_taint, node.taints), None):
         return f"waiting for node {node} to lose its startup taint {taint.key}"
     return None
 

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from handover.decide import marks
+from handover.decide import causes, marks
 from handover.decide.verdicts import Decision, Effect, Finish, Next, Surge, Wait, Warn, do, remember
-from handover.model.action import Action, Outcome, Transition
+from handover.model.action import Action, Outcome
 from handover.model.groups import Group
-from handover.model.objects import Claim, Node, Pod, Workload
+from handover.model.objects import Node, Pod, VolumeClaim, Workload
 from handover.names import SURGE_ANNOTATION
 from handover.settings import Settings
 
@@ -20,21 +20,27 @@ DEAD_KUBELET_DETACH_SECONDS = 60
 class SurgeCandidate:
     pod: Pod
     workload: Workload | None
-    claims: tuple[Claim, ...]
+    claims: tuple[VolumeClaim, ...]
 
 
-def cordon(node: Node | None, action: Action, now: float) -> Decision:
+@dataclass(frozen=True)
+class Detaching:
+    node: Node | None
+    staying: frozenset[str] = frozenset()  # the volume handles of pods that do not leave
+
+
+def mark_leaving(node: Node | None, action: Action, settings: Settings, now: float) -> Decision:
     if node is None:
         return do(then=Next())
     return do(*marks.cordon(node), remember(cordoned_at=action.cordoned_at or now), then=Next())
 
 
-def await_replacement(group: Group, action: Action, settings: Settings, now: float) -> Decision:
-    is_replaced = action.transition is Transition.TERMINATE and (
-        action.wait_state != "ReplacingRootVolume:Wait"
-    )
+def await_replacement(
+    group: Group | None, action: Action, settings: Settings, now: float
+) -> Decision:
+    """The group is None if there is no node to replace."""
     waited = now - action.started_at
-    if not (is_replaced and group.is_short) or action.is_hurried:
+    if not (group and group.is_short and causes.of(action).awaits_node) or action.is_forced:
         return do(then=Next())
     if waited >= settings.drain_timeout_seconds / 3:
         return do(Warn(f"group {group.name} has no replacement in service yet"), then=Next())
@@ -76,12 +82,13 @@ def surge_obstacle(candidate: SurgeCandidate, settings: Settings) -> str | None:
     return None
 
 
-def await_volumes(node: Node | None, staying: set[str], action: Action, now: float) -> Decision:
+def await_detach(facts: Detaching, action: Action, settings: Settings, now: float) -> Decision:
     """An instance that stops with a volume attached delays the pod's next start by minutes."""
+    node = facts.node
     attached = [
         volume.name
         for volume in (node.volumes if node else ())
-        if not any(volume.name.endswith(handle) for handle in staying)
+        if not any(volume.name.endswith(handle) for handle in facts.staying)
     ]
     if node is None or not attached:
         return do(then=conclusion(action, node))
@@ -93,11 +100,9 @@ def await_volumes(node: Node | None, staying: set[str], action: Action, now: flo
 
 
 def conclusion(action: Action, node: Node | None) -> Finish:
-    if action.transition is Transition.LAUNCH:
-        outcome = Outcome.ABANDONED if action.reclaim_at is None else Outcome.RECLAIMED
-        return Finish(outcome, f"gave up {action.fault}")
-    if action.reclaim_at is not None:
-        return Finish(Outcome.INTERRUPTED, "drained ahead of a Spot interruption")
+    cause = causes.of(action)
+    if cause.ending:
+        return Finish(cause.ending.outcome, cause.ending.reason.format(fault=action.fault))
     if action.is_forced:
         return Finish(Outcome.FORCED, f"forced out at the deadline while {action.fault}")
     if node is None:

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from enum import Enum, auto
+from typing import Any, Unpack
 
-from handover.model.action import Outcome, Phase
+from handover.errors import Unavailable
+from handover.model.action import ActionChanges, Outcome, Phase
 from handover.model.balancers import Balancer, describe
 from handover.model.objects import Node, Pod
 from handover.model.reservations import Reservations
@@ -14,10 +16,10 @@ from handover.model.reservations import Reservations
 class Remember:
     """Change the action. It is stored before any later effect, so a crash cannot lose it."""
 
-    changes: Mapping[str, Any]
+    changes: ActionChanges
 
 
-def remember(**changes: Any) -> Remember:
+def remember(**changes: Unpack[ActionChanges]) -> Remember:
     return Remember(changes)
 
 
@@ -98,9 +100,27 @@ class StopRefresh:
 
 
 Bookkeeping = Remember | Reserve
-Effect = (
-    Bookkeeping | Warn | PatchNode | Register | Deregister | Evict | Delete | Surge | StopRefresh
-)
+Write = Reserve | PatchNode | Register | Deregister | Evict | Delete | Surge | StopRefresh
+Effect = Remember | Warn | Write
+
+
+class Fate(Enum):
+    STAYS = auto()
+    LEFT_BEHIND = auto()
+    STOPPING = auto()
+    AFTER_TARGETS = auto()
+    LAST = auto()
+    HELD = auto()
+    GOES = auto()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What becomes of one pod, for now. For one that goes or is left, the reason is a warning."""
+
+    pod: Pod
+    fate: Fate
+    reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -108,6 +128,7 @@ class Wait:
     reason: str
     until: float | None = None  # when nothing can change before then; otherwise poll
     blocked: bool = False  # time alone will not end this wait
+    error: Unavailable | None = None  # the outage that it waits out
 
 
 @dataclass(frozen=True)
@@ -130,6 +151,7 @@ class Finish:
 class Decision:
     then: Wait | Next | Again | Finish
     effects: tuple[Effect, ...] = ()
+    verdicts: tuple[Verdict, ...] = ()  # the grounds, where it is about pods
 
 
 def do(*effects: Effect, then: Wait | Next | Again | Finish) -> Decision:

@@ -9,12 +9,12 @@ from typing import Any
 import boto3
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from handover import preflight
 from handover.aws.api import Aws, BotoAws
 from handover.aws.functions import INVOKE_CONFIG
 from handover.deployment import SELF_TEST
 from handover.errors import HandoverError, Unavailable
-from handover.preflight import Fault, Problem
+from handover.selftest import checks
+from handover.selftest.checks import Fault, Problem
 from handover.telemetry import Powertools
 from handover.text import printable
 
@@ -73,7 +73,7 @@ def _warn(what: str, problems: list[Problem]) -> None:
 
 
 def _check_cluster(aws: Aws, given: dict[str, Any]) -> list[Problem]:
-    problem = preflight.cluster_setup(aws, given["Cluster"])
+    problem = checks.cluster_setup(aws, given["Cluster"])
     return [problem] if problem else []
 
 
@@ -83,11 +83,11 @@ def _install(aws: Aws, given: dict[str, Any], remove: bool = False) -> list[Prob
         "surge": given["Surge"] == "true",
         "remove": remove,
     }
-    return preflight.ask(aws, given["Functions"], request)
+    return checks.ask(aws, given["Functions"], request)
 
 
 def _self_test(aws: Aws, given: dict[str, Any]) -> list[Problem]:
-    return preflight.ask(aws, given["Functions"], SELF_TEST)
+    return checks.ask(aws, given["Functions"], SELF_TEST)
 
 
 CHECKS: dict[str, Callable[[Aws, dict[str, Any]], list[Problem]]] = {

@@ -5,28 +5,29 @@ from typing import Any
 
 import boto3
 
-from handover import preflight, rbac
+from handover import rbac
 from handover.aws.api import BotoAws
 from handover.deployment import RBAC_NAME_VARIABLE
 from handover.errors import ClusterUnavailable
 from handover.kube.api import Kube
 from handover.kube.cluster import require
-from handover.services import connect
+from handover.outside import connect
+from handover.selftest import checks
 
 
 def on_request(event: dict[str, Any], context: object) -> dict[str, Any]:
     session = boto3.Session()
     aws = BotoAws(session)
-    if problem := preflight.cluster_setup(aws, event["cluster"]):
-        return preflight.report([problem])
+    if problem := checks.cluster_setup(aws, event["cluster"]):
+        return checks.report([problem])
     kube = connect(session, aws, event["cluster"])
     try:
         # The name is not the caller's to choose: it is also the group that gets the rights.
         for manifest in rbac.manifests(os.environ[RBAC_NAME_VARIABLE], surge=event["surge"]):
             (_remove if event["remove"] else _apply)(kube, manifest)
     except ClusterUnavailable as error:
-        return preflight.report([preflight.cluster_problem(error)])
-    return preflight.report([])
+        return checks.report([checks.cluster_problem(error)])
+    return checks.report([])
 
 
 def _apply(kube: Kube, manifest: dict[str, Any]) -> None:

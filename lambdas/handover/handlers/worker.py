@@ -12,16 +12,18 @@ from aws_lambda_powertools.utilities.batch import (
 from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from handover import messages, preflight
+from handover import inbox
+from handover import sweep as sweeping
 from handover.deployment import SELF_TEST
+from handover.engine.report import Counted, Note, tell
 from handover.model.action import Transition
-from handover.services import Services
-from handover.sweep import Sweep
+from handover.outside import Outside
+from handover.selftest import checks
 from handover.telemetry import Metric
 
 Event = dict[str, Any]
 
-services = cache(Services.from_environment)
+outside = cache(Outside.from_environment)
 
 
 def launch(event: Event, context: LambdaContext) -> object:
@@ -34,25 +36,25 @@ def terminate(event: Event, context: LambdaContext) -> object:
 
 def sweep(event: Event, context: LambdaContext) -> object:
     if event == SELF_TEST:
-        if not (problems := preflight.self_test(services(), "sweep")):
+        if not (problems := checks.self_test(outside(), "sweep")):
             # A new stack's alarm would otherwise go off before the first sweep.
-            services().telemetry.measure(Metric.SWEEP_SUCCEEDED)
-        return preflight.report(problems)
-    return {"problems": Sweep(services()).run()}
+            tell(outside(), Counted(Metric.SWEEP_SUCCEEDED))
+        return checks.report(problems)
+    return {"problems": sweeping.run(outside())}
 
 
 def _consume(event: Event, context: LambdaContext, role: Transition) -> object:
     if event == SELF_TEST:
-        return preflight.report(preflight.self_test(services(), role))
+        return checks.report(checks.self_test(outside(), role))
     half_of_it = context.get_remaining_time_in_millis() / 2
 
     def handle(record: SQSRecord) -> None:
         left = context.get_remaining_time_in_millis()
         try:
-            messages.receive(services(), record.body, role, left / 1000, has_time=left > half_of_it)
+            inbox.receive(outside(), record.body, role, left / 1000, has_time=left > half_of_it)
         except Exception as error:
             text = f"SQS will deliver this message again after {type(error).__name__}: {error}"
-            services().telemetry.log(logging.ERROR, text, message_id=record.message_id)
+            tell(outside(), Note(text, logging.ERROR, {"message_id": record.message_id}))
             raise
 
     processor = BatchProcessor(EventType.SQS, raise_on_entire_batch_failure=False)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from handover.kube.cluster import Cluster
-from handover.model.objects import Claim, Controller, Node, PersistentVolume, Pod
+from handover.model.objects import Controller, Node, PersistentVolume, Pod, VolumeClaim
 from handover.model.selectors import Selector
 
 # One serving sibling is enough. A few more allow for those that others are about to take.
@@ -58,8 +58,10 @@ def has_room(cluster: Cluster, pod: Pod) -> bool:
     return tried == MOST_NODES_TRIED
 
 
-def claims_of(cluster: Cluster, pod: Pod) -> tuple[Claim, ...]:
-    found = (cluster.get(Claim, "persistentvolumeclaims", n, pod.namespace) for n in pod.claims)
+def claims_of(cluster: Cluster, pod: Pod) -> tuple[VolumeClaim, ...]:
+    found = (
+        cluster.get(VolumeClaim, "persistentvolumeclaims", n, pod.namespace) for n in pod.claims
+    )
     return tuple(claim for claim in found if claim)
 
 

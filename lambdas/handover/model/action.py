@@ -1,7 +1,7 @@
 """One lifecycle action, as it is stored between steps."""
 
 from enum import StrEnum
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 
 from pydantic import BaseModel, ConfigDict
 
@@ -12,8 +12,10 @@ TIMELINE_HEAD, TIMELINE_TAIL = 10, 30
 class Stored(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    def but(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
+    if not TYPE_CHECKING:  # each subclass tells mypy which keys it takes
+
+        def but(self, **changes):
+            return self.model_copy(update=changes)
 
 
 class Transition(StrEnum):
@@ -23,7 +25,7 @@ class Transition(StrEnum):
 
 
 class Phase(StrEnum):
-    """In order. A launch that is given up goes on to CORDON, and a late Node sends it back."""
+    """The stored names. `engine.lifecycle` says what happens in each."""
 
     JOIN = "join"
     ADMIT = "admit"
@@ -68,7 +70,16 @@ class Outcome(StrEnum):
         return "ABANDON" if self in abandons else "CONTINUE"
 
 
-class Departure(Stored):
+class DeregistrationChanges(TypedDict, total=False):
+    ports: tuple[int, ...]
+    look_at: float
+    step_in_at: float
+    since: float | None
+    overdue: bool
+    drained: bool
+
+
+class Deregistration(Stored):
     """The node's way out of one target group or Classic balancer."""
 
     balancer: str
@@ -83,6 +94,10 @@ class Departure(Stored):
     overdue: bool = False
     drained: bool = False
 
+    if TYPE_CHECKING:
+
+        def but(self, **changes: Unpack[DeregistrationChanges]) -> Self: ...
+
 
 class Entry(Stored):
     at: float
@@ -90,7 +105,43 @@ class Entry(Stored):
     text: str
 
 
+class ActionChanges(TypedDict, total=False):
+    """The fields of an action that can change after it has begun."""
+
+    transition: Transition
+    wait_state: str
+    token: str | None
+    phase: Phase
+    phase_started_at: float
+    node: str | None
+    reason: str
+    timeline: tuple[Entry, ...]
+    outcome: Outcome | None
+    ended_at: float | None
+    revision: int
+    ticket: int
+    stepped_at: float
+    due_at: float
+    leased_until: float
+    misses: int
+    registered: tuple[str, ...]
+    departures: tuple[Deregistration, ...]
+    cordoned_at: float | None
+    surged_at: float | None
+    late_rounds: int
+    warnings: tuple[str, ...]
+    blocked_since: float | None
+    cluster_down_since: float | None
+    alarmed: bool
+    gave_up_at: float | None
+    forced_at: float | None
+    fault: str
+    reclaim_at: float | None
+
+
 class Action(Stored):
+    """A new field needs a default, so that releases before and after it can share a table."""
+
     instance_id: str
     sequence: int  # instance ids come back, so each action of an instance gets the next number
     transition: Transition
@@ -116,7 +167,7 @@ class Action(Stored):
 
     # What the phases remember.
     registered: tuple[str, ...] = ()
-    departures: tuple[Departure, ...] = ()
+    departures: tuple[Deregistration, ...] = ()  # from each of its load balancers
     cordoned_at: float | None = None
     surged_at: float | None = None
     late_rounds: int = 0
@@ -129,7 +180,15 @@ class Action(Stored):
     gave_up_at: float | None = None
     forced_at: float | None = None
     fault: str = ""  # what it was waiting for when the deadline came
-    reclaim_at: float | None = None
+    reclaim_at: float | None = None  # a hard deadline: the instance goes then, drained or not
+
+    if TYPE_CHECKING:
+
+        def but(self, **changes: Unpack[ActionChanges]) -> Self: ...
+
+    @property
+    def has_hook(self) -> bool:
+        return self.transition is not Transition.INTERRUPT
 
     @property
     def is_open(self) -> bool:

@@ -233,7 +233,7 @@ class Controller(Object):
     template: PodSpec = at("spec.template.spec", PodSpec())
 
 
-class Claim(Object):
+class VolumeClaim(Object):
     access_modes: tuple[str, ...] = at("spec.accessModes", ())
     volume: str = at("spec.volumeName", "")
 

@@ -1,8 +1,16 @@
 """What leaving nodes have claimed, so that no two of them count on each other."""
 
-from typing import Self
+from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 
 from handover.model.action import Stored
+
+
+class ClaimChanges(TypedDict, total=False):
+    expires_at: float
+    node: str | None
+    targets: bool
+    pods: tuple[str, ...]
+    turn: bool
 
 
 class Claim(Stored):
@@ -12,12 +20,20 @@ class Claim(Stored):
     pods: tuple[str, ...] = ()  # UIDs about to be evicted
     turn: bool = False  # this is the one node being forced out
 
+    if TYPE_CHECKING:
+
+        def but(self, **changes: Unpack[ClaimChanges]) -> Self: ...
+
 
 class Reservations(Stored):
     """One table item. Writing it back on condition of its revision is the lock."""
 
     revision: int = 0
     claims: dict[str, Claim] = {}
+
+    if TYPE_CHECKING:
+
+        def but(self, *, revision: int = ..., claims: dict[str, Claim] = ...) -> Self: ...
 
     def current(self, now: float) -> Self:
         return self.but(claims={k: c for k, c in self.claims.items() if c.expires_at > now})

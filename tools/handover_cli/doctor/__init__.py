@@ -4,9 +4,9 @@ from collections import Counter
 
 from rich.console import Console
 
-from handover import preflight
 from handover.deployment import SELF_TEST
 from handover.errors import HandoverError
+from handover.selftest import checks
 from handover.settings import Settings
 from handover_cli import output
 from handover_cli.connection import Connection, NoStack
@@ -37,7 +37,7 @@ def examine(connection: Connection, cluster: str | None, chosen: list[str] | Non
     if not cluster:
         functions = list(connection.deployment.workers.values())
         findings += map(
-            _self_test_finding, preflight.ask(connection.patient_aws, functions, SELF_TEST)
+            _self_test_finding, checks.ask(connection.patient_aws, functions, SELF_TEST)
         )
     findings += (finding for check in CHECKS for finding in check(surveyed))
     return sorted(
@@ -62,7 +62,7 @@ def show(findings: list[Finding], console: Console) -> None:
     )
 
 
-def _self_test_finding(problem: preflight.Problem) -> Finding:
+def _self_test_finding(problem: checks.Problem) -> Finding:
     consequence = "Hooks may time out, which abandons launches and leaves nodes undrained."
     return Finding(
         "self-test", Severity.LOSES_TRAFFIC, "Handover's Lambdas", consequence, str(problem)

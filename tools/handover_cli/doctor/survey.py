@@ -16,7 +16,7 @@ from handover.model.balancers import Balancer, Kind
 from handover.model.groups import Group
 from handover.model.objects import Controller, Node, Object, Pod
 from handover.model.selectors import Selector, at
-from handover.services import Services
+from handover.outside import Outside
 from handover.settings import Settings
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class Survey:
         return self.settings.surge and asked and app.kind == "Deployment" and app.spec.replicas == 1
 
 
-def take(services: Services, group_names: tuple[str, ...], *, deployed: bool) -> Survey:
+def take(services: Outside, group_names: tuple[str, ...], *, deployed: bool) -> Survey:
     autoscaling = services.autoscaling
     described = autoscaling.described(AutoScalingGroupNames=list(group_names))
     groups = tuple(map(as_group, described))
@@ -110,7 +110,7 @@ def take(services: Services, group_names: tuple[str, ...], *, deployed: bool) ->
     )
 
 
-def _account_launches_first(services: Services) -> bool:
+def _account_launches_first(services: Outside) -> bool:
     with suppress(Unavailable):  # few roles are allowed this call, and "no" is the safe answer
         found: Iterator[AccountSettingTypeDef] = listing(
             services.aws, "autoscaling", "DescribeAccountSettings", "Settings"
@@ -126,7 +126,7 @@ def _launches_first(raw: AutoScalingGroupTypeDef, by_default: bool) -> bool:
     return by_default if least == -1 else least == 100
 
 
-def _uncovered(services: Services) -> tuple[str, ...]:
+def _uncovered(services: Outside) -> tuple[str, ...]:
     tag = names.PROVIDER_CLUSTER_TAG_PREFIX + services.settings.cluster_name
     found = services.autoscaling.described(Filters=[{"Name": "tag-key", "Values": [tag]}])
     return tuple(
@@ -138,7 +138,7 @@ def _uncovered(services: Services) -> tuple[str, ...]:
     )
 
 
-def _timed(services: Services, balancer: Balancer) -> Timed:
+def _timed(services: Outside, balancer: Balancer) -> Timed:
     elb = services.balancers
     if balancer.kind is not Kind.CLASSIC:
         raw: TargetGroupTypeDef = elb.target_groups.describe([balancer.id]).get(balancer.id, {})
@@ -152,7 +152,7 @@ def _timed(services: Services, balancer: Balancer) -> Timed:
     return Timed(balancer, delay, check["Interval"] * check["UnhealthyThreshold"])
 
 
-def _apps(services: Services, groups: tuple[Group, ...]) -> tuple[App, ...]:
+def _apps(services: Outside, groups: tuple[Group, ...]) -> tuple[App, ...]:
     cluster = services.cluster
     instances = {member.instance_id for group in groups for member in group.members}
     nodes = {node.name for node in cluster.each(Node, "nodes") if node.instance_id in instances}

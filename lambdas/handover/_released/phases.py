@@ -1,0 +1,30 @@
+"""The retired package `handover.phases`: a function for each phase."""
+
+from collections.abc import Callable
+
+from handover._released.rules import Draining, Sorted
+from handover.decide.verdicts import Decision
+from handover.engine import lifecycle, siblings
+from handover.engine.step import Step
+from handover.model.action import Phase
+from handover.model.reservations import Reservations
+
+
+def _function_of(phase: Phase) -> Callable[[Step], Decision]:
+    return lambda step: lifecycle.ask_stages(phase, step)
+
+
+LAUNCH = {stage.phase: _function_of(stage.phase) for stage in lifecycle.LAUNCH}
+TERMINATION = {stage.phase: _function_of(stage.phase) for stage in lifecycle.DEPARTURE}
+SEQUENCE = LAUNCH | TERMINATION
+
+join, admit, await_health = LAUNCH.values()
+cordon, await_replacement, surge, leave_balancers, drain_targets_and_pods, await_volumes = (
+    TERMINATION.values()
+)
+
+
+def draining_facts(step: Step, order: Sorted, reservations: Reservations) -> Draining:
+    workloads = siblings.workloads_of(step, order.due, reservations)
+    readings = siblings.address_readings(step, order.due)
+    return Draining(order, workloads, readings, reservations, step.refusals)

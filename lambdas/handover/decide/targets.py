@@ -1,0 +1,96 @@
+"""When a target has drained.
+
+It has once a re-read shows it gone and the propagation time has passed since it was last
+deregistered. ELB's limits are shared by the whole account, so each one says when it is
+next worth a look instead of being polled.
+"""
+
+from collections.abc import Mapping
+
+from handover.decide.verdicts import Deregister, Wait
+from handover.model.action import Deregistration
+from handover.model.balancers import Health, Reading, describe, is_classic
+from handover.text import summary
+
+# How late a target may leave before we suspect that it was registered again in between.
+LATENESS_SECONDS = 10
+# Allowed for a controller to deregister. The queue's whole seconds add as much again on average.
+REACTION_SECONDS = 0.5
+
+
+def left_to_controller(departure: Deregistration, groups: int, now: float) -> Deregistration:
+    """A controller takes many nodes out in one call, so it gets the first go.
+
+    ELB refills four writes a second, so one pass over its groups takes a while, and it makes
+    several when many nodes leave. Stepping in early would only take those writes from it.
+    """
+    one_pass = max(2.0, groups / 2)
+    return departure.but(look_at=now + one_pass, step_in_at=now + max(one_pass, 2 * groups - 4))
+
+
+def after_deregistering(departure: Deregistration, now: float) -> Deregistration:
+    quiet = max(departure.delay, departure.propagation)
+    return departure.but(since=now, look_at=now + quiet, overdue=False)
+
+
+def review(
+    departure: Deregistration, reading: Reading, instance_id: str, poll: float, now: float
+) -> tuple[Deregistration, Deregister | None]:
+    if reading.read_at < departure.look_at:
+        return departure, None
+    targets = reading.of(instance_id)
+    # Before anyone is known to have deregistered it, `unhealthy.draining` may be registered still.
+    leaving = {Health.DRAINING, Health.UNHEALTHY_DRAINING} if departure.since else {Health.DRAINING}
+    if ports := tuple(target.port for target in targets if target.health not in leaving):
+        if departure.since is None and now < departure.step_in_at:
+            return departure.but(look_at=min(departure.step_in_at, now + 3 * poll)), None
+        return departure.but(ports=ports), Deregister(departure.balancer, ports)
+    if targets:
+        return _still_draining(departure, reading.read_at, poll, now), None
+
+    since = departure.since
+    if since is None or departure.overdue:
+        # Gone now, so it was deregistered at least one delay ago.
+        since = max(since or 0, reading.read_at - departure.delay)
+    quiet_at = since + departure.propagation
+    drained = reading.read_at >= quiet_at
+    return departure.but(since=since, look_at=quiet_at, overdue=False, drained=drained), None
+
+
+def _still_draining(
+    departure: Deregistration, read_at: float, poll: float, now: float
+) -> Deregistration:
+    if departure.since is None:
+        # A controller that reacted at all most likely did so at once.
+        gone_at = departure.asked_at + REACTION_SECONDS + departure.delay
+        return departure.but(since=read_at, look_at=max(gone_at, read_at + departure.propagation))
+    late = read_at - departure.since - departure.delay
+    if late < 0:
+        return departure.but(look_at=departure.since + departure.delay)
+    # Classic drains for as long as it has connections, so lateness says nothing there.
+    overdue = late > LATENESS_SECONDS and not is_classic(departure.balancer)
+    return departure.but(overdue=overdue, look_at=now + min(max(1, late / 2), 6 * poll))
+
+
+def review_all(
+    departures: tuple[Deregistration, ...],
+    readings: Mapping[str, Reading],
+    instance_id: str,
+    poll: float,
+    now: float,
+) -> tuple[tuple[Deregistration, ...], list[Deregister]]:
+    reviewed = [
+        review(departure, readings[departure.balancer], instance_id, poll, now)
+        if departure.balancer in readings and not departure.drained
+        else (departure, None)
+        for departure in departures
+    ]
+    return tuple(pair[0] for pair in reviewed), [pair[1] for pair in reviewed if pair[1]]
+
+
+def waiting(departures: tuple[Deregistration, ...]) -> Wait | None:
+    pending = [departure for departure in departures if not departure.drained]
+    if not pending:
+        return None
+    reason = summary([f"waiting for {describe(found.balancer)} to drain" for found in pending])
+    return Wait(reason, until=min(departure.look_at for departure in pending))

@@ -1,0 +1,265 @@
+"""The life of an action: the order of its phases, and every transition.
+
+An action is one instance's launch or departure. It advances in steps, and a step never waits.
+
+    launch      JOIN -> ADMIT -> HEALTH -> DONE
+                  |       |        |
+                  +-------+--------+  given up
+                  v
+    departure   CORDON -> REPLACEMENT -> SURGE -> DEREGISTER -> DRAIN -> VOLUMES -> DONE
+
+Each phase has one or more stages. A stage observes some facts and hands them to a pure rule, which
+answers with effects and a verdict: go on, look again, wait, or finish. Three things can overrule
+it. `redirect` notices that the action is in the wrong phase, `escalate` that a wait has lasted too
+long, and `without_hook` that the hook is no longer open.
+
+A departure is one thing, whatever began it. Its cause is data, in `decide.causes`. A hook or a hard
+deadline that comes later attaches to the same action, so nothing that it has done is forgotten.
+
+Every function here returns a new action or a decision. The driver stores and performs them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from handover.decide import claims, deadlines, deregister, drain, launch, targets, termination
+from handover.decide.verdicts import (
+    Again,
+    Decision,
+    Finish,
+    Next,
+    StopRefresh,
+    Wait,
+    Warn,
+    do,
+    remember,
+)
+from handover.engine import observe
+from handover.engine.step import Step
+from handover.model.action import Action, Outcome, Phase, Transition
+from handover.model.groups import WARMING, Member
+from handover.model.notice import Notice
+from handover.model.reservations import Reservations
+from handover.settings import Settings
+
+# Auto Scaling's answers lag, and "No active Lifecycle Action" has been seen for an open one.
+MOST_MISSES = 3
+MOST_WARNINGS = 50
+
+Facts = TypeVar("Facts")
+
+
+@dataclass(frozen=True)
+class Stage(Generic[Facts]):
+    phase: Phase
+    observe: Callable[[Step], Facts]
+    rule: Callable[[Facts, Action, Settings, float], Decision | None]  # None: ask the next stage
+
+
+LAUNCH: tuple[Stage[Any], ...] = (
+    Stage(Phase.JOIN, observe.joining, launch.join),
+    Stage(Phase.ADMIT, observe.admitting, launch.enter_balancers),
+    Stage(Phase.HEALTH, observe.gating, launch.await_targets),
+)
+DEPARTURE: tuple[Stage[Any], ...] = (
+    Stage(Phase.CORDON, observe.node, termination.mark_leaving),
+    Stage(Phase.REPLACEMENT, observe.group_of_node, termination.await_replacement),
+    Stage(Phase.SURGE, observe.surge_candidates, termination.surge),
+    Stage(Phase.DEREGISTER, observe.leaving, deregister.decide),
+    Stage(Phase.DRAIN, observe.due_readings, drain.watch_targets),
+    Stage(Phase.DRAIN, observe.residents, drain.move_pods),
+    Stage(Phase.VOLUMES, observe.detaching, termination.await_detach),
+)
+ORDER = (*dict.fromkeys(stage.phase for stage in LAUNCH + DEPARTURE), Phase.DONE)
+
+
+# How an action begins.
+
+
+def begin(notice: Notice, member: Member, sequence: int, now: float) -> Action:
+    stages = LAUNCH if notice.transition is Transition.LAUNCH else DEPARTURE
+    return Action(
+        instance_id=notice.instance_id,
+        sequence=sequence,
+        transition=notice.transition,
+        group=member.group,
+        wait_state=member.state,
+        token=notice.token,
+        started_at=now,
+        phase=stages[0].phase,
+        phase_started_at=now,
+    ).noting(f"started in {member.state}", now)
+
+
+def attach(news: Action, current: Action) -> Action | None:
+    """The open action with the news in it, or None if the news is an action of its own."""
+    if not news.has_hook:
+        return current.but(reclaim_at=news.reclaim_at)
+    if news.transition is Transition.TERMINATE and not current.has_hook:
+        hooked = current.but(
+            transition=news.transition, wait_state=news.wait_state, token=news.token
+        )
+        return hooked.noting(f"the hook came, in {news.wait_state}", news.started_at)
+    return None
+
+
+def overtaken(current: Action, news: Action) -> Finish:
+    if current.outcome:
+        return Finish(current.outcome, current.reason)
+    return Finish(Outcome.SUPERSEDED, f"overtaken by a {news.transition}")
+
+
+def succeed(news: Action, last: Action) -> Action:
+    """What the last action did to the node, and has not undone, still holds for the next."""
+    if last.transition is Transition.LAUNCH and last.outcome is not Outcome.LAUNCHED:
+        news = news.but(registered=last.registered)
+    same_deadline = last.reclaim_at is not None and news.started_at < last.reclaim_at
+    if same_deadline:
+        news = news.but(reclaim_at=news.reclaim_at or last.reclaim_at, departures=last.departures)
+    was_cut_short = last.is_open or last.outcome is Outcome.SUPERSEDED
+    if (same_deadline or was_cut_short) and not news.phase.is_launching:
+        news = news.but(cordoned_at=last.cordoned_at, surged_at=last.surged_at)
+    return news
+
+
+# How it moves from phase to phase.
+
+
+def decide(step: Step) -> Decision:
+    return redirect(step) or ask_stages(step.action.phase, step)
+
+
+def ask_stages(phase: Phase, step: Step) -> Decision:
+    for stage in (stage for stage in LAUNCH + DEPARTURE if stage.phase is phase):
+        facts = stage.observe(step)
+        if decision := stage.rule(facts, step.action, step.settings, step.now):
+            return decision
+    return do(then=Next())
+
+
+def redirect(step: Step) -> Decision | None:
+    action = step.action
+    if action.phase.is_launching:
+        if action.reclaim_at is not None:
+            return withdraw("because Spot is reclaiming the instance", step.now)
+        return launch.enter_warm_pool() if action.wait_state == WARMING else None
+    # A Node can join after its instance has begun to leave. It then starts from the top.
+    if action.phase is not Phase.CORDON and action.cordoned_at is None and step.node:
+        return do(then=Next(Phase.CORDON))
+    if action.phase is Phase.DRAIN and step.is_dead:
+        return do(then=Next())
+    return None
+
+
+def enter(action: Action, phase: Phase | None, now: float) -> Action:
+    return action.but(phase=phase or ORDER[ORDER.index(action.phase) + 1], phase_started_at=now)
+
+
+def withdraw(fault: str, now: float) -> Decision:
+    """The node may already take traffic, so it leaves like any other before it is abandoned."""
+    return do(remember(gave_up_at=now, fault=fault), then=Next(Phase.CORDON))
+
+
+# What a wait turns into when it has lasted too long.
+
+
+def escalate(
+    wait: Wait, reservations: Reservations | None, action: Action, settings: Settings, now: float
+) -> Decision | None:
+    """None lets the wait stand. `reservations` is given when the action `needs_turn`."""
+    overdue = now >= deadlines.deadline(action, settings)
+    if action.phase.is_launching:
+        return _give_up_launch(wait, settings, now) if overdue else None
+    if now >= deadlines.final_limit(action, settings):
+        ending = action.but(forced_at=now, fault=action.fault or wait.reason)
+        warning = f"out of time while {wait.reason}"
+        return do(Warn(warning), then=termination.conclusion(ending, None))
+    is_half_time = deadlines.is_routine(action) and now >= deadlines.half_time(action, settings)
+    if is_half_time and wait.blocked and not action.alarmed:
+        why = f"blocked for half the drain timeout, {wait.reason}"
+        stop = StopRefresh(why, last_try=overdue)
+        return do(Warn(why), stop, remember(alarmed=True), then=Again())
+    if overdue and not action.is_forced:
+        return _give_up_waiting(wait, reservations, action, settings, now)
+    return None
+
+
+def _give_up_launch(wait: Wait, settings: Settings, now: float) -> Decision:
+    if settings.on_launch_timeout == "abandon":
+        return withdraw(wait.reason, now)
+    warning = f"let in unverified at the deadline while {wait.reason}"
+    return do(Warn(warning), then=Finish(Outcome.UNVERIFIED, warning))
+
+
+def _give_up_waiting(
+    wait: Wait, reservations: Reservations | None, action: Action, settings: Settings, now: float
+) -> Decision:
+    turn = []
+    if reservations is not None:
+        others = reservations.others(action.instance_id)
+        if ahead := next((owner for owner, claim in others.items() if claim.turn), None):
+            return do(then=Wait(f"past the deadline, behind {ahead}; {wait.reason}", blocked=True))
+        turn.append(claims.claim(reservations, action, settings, turn=True))
+    if settings.on_drain_timeout == "retain" and deadlines.is_routine(action):
+        reason = f"retained at the deadline while {wait.reason}"
+        return do(*turn, then=Finish(Outcome.RETAINED, reason))
+    warning = Warn(f"the deadline has passed while {wait.reason}; budgets no longer hold")
+    forced = remember(forced_at=now, fault=action.fault or wait.reason)
+    return do(*turn, warning, forced, then=Again())
+
+
+# What it notes on the way.
+
+
+def warned(action: Action, text: str, now: float) -> Action:
+    warnings = (*action.warnings, text)[-MOST_WARNINGS:]
+    return action.but(warnings=warnings).noting(f"warning: {text}", now)
+
+
+def deregistered(action: Action, balancer_id: str, now: float) -> Action:
+    stamped = tuple(
+        targets.after_deregistering(found, now) if found.balancer == balancer_id else found
+        for found in action.departures
+    )
+    return action.but(departures=stamped)
+
+
+def waiting(action: Action, wait: Wait, now: float) -> Action:
+    if wait.reason != action.reason:
+        action = action.but(reason=wait.reason).noting(wait.reason, now)
+    return action.but(blocked_since=(action.blocked_since or now) if wait.blocked else None)
+
+
+def paused(action: Action, seconds: int, now: float) -> Action:
+    """The new ticket makes every earlier message of the chain lapse."""
+    return action.but(
+        ticket=action.ticket + 1, stepped_at=now, due_at=now + seconds, leased_until=0
+    )
+
+
+# How it ends.
+
+
+def without_hook(action: Action, member: Member | None) -> tuple[Action, Wait | Finish]:
+    """Auto Scaling says that the hook is not open. That is believed only in the end."""
+    has_moved_on = member is not None and member.state != action.wait_state
+    if action.misses < MOST_MISSES and not (action.outcome and has_moved_on):
+        return action.but(misses=action.misses + 1), Wait(action.reason)
+    if action.outcome:  # we ended it, and died before saying so
+        return action, Finish(action.outcome, action.reason)
+    state = member.state if member else "gone"
+    if action.transition is Transition.LAUNCH and state.startswith("Terminating"):
+        return action, Finish(Outcome.SUPERSEDED, f"the instance is {state}; was {action.reason}")
+    return action, Finish(Outcome.TAKEN, f"the hook ended without Handover while {action.reason}")
+
+
+def ended(action: Action, finish: Finish, now: float) -> Action:
+    done = enter(action, Phase.DONE, now).but(
+        outcome=finish.outcome,
+        reason=finish.reason,
+        ended_at=now,
+        blocked_since=None,
+        leased_until=0,
+    )
+    return done.noting(f"{finish.outcome}: {finish.reason}", now)

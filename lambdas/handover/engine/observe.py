@@ -1,0 +1,129 @@
+"""Fetches the facts that each rule needs, and no more. Nothing here writes."""
+
+from dataclasses import replace
+from itertools import islice
+
+from handover.decide import deregister, fates, launch, readiness, termination
+from handover.decide.verdicts import Fate
+from handover.engine import siblings
+from handover.engine.step import Step
+from handover.kube import workloads
+from handover.model.balancers import Reading
+from handover.model.groups import Group
+from handover.model.objects import Controller, Lease, Node, Pod
+
+REVISION_LABEL = "controller-revision-hash"
+DAEMON_SAMPLE = 20
+
+
+def joining(step: Step) -> launch.Joining:
+    node = step.node
+    if node is None or readiness.unreadiness(node):
+        return launch.Joining(node)
+    return launch.Joining(node, _lagging_daemons(step, node), _kubelet_seen_at(step, node))
+
+
+def admitting(step: Step) -> launch.Admitting:
+    return launch.Admitting(step.node, step.balancers(), step.reservations())
+
+
+def gating(step: Step) -> launch.Gating:
+    balancers, node = step.balancers(), step.node
+    worth_reading = [b.id for b in balancers if node and launch.could_gate(b, node, step.pods)]
+    readings = step.outside.balancers.read(worth_reading, since=step.action.phase_started_at)
+    return launch.Gating(node, step.pods, step.group(), balancers, readings)
+
+
+def node(step: Step) -> Node | None:
+    return step.node
+
+
+def group_of_node(step: Step) -> Group | None:
+    return step.group() if step.node else None
+
+
+def surge_candidates(step: Step) -> list[termination.SurgeCandidate]:
+    if step.action.is_forced:
+        return []
+    return [
+        termination.SurgeCandidate(
+            pod, siblings.bare_workload(step, pod), workloads.claims_of(step.outside.cluster, pod)
+        )
+        for pod in filter(termination.asks_for_surge, step.pods)
+    ]
+
+
+def leaving(step: Step) -> deregister.Leaving:
+    # Read first: if this is still unchanged when it is written, so is all that it rests on.
+    reservations = step.reservations()
+    elb, node, balancers = step.outside.balancers, step.node, step.balancers()
+    readings = elb.read((balancer.id for balancer in balancers), since=step.action.started_at)
+    left = [b for b in balancers if deregister.must_leave(b, readings[b.id], node, step.action)]
+    return deregister.Leaving(
+        node=node,
+        reservations=reservations,
+        groups=step.groups(),
+        balancers=balancers,
+        readings=readings,
+        delays=elb.delays(balancer.id for balancer in left),
+        backings=siblings.backings(step, left, reservations),
+        refusals=step.refusals,
+    )
+
+
+def due_readings(step: Step) -> dict[str, Reading]:
+    draining = step.action.departures
+    due = {d.balancer: d.look_at for d in draining if not d.drained and d.look_at <= step.now}
+    return step.outside.balancers.read(due, among=len(draining), since=max(due.values(), default=0))
+
+
+def residents(step: Step) -> fates.Residents:
+    if step.node is None:
+        return fates.Residents()
+    facts = fates.Residents(
+        node=step.node,
+        reservations=step.reservations(),
+        pods=step.pods,
+        services=step.outside.balancers.services(step.action.started_at),
+        refusals=step.refusals,
+    )
+    verdicts = fates.judge(facts, step.action, step.settings, step.now)
+    due = tuple(found.pod for found in verdicts if found.fate is Fate.GOES)
+    return replace(
+        facts,
+        workloads=siblings.workloads_of(step, due, facts.reservations),
+        address_readings=siblings.address_readings(step, due),
+    )
+
+
+def detaching(step: Step) -> termination.Detaching:
+    if not (step.node and step.node.volumes):
+        return termination.Detaching(step.node)
+    still_here = [pod for pod in step.pods if not pod.is_finished]
+    staying = workloads.volume_handles(step.outside.cluster, still_here)
+    return termination.Detaching(step.node, frozenset(staying))
+
+
+def _lagging_daemons(step: Step, node: Node) -> tuple[readiness.LaggingDaemon, ...]:
+    cluster = step.outside.cluster
+    lagging = []
+    for daemon_set in cluster.each(Controller, "daemonsets"):
+        if not readiness.is_lagging(daemon_set, node, step.pods):
+            continue
+        selector = str(daemon_set.selector)
+        own = readiness.pod_of(daemon_set, step.pods)
+        if own and REVISION_LABEL in own.labels:
+            selector += f",{REVISION_LABEL}={own.labels[REVISION_LABEL]}"
+        pods = cluster.each(
+            Pod, "pods", daemon_set.namespace, DAEMON_SAMPLE, labelSelector=selector
+        )
+        elsewhere = [pod for pod in islice(pods, DAEMON_SAMPLE) if pod.spec.node_name != node.name]
+        lagging.append(readiness.LaggingDaemon(daemon_set, tuple(elsewhere), own is not None))
+    return tuple(lagging)
+
+
+def _kubelet_seen_at(step: Step, node: Node) -> float | None:
+    if not node.is_marked_leaving:
+        return None
+    lease = step.outside.cluster.get(Lease, "leases", node.name, "kube-node-lease")
+    return lease.renewed_at if lease else None

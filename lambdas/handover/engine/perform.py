@@ -1,0 +1,148 @@
+"""Every write that a step makes. `rehearse` has the other performer, which makes none."""
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Protocol, assert_never
+
+from handover.decide import claims
+from handover.decide.verdicts import (
+    Decision,
+    Delete,
+    Deregister,
+    Evict,
+    Finish,
+    PatchNode,
+    Register,
+    Reserve,
+    StopRefresh,
+    Surge,
+    Write,
+)
+from handover.engine.report import Counted, Event, Note, Performed, RefreshStopped, report
+from handover.engine.step import Step
+from handover.errors import Conflict, Unavailable
+from handover.model.action import Action, Outcome, Transition
+from handover.model.groups import HOOKS
+from handover.model.notice import Notice
+from handover.telemetry import Metric
+
+ABANDONED_IN_A_ROW = 3
+# After these the pods stay where they are.
+CALLED_OFF = (Outcome.RETAINED, Outcome.TAKEN, Outcome.BYPASSED)
+
+
+class Performer(Protocol):
+    def decided(self, decision: Decision) -> None: ...
+
+    def perform(self, effect: Write) -> str | None:
+        """Why a pod would not leave, if the effect was to remove it and it stays."""
+
+    def save(self, action: Action) -> Action: ...
+
+    def report(self, event: Event) -> None: ...
+
+    def requeue(self, seconds: int) -> None: ...
+
+    def complete_hook(self, finish: Finish) -> bool: ...
+
+    def tidy_up(self, outcome: Outcome) -> None:
+        """Safe to repeat."""
+
+
+@dataclass(frozen=True)
+class Live:
+    step: Step
+
+    def decided(self, decision: Decision) -> None:
+        """Its effects are reported as they are performed."""
+
+    def perform(self, effect: Write) -> str | None:
+        step, outside, instance_id = self.step, self.step.outside, self.step.action.instance_id
+        refusal = None
+        match effect:
+            case Reserve(reservations):
+                outside.state.reserve(reservations)
+                return None
+            case StopRefresh(why, last_try):
+                self.report(Counted(Metric.BLOCKED_DRAIN))
+                self.stop_refresh(why, last_try=last_try)
+                return None
+            case PatchNode(node, patch):
+                step.forget_reads()
+                outside.cluster.patch("nodes", node, patch)
+            case Register(balancer):
+                outside.balancers.adapter(balancer.id).register(balancer.id, instance_id)
+            case Deregister(balancer_id, ports):
+                outside.balancers.adapter(balancer_id).deregister(balancer_id, instance_id, ports)
+            case Evict(pod):
+                step.forget_pods()
+                refusal = outside.cluster.evict(pod)
+            case Delete(pod, grace_seconds):
+                step.forget_pods()
+                refusal = outside.cluster.delete(pod, grace_seconds)
+            case Surge(pod):
+                step.forget_pods()
+                outside.cluster.surge(pod)
+            case _:
+                assert_never(effect)
+        if refusal is None:
+            self.report(Performed(effect))
+        return refusal
+
+    def save(self, action: Action) -> Action:
+        return self.step.outside.state.save(action)
+
+    def report(self, event: Event) -> None:
+        report(self.step.outside, self.step.action, event)
+
+    def requeue(self, seconds: int) -> None:
+        action = self.step.action
+        self.step.outside.queues.send(
+            replace(Notice.of(action), ticket=action.next_ticket), seconds
+        )
+
+    def complete_hook(self, finish: Finish) -> bool:
+        action = self.step.action
+        try:
+            return self.step.outside.autoscaling.complete(
+                action.group, HOOKS[action.transition], action.instance_id,
+                finish.outcome.hook_result, action.token,
+            )  # fmt: skip
+        except Unavailable as error:
+            self.report(Note(f"cannot complete the hook: {error}", logging.WARNING))
+            return False
+
+    def tidy_up(self, outcome: Outcome) -> None:
+        step, state, action = self.step, self.step.outside.state, self.step.action
+        if not action.phase.is_launching:
+            state.change_reservations(
+                lambda held: claims.released(held, action, step.settings, step.now)
+            )
+        if outcome in (Outcome.LAUNCHED, Outcome.ABANDONED):
+            in_a_row = state.record_launch(action, abandoned=outcome is Outcome.ABANDONED)
+            if in_a_row >= ABANDONED_IN_A_ROW:
+                self.stop_refresh(f"{in_a_row} launches in a row were abandoned")
+        if action.surged_at is not None and outcome in CALLED_OFF:
+            self._undo_surges()
+
+    def stop_refresh(self, why: str, *, last_try: bool = False) -> None:
+        outside, action = self.step.outside, self.step.action
+        if not outside.settings.stop_refresh_on_failure:
+            return
+        # Bad launches raise the rollback alarm, and cancelling would forestall the rollback.
+        alarm = outside.wiring.rollback_alarm if action.transition is Transition.LAUNCH else None
+        try:
+            if outside.autoscaling.stop_refresh(action.group, unless_rolled_back_by=alarm):
+                self.report(RefreshStopped(why))
+        except Unavailable as error:
+            if not (last_try or error.code.startswith("AccessDenied")):
+                raise
+            self.report(Note(f"cannot stop the instance refresh: {error}", logging.ERROR))
+
+    def _undo_surges(self) -> None:
+        self.step.forget_reads()
+        with suppress(Unavailable, Conflict):
+            for pod in self.step.pods:
+                if pod.surged_from and not pod.is_deleting:
+                    self.step.outside.cluster.undo_surge(pod)

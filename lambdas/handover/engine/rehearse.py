@@ -1,0 +1,173 @@
+"""The real driver with a performer that only takes notes, for `plan`, `replay` and `dry_run`."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, assert_never
+
+from handover import names
+from handover.decide import claims
+from handover.decide.verdicts import (
+    Decision,
+    Delete,
+    Deregister,
+    Evict,
+    Fate,
+    Finish,
+    PatchNode,
+    Register,
+    Reserve,
+    StopRefresh,
+    Surge,
+    Verdict,
+    Wait,
+    Warn,
+    Write,
+)
+from handover.engine import lifecycle
+from handover.engine.driver import Driver
+from handover.engine.report import Event, Warned
+from handover.engine.step import Step
+from handover.model.action import Action, Outcome, Phase
+from handover.model.objects import Node, Pod
+from handover.model.reservations import Reservations
+from handover.model.selectors import Selector
+from handover.outside import Outside
+
+MOST_STEPS = 20
+
+
+@dataclass
+class Rehearsal(Step):
+    """Sees the world as it would be after the effects that were only noted."""
+
+    assumed_node: Node | None = None
+    assumed_pods: dict[str, Pod | None] = field(default_factory=dict)  # by UID; None has gone
+    assumed_reservations: Reservations | None = None
+
+    @cached_property
+    def node(self) -> Node | None:
+        return self.assumed_node or super().node
+
+    @cached_property
+    def pods(self) -> tuple[Pod, ...]:
+        return tuple(self._as_assumed(super().pods))
+
+    def sample(self, namespace: str, selector: Selector, leaving: set[str]) -> list[Pod]:
+        return self._as_assumed(super().sample(namespace, selector, leaving))
+
+    def reservations(self) -> Reservations:
+        return self.assumed_reservations or super().reservations()
+
+    def assume(self, pod: Pod, **changes: object) -> None:
+        self.assumed_pods[pod.uid] = pod.model_copy(update=changes)
+        self.forget_pods()
+
+    def _as_assumed(self, pods: Iterable[Pod]) -> list[Pod]:
+        return [seen for pod in pods if (seen := self.assumed_pods.get(pod.uid, pod))]
+
+
+@dataclass
+class Recorder:
+    step: Rehearsal
+    lines: list[str] = field(default_factory=list)  # each completes the sentence "It would ..."
+    effects: list[tuple[Phase, Write]] = field(default_factory=list)
+    verdicts: list[Verdict] = field(default_factory=list)
+    refusals: dict[str, str] = field(default_factory=dict)  # by pod UID
+    holds: list[str] = field(default_factory=list)  # what it would wait for before it can drain
+
+    def decided(self, decision: Decision) -> None:
+        self.verdicts += decision.verdicts
+
+    def perform(self, effect: Write) -> str | None:
+        step = self.step
+        match effect:
+            case Reserve(reservations):
+                step.assumed_reservations = reservations
+                return None
+            case PatchNode(node, patch):
+                step.assumed_node = _patched(node, patch)
+                step.forget_reads()
+            case Evict(pod):
+                if refusal := step.outside.cluster.evict(pod, dry_run=True):
+                    self.refusals[pod.uid] = refusal
+                    self.lines.append(f"try to {effect} ({refusal})")
+                    return refusal
+                self._stop(pod, pod.spec.termination_grace_period_seconds)
+            case Delete(pod, grace_seconds):
+                self._stop(pod, grace_seconds)
+            case Surge(pod):
+                assert pod.controller
+                mark = {names.SURGED_FROM_ANNOTATION: pod.controller.name}
+                step.assume(pod, annotations=pod.annotations | mark)
+            case Register() | Deregister() | StopRefresh():
+                pass
+            case _:
+                assert_never(effect)
+        self.effects.append((step.action.phase, effect))
+        self.lines.append(str(effect))
+        return None
+
+    def save(self, action: Action) -> Action:
+        return action
+
+    def report(self, event: Event) -> None:
+        if isinstance(event, Warned):
+            self.lines.append(str(Warn(event.text)))
+
+    def requeue(self, seconds: int) -> None:
+        self.lines.append(f"come back later, {self.step.action.reason}")
+
+    def complete_hook(self, finish: Finish) -> bool:
+        self.lines.append(f"complete the hook with {finish.outcome.hook_result}: {finish.reason}")
+        return True
+
+    def tidy_up(self, outcome: Outcome) -> None:
+        """There is nothing to undo."""
+
+    def _stop(self, pod: Pod, grace_seconds: int) -> None:
+        due = self.step.now + grace_seconds
+        self.step.assume(pod, deletion_due=due, deletion_grace=grace_seconds)
+
+
+def next_step(outside: Outside, action: Action) -> list[str]:
+    """Each line completes the sentence "It would ..."."""
+    recorder = Recorder(Rehearsal(outside, action))
+    Driver(recorder.step, recorder).run()
+    return list(dict.fromkeys(recorder.lines))
+
+
+def whole_departure(outside: Outside, action: Action) -> Recorder:
+    """Takes step after step, and between them lets whatever was awaited come."""
+    recorder = Recorder(step := Rehearsal(outside, action))
+    for _ in range(MOST_STEPS):
+        verdict = Driver(step, recorder).run()
+        if isinstance(verdict, Finish) or step.action.phase is Phase.VOLUMES:
+            break
+        if verdict.error:
+            raise verdict.error
+        _let_it_come(recorder, verdict)
+    return recorder
+
+
+def _let_it_come(recorder: Recorder, wait: Wait) -> None:
+    step, action = recorder.step, recorder.step.action
+    held = [found.pod for found in recorder.verdicts if found.fate is Fate.HELD]
+    for pod in (*held, *(pod for pod in step.pods if pod.is_deleting)):
+        step.assumed_pods[pod.uid] = None
+    step.forget_pods()
+    if action.phase is Phase.DRAIN:
+        step.action = action.but(departures=tuple(d.but(drained=True) for d in action.departures))
+        return
+    recorder.holds.append(wait.reason)
+    if action.phase is Phase.DEREGISTER:
+        recorder.perform(claims.claim(step.reservations(), action, step.settings, targets=True))
+    else:
+        step.action = lifecycle.enter(action, None, step.now)
+
+
+def _patched(node: Node, patch: Mapping[str, Any]) -> Node:
+    labels = node.labels | patch["metadata"].get("labels", {})
+    kept = {key: value for key, value in labels.items() if value is not None}
+    is_cordoned = bool(patch.get("spec", {}).get("unschedulable", node.unschedulable))
+    return node.model_copy(update={"labels": kept, "unschedulable": is_cordoned})

@@ -1,0 +1,124 @@
+"""Turns what happens into logs, metrics and Kubernetes Events. Nothing else writes any of them."""
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import assert_never
+
+from handover.decide.verdicts import Write
+from handover.errors import Unavailable
+from handover.model.action import Action, Outcome, Phase
+from handover.model.notice import Notice
+from handover.outside import Outside
+from handover.telemetry import Metric, phase_metric
+
+QUIET_OUTCOMES = (Outcome.LAUNCHED, Outcome.WARMED, Outcome.DRAINED, Outcome.SUPERSEDED)
+
+
+@dataclass(frozen=True)
+class Note:
+    """For the log alone."""
+
+    text: str
+    level: int = logging.INFO
+    fields: dict[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Counted:
+    metric: Metric
+    value: float = 1
+
+
+@dataclass(frozen=True)
+class Left:
+    phase: Phase
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Performed:
+    effect: Write
+
+
+@dataclass(frozen=True)
+class Warned:
+    text: str
+
+
+@dataclass(frozen=True)
+class Paused:
+    seconds: int
+    is_news: bool  # it waits for something else than before
+
+
+@dataclass(frozen=True)
+class RefreshStopped:
+    why: str
+
+
+@dataclass(frozen=True)
+class Ended:
+    outcome: Outcome
+
+
+Progress = Left | Performed | Warned | Paused | RefreshStopped | Ended
+Event = Note | Counted | Progress
+
+
+def tell(outside: Outside, event: Note | Counted, about: Notice | None = None) -> None:
+    """For what happens outside any action."""
+    if isinstance(event, Counted):
+        outside.telemetry.measure(event.metric, event.value)
+        return
+    subject = _identity(about) if about else {}
+    outside.telemetry.log(event.level, event.text, **subject | event.fields)
+
+
+def report(outside: Outside, action: Action, event: Event) -> None:
+    def log(level: int, text: str, **more: object) -> None:
+        subject = _identity(action) | {"phase": action.phase, "node": action.node}
+        outside.telemetry.log(level, text, **subject | more)
+
+    measure, reason = outside.telemetry.measure, action.reason
+    match event:
+        case Note(text, level, fields):
+            log(level, text, **fields)
+        case Counted(metric, value):
+            measure(metric, value)
+        case Left(phase, seconds):
+            measure(phase_metric(phase), seconds)
+            if action.is_open:
+                when = {"entered": action.phase, "entered_at": action.phase_started_at}
+                log(logging.INFO, f"entering {action.phase}", **when)
+        case Performed(effect):
+            log(logging.INFO, f"done: {effect}")
+        case Warned(text):
+            log(logging.WARNING, text)
+            post_on_node(outside, action, text, warning=True)
+        case Paused(seconds, is_news):
+            log(logging.INFO, reason, reason=reason, next_step_seconds=seconds)
+            if is_news:
+                post_on_node(outside, action, reason)
+        case RefreshStopped(why):
+            measure(Metric.REFRESH_STOPPED)
+            log(logging.WARNING, f"stopped the instance refresh: {why}")
+        case Ended(outcome):
+            quiet = outcome in QUIET_OUTCOMES
+            measure(outcome)
+            log(logging.INFO if quiet else logging.WARNING, reason, reason=reason, outcome=outcome)
+            post_on_node(outside, action, reason, warning=not quiet)
+        case _:
+            assert_never(event)
+
+
+def post_on_node(outside: Outside, action: Action, text: str, *, warning: bool = False) -> None:
+    """Best effort: an Event is never worth a failed step, nor a wait for a cluster that is down."""
+    if action.node and action.cluster_down_since is None:
+        with suppress(Unavailable):
+            reason = f"Handover{action.phase.capitalize()}"
+            outside.cluster.record_event(action.node, reason, text, warning, outside.clock())
+
+
+def _identity(about: Action | Notice) -> dict[str, object]:
+    return {"instance_id": about.instance_id, "group": about.group, "transition": about.transition}

@@ -1,0 +1,97 @@
+"""One worker's turn at one action: what it has read so far. Nothing here writes."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from handover.errors import Unavailable
+from handover.kube import workloads
+from handover.model.action import Action
+from handover.model.balancers import Balancer
+from handover.model.groups import Group, Machine
+from handover.model.objects import Node, Pod
+from handover.model.reservations import Reservations
+from handover.model.selectors import Selector
+from handover.outside import Outside
+from handover.settings import Settings
+
+# A launch waits for its Node anyway, so it need not read every Node at each poll.
+NODE_SCAN_POLLS = 3
+
+
+@dataclass
+class Step:
+    outside: Outside
+    action: Action  # only the driver changes this
+    stop_by: float = float("inf")
+    without_cluster: bool = False
+    refusals: dict[str, str] = field(default_factory=dict)  # why each pod would not leave, by UID
+
+    @property
+    def settings(self) -> Settings:
+        return self.outside.settings
+
+    @property
+    def now(self) -> float:
+        return self.outside.clock()
+
+    def forget_reads(self) -> None:
+        self.__dict__.pop("node", None)
+        self.forget_pods()
+
+    def forget_pods(self) -> None:
+        self.__dict__.pop("pods", None)
+
+    @cached_property
+    def machine(self) -> Machine | None:
+        """None if EC2 will not say, and then the instance counts as alive."""
+        with suppress(Unavailable):
+            return self.outside.ec2.machine(self.action.instance_id)
+        return None
+
+    @property
+    def is_dead(self) -> bool:
+        return not self.action.phase.is_launching and bool(self.machine and self.machine.is_dead)
+
+    @cached_property
+    def node(self) -> Node | None:
+        action = self.action
+        if self.without_cluster or self.is_dead:
+            return None
+        if action.node:
+            node = self.outside.cluster.node(action.node, action.instance_id)
+            if node or not action.phase.is_launching:
+                return node
+        age = NODE_SCAN_POLLS * self.settings.poll_seconds if action.phase.is_launching else 0
+        return self.outside.nodes.find(action.instance_id, self.machine, self.now - age)
+
+    @property
+    def node_name(self) -> str | None:
+        """As last known. This reads nothing."""
+        node: Node | None = self.__dict__.get("node")
+        return node.name if node else self.action.node
+
+    @cached_property
+    def pods(self) -> tuple[Pod, ...]:
+        return self.outside.cluster.pods_on(self.node) if self.node else ()
+
+    def sample(self, namespace: str, selector: Selector, leaving: set[str]) -> list[Pod]:
+        return workloads.sample(self.outside.cluster, namespace, selector, leaving)
+
+    def reservations(self) -> Reservations:
+        return self.outside.state.reservations()
+
+    def group(self) -> Group:
+        return self.outside.group(self.action.group, self.action.started_at)
+
+    def groups(self) -> tuple[Group, ...]:
+        own = self.group()
+        return own, *(group for group in self.outside.groups.all() if group.name != own.name)
+
+    def balancers(self, *, by_address: bool = False) -> tuple[Balancer, ...]:
+        found = self.outside.balancers.of(
+            self.group(),
+            self.action.started_at,
+            ask_cluster=not (self.without_cluster or self.is_dead),
+        )
+        return tuple(balancer for balancer in found if balancer.by_address == by_address)

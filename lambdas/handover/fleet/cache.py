@@ -1,0 +1,96 @@
+"""Reads that steps can share: within a process and, through the table, between workers."""
+
+import base64
+import json
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from handover.aws.table import Item, Table
+from handover.errors import Conflict, Unavailable
+
+KEEP_SECONDS = 3600
+MOST_PERIODS = 3
+# Below this, taking turns would cost more calls than it saves.
+SHORTEST_TURN_SECONDS = 2
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Cached(Generic[T]):
+    value: T
+    read_at: float  # taken before the read, so the value is at least this new
+
+
+class Memo:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._entries: dict[str, Cached[Any]] = {}
+
+    def get(self, key: str, not_before: float, read: Callable[[], T]) -> T:
+        entry = self._entries.get(key)
+        if entry is None or entry.read_at < not_before:
+            now = self._clock()
+            entry = self._entries[key] = Cached(read(), now)
+        value: T = entry.value
+        return value
+
+
+class SharedCache:
+    """For JSON values. The table only saves calls here, so trouble with it is not an error."""
+
+    def __init__(self, table: Table | None, clock: Callable[[], float]) -> None:
+        self._table = table
+        self._clock = clock
+        self._entries: dict[str, Cached[Any]] = {}
+
+    def get(self, key: str, not_before: float, read: Callable[[], Any]) -> Cached[Any]:
+        entry = self.peek(key, not_before)
+        if entry is None:
+            now = self._clock()
+            entry = self.put(key, read(), now)
+        return entry
+
+    def get_in_turns(self, key: str, every: float, read: Callable[[], Any]) -> Cached[Any]:
+        """One worker refreshes it in each period, while the others make do with the last value."""
+        now = self._clock()
+        if fresh := self.peek(key, now - every):
+            return fresh
+        last = self._entries.get(key)
+        if last and last.read_at >= now - MOST_PERIODS * every and not self._take_turn(key, every):
+            return last
+        return self.put(key, read(), now)
+
+    def _take_turn(self, key: str, every: float) -> bool:
+        if self._table is None or every < SHORTEST_TURN_SECONDS:
+            return True
+        now = self._clock()
+        try:
+            self._table.put(
+                Item(f"cache/{key}", f"turn/{int(now // every)}", ""), now + KEEP_SECONDS
+            )
+        except (Conflict, Unavailable) as error:
+            return isinstance(error, Unavailable)
+        return True
+
+    def peek(self, key: str, not_before: float) -> Cached[Any] | None:
+        entry = self._entries.get(key)
+        if (entry is None or entry.read_at < not_before) and self._table:
+            with suppress(Unavailable):
+                item = self._table.get(f"cache/{key}", "-")
+                if item and not item.is_newer:
+                    packed = zlib.decompress(base64.b64decode(item.body))
+                    entry = self._entries[key] = Cached(*json.loads(packed))
+        return entry if entry and entry.read_at >= not_before else None
+
+    def put(self, key: str, value: Any, read_at: float) -> Cached[Any]:
+        entry = self._entries[key] = Cached(value, read_at)
+        if self._table:
+            # DynamoDB charges by the kilobyte, and a list of a thousand targets packs well.
+            body = base64.b64encode(zlib.compress(json.dumps([value, read_at]).encode())).decode()
+            with suppress(Unavailable):
+                self._table.overwrite(Item(f"cache/{key}", "-", body), read_at + KEEP_SECONDS)
+        return entry

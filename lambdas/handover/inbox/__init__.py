@@ -1,0 +1,45 @@
+"""A message's way in: parse it, see that it is ours and true, lease its action, take a step."""
+
+import logging
+
+from handover.engine.report import Note, tell
+from handover.errors import Conflict, LeaseLost, MalformedMessage, Unavailable
+from handover.inbox import bypass, lease, parse, verify
+from handover.inbox.requeue import MOST_ATTEMPTS, Delivery
+from handover.model.action import Transition
+from handover.model.notice import Irrelevant, Notice
+from handover.outside import Outside
+
+
+def receive(
+    outside: Outside, body: str, role: Transition, seconds_left: float, *, has_time: bool = True
+) -> None:
+    """Returns once the message can be deleted. Raises if SQS should deliver it again."""
+    try:
+        notice = parse.parse(body)
+    except MalformedMessage as error:
+        tell(outside, Note(f"malformed message: {error}", logging.ERROR, {"cause": str(error)}))
+        outside.queues.dead_letter(body, str(error))
+        return
+    if isinstance(notice, Irrelevant):
+        tell(outside, Note(f"ignored: {notice.why}"))
+    elif has_time and outside.queues.url_for(notice.transition) == outside.queues.url_for(role):
+        handle(outside, notice, seconds_left)
+    else:
+        # It is in the other worker's queue, or the rest of its batch has used up the invocation.
+        outside.queues.send(notice)
+
+
+def handle(outside: Outside, notice: Notice, seconds_left: float) -> None:
+    delivery = Delivery(outside, notice)
+    try:
+        if why := verify.foreign(outside, notice):
+            delivery.ignore(why)
+        elif not bypass.wave_through(delivery):
+            lease.take_step(delivery, seconds_left)
+    except LeaseLost:
+        delivery.give_way()
+    except (Unavailable, Conflict) as error:
+        if notice.attempt >= MOST_ATTEMPTS:
+            raise
+        delivery.outlast(error)

@@ -1,0 +1,57 @@
+"""Bypass and dry run, which complete a hook at once and need neither table nor cluster."""
+
+import logging
+from contextlib import suppress
+
+from handover.decide.verdicts import Finish
+from handover.engine import lifecycle, rehearse
+from handover.engine.driver import Driver
+from handover.engine.perform import Live
+from handover.engine.step import Step
+from handover.errors import Conflict, GroupMissing, LeaseLost, Unavailable
+from handover.inbox import verify
+from handover.inbox.requeue import Delivery
+from handover.model.action import Outcome
+from handover.model.notice import Notice
+from handover.outside import Outside
+
+
+def wave_through(delivery: Delivery) -> bool:
+    """True if the message was dealt with here."""
+    outside, notice = delivery.outside, delivery.notice
+    if not notice.hook:
+        return False
+    try:
+        bypassed = outside.group(notice.group).is_bypassed
+    except GroupMissing:
+        return False  # its open actions still have to be closed
+    if not (bypassed or outside.settings.dry_run):
+        return False
+    member = outside.autoscaling.member(notice.instance_id)
+    why_not = verify.mismatch(notice, member)
+    if member and not why_not:
+        if not bypassed:
+            action = lifecycle.begin(notice, member, 1, outside.clock())
+            lines = rehearse.next_step(outside, action)
+            delivery.log(logging.INFO, "dry run; would " + ", then ".join(lines), plan=lines)
+        done = outside.autoscaling.complete(
+            notice.group, notice.hook, notice.instance_id, "CONTINUE", notice.token
+        )
+        why_not = None if done else "its action has finished"
+    reason = "the group has the bypass tag" if bypassed else "this is a dry run"
+    closed = _close_action(outside, notice, reason)
+    if not why_not:
+        delivery.log(logging.WARNING, f"completed the hook at once: {reason}")
+    elif not closed:
+        delivery.doubt(why_not, certain=notice.ticket is not None)
+    return True
+
+
+def _close_action(outside: Outside, notice: Notice, reason: str) -> bool:
+    with suppress(Unavailable, Conflict, LeaseLost):
+        latest = outside.state.latest(notice.instance_id)
+        if latest and latest.is_open and latest.transition is notice.transition:
+            step = Step(outside, latest)
+            Driver(step, Live(step)).end_step(Finish(Outcome.BYPASSED, reason))
+            return True
+    return False

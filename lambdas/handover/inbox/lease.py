@@ -1,0 +1,90 @@
+"""Whose turn it is. Any number of copies of an event merge into one chain of messages.
+
+Each pause issues a new ticket, and only the message with the current ticket is sure of the next
+step. The original event has no ticket, so it gets a step at once unless one has just run, and the
+chain's old message then lapses.
+"""
+
+from handover.decide.verdicts import Wait
+from handover.engine import lifecycle
+from handover.engine.driver import Driver
+from handover.engine.perform import Live
+from handover.engine.step import Step
+from handover.errors import Unavailable
+from handover.inbox import verify
+from handover.inbox.requeue import Delivery
+from handover.model.action import Action
+from handover.model.notice import Notice
+from handover.outside import Outside
+
+# The share of an invocation in which new work may start.
+WORKING_SHARE = 0.7
+
+
+def take_step(delivery: Delivery, seconds_left: float) -> None:
+    outside, notice = delivery.outside, delivery.notice
+    ends_at = outside.clock() + seconds_left
+    last, sequence = outside.state.newest(notice.instance_id)
+    if last and last.is_open and last.transition is notice.transition:
+        _carry_on(delivery, last, ends_at)
+    elif last and notice.ticket:
+        delivery.ignore("its action has finished")
+    elif isinstance(news := verify.confirm(outside, notice, last, sequence), verify.Denied):
+        delivery.doubt(news.why, certain=news.certain)
+    elif last and last.leased_until > outside.clock():
+        # A launch step that is still running could register the node behind our back.
+        delivery.give_way()
+    elif last and last.is_open and (attached := lifecycle.attach(news, last)):
+        _resume(_lease(outside, attached, ends_at))
+    else:
+        if last and last.is_open:
+            _lease(outside, last, ends_at).end_step(lifecycle.overtaken(last, news))
+        _lease(outside, lifecycle.succeed(news, last) if last else news, ends_at).run()
+
+
+def _carry_on(delivery: Delivery, action: Action, ends_at: float) -> None:
+    outside = delivery.outside
+    now, poll_seconds = outside.clock(), outside.settings.poll_seconds
+    if action.is_overdue(now, poll_seconds):
+        # Before the lease: workers that die holding it must not silence the hook.
+        Delivery(outside, Notice.of(action)).keep_hook_open()
+    if _is_duplicate(delivery.notice, action, poll_seconds, now):
+        delivery.ignore("a copy of a message that is already being handled")
+    else:
+        _resume(_lease(outside, action, ends_at))
+
+
+def _is_duplicate(notice: Notice, action: Action, poll_seconds: int, now: float) -> bool:
+    if action.leased_until > now:
+        return True
+    # A worker that died took the current ticket with it, so an overdue action takes any.
+    if notice.ticket == action.next_ticket or now >= action.due_at:
+        return False
+    return notice.ticket is not None or now - action.stepped_at < poll_seconds
+
+
+def _lease(outside: Outside, action: Action, ends_at: float) -> Driver:
+    now = outside.clock()
+    leased = outside.state.save(action.but(leased_until=ends_at))
+    step = Step(outside, leased, stop_by=now + (ends_at - now) * WORKING_SHARE)
+    return Driver(step, Live(step))
+
+
+def _resume(driver: Driver) -> None:
+    step, action = driver.step, driver.step.action
+    if not action.has_hook:
+        driver.run()
+        return
+    try:
+        member = step.outside.autoscaling.member(action.instance_id)
+        is_waiting = member is not None and member.state == action.wait_state
+        is_open = is_waiting and verify.heartbeat(step.outside, Notice.of(action))
+    except Unavailable as error:
+        driver.end_step(Wait(action.reason if action.outcome else f"waiting for AWS: {error}"))
+        return
+    if is_open:
+        step.action = action.but(misses=0, outcome=None)
+        driver.run()
+    else:
+        step.action, verdict = lifecycle.without_hook(action, member)
+        driver.end_step(verdict)

@@ -1,0 +1,104 @@
+"""Reads a queue message, in any of the forms in which AWS sends one."""
+
+import json
+import re
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from handover.errors import MalformedMessage, first_problem
+from handover.model.action import Transition
+from handover.model.notice import (
+    AWS_TRANSITIONS,
+    DETAIL_TYPES,
+    INSTANCE_ID,
+    SPOT_WARNING,
+    Irrelevant,
+    Notice,
+)
+from handover.text import printable
+
+LARGEST_MESSAGE_BYTES = 256 * 1024
+DEEPEST_NESTING = 32
+
+# The closing quote is optional, so that an unterminated string is scanned only once.
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
+
+
+class _Chain(BaseModel):
+    ticket: str | None = Field(default=None, max_length=32)
+    attempt: int = Field(default=0, ge=0, le=10_000)
+
+
+class _Hook(BaseModel):
+    transition: str = Field(alias="LifecycleTransition")
+    group: str = Field(alias="AutoScalingGroupName", min_length=1, max_length=255)
+    hook: str = Field(alias="LifecycleHookName", min_length=1, max_length=255)
+    instance_id: str = Field(alias="EC2InstanceId", pattern=INSTANCE_ID)
+    token: str | None = Field(default=None, alias="LifecycleActionToken", pattern=r"^[\w-]{36}$")
+    destination: str | None = Field(default=None, alias="Destination", max_length=255)
+
+
+class _Spot(BaseModel):
+    instance_id: str = Field(alias="instance-id", pattern=INSTANCE_ID)
+
+
+def parse(body: str) -> Notice | Irrelevant:
+    """Accepts the EventBridge envelope, the flat notification, and either inside SNS's wrapper."""
+    message = _load(body)
+    if message.get("Type") == "Notification" and isinstance(message.get("Message"), str):
+        message = _load(message["Message"])
+    try:
+        return _interpret(message)
+    except ValidationError as error:
+        raise MalformedMessage(printable(first_problem(error))) from None
+
+
+def refuse_deep_nesting(text: str, deepest: int = DEEPEST_NESTING) -> None:
+    depth = 0
+    for found in _STRING_OR_BRACKET.finditer(text):
+        first = text[found.start()]
+        depth += (first in "[{") - (first in "]}")
+        if depth > deepest:
+            line = text.count("\n", 0, found.start()) + 1
+            raise MalformedMessage(f"nested deeper than {deepest} levels at line {line}")
+
+
+def _load(body: str) -> dict[str, Any]:
+    size = len(body.encode(errors="replace"))
+    if size > LARGEST_MESSAGE_BYTES:
+        raise MalformedMessage(f"{size} bytes, which is over the limit of 256 KB")
+    refuse_deep_nesting(body)
+    try:
+        message = json.loads(body.removeprefix("\ufeff"))
+    except ValueError as error:
+        raise MalformedMessage(f"not JSON: {error}") from None
+    if not isinstance(message, dict):
+        raise MalformedMessage("not a JSON object")
+    return message
+
+
+def _interpret(message: dict[str, Any]) -> Notice | Irrelevant:
+    chain = _Chain.model_validate(message.get("Handover", {}))
+    kind = message.get("detail-type")
+    if message.get("Event") == "autoscaling:TEST_NOTIFICATION":
+        return Irrelevant("a test notification")
+    if kind == SPOT_WARNING:
+        spot = _Spot.model_validate(_detail(message))
+        return Notice(Transition.INTERRUPT, spot.instance_id, **chain.model_dump())
+    if isinstance(kind, str) and kind not in DETAIL_TYPES.values():
+        return Irrelevant(f"an event of type {printable(kind, 100)}")
+
+    hook = _Hook.model_validate(_detail(message) if kind or "detail" in message else message)
+    for transition, spelling in AWS_TRANSITIONS.items():
+        if hook.transition == spelling:
+            fields = hook.model_dump(exclude={"transition"}) | chain.model_dump()
+            return Notice(transition, **fields)
+    raise MalformedMessage(f"LifecycleTransition: unknown value {printable(hook.transition, 100)}")
+
+
+def _detail(envelope: dict[str, Any]) -> dict[str, Any]:
+    detail = envelope.get("detail")
+    if not isinstance(detail, dict):
+        raise MalformedMessage("detail: an EventBridge event needs an object here")
+    return detail

@@ -1,0 +1,63 @@
+"""One delivery of a message, and what becomes of it when it gets no step."""
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from handover.decide.deadlines import backoff
+from handover.engine.lifecycle import MOST_MISSES
+from handover.engine.report import Note, tell
+from handover.errors import Unavailable
+from handover.inbox import verify
+from handover.model.notice import Notice
+from handover.outside import Outside
+
+# After this many failures in a row, leave the message to SQS's retries and its dead-letter queue.
+MOST_ATTEMPTS = 200
+
+
+@dataclass(frozen=True)
+class Delivery:
+    outside: Outside
+    notice: Notice
+
+    def keep_hook_open(self) -> None:
+        if self.notice.hook:
+            with suppress(Unavailable):
+                verify.heartbeat(self.outside, self.notice)
+
+    def outlast(self, error: Exception) -> None:
+        """Without the table nothing can be done safely, but the hook must not time out."""
+        self.keep_hook_open()
+        settings = self.outside.settings
+        delay = backoff(self.notice.attempt * 10 * settings.poll_seconds / 2, settings)
+        # Without its ticket it is an original event again, which is always valid.
+        retry = replace(self.notice.again(), ticket=None)
+        self.outside.queues.send(retry, min(round(delay), settings.longest_delay_seconds))
+        self.log(logging.WARNING, f"waiting out an error: {error}")
+
+    def give_way(self) -> None:
+        """A message from outside the chain may carry news, such as a deadline, so it stays."""
+        why = "another worker has this action"
+        if self.notice.ticket or self.notice.attempt >= MOST_ATTEMPTS:
+            self.ignore(why)
+        else:
+            # At a random time, or it could meet the chain's step on every try.
+            self._send_back(why, self.outside.rng.randint(1, 3))
+
+    def doubt(self, why: str, *, certain: bool) -> None:
+        if certain or self.notice.attempt >= MOST_MISSES:
+            self.ignore(why)
+        else:
+            self._send_back(why, self.outside.settings.poll_seconds)
+
+    def ignore(self, why: str) -> None:
+        self.log(logging.INFO, f"ignored: {why}")
+
+    def log(self, level: int, text: str, **more: object) -> None:
+        tell(self.outside, Note(text, level, more), self.notice)
+
+    def _send_back(self, why: str, seconds: int) -> None:
+        delay = min(seconds, self.outside.settings.longest_delay_seconds)
+        self.outside.queues.send(self.notice.again(), delay)
+        self.log(logging.DEBUG, f"will look again: {why}")

@@ -1,0 +1,64 @@
+"""What a queue message says. It is only a hint: nothing in it is trusted until AWS agrees."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from handover.model.action import Action, Transition
+from handover.model.groups import HOOKS
+
+INSTANCE_ID = r"^i-[0-9a-f]{8,32}$"
+
+SPOT_WARNING = "EC2 Spot Instance Interruption Warning"
+DETAIL_TYPES = {
+    Transition.LAUNCH: "EC2 Instance-launch Lifecycle Action",
+    Transition.TERMINATE: "EC2 Instance-terminate Lifecycle Action",
+}
+AWS_TRANSITIONS = {
+    Transition.LAUNCH: "autoscaling:EC2_INSTANCE_LAUNCHING",
+    Transition.TERMINATE: "autoscaling:EC2_INSTANCE_TERMINATING",
+}
+
+
+@dataclass(frozen=True)
+class Notice:
+    transition: Transition
+    instance_id: str
+    group: str = ""  # a Spot warning names none
+    hook: str = ""
+    token: str | None = None
+    destination: str | None = None
+    ticket: str | None = None  # marks the one message that carries an action's chain
+    attempt: int = 0  # how often it has come back without reaching an action
+
+    @classmethod
+    def of(cls, action: Action) -> Self:
+        hook = HOOKS.get(action.transition, "")
+        return cls(action.transition, action.instance_id, action.group, hook, action.token)
+
+    def again(self) -> Self:
+        return replace(self, attempt=self.attempt + 1)
+
+    def to_json(self) -> str:
+        """A message in AWS's own form, plus the chain's two fields."""
+        message: dict[str, Any]
+        if self.transition is Transition.INTERRUPT:
+            message = {"detail-type": SPOT_WARNING, "detail": {"instance-id": self.instance_id}}
+        else:
+            message = {
+                "LifecycleTransition": AWS_TRANSITIONS[self.transition],
+                "AutoScalingGroupName": self.group,
+                "LifecycleHookName": self.hook,
+                "EC2InstanceId": self.instance_id,
+                "LifecycleActionToken": self.token,
+                "Destination": self.destination,
+            }
+        message["Handover"] = {"ticket": self.ticket, "attempt": self.attempt}
+        return json.dumps({key: value for key, value in message.items() if value is not None})
+
+
+@dataclass(frozen=True)
+class Irrelevant:
+    """A well-formed message that asks for nothing."""
+
+    why: str

@@ -1,0 +1,74 @@
+"""The outside world, as one value that is built once per process."""
+
+import os
+import random
+import time
+from collections.abc import Callable
+from typing import Self
+
+import boto3
+
+from handover.aws import eks
+from handover.aws.api import Aws, BotoAws
+from handover.aws.autoscaling import AutoScaling
+from handover.aws.ec2 import Ec2
+from handover.aws.queues import Queues
+from handover.aws.table import Table
+from handover.fleet.balancers import Balancers
+from handover.fleet.cache import SharedCache
+from handover.fleet.groups import Groups
+from handover.fleet.nodes import Nodes
+from handover.kube.api import EksKube, Kube
+from handover.kube.cluster import Cluster
+from handover.model.groups import Group
+from handover.settings import SETTINGS_VARIABLE, WIRING_VARIABLE, Settings, Wiring
+from handover.store import State
+from handover.telemetry import Powertools, Telemetry
+
+
+class Outside:
+    def __init__(
+        self,
+        settings: Settings,
+        wiring: Wiring,
+        aws: Aws,
+        kube: Kube,
+        telemetry: Telemetry,
+        clock: Callable[[], float] = time.time,
+        rng: random.Random | None = None,
+        *,
+        shares_reads: bool = True,
+    ) -> None:
+        self.settings = settings
+        self.wiring = wiring
+        self.aws = aws
+        self.telemetry = telemetry
+        self.clock = clock
+        self.rng = rng or random.Random()
+        self.autoscaling = AutoScaling(aws)
+        self.ec2 = Ec2(aws)
+        self.queues = Queues(aws, wiring)
+        self.cluster = Cluster(kube)
+        self.groups = Groups(self.autoscaling, settings, clock)
+        self.nodes = Nodes(self.cluster, clock)
+        self.table = Table(aws, wiring.table)
+        self.state = State(self.table, clock)
+        cache = SharedCache(self.table if shares_reads else None, clock)
+        self.balancers = Balancers(aws, self.cluster, cache, settings, clock, self.rng)
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        settings = Settings.model_validate_json(os.environ[SETTINGS_VARIABLE])
+        wiring = Wiring.model_validate_json(os.environ[WIRING_VARIABLE])
+        session = boto3.Session()
+        aws = BotoAws(session)
+        kube = connect(session, aws, settings.cluster_name)
+        return cls(settings, wiring, aws, kube, Powertools(wiring.name))
+
+    def group(self, name: str, since: float = 0) -> Group:
+        return self.groups.get(name, since)
+
+
+def connect(session: boto3.Session, aws: Aws, cluster_name: str) -> Kube:
+    tokens = eks.Tokens(session, cluster_name, time.time)
+    return EksKube(lambda: eks.describe_cluster(aws, cluster_name), tokens)

@@ -1,0 +1,128 @@
+"""The order in which pods leave a node, and when one is no longer awaited."""
+
+from handover.decide import fates, pods
+from handover.decide.verdicts import Fate
+from tests.decide.builders import LOCAL, departure, node, pod, settings, table, termination
+
+CRITICAL = pod("dns-1", spec={"priority": 2_000_000_000})
+ORDINARY, NODE_LOCAL = pod("api-1"), pod("web-1")
+STOPPING = pod("api-2", deletion_due=1030, deletion_grace=30)
+
+
+def judged(*present, ready="True", drained=True, now=1010, **action):
+    facts = fates.Residents(node(ready), present, (LOCAL,))
+    leaving = termination(departures=(departure(drained=drained),), **action)
+    return {found.pod.name: found for found in fates.judge(facts, leaving, settings(), now)}
+
+
+@table(
+    "given, fate",
+    {
+        "an ordinary pod goes at once": (ORDINARY, Fate.GOES),
+        "a Local Service's waits for the targets": (NODE_LOCAL, Fate.AFTER_TARGETS),
+        "so does one on the host's network": (
+            pod("api-1", spec={"host_network": True}),
+            Fate.AFTER_TARGETS,
+        ),
+        "and one with a host port": (
+            pod("api-1", spec={"containers": [{"ports": [{"host_port": 80}]}]}),
+            Fate.AFTER_TARGETS,
+        ),
+        "and one that asks to": (
+            pod("api-1", annotations={"node-handover/evict-last": "true"}),
+            Fate.AFTER_TARGETS,
+        ),
+        "a critical pod goes last": (CRITICAL, Fate.LAST),
+        "a DaemonSet's stays": (pod(owner="DaemonSet"), Fate.STAYS),
+        "a static pod stays": (pod(annotations={"kubernetes.io/config.mirror": "1"}), Fate.STAYS),
+        "a finished pod stays": (pod(phase="Succeeded"), Fate.STAYS),
+    },
+)
+def test_a_pod_among_others_while_the_targets_drain(given, fate):
+    assert judged(given, pod("other-1"), drained=False)[given.name].fate is fate
+
+
+def test_a_cluster_services_pod_takes_no_local_traffic():
+    service = LOCAL.model_copy(update={"traffic_policy": "Cluster"})
+    assert not pods.takes_local_traffic(NODE_LOCAL, (service,))
+
+
+@table(
+    "present, drained, due, later",
+    {
+        "node-local pods wait for the targets": (
+            [ORDINARY, NODE_LOCAL],
+            False,
+            ["api-1"],
+            ["web-1"],
+        ),
+        "and go once those have drained": ([ORDINARY, NODE_LOCAL], True, ["api-1", "web-1"], []),
+        "critical pods wait for the others": ([CRITICAL, ORDINARY], True, ["api-1"], ["dns-1"]),
+        "until those have stopped": ([CRITICAL, STOPPING], True, [], ["dns-1"]),
+        "but not for a DaemonSet's": ([CRITICAL, pod(owner="DaemonSet")], True, ["dns-1"], []),
+        "a critical node-local pod waits for the targets too": (
+            [pod(spec={"priority": 2_000_000_000})],
+            False,
+            [],
+            ["web-1"],
+        ),
+    },
+)
+def test_order(present, drained, due, later):
+    found = judged(*present, drained=drained)
+    assert [name for name in found if found[name].fate is Fate.GOES] == due
+    assert [name for name in found if found[name].fate in (Fate.AFTER_TARGETS, Fate.LAST)] == later
+
+
+HELD = pod("api-2", deletion_due=1030, deletion_grace=30, finalizers=["backup"])
+
+
+@table(
+    "given, ready, now, cause",
+    {
+        "it is awaited for a minute past its grace": (STOPPING, "True", 1089, None),
+        "and no longer": (STOPPING, "True", 1090, "its kubelet"),
+        "a finalizer is named": (HELD, "True", 1090, "finalizer backup"),
+        "a dead kubelet gets the minute": (STOPPING, "Unknown", 1059, None),
+        "but not the grace": (STOPPING, "Unknown", 1060, "its kubelet"),
+    },
+)
+def test_a_stopping_pod(given, ready, now, cause):
+    found = judged(given, ready=ready, now=now)["api-2"]
+    left = Fate.LEFT_BEHIND, f"pod shop/api-2 is left behind: {cause} has not let it go"
+    awaited = Fate.STOPPING, "waiting for pod shop/api-2 to stop"
+    assert (found.fate, found.reason) == (left if cause else awaited)
+
+
+TOLERANT = {"tolerations": [{"operator": "Exists"}]}
+
+
+@table(
+    "given, cordoned_at, late",
+    {
+        "nothing is late before the cordon": (pod(created_at=2000), None, False),
+        "the scheduler may lag behind the cordon": (pod(created_at=1009), 1000, False),
+        "by ten seconds at most": (pod(created_at=1010), 1000, True),
+        "a tolerant pod is late from that second on": (
+            pod(created_at=1000, spec=TOLERANT),
+            1000.5,
+            True,
+        ),
+        "and not before": (pod(created_at=999, spec=TOLERANT), 1000.5, False),
+    },
+)
+def test_arrived_late(given, cordoned_at, late):
+    assert pods.arrived_late(given, termination(cordoned_at=cordoned_at)) is late
+
+
+@table(
+    "given, rounds, fate",
+    {
+        "a late pod is chased": (pod(created_at=1050), 2, Fate.GOES),
+        "for three rounds": (pod(created_at=1050), 3, Fate.LEFT_BEHIND),
+        "an early one is never given up": (pod(created_at=900), 3, Fate.GOES),
+        "nor one that is stopping": (pod(created_at=1050, deletion_due=1085), 3, Fate.STOPPING),
+    },
+)
+def test_chasing(given, rounds, fate):
+    assert judged(given, cordoned_at=1000, late_rounds=rounds, now=1060)["web-1"].fate is fate

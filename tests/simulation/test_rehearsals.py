@@ -1,0 +1,80 @@
+"""`plan`, `replay` and `dry_run` say what a real drain then does, and change nothing."""
+
+import pytest
+
+from handover.engine import lifecycle, rehearse
+from handover.model.action import Transition
+from handover.model.groups import Member
+from handover.model.notice import Notice
+from handover.names import SURGE_ANNOTATION
+from handover_cli import planning
+from tests.simulation.helpers import vault
+from tests.simulation.workers import Process
+from tests.simulation.workloads import App
+from tests.simulation.world import World
+
+SURGING = {"annotations": {SURGE_ANNOTATION: "true"}}
+
+
+def termination_of(world, instance_id):
+    member = Member(instance_id, "workers", "Terminating:Wait")
+    return lifecycle.begin(Notice(Transition.TERMINATE, instance_id), member, 1, world.now)
+
+
+def done(world):
+    return [e["message"][6:] for e in world.logs if e["message"].startswith("done: ")]
+
+
+@pytest.mark.parametrize(
+    "apps",
+    [
+        [],
+        [App("ingress", 1)],
+        [App("ingress", 1, metadata=SURGING)],
+        [App("dns", 3, spec={"priority": 2_000_000_000})],
+    ],
+    ids=["replicated", "only pod", "surge", "critical"],
+)
+def test_a_rehearsed_step_is_the_real_one(apps):
+    world = World(apps=apps, surge=True)
+    world.cluster.apps["web"].min_available = 0  # a dry run uses up no budget
+    leaving = world.hosts_of("ingress")[0]
+    lines = rehearse.next_step(Process(world).services, termination_of(world, leaving))
+    assert done(world) == world.actions() == world.cluster.events == []
+
+    world.group.attached = []
+    world.terminate(leaving)
+    world.run_until(lambda: world.action(leaving))
+
+    acts = [line for line in lines if not line.startswith(("warn that", "come back", "deregister"))]
+    assert acts == done(world)
+    warned = [line.removeprefix("warn that ") for line in lines if line.startswith("warn that")]
+    assert tuple(warned) == world.action(leaving).warnings
+
+
+def test_a_plan_gives_the_order_in_which_the_pods_then_leave():
+    world = World(apps=[App("dns", 3, spec={"priority": 2_000_000_000})])
+    leaving = world.hosts_of("ingress")[0]
+    plan = planning.lay_out(Process(world).services, termination_of(world, leaving))
+    world.terminate(leaving)
+    world.settle()
+
+    whens = {item.what: item.when for item in plan.items}
+    evicted = [whens[line.removeprefix("evict ")] for line in done(world) if "evict" in line]
+    assert evicted == [item.when for item in plan.items if item.what.startswith("pod")]
+    assert set(evicted) == {"while targets drain", "once drained", "last"}
+
+
+def test_a_plan_looks_past_what_holds_the_node():
+    world = World(nodes=1, apps=[vault(), App("pair", 2)])
+    (crowded,) = world.in_service()
+    world.launch()
+    world.settle()
+    plan = planning.lay_out(Process(world).services, termination_of(world, crowded))
+
+    def notes(app):
+        return sorted(item.note for item in plan.items if item.what.startswith(f"pod shop/{app}"))
+
+    assert plan.holds == ["waiting for another healthy target in target group ingress"]
+    assert notes("pair") == ["", "waiting for another pod of Deployment shop/pair to serve"]
+    assert notes("vault") == ["waiting for PodDisruptionBudget shop/vault: needs 1 healthy, has 1"]
