@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import random
 import socket
 import time
 from contextlib import AsyncExitStack
@@ -26,6 +25,7 @@ from handover_lab.cluster.admin import Admin, Manifest, Mirror, is_deleting, is_
 from handover_lab.cluster.control_plane import ControlPlane
 from handover_lab.cluster.controllers import Controllers, Managed
 from handover_lab.cluster.machine import Image, Machine, Surroundings
+from handover_lab.network.addresses import hold_subnet
 from handover_lab.network.balancer import Balancer
 from handover_lab.network.traffic import Traffic
 from handover_lab.processes import Tasks, until
@@ -62,8 +62,7 @@ class Lab:
         )
         self.pods.listeners.append(self._sync_pods)
         self.controllers = Controllers(self.elb, self.nodes, self.pods, self.services)
-        # Its own corner of loopback, so that two labs on one machine do not collide.
-        subnet = f"127.{random.randint(2, 250)}"
+        subnet, self._held_subnet = hold_subnet()
         self._around = Surroundings(
             self.admin, self.pods, self.services, subnet, self.tasks.crashes
         )
@@ -73,6 +72,7 @@ class Lab:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as exits:
+            exits.enter_context(self._held_subnet)
             exits.push_async_callback(self.admin.session.close)
             storage.reset()
             await self.admin.empty_cluster()

@@ -14,7 +14,8 @@ from typing import Self
 
 from handover_lab import toolchain
 from handover_lab.cluster import certificates
-from handover_lab.processes import free_ports, tied_to_us
+from handover_lab.network.addresses import hold_port
+from handover_lab.processes import tied_to_us
 
 # Endpoint objects refuse loopback addresses, so the stand-in kube-proxy reads the pods instead.
 CONTROLLERS = (
@@ -28,7 +29,10 @@ class ControlPlane:
     def __init__(self) -> None:
         self.programs = toolchain.control_plane()
         self.folder = Path(tempfile.mkdtemp(prefix="handover-lab-"))
-        self._etcd_port, self._peer_port, self._port = free_ports(3)
+        self._held_ports = [hold_port() for _ in range(3)]
+        self._etcd_port, self._peer_port, self._port = (
+            held.getsockname()[1] for held in self._held_ports
+        )
         # Held open throughout, so that each lab in turn can serve the token webhook on it.
         self.webhook_socket = socket.create_server(("127.0.0.1", 0))
         self.url = f"https://127.0.0.1:{self._port}"
@@ -52,7 +56,8 @@ class ControlPlane:
     def __exit__(self, *_: object) -> None:
         for name in list(self._processes):
             self._kill(name)
-        self.webhook_socket.close()
+        for held in (*self._held_ports, self.webhook_socket):
+            held.close()
         shutil.rmtree(self.folder, ignore_errors=True)
 
     @property

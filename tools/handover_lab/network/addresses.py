@@ -1,0 +1,33 @@
+"""Shares loopback between labs. Each claim is a socket, so it ends with its process."""
+
+import errno
+import socket
+
+from handover_lab.toolchain import LabError
+
+
+def hold_port() -> socket.socket:
+    """Keeps a port for a server that is yet to start, or is restarting.
+
+    The kernel gives the port to nobody who asks for any port. Since this socket never listens, a
+    server that names the port can, and until then a connection is refused.
+    """
+    held = socket.socket()
+    held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    held.bind(("127.0.0.1", 0))
+    return held
+
+
+def hold_subnet() -> tuple[str, socket.socket]:
+    """The first two octets of addresses that no other lab uses while the socket is open."""
+    held = socket.socket(socket.AF_UNIX)
+    for subnet in (f"127.{number}" for number in range(2, 251)):
+        try:
+            held.bind(f"\0handover-lab-{subnet}")  # an abstract name, which leaves no file
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+        else:
+            return subnet, held
+    held.close()
+    raise LabError("Other labs hold every loopback subnet: stop one of them.")
