@@ -177,6 +177,11 @@ async def test_refresh_checks_first_then_launches_first_and_follows_to_the_end(l
     assert (await following).code == 1
 
 
+def heed_ctrl_c():
+    """A test run in the background ignores it, and so would its children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.mark.lab
 def test_a_kept_lab_prints_an_environment_that_works():
     with subprocess.Popen([HANDOVER, "demo", "--keep"], stdout=subprocess.PIPE, text=True) as kept:
@@ -184,13 +189,16 @@ def test_a_kept_lab_prints_an_environment_that_works():
             script = ""
             while "Ctrl-C" not in script:
                 script += next(kept.stdout)
-            watch = f"timeout -s INT 6 {HANDOVER} status --watch --json"
-            shown = subprocess.run(
-                ["sh", "-c", f"{script}\n{watch}"], capture_output=True, text=True
-            )
+            watch = ["sh", "-c", f"{script}\nexec {HANDOVER} status --watch --json"]
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+            with subprocess.Popen(watch, text=True, preexec_fn=heed_ctrl_c, **pipes) as watching:
+                try:
+                    readings = [json.loads(watching.stdout.readline()) for _ in range(2)]
+                finally:
+                    watching.send_signal(signal.SIGINT)
+                _, complaints = watching.communicate()
         finally:
             os.kill(kept.pid, signal.SIGINT)
 
-    readings = [json.loads(line) for line in shown.stdout.splitlines()]
-    assert shown.stderr == ""
+    assert complaints == ""
     assert {action["reason"] for reading in readings for action in reading["actions"]} == {BLOCKER}

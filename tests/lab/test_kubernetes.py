@@ -88,14 +88,15 @@ async def test_every_answer_of_the_eviction_api(lab):
         spoiler.cancel()
 
     doomed = f"doomed-{free.uid[:8]}"
-    await lab.admin.create({"kind": "Namespace", "metadata": {"name": doomed}})
+    lingering = {"name": doomed, "finalizers": ["example.com/keep"]}
+    await lab.admin.create({"kind": "Namespace", "metadata": lingering})
     await lab.admin.request("DELETE", f"/api/v1/namespaces/{doomed}")
 
     async def is_refused_for_its_namespace():
         refusal = await evict(free.model_copy(update={"namespace": doomed}))
         return f"waiting for namespace {doomed}, which is being deleted" in (refusal or "")
 
-    await until(is_refused_for_its_namespace, "the namespace's refusal", 4)
+    await until(is_refused_for_its_namespace, "the namespace's refusal")
     with pytest.raises(ClusterUnavailable, match="403"):
         await asyncio.to_thread(cluster.surge, guarded)
 
