@@ -30,6 +30,7 @@ class AutoScaling:
         self._elb = elb
         self.unknowns = unknowns
         self.groups: dict[str, AutoScalingGroup] = {}
+        self.group_of: dict[str, AutoScalingGroup] = {}  # by instance id, past members too
         self.actions: list[LifecycleAction] = []
         self.history: list[tuple[float, str, str]] = []
         self.on_event: Callable[[Reply], None] = lambda event: None
@@ -43,8 +44,9 @@ class AutoScaling:
             member = warm[0]
             member.origin, member.generation = "WarmPool", group.generation
         else:
-            instance = self._ec2.create(is_spot=group.spot)
+            instance = self._ec2.create(is_spot=group.spot, zone=group.emptiest_zone)
             member = group.members[instance.id] = Member(instance.id, "", 0, group.generation)
+            member.zone, self.group_of[instance.id] = instance.zone, group
         member.destination = "WarmPool" if into_pool else "AutoScalingGroup"
         self._move(member, "Warmed:Pending" if into_pool else "Pending")
         return member
@@ -91,7 +93,10 @@ class AutoScaling:
 
     def _advance(self, group: AutoScalingGroup, member: Member) -> None:
         state = member.state
-        if state in ("Pending", "Warmed:Pending"):
+        if state == "InService":
+            if not self._ec2.is_running(member.id):
+                self.terminate(group, member.id)
+        elif state in ("Pending", "Warmed:Pending"):
             if self.clock() >= member.since + group.boot_seconds:
                 self._ec2.power(member.id, "running")
                 self._wait(group, member, f"{state}:Wait", LAUNCHING)
@@ -104,8 +109,6 @@ class AutoScaling:
                 self._wait(group, member, waiting, "" if skips else TERMINATING)
         elif state.endswith(":Wait") and (result := self._result(member)):
             self._proceed(group, member, result)
-        elif state == "InService" and not self._ec2.is_running(member.id):
-            self.terminate(group, member.id)
 
     def _result(self, member: Member) -> str | None:
         now = self.clock()

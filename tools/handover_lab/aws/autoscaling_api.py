@@ -4,6 +4,9 @@ from handover_lab.aws.autoscaling import AutoScaling
 from handover_lab.aws.basics import AwsError, Reply, page
 from handover_lab.aws.groups import LAUNCHING, AutoScalingGroup, Hook, LifecycleAction, Member
 
+USUAL_PAGE, LARGEST_PAGE = 50, 100
+MOST_INSTANCE_IDS = 50
+
 
 class AutoScalingApi:
     def __init__(self, model: AutoScaling) -> None:
@@ -15,16 +18,23 @@ class AutoScalingApi:
         return {"Settings": [{"Name": "launchBeforeTerminate", "Value": value}]}
 
     def describe_auto_scaling_groups(self, request: Reply) -> Reply:
-        names = request.get("AutoScalingGroupNames")
+        names, size = request.get("AutoScalingGroupNames"), request.get("MaxRecords", USUAL_PAGE)
+        if not 1 <= size <= LARGEST_PAGE:
+            raise AwsError("ValidationError", f"MaxRecords must be from 1 to {LARGEST_PAGE}")
+        if len(names or ()) > size:
+            raise AwsError("ValidationError", f"At most {size} group names can be given")
         keys = [value for rule in request.get("Filters", ()) for value in rule["Values"]]
         found = [
             _describe(group)
             for group in self._model.groups.values()
             if (not names or group.name in names) and (not keys or set(keys) & set(group.tags))
         ]
-        return page(found, "AutoScalingGroups", "NextToken", request.get("NextToken"), 50)
+        return page(found, "AutoScalingGroups", "NextToken", request.get("NextToken"), size)
 
     def describe_auto_scaling_instances(self, request: Reply) -> Reply:
+        if len(request["InstanceIds"]) > MOST_INSTANCE_IDS:
+            message = f"At most {MOST_INSTANCE_IDS} instance ids can be given"
+            raise AwsError("ValidationError", message)
         return {
             "AutoScalingInstances": [
                 _instance(group.members[instance_id]) | {"AutoScalingGroupName": group.name}
@@ -130,6 +140,7 @@ class AutoScalingApi:
 def _instance(member: Member) -> Reply:
     return {
         "InstanceId": member.id,
+        "AvailabilityZone": member.zone,
         "LifecycleState": member.state,
         "ProtectedFromScaleIn": member.protected,
     }
@@ -141,6 +152,7 @@ def _describe(group: AutoScalingGroup) -> Reply:
     described = {
         "AutoScalingGroupName": group.name,
         "AutoScalingGroupARN": group.arn,
+        "AvailabilityZones": list(group.zones),
         "DesiredCapacity": group.desired,
         "LaunchTemplate": {"LaunchTemplateId": "lt-0123", "Version": group.template_version},
         "Instances": [_instance(m) for m in group.members.values() if not m.in_pool],

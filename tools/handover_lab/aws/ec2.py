@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 
 from handover_lab.aws.basics import REGION, AwsError, Reply
 
@@ -16,7 +17,7 @@ class Instance:
     is_spot: bool = False
     marked_at: float | None = None
 
-    @property
+    @cached_property
     def dns_name(self) -> str:
         return f"ip-10-0-{self.number // 250}-{self.number % 250}.{REGION}.compute.internal"
 
@@ -27,9 +28,9 @@ class Ec2:
         self.instances: dict[str, Instance] = {}
         self.on_power: Callable[[Instance], None] = lambda instance: None
 
-    def create(self, *, is_spot: bool = False) -> Instance:
+    def create(self, *, is_spot: bool = False, zone: str = Instance.zone) -> Instance:
         number = len(self.instances) + 1
-        instance = Instance(f"i-0{number:016x}", number, is_spot=is_spot)
+        instance = Instance(f"i-0{number:016x}", number, zone, is_spot=is_spot)
         self.instances[instance.id] = instance
         return instance
 

@@ -39,12 +39,26 @@ class Group:
     unhealthy_threshold: int = 2
     keeps_unhealthy_connections: bool = False
     targets: dict[Key, Target] = field(default_factory=dict)
+    cross_zone: bool | None = None  # None leaves it to the balancer
 
     def __post_init__(self) -> None:
         suffix = hashlib.sha256(self.name.encode()).hexdigest()[:16]
         path = "loadbalancer/{}" if self.kind == "classic" else "targetgroup/{}/" + suffix
         self.arn = arn("elasticloadbalancing", path.format(self.name))
         self.id = self.name if self.kind == "classic" else self.arn
+        self._ports = {port for _, port in self.targets}
+
+    @property
+    def crosses_zones(self) -> bool:
+        return self.kind != "nlb" if self.cross_zone is None else self.cross_zone
+
+    def put(self, target: Target) -> None:
+        self.targets[target.id, target.port] = target
+        self._ports.add(target.port)
+
+    def targets_of(self, target_id: str) -> list[Target]:
+        """One for each port on which it is, or was, registered."""
+        return [found for port in self._ports if (found := self.targets.get((target_id, port)))]
 
 
 class Elb:
@@ -53,6 +67,7 @@ class Elb:
         self.ec2 = ec2
         self.groups: dict[str, Group] = {}
         self.read_lag = 0.0  # how far behind the describe calls are
+        self.on_register: Callable[[Group, Target], None] = lambda group, target: None
 
     def add(self, group: Group) -> Group:
         self.groups[group.id] = group
@@ -66,8 +81,9 @@ class Elb:
         known = group.targets.get(key)
         if known is None or known.deregistered_at is not None:
             history = known.history if known else []
-            group.targets[key] = Target(*key, self.clock(), history=history)
-            self._record(group, group.targets[key])
+            group.put(target := Target(*key, self.clock(), history=history))
+            self._record(group, target)
+            self.on_register(group, target)
 
     def deregister(self, group: Group, target_id: str, port: int | None = None) -> None:
         """Silently does nothing for a target that is not there, or is on another port."""
@@ -77,14 +93,14 @@ class Elb:
             self._record(group, target)
 
     def checked(self, group: Group) -> list[Target]:
-        ready_at = self.clock() - group.registration_seconds
-        return [
-            target
-            for target in group.targets.values()
-            if target.deregistered_at is None
-            and target.registered_at <= ready_at
+        return [target for target in group.targets.values() if self.is_checked(group, target)]
+
+    def is_checked(self, group: Group, target: Target) -> bool:
+        return (
+            target.deregistered_at is None
+            and target.registered_at <= self.clock() - group.registration_seconds
             and self._is_served(group, target)
-        ]
+        )
 
     def record_check(self, group: Group, target: Target, passed: bool) -> None:
         verdict = "healthy" if passed else "unhealthy"
@@ -97,14 +113,18 @@ class Elb:
             target.health, target.streak = verdict, 0
             self._record(group, target)
 
-    def routable(self, group: Group) -> list[Target]:
-        """Who gets new connections. With nobody healthy, the balancer fails open."""
+    def live(self, group: Group) -> list[Target]:
+        """The targets that the balancer itself still takes for registered."""
         lagging_since = self.clock() - group.lag
-        live = [
+        return [
             target
             for target in group.targets.values()
             if target.deregistered_at is None or target.deregistered_at > lagging_since
         ]
+
+    def routable(self, group: Group) -> list[Target]:
+        """Who gets new connections. With nobody healthy, the balancer fails open."""
+        live = self.live(group)
         healthy = [target for target in live if target.health == "healthy"]
         fails_open = group.kind != "classic"
         return healthy or [target for target in live if fails_open and target.health == "unhealthy"]
@@ -121,16 +141,17 @@ class Elb:
         return target.health
 
     def states(self, group: Group, target_id: str) -> set[str]:
-        targets = (target for target in group.targets.values() if target.id == target_id)
+        targets = group.targets_of(target_id)
         return {state for target in targets if (state := self.state(group, target))}
 
     def described(self, group: Group) -> list[tuple[Target, str]]:
-        found = []
+        found, as_of = [], self.clock() - self.read_lag
         for target in group.targets.values():
             self._record(group, target)
-            as_of = self.clock() - self.read_lag
-            past = (state for at, state in reversed(target.history) if at <= as_of)
-            if state := next(past, None):
+            at, state = target.history[-1]
+            if at > as_of:
+                state = next((was for at, was in reversed(target.history) if at <= as_of), None)
+            if state:
                 found.append((target, state))
         return found
 
@@ -141,9 +162,10 @@ class Elb:
                     self._record(group, target)
 
     def _is_served(self, group: Group, target: Target) -> bool:
+        if group.zones is None:
+            return group.in_use
         instance = self.ec2.instances.get(target.id)
-        in_zone = group.zones is None or instance is None or instance.zone in group.zones
-        return group.in_use and in_zone
+        return group.in_use and (instance is None or instance.zone in group.zones)
 
     def _record(self, group: Group, target: Target) -> None:
         state = self.state(group, target)

@@ -10,6 +10,7 @@ REASONS = {
     "unused": "Target.NotInUse",
     "stopped": "Target.InvalidState",
 }
+CROSS_ZONE = {True: "true", False: "false", None: "use_load_balancer_configuration"}
 CLASSIC_STATES = {
     "healthy": ("InService", "N/A"),
     "draining": ("InService", "Instance deregistration currently in progress."),
@@ -42,8 +43,12 @@ class TargetGroupApi:
         return page(described, "TargetGroups", "NextMarker", request.get("Marker"), 400)
 
     def describe_target_group_attributes(self, request: Reply) -> Reply:
-        delay = str(self._group(request["TargetGroupArn"]).delay)
-        return {"Attributes": [{"Key": "deregistration_delay.timeout_seconds", "Value": delay}]}
+        group = self._group(request["TargetGroupArn"])
+        attributes = {
+            "deregistration_delay.timeout_seconds": str(group.delay),
+            "load_balancing.cross_zone.enabled": CROSS_ZONE[group.cross_zone],
+        }
+        return {"Attributes": [{"Key": key, "Value": value} for key, value in attributes.items()]}
 
     def describe_target_health(self, request: Reply) -> Reply:
         return {

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections.abc import Callable
 
 from handover_lab.aws.basics import AwsError
 from handover_lab.aws.endpoint import Call, Fault
@@ -18,24 +19,25 @@ def outage(*services: str) -> Fault:
 
 
 class Bucket:
-    def __init__(self, size: int, refill: int) -> None:
-        self._size, self._refill = size, refill
-        self._tokens, self._at = float(size), time.time()
+    def __init__(self, size: float, refill: float, clock: Callable[[], float] = time.time) -> None:
+        self._size, self._refill, self._clock = size, refill, clock
+        self._tokens, self._at = float(size), clock()
 
-    def take(self) -> bool:
-        now = time.time()
+    def take(self, amount: float = 1) -> bool:
+        now = self._clock()
         self._tokens = min(self._size, self._tokens + (now - self._at) * self._refill)
         self._at = now
-        granted = self._tokens >= 1
-        self._tokens -= granted
+        granted = self._tokens >= amount
+        if granted:
+            self._tokens -= amount
         return granted
 
 
 class ElbRateLimits:
     """The lowest figures that AWS publishes: 40 and 10 a second in all, 20 and 4 for writes."""
 
-    def __init__(self) -> None:
-        self._account, self._writes = Bucket(40, 10), Bucket(20, 4)
+    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+        self._account, self._writes = Bucket(40, 10, clock), Bucket(20, 4, clock)
 
     def allows(self, *, write: bool) -> bool:
         return (not write or self._writes.take()) and self._account.take()

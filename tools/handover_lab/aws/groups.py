@@ -1,8 +1,9 @@
 """The state of a simulated Auto Scaling group."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
-from handover_lab.aws.basics import Reply, arn
+from handover_lab.aws.basics import REGION, Reply, arn
 
 LAUNCHING = "autoscaling:EC2_INSTANCE_LAUNCHING"
 TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
@@ -44,6 +45,7 @@ class Member:
     protected: bool = False
     abandoned: bool = False
     actions: list[LifecycleAction] = field(default_factory=list)
+    zone: str = f"{REGION}a"
 
     @property
     def in_pool(self) -> bool:
@@ -85,6 +87,7 @@ class AutoScalingGroup:
     members: dict[str, Member] = field(default_factory=dict)
     refreshes: list[Refresh] = field(default_factory=list)
     generation: int = 0
+    zones: tuple[str, ...] = (f"{REGION}a",)
 
     @property
     def arn(self) -> str:
@@ -95,6 +98,11 @@ class AutoScalingGroup:
     def refresh(self) -> Refresh | None:
         running = (r for r in self.refreshes if r.status in ("InProgress", "Cancelling"))
         return next(running, None)
+
+    @property
+    def emptiest_zone(self) -> str:
+        taken = Counter(member.zone for member in self.members.values() if member.counts)
+        return min(self.zones, key=lambda zone: taken[zone])
 
     def having(self, *states: str) -> list[Member]:
         return [member for member in self.members.values() if member.state in states]
