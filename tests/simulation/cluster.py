@@ -1,12 +1,22 @@
 """An in-memory Kubernetes for virtual time: its API, a scheduler, controllers and kubelets."""
 
 import itertools
+import random
+from collections import defaultdict
 from urllib.parse import unquote
 
 from handover.kube.api import Answer
-from tests.simulation.workloads import DaemonSet
+from tests.simulation.listing import Shelf, page_of, required_value
+from tests.simulation.scheduler import Scheduler
+from tests.simulation.workloads import REVISION, DaemonSet
 
 NOT_FOUND = Answer(404, {"reason": "NotFound", "message": "not found"})
+
+
+class Pod(dict):
+    """A manifest that is indexed. Alter it by `set_ready`, `Cluster.change` or `Cluster.move`."""
+
+    __slots__ = ("reindex",)
 
 
 def ready(manifest):
@@ -15,6 +25,8 @@ def ready(manifest):
 
 def set_ready(manifest, status):
     manifest["status"]["conditions"] = [{"type": "Ready", "status": str(status)}]
+    if isinstance(manifest, Pod):
+        manifest.reindex(manifest)
 
 
 def deleting(pod):
@@ -36,79 +48,99 @@ def merge(target, patch):
 
 
 class Cluster:
-    def __init__(self, clock):
-        self.clock = clock
+    def __init__(self, clock, seed=0):
+        self.clock, self.rng = clock, random.Random(seed)
         self.apps = {}
-        self.nodes = {}
-        self.pods = {}
+        self.nodes = Shelf()
+        self.pods = Shelf()
+        self.capacity = None  # pods to a node, not counting those of DaemonSets
+        self.removals = 0  # pods that were evicted or deleted through the API
         self.leases = {}
         self.events = []
         self.lists = {"services": [], "daemonsets": [], "targetgroupbindings": []}
         self.detach_seconds = 10
         self._detaching = []
         self._numbers = itertools.count(1)
+        self._daemon_sets = []
+        # Indexes of pods, each by the pod's name.
+        self._on_node, self._of_app = defaultdict(dict), defaultdict(Shelf)
+        self._owned, self._serving = defaultdict(dict), defaultdict(dict)
+        self._movable = defaultdict(dict)  # by node, like the first
+        self._unscheduled, self._changing = self._on_node[""], {}
 
-    def join(self, name, instance_id, labels):
+    def add(self, *apps):
+        self.apps |= {app.name: app for app in apps}
+        self._daemon_sets = [app for app in self.apps.values() if isinstance(app, DaemonSet)]
+
+    def join(self, name, instance_id, labels, zone):
         """A Node that is already there keeps its marks, and its stale status."""
         fresh = {
             "metadata": {"name": name, "labels": dict(labels), "resourceVersion": "0"},
-            "spec": {"providerID": f"aws:///eu-west-1a/{instance_id}"},
+            "spec": {"providerID": f"aws:///{zone}/{instance_id}"},
             "status": {"conditions": [{"type": "Ready", "status": "False"}], "volumesAttached": []},
         }
         if keys := [found.removes_taint for found in self.daemon_sets() if found.removes_taint]:
             fresh["spec"]["taints"] = [{"key": key, "effect": "NoSchedule"} for key in keys]
-        return self.nodes.setdefault(name, fresh)
+        if name not in self.nodes:
+            self.nodes[name] = fresh
 
     def change(self, manifest, patch):
         merge(manifest, patch)
         manifest["metadata"]["resourceVersion"] = str(next(self._numbers))
+        if isinstance(manifest, Pod):
+            self._index(manifest)
+
+    def move(self, pod, node_name):
+        name = pod["metadata"]["name"]
+        self._unbind(pod)
+        self._on_node[node_name][name] = pod
+        if not isinstance(self.apps[app_of(pod)], DaemonSet):
+            self._movable[node_name][name] = pod
+        pod["spec"]["nodeName"], pod["status"]["phase"] = node_name, "Running"
+        self._index(pod)
 
     def remove_node(self, name):
-        self.nodes.pop(name, None)
+        if name in self.nodes:
+            del self.nodes[name]
         for pod in self.pods_on(name):
-            del self.pods[pod["metadata"]["name"]]
+            self._remove(pod)
 
     def pods_on(self, node):
-        return [pod for pod in self.pods.values() if pod["spec"]["nodeName"] == node]
+        return list(self._on_node[node].values())
+
+    def pods_of(self, app):
+        return list(self._of_app[app].values())
 
     def movable_pods_on(self, node):
-        return [p for p in self.pods_on(node) if not isinstance(self.apps[app_of(p)], DaemonSet)]
+        return list(self._movable[node].values())
+
+    def load(self, node):
+        return len(self._movable[node])
 
     def daemon_sets(self):
-        return [app for app in self.apps.values() if isinstance(app, DaemonSet)]
+        return self._daemon_sets
 
     def serving(self, app):
-        pods = self.pods.values()
-        return [pod for pod in pods if app_of(pod) == app and ready(pod) and not deleting(pod)]
+        return list(self._serving[app].values())
+
+    def count_serving(self, app):
+        return len(self._serving[app])
 
     def tick(self):
         now = self.clock()
-        owned = self._owned_pods()
         for app in self.apps.values():
-            for _ in range(app.replicas - len(owned[app.name])):
-                self._create(app)
+            if app.replicas > len(self._owned[app.name]):
+                for _ in range(app.replicas - len(self._owned[app.name])):
+                    self._create(app)
         for daemon_set in self.daemon_sets():
-            self._run_everywhere(daemon_set, owned[daemon_set.name])
-        for name, pod in list(self.pods.items()):
-            app, node = self.apps[app_of(pod)], self.nodes.get(pod["spec"]["nodeName"])
-            if node is None:
-                self._schedule(pod, app)
-            elif node["status"]["conditions"][0]["status"] == "Unknown":
-                continue
-            elif deleting(pod):
-                if now >= pod["stops_at"] and not pod["metadata"].get("finalizers"):
-                    del self.pods[name]
-                    self._detaching.append((now + self.detach_seconds, node, name))
-            elif now >= pod["starts_at"] and not ready(pod):
-                set_ready(pod, True)
-                if app.has_volume:
-                    node["status"]["volumesAttached"].append({"name": name})
-        for entry in [entry for entry in self._detaching if entry[0] <= now]:
-            self._detaching.remove(entry)
-            status = entry[1]["status"]
-            status["volumesAttached"] = [
-                v for v in status["volumesAttached"] if v["name"] != entry[2]
-            ]
+            self._run_everywhere(daemon_set)
+        for pod in list(self._changing.values()):
+            self._run(pod, now)
+        self._schedule()
+        for _, node, name in (entry for entry in self._detaching if entry[0] <= now):
+            status = node["status"]
+            status["volumesAttached"] = [v for v in status["volumesAttached"] if v["name"] != name]
+        self._detaching = [entry for entry in self._detaching if entry[0] > now]
 
     def request(self, method, path, query, body):
         resource, name, action = self.target_of(path)
@@ -137,42 +169,29 @@ class Cluster:
         return tuple(map(unquote, [*parts, "", ""][:3]))
 
     def _get(self, resource, name):
-        if resource in ("replicasets", "deployments"):
-            manifest = self.apps[name].manifest()
-            if resource == "replicasets":
-                parent = {"kind": "Deployment", "name": name, "controller": True}
-                manifest["metadata"]["ownerReferences"] = [parent]
-            return manifest
+        if resource == "deployments":
+            return self.apps[name].manifest() if name in self.apps else None
+        if resource == "replicasets":
+            app = self.apps.get(name.removesuffix(f"-{REVISION}"))
+            return app.replica_set() if app and app.owner_name == name else None
         return {"nodes": self.nodes, "pods": self.pods, "leases": self.leases}.get(
             resource, {}
         ).get(name)
 
     def _list(self, resource, query):
         found = self.lists.get(resource)
-        found = list(getattr(self, resource).values()) if found is None else found
         if resource == "daemonsets":
             found = [*found, *(daemon_set.manifest() for daemon_set in self.daemon_sets())]
-        key, _, value = query.get("fieldSelector", "").partition("=")
-        if key == "spec.nodeName":
-            found = self.pods_on(value)
-        elif key == "spec.unschedulable":
-            found = [node for node in found if not node["spec"].get("unschedulable")]
-        for rule in filter(None, query.get("labelSelector", "").split(",")):
-            key, _, value = rule.partition("=")
-            found = [item for item in found if key in item["metadata"]["labels"]]
-            found = [item for item in found if value in ("", item["metadata"]["labels"][key])]
-        # Continuing from a name, unlike from a position, skips nothing when items come and go.
-        after = query.get("continue", "")
-        found = sorted(
-            (i for i in found if i["metadata"]["name"] > after), key=lambda i: i["metadata"]["name"]
-        )
-        page = found[: query["limit"]]
-        more = page[-1]["metadata"]["name"] if len(found) > len(page) else ""
-        return Answer(200, {"items": page, "metadata": {"continue": more}})
+        elif resource == "pods":
+            if node := required_value(query.get("fieldSelector", ""), "spec.nodeName"):
+                found = self.pods_on(node)
+            elif app := required_value(query.get("labelSelector", ""), "app"):
+                found = self._of_app[app]
+        return Answer(200, page_of(getattr(self, resource) if found is None else found, query))
 
     def _evict(self, pod, options):
         app = self.apps[app_of(pod)]
-        healthy = len(self.serving(app.name))
+        healthy = self.count_serving(app.name)
         if ready(pod) and not deleting(pod) and healthy <= app.min_available:
             counts = f"needs {app.min_available} healthy pods and has {healthy} currently"
             cause = {
@@ -187,48 +206,83 @@ class Cluster:
     def _delete(self, pod, grace):
         if not deleting(pod):
             now = self.clock()
+            self.removals += 1
             deletion = {"deletionTimestamp": now + grace, "deletionGracePeriodSeconds": grace}
             self.change(pod, {"metadata": deletion})
             pod["stops_at"] = now + min(grace, self.apps[app_of(pod)].stop_seconds)
 
-    def _owned_pods(self):
-        owned = {name: [] for name in self.apps}
-        for pod in self.pods.values():
-            app = self.apps[app_of(pod)]
-            if app.revision_label in pod["metadata"]["labels"] and not deleting(pod):
-                owned[app.name].append(pod)
-        return owned
-
     def _create(self, app):
-        pod = app.pod(next(self._numbers), self.clock())
+        pod = Pod(app.pod(next(self._numbers), self.clock()))
         merge(pod["metadata"], app.metadata)
-        self.pods[pod["metadata"]["name"]] = pod
+        name, pod.reindex = pod["metadata"]["name"], self._index
+        self.pods[name] = self._of_app[app.name][name] = self._unscheduled[name] = pod
+        self._index(pod)
         return pod
 
+    def _index(self, pod):
+        name, app, stays = pod["metadata"]["name"], self.apps[app_of(pod)], not deleting(pod)
+        exists, serves = name in self.pods, stays and ready(pod)
+        for index, belongs in (
+            (self._owned[app.name], stays and app.revision_label in pod["metadata"]["labels"]),
+            (self._serving[app.name], serves),
+            (self._changing, pod["spec"]["nodeName"] and not serves),
+        ):
+            if exists and belongs:
+                index[name] = pod
+            else:
+                index.pop(name, None)
+
+    def _remove(self, pod):
+        name = pod["metadata"]["name"]
+        del self.pods[name], self._of_app[app_of(pod)][name]
+        self._unbind(pod)
+        self._index(pod)
+
+    def _unbind(self, pod):
+        for by_node in (self._on_node, self._movable):
+            by_node[pod["spec"]["nodeName"]].pop(pod["metadata"]["name"], None)
+
+    def _run(self, pod, now):
+        """What the kubelet does for a pod that is starting or stopping."""
+        name, node = pod["metadata"]["name"], self.nodes[pod["spec"]["nodeName"]]
+        if node["status"]["conditions"][0]["status"] == "Unknown":
+            return
+        has_volume = self.apps[app_of(pod)].has_volume
+        if deleting(pod):
+            if now >= pod["stops_at"] and not pod["metadata"].get("finalizers"):
+                self._remove(pod)
+                if has_volume:
+                    self._detaching.append((now + self.detach_seconds, node, name))
+        elif now >= pod["starts_at"]:
+            set_ready(pod, True)
+            if has_volume:
+                node["status"]["volumesAttached"].append({"name": name})
+
     def _bind(self, pod, app, node_name):
-        pod["spec"]["nodeName"] = node_name
+        self.move(pod, node_name)
         pod["starts_at"] = self.clock() + app.start_seconds
 
-    def _run_everywhere(self, daemon_set, owned):
-        pods = {pod["spec"]["nodeName"]: pod for pod in owned}
+    def _run_everywhere(self, daemon_set):
+        pods = {pod["spec"]["nodeName"]: pod for pod in self._owned[daemon_set.name].values()}
         for name, node in self.nodes.items():
-            pod, taints = pods.get(name), node["spec"].get("taints", [])
+            pod, taints = pods.get(name), node["spec"].get("taints")
             if pod is None:
                 if ready(node) and daemon_set.tolerates(node):
                     self._bind(self._create(daemon_set), daemon_set, name)
-            elif self.clock() >= pod["starts_at"] + daemon_set.taint_seconds:
+            elif taints and self.clock() >= pod["starts_at"] + daemon_set.taint_seconds:
                 kept = [taint for taint in taints if taint["key"] != daemon_set.removes_taint]
                 if kept != taints:
                     self.change(node, {"spec": {"taints": kept}})
 
-    def _schedule(self, pod, app):
-        def is_open(node):
-            return ready(node) and not node["spec"].get("unschedulable") and app.tolerates(node)
-
-        open_nodes = [n for n, node in self.nodes.items() if n == app.pinned_to or is_open(node)]
-
-        def crowding(name):
-            return name != app.pinned_to, sum(app_of(p) == app.name for p in self.pods_on(name))
-
-        if open_nodes:
-            self._bind(pod, app, min(open_nodes, key=crowding))
+    def _schedule(self):
+        if not self._unscheduled:
+            return
+        nodes = self.nodes.items()
+        scheduler = Scheduler(
+            self, [name for name, n in nodes if ready(n) and not n["spec"].get("unschedulable")]
+        )
+        if scheduler.has_room or any(app.pinned_to for app in self.apps.values()):
+            for pod in self.pods_on(""):
+                app = self.apps[app_of(pod)]
+                if node_name := scheduler.place(app):
+                    self._bind(pod, app, node_name)

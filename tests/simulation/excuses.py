@@ -26,7 +26,7 @@ class Excuses:
             or world.ec2.instances[instance_id].marked_at is not None
             or not world.ec2.is_running(instance_id)
             or world.settings.dry_run
-            or BYPASS_TAG in world.group.tags
+            or BYPASS_TAG in world.group_of(instance_id).tags
         )
 
     def cover_app(self, name):
@@ -39,14 +39,26 @@ class Excuses:
     def review(self):
         world, cluster = self.world, self.world.cluster
         self._hurt = {
-            name for name in self._hurt if len(cluster.serving(name)) < cluster.apps[name].replicas
+            name for name in self._hurt if cluster.count_serving(name) < cluster.apps[name].replicas
         }
-        for instance_id in filter(self.cover_instance, world.group.members):
-            pods = cluster.pods_on(world.ec2.instances[instance_id].dns_name)
+        for instance_id in filter(self.cover_instance, self._suspects()):
+            pods = cluster.pods_on(world.node_name(instance_id))
             self._hurt.update(map(app_of, pods))
 
+    def _suspects(self):
+        """The members that might be excused. Most are simply in service."""
+        world = self.world
+        for group in world.groups:
+            everyone = world.settings.dry_run or BYPASS_TAG in group.tags
+            for found, member in group.members.items():
+                instance = world.ec2.instances[found]
+                is_well = instance.state == "running" and instance.marked_at is None
+                is_plain = is_well and member.state == "InService"
+                if everyone or not is_plain or found in self._named_instances:
+                    yield found
+
     def _is_overdue(self, instance_id):
-        member, settings = self.world.group.members.get(instance_id), self.world.settings
+        member, settings = self.world.member(instance_id), self.world.settings
         if not (member and member.actions and member.state.endswith(":Wait")):
             return False
         limit = settings.drain_timeout_seconds

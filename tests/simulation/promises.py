@@ -18,11 +18,6 @@ class Broken(AssertionError):
         return Broken, (self.promise, self.how), self.__dict__
 
 
-def require(holds, promise, how):
-    if not holds:
-        raise Broken(promise, how)
-
-
 def excluded(node):
     return node["metadata"]["labels"].get(EXCLUSION_LABEL, "false") != "false"
 
@@ -33,23 +28,31 @@ class Promises:
         self.foreign_marks = {}  # by node name: what someone else put there
         self.excuses, self.waits = Excuses(world), Waits(world)
         self.expected_errors = []  # patterns for the exceptions that may leave a handler
+        self.stops_at_first = True
+        self.broken = {}  # otherwise: when each breach was first seen
+
+    def _require(self, holds, promise, how):
+        if not holds:
+            if self.stops_at_first:
+                raise Broken(promise, how)
+            self.broken.setdefault(f"promise {promise}: {how}", self.world.now)
 
     def after_error(self, error):
         self.world.errors.append(text := f"{type(error).__name__}: {error}")
         expected = any(re.match(pattern, text) for pattern in self.expected_errors)
-        require(expected, 7, f"a handler raised {text}")
+        self._require(expected, 7, f"a handler raised {text}")
 
     def before_aws_call(self, operation, parameters):
         world = self.world
         if operation in ("RegisterTargets", "DeregisterTargets"):
-            instance_id = parameters["Targets"][0]["Id"]
-            self._require_transition(instance_id, operation)
-            if operation == "RegisterTargets":
-                require(instance_id in world.booted, 2, f"{instance_id} registered before Ready")
-            else:
-                self._require_other_targets(
-                    instance_id, [world.elb.groups[parameters["TargetGroupArn"]]]
-                )
+            group = world.elb.groups.get(parameters["TargetGroupArn"])
+            for instance_id in (target["Id"] for target in parameters["Targets"]):
+                self._require_transition(instance_id, operation)
+                if operation == "RegisterTargets":
+                    is_ready = instance_id in world.booted
+                    self._require(is_ready, 2, f"{instance_id} registered before Ready")
+                elif group:
+                    self._require_other_targets(instance_id, [group])
         elif operation == "CompleteLifecycleAction":
             self._before_completion(parameters["InstanceId"], parameters["LifecycleActionResult"])
 
@@ -72,49 +75,57 @@ class Promises:
 
     def after_tick(self):
         world = self.world
-        for action in world.autoscaling.actions:
-            require(not action.timed_out, 7, f"the hook of {action.instance_id} timed out")
+        for action in (action for action in world.autoscaling.actions if action.timed_out):
+            self._require(False, 7, f"the hook of {action.instance_id} timed out")
         for app in world.cluster.apps.values():
             if app.min_available and not self.excuses.cover_app(app.name):
-                serving = len(world.cluster.serving(app.name))
-                require(serving >= app.min_available, 5, f"{app.name} is down to {serving} pods")
+                serving = world.cluster.count_serving(app.name)
+                self._require(
+                    serving >= app.min_available, 5, f"{app.name} is down to {serving} pods"
+                )
 
     def at_the_end(self):
         world = self.world
-        require(all(action.result for action in world.autoscaling.actions), 7, "a hook is open")
-        require(not world.queues.dead_letters, 7, "a message was dead-lettered")
+        self._require(
+            all(action.result for action in world.autoscaling.actions), 7, "a hook is open"
+        )
+        self._require(not world.queues.dead_letters, 7, "a message was dead-lettered")
         for action in world.actions():
-            require(
-                action.outcome and action.reason and not action.is_open, 7, f"{action} has no end"
+            self._require(
+                action.outcome and action.reason and not action.is_open,
+                7,
+                f"the {action.transition} of {action.instance_id} has no end",
             )
 
     def _state(self, instance_id):
-        member = self.world.group.members.get(instance_id)
+        member = self.world.member(instance_id)
         return member.state if member else "Terminated"
 
     def _require_transition(self, instance_id, what):
         reclaimed = self.world.ec2.instances[instance_id].marked_at is not None
         in_service = self._state(instance_id) == "InService"
-        require(reclaimed or not in_service, 6, f"{what} for {instance_id}, which is in service")
+        self._require(
+            reclaimed or not in_service, 6, f"{what} for {instance_id}, which is in service"
+        )
 
     def _before_completion(self, instance_id, result):
         world, state = self.world, self._state(instance_id)
         if state == "Pending:Wait" and result == "CONTINUE":
             lack, policy = self.waits.lack(instance_id), world.settings.on_launch_timeout
             waived = policy == "continue" or self.excuses.cover_instance(instance_id)
-            require(waived or not lack, 1, f"{instance_id} let in before {lack}")
-        elif state == "Warmed:Pending:Wait" and world.group.members[instance_id].origin == "EC2":
-            require(result == "CONTINUE", 7, f"{instance_id} was kept out of the warm pool")
+            self._require(waived or not lack, 1, f"{instance_id} let in before {lack}")
+        elif state == "Warmed:Pending:Wait" and world.member(instance_id).origin == "EC2":
+            self._require(result == "CONTINUE", 7, f"{instance_id} was kept out of the warm pool")
         elif state.endswith(":Wait") and not self.excuses.cover_instance(instance_id):
             for group in world.elb.groups.values():
-                require(
-                    not self._is_reachable(group, instance_id), 3, f"{instance_id} in {group.name}"
+                self._require(
+                    not self.is_reachable(group, instance_id), 3, f"{instance_id} in {group.name}"
                 )
             node = world.node_of(instance_id)
             if node and not world.leftovers_expected:
                 left = world.cluster.movable_pods_on(node["metadata"]["name"])
-                require(not left, 3, "pods were left")
-                require(not node["status"]["volumesAttached"], 3, "volumes were left")
+                self._require(not left, 3, "pods were left")
+                self._require(not node["status"]["volumesAttached"], 3, "volumes were left")
 
     def _after_node_patch(self, node, was_excluded, patch):
         world, name = self.world, node["metadata"]["name"]
@@ -122,16 +133,18 @@ class Promises:
         is_excluded = excluded(node)
         unmarked = patch["metadata"].get("labels", {}).get(LEAVING_LABEL, "kept") is None
         if unmarked or (was_excluded and not is_excluded):
-            require(instance_id in world.booted, 2, f"{instance_id} admitted before Ready")
+            self._require(instance_id in world.booted, 2, f"{instance_id} admitted before Ready")
         else:
             self._require_transition(instance_id, f"patch {patch}")
         if is_excluded and not was_excluded:
             self._require_replacement(instance_id)
             self._require_other_targets(instance_id, world.controlled)
         marks = self.foreign_marks.get(name, ())
-        require("cordon" not in marks or node["spec"].get("unschedulable"), 8, "cordon removed")
+        self._require(
+            "cordon" not in marks or node["spec"].get("unschedulable"), 8, "cordon removed"
+        )
         theirs = node["metadata"]["labels"].get(EXCLUSION_LABEL) == "theirs"
-        require("label" not in marks or theirs, 8, "someone else's label was changed")
+        self._require("label" not in marks or theirs, 8, "someone else's label was changed")
 
     def _after_removal(self, pod, *, evicted):
         world, app = self.world, self.world.cluster.apps[app_of(pod)]
@@ -139,7 +152,7 @@ class Promises:
         self._require_transition(instance_id, "an eviction")
         if self.excuses.cover_instance(instance_id):
             return
-        require(evicted, 5, f"{pod['metadata']['name']} was deleted before the deadline")
+        self._require(evicted, 5, f"{pod['metadata']['name']} was deleted before the deadline")
         self._require_replacement(instance_id)
         self._require_order(pod, app, instance_id)
         if ready(pod) and app.replicas > 1 and not self.excuses.cover_app(app.name):
@@ -148,28 +161,32 @@ class Promises:
     def _require_replacement(self, instance_id):
         early = self.waits.awaits_replacement(instance_id)
         early = early and not self.excuses.cover_instance(instance_id)
-        require(not early, 4, f"{instance_id} began to drain before its replacement was in service")
+        self._require(
+            not early, 4, f"{instance_id} began to drain before its replacement was in service"
+        )
 
     def _require_order(self, pod, app, instance_id):
         world, cluster, node = self.world, self.world.cluster, pod["spec"]["nodeName"]
-        require(app not in cluster.daemon_sets(), 3, f"a pod of DaemonSet {app.name} was evicted")
+        self._require(app.kind != "DaemonSet", 3, f"a pod of DaemonSet {app.name} was evicted")
         if app.is_critical and not world.leftovers_expected:
             last = all(cluster.apps[app_of(p)].is_critical for p in cluster.movable_pods_on(node))
-            require(last, 3, f"a critical pod left {instance_id} before the ordinary pods")
-        if any(self._is_reachable(group, instance_id) for group in world.groups_of(app.name)):
+            self._require(last, 3, f"a critical pod left {instance_id} before the ordinary pods")
+        if any(self.is_reachable(group, instance_id) for group in world.groups_of(app.name)):
             # The exception: all of the Service's pods are here, and one must go first.
             elsewhere = [p for p in cluster.serving(app.name) if p["spec"]["nodeName"] != node]
-            require(not elsewhere, 3, f"a Local pod left {instance_id} before its target drained")
+            self._require(
+                not elsewhere, 3, f"a Local pod left {instance_id} before its target drained"
+            )
 
     def _require_other_pods(self, pod, app):
         world = self.world
         if not world.has_room():
             return
         others = {other["status"]["podIP"] for other in world.cluster.serving(app.name)}
-        require(others, 4, f"the last pod of {app.name} was evicted")
+        self._require(others, 4, f"the last pod of {app.name} was evicted")
         for group in world.groups_of(app.name):
             if pod["status"]["podIP"] in (healthy := world.healthy_in(group)):
-                require(healthy & others, 4, f"the last healthy address of {group.name} left")
+                self._require(healthy & others, 4, f"the last healthy address of {group.name} left")
 
     def _require_other_targets(self, instance_id, groups):
         world = self.world
@@ -180,14 +197,20 @@ class Promises:
             is_single = backend and backend.replicas == 1
             if group not in world.controlled or is_single or self.excuses.cover_group(group):
                 continue
-            serving = {
-                found for found in world.healthy_in(group) if world.passes_check(group, found)
-            }
-            staying = serving & world.wanted_by_controller() - {instance_id}
-            if instance_id in serving:
-                require(staying, 4, f"the last healthy target of {group.name} was taken")
+            is_healthy = "healthy" in world.elb.states(group, instance_id)
+            if is_healthy and world.passes_check(group, instance_id):
+                staying = any(
+                    found != instance_id
+                    and world.passes_check(group, found)
+                    and world.is_wanted(found)
+                    for found in world.each_healthy(group)
+                )
+                self._require(staying, 4, f"the last healthy target of {group.name} was taken")
 
-    def _is_reachable(self, group, instance_id):
+    def is_reachable(self, group, instance_id):
         elb = self.world.elb
-        routed = any(target.id == instance_id for target in elb.routable(group))
-        return routed or bool(elb.states(group, instance_id))
+        if elb.states(group, instance_id):
+            return True
+        since = self.world.now - group.lag
+        lags = any(target.deregistered_at > since for target in group.targets_of(instance_id))
+        return lags and any(target.id == instance_id for target in elb.routable(group))

@@ -97,7 +97,7 @@ def play(case):
     world.mesh.registration_seconds = 10  # later than the attached group
     nodes = list(world.cluster.nodes)
     for pod, host in zip(world.cluster.serving("api"), case.api_hosts, strict=True):
-        pod["spec"]["nodeName"] = nodes[host % len(nodes)]
+        world.cluster.move(pod, nodes[host % len(nodes)])
     if case.chaos.error or case.chaos.timeout or case.twist == "outage":
         world.promises.expected_errors.append(CANNOT_SEND)
     if case.twist == "born excluded":

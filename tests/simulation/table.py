@@ -1,27 +1,59 @@
 """DynamoDB in memory. It refuses any request that it would not carry out faithfully."""
 
+import math
+from collections import defaultdict
+
 from handover_lab.aws.basics import AwsError
 from tests.simulation.expressions import ORDERINGS, Expression, invalid
 
 # The partition key and any sort key of the table, and of each index.
 KEYS = {None: ("pk", "sk"), "open": ("is_open",)}
 PLACEHOLDERS = ("ExpressionAttributeNames", "ExpressionAttributeValues")
+WRITE_UNIT, READ_UNIT, LARGEST_ITEM, LARGEST_PAGE = 1024, 4096, 400 * 1024, 1024 * 1024
+
+
+class Items(dict):
+    """By (pk, sk), and by partition."""
+
+    def __init__(self, items):
+        self.partitions = defaultdict(dict)
+        for key, item in items.items():
+            self[key] = item
+
+    def __setitem__(self, key, item):
+        super().__setitem__(key, item)
+        self.partitions[key[0]][key[1]] = item
+
+    def __delitem__(self, key):
+        super().__delitem__(key)
+        del self.partitions[key[0]][key[1]]
 
 
 class Table:
     def __init__(self):
         self.items = {}
+        self.charge = lambda kind, key, units: None  # before any effect, and it may throttle
+
+    @property
+    def items(self):
+        return self._items
+
+    @items.setter
+    def items(self, items):
+        self._items = Items(items)
 
     def get_item(self, request):
         _accept_only(request, "Key", "ConsistentRead")
-        item = self.items.get(_key_of(request["Key"]))
+        item = self.items.get(key := _key_of(request["Key"]))
+        self._charge_read(request, key[0], _size(item or {}))
         return {"Item": item} if item else {}
 
     def put_item(self, request):
         self.items[self._key_to_write(request, "Item")] = request["Item"]
 
     def delete_item(self, request):
-        self.items.pop(self._key_to_write(request, "Key"), None)
+        if (key := self._key_to_write(request, "Key")) in self.items:
+            del self.items[key]
 
     def query(self, request):
         _accept_only(
@@ -32,29 +64,60 @@ class Table:
         if index not in KEYS or (index and request.get("ConsistentRead")):
             raise invalid(f"the index {index} cannot be read in this way")
         condition = Expression(request, "KeyConditionExpression")
-        _check_key_condition(condition.tree, *KEYS[index])
+        partition = _partition_of(condition.tree, *KEYS[index])
         keys = (*KEYS[index], *KEYS[None])
 
         def place(item):
             return [item[key]["S"] for key in keys]
 
-        indexed = (item for item in self.items.values() if all(key in item for key in KEYS[index]))
-        found = sorted(filter(condition.holds_for, indexed), key=place, reverse=not forward)
+        found = self.items.values() if index else self.items.partitions[partition].values()
+        if index or condition.tree[0] == "AND":
+            found = filter(condition.holds_for, found)
+        found = sorted(found, key=place, reverse=not forward)
         if start := request.get("ExclusiveStartKey"):
             is_past = ORDERINGS[">" if forward else "<"]
             found = [item for item in found if is_past(place(item), place(start))]
-        page = found[: request.get("Limit")]
-        # DynamoDB stops at the limit, without looking whether anything follows.
-        if page and len(page) == request.get("Limit"):
+        page, size = [], 0
+        for item in found[: request.get("Limit")]:
+            if size < LARGEST_PAGE:
+                page.append(item)
+                size += _size(item)
+        self._charge_read(request, _index_key(index) if index else partition, size)
+        # DynamoDB stops at a limit, without looking whether anything follows.
+        if page and (len(page) == request.get("Limit") or size >= LARGEST_PAGE):
             return {"Items": page, "LastEvaluatedKey": {key: page[-1][key] for key in keys}}
         return {"Items": page}
 
     def _key_to_write(self, request, holder):
         _accept_only(request, holder, "ConditionExpression", *PLACEHOLDERS)
         key = _key_of(request[holder])
-        if not Expression(request, "ConditionExpression").holds_for(self.items.get(key, {})):
+        old, new = self.items.get(key, {}), request.get("Item", {})
+        if _size(new) > LARGEST_ITEM:
+            raise invalid("Item size has exceeded the maximum allowed size")
+        holds = Expression(request, "ConditionExpression").holds_for(old)
+        # A write that fails its condition is charged too, but never reaches the index.
+        self.charge("write", key[0], _units(max(_size(old), _size(new)), WRITE_UNIT))
+        if not holds:
             raise AwsError("ConditionalCheckFailedException", "The conditional request failed")
+        if indexed := [_size(item) for item in (old, new) if "is_open" in item]:
+            self.charge("write", _index_key("open"), _units(max(indexed), WRITE_UNIT))
         return key
+
+    def _charge_read(self, request, key, size):
+        units = _units(size, READ_UNIT)
+        self.charge("read", key, units if request.get("ConsistentRead") else units / 2)
+
+
+def _index_key(index):
+    return f"the {index} index"
+
+
+def _size(item):
+    return sum(len(name) + len(str(*value.values())) for name, value in item.items())
+
+
+def _units(size, unit):
+    return max(1, math.ceil(size / unit))
 
 
 def _key_of(item):
@@ -66,7 +129,7 @@ def _accept_only(request, *known):
         raise invalid(f"the fake table does not understand {sorted(unknown)}")
 
 
-def _check_key_condition(tree, partition, sort=None):
+def _partition_of(tree, partition, sort=None):
     parts = tree[1:] if tree[0] == "AND" else [tree]
     on_sort_key = [[(word, sort)] for word in ("=", "begins_with", *ORDERINGS)]
     rest = [part[:2] for part in parts if part[:2] != ("=", partition)]
@@ -74,3 +137,4 @@ def _check_key_condition(tree, partition, sort=None):
         raise invalid(
             f"a key condition is {partition} = a value, and at most a test of the sort key"
         )
+    return next(part[2]["S"] for part in parts if part[:2] == ("=", partition))

@@ -18,7 +18,7 @@ def with_an_excused_vault():
     world = World(apps=[vault()])
     world.promises.excuses.grant(instance=(empty := world.launch()))
     world.settle()
-    world.cluster.serving("vault")[0]["spec"]["nodeName"] = world.ec2.instances[empty].dns_name
+    world.cluster.move(world.cluster.serving("vault")[0], world.node_name(empty))
     return world, empty
 
 

@@ -8,7 +8,7 @@ from tests.simulation.world import World
 def both_on_one_node():
     world = World(drain_timeout_seconds=600)
     first, second = world.cluster.serving("ingress")
-    second["spec"]["nodeName"] = first["spec"]["nodeName"]
+    world.cluster.move(second, first["spec"]["nodeName"])
     world.run(30)
     return world, world.instance_of(first["spec"]["nodeName"]), first, second
 

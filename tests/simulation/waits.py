@@ -3,7 +3,12 @@
 Handover looks only now and then, so a wait counts as over once it has been over for a moment.
 """
 
-from tests.simulation.cluster import ready
+from tests.simulation.cluster import app_of, deleting, ready
+
+
+def _expects_replacement(group):
+    is_short = len(group.having("InService")) < group.desired
+    return is_short and bool(group.having("Pending", "Pending:Wait"))
 
 
 class Waits:
@@ -16,25 +21,29 @@ class Waits:
         world = self.world
         self._served &= world.booted
         self._served |= {found for found in world.booted - self._served if not self.lack(found)}
-        for member in world.group.having("Terminating:Wait"):
-            if not self.awaits_replacement(member.id):
-                self._replaced.update(action.token for action in member.actions)
+        for group in world.groups:
+            leavers = group.having("Terminating:Wait")
+            is_short = bool(leavers) and _expects_replacement(group)
+            for member in leavers:
+                if not (is_short and self._may_wait(member)):
+                    self._replaced.update(action.token for action in member.actions)
 
     def lack(self, instance_id):
         """The first thing that a new node still needs in order to serve, if any."""
         return None if instance_id in self._served else next(self._lacks(instance_id), None)
 
     def awaits_replacement(self, instance_id):
-        world, group = self.world, self.world.group
-        member = group.members.get(instance_id)
+        member, group = self.world.member(instance_id), self.world.group_of(instance_id)
+        return self._may_wait(member) and _expects_replacement(group)
+
+    def _may_wait(self, member):
+        world = self.world
         if not (member and member.state == "Terminating:Wait" and member.actions):
             return False
         hook = member.actions[0]
         return (
             hook.token not in self._replaced
             and world.now < hook.started_at + world.settings.drain_timeout_seconds / 3
-            and len(group.having("InService")) < group.desired
-            and bool(group.having("Pending", "Pending:Wait"))
         )
 
     def _lacks(self, instance_id):
@@ -48,7 +57,8 @@ class Waits:
             if any(taint["key"] == daemon_set.removes_taint for taint in taints):
                 yield f"it lost the startup taint {daemon_set.removes_taint}"
         for daemon_set in cluster.daemon_sets():
-            if not any(pod["spec"]["nodeName"] == name for pod in cluster.serving(daemon_set.name)):
+            own = (pod for pod in cluster.pods_on(name) if app_of(pod) == daemon_set.name)
+            if not any(ready(pod) and not deleting(pod) for pod in own):
                 yield f"DaemonSet {daemon_set.name} was Ready on it"
         for group in self._gates(name):
             if world.elb.states(group, instance_id) != {"healthy"}:
@@ -60,5 +70,5 @@ class Waits:
         yield from world.gates
         if "label" not in world.promises.foreign_marks.get(node_name, ()):
             for group in world.controlled:
-                if group.id not in world.backends and world.healthy_in(group):
+                if group.id not in world.backends and any(world.each_healthy(group)):
                     yield group

@@ -50,9 +50,13 @@ class Process:
 
     def __init__(self, world):
         self.world = world
-        self.services = Outside(world.settings, WIRING, self, self, world, world.clock, world.rng)
         self.task = None
         self.ends_at = self.wakes_at = 0
+        self.start_cold()
+
+    def start_cold(self):
+        world = self.world
+        self.services = Outside(world.settings, WIRING, self, self, world, world.clock, world.rng)
 
     @property
     def can_run(self):
@@ -73,11 +77,8 @@ class Process:
         except HandoverError as error:
             self.world.promises.after_error(error)  # SQS delivers the message again
         except Crash:
-            world = self.world
-            world.crashes += 1
-            self.services = Outside(
-                world.settings, WIRING, self, self, world, world.clock, world.rng
-            )
+            self.world.crashes += 1
+            self.start_cold()
 
     def call(self, service, operation, /, **parameters):
         world = self.world
@@ -116,12 +117,16 @@ class Process:
             self.wakes_at = world.now + SLOW_SECONDS
         return self._outside(act, ClusterUnavailable, f"{method} {path}")
 
-    def _outside(self, act, failure, what):
-        world = self.world
+    def _let_others_run(self):
         if scheduler := getcurrent().parent:
             scheduler.switch()
-        chaos, roll = world.chaos, world.rng.random
-        if roll() < chaos.crash / 2 or (scheduler and world.now >= self.ends_at):
+            if self.world.now >= self.ends_at:
+                raise Crash
+
+    def _outside(self, act, failure, what):
+        self._let_others_run()
+        chaos, roll = self.world.chaos, self.world.rng.random
+        if roll() < chaos.crash / 2:
             raise Crash
         if roll() < chaos.error:
             raise failure(f"{what}: rate exceeded", "Throttling")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 NAMESPACE = "shop"
+REVISION = "abc"
 CRITICAL = {"priorityClassName": "system-cluster-critical", "priority": 2_000_000_000}
 
 
@@ -19,6 +20,7 @@ class App:
     pinned_to: str = ""  # a node name in the pod template, which gets past any cordon
     metadata: dict = field(default_factory=dict)
     spec: dict = field(default_factory=dict)
+    spreads_over_zones: bool = False
 
     kind = "ReplicaSet"  # of its pods' owner
     revision_label = "pod-template-hash"
@@ -26,6 +28,10 @@ class App:
     @property
     def is_critical(self):
         return self.spec.get("priority", 0) >= CRITICAL["priority"]
+
+    @property
+    def owner_name(self):
+        return f"{self.name}-{REVISION}"
 
     def tolerates(self, node):
         keys = {toleration.get("key") for toleration in self.spec.get("tolerations", ())}
@@ -43,6 +49,14 @@ class App:
             },
         }
 
+    def replica_set(self):
+        manifest = self.manifest()
+        parent = {"kind": "Deployment", "name": self.name, "controller": True}
+        manifest["metadata"] |= {"name": self.owner_name, "ownerReferences": [parent]}
+        # The selector and the template share these labels.
+        manifest["spec"]["selector"]["matchLabels"][self.revision_label] = REVISION
+        return manifest
+
     def pod(self, number, now):
         name = f"{self.name}-{number}"
         return {
@@ -52,12 +66,14 @@ class App:
                 "uid": name,
                 "resourceVersion": "0",
                 "creationTimestamp": int(now),
-                "labels": {"app": self.name, self.revision_label: "abc"},
-                "ownerReferences": [{"kind": self.kind, "name": self.name, "controller": True}],
+                "labels": {"app": self.name, self.revision_label: REVISION},
+                "ownerReferences": [
+                    {"kind": self.kind, "name": self.owner_name, "controller": True}
+                ],
             },
             "spec": {"nodeName": "", **self.spec},
             "status": {
-                "phase": "Running",
+                "phase": "Pending",
                 "podIP": f"10.{number >> 16}.{number >> 8 & 255}.{number & 255}",
                 "conditions": [{"type": "Ready", "status": "False"}],
             },
@@ -74,3 +90,7 @@ class DaemonSet(App):
 
     kind = "DaemonSet"
     revision_label = "controller-revision-hash"
+
+    @property
+    def owner_name(self):
+        return self.name

@@ -2,7 +2,6 @@
 
 import json
 import random
-from contextlib import suppress
 
 from handover import deployment
 from handover.aws.table import FORMAT
@@ -11,11 +10,11 @@ from handover.model.groups import HOOKS
 from handover.names import EXCLUSION_LABEL
 from handover.settings import Settings
 from handover_lab.aws.account import Account
-from handover_lab.aws.basics import AwsError
 from handover_lab.aws.elb import Group
 from handover_lab.aws.groups import LAUNCHING, TERMINATING, AutoScalingGroup, Hook
 from handover_lab.aws.serverless import matches
 from handover_lab.cluster import manifests
+from tests.simulation.balancing import Controller, HealthChecks
 from tests.simulation.cluster import Cluster, set_ready
 from tests.simulation.promises import Promises
 from tests.simulation.queues import Queues
@@ -31,6 +30,8 @@ LAUNCH_FIRST = {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 100}
 class World:
     """A web app behind an attached ALB and a controller's, and an ingress behind a Local NLB."""
 
+    node_prefix = ""  # with one, a Node's name says nothing of its instance
+
     def __init__(self, nodes=3, seed=0, unknowns=None, apps=(), tick=1, by_address=(), **settings):
         """`by_address` names the apps that get a target group of IP targets."""
         self.now, self.tick_seconds = START, tick
@@ -39,7 +40,7 @@ class World:
         self.down = set()  # AWS services, or "cluster"
         self.logs, self.metrics, self.calls, self.crashes = [], [], [], 0
         self.errors = []  # the exceptions that have left a handler
-        given = {"cluster_name": "shop", "auto_scaling_groups": ["workers"]}
+        given = {"cluster_name": "shop", "auto_scaling_groups": self._group_names()}
         self.settings = Settings.parse(given | {"propagation_seconds": 12} | settings)
 
         self.account = Account(self.clock, unknowns)
@@ -50,11 +51,11 @@ class World:
         )
         self.table, self.queues = Table(), Queues(self.clock)
         self.account.apis |= {"dynamodb": self.table, "sqs": self.queues}
-        self.cluster = Cluster(self.clock)
+        self.cluster = Cluster(self.clock, seed)
         self.promises = Promises(self)
-        self.group = self.autoscaling.add(
-            AutoScalingGroup("workers", nodes, boot_seconds=2, warmup_seconds=10)
-        )
+        self.controller, self._health_checks = Controller(self), HealthChecks(self)
+        self.groups = [self.autoscaling.add(group) for group in self._make_groups(nodes)]
+        self.group = self.groups[0]
         self._add_workloads(apps)
         for app in by_address:
             self._add_address_group(app)
@@ -63,7 +64,8 @@ class World:
         self.image = {"joins": True, "works": True, "ready_seconds": 12, "labels": {}}
         self.controller_paused = self.leftovers_expected = False
         self.sweeps = True
-        self.booted, self._booting, self._broken, self._applied = set(), {}, set(), None
+        self.booted, self._booting, self._broken = set(), {}, set()
+        self._node_names, self._instance_ids = {}, {}
         self.ec2.on_power = self._on_power
         self.autoscaling.on_event = self.publish
         self.queues.deliveries = self._deliveries
@@ -102,11 +104,20 @@ class World:
             (a for a in reversed(self.autoscaling.actions) if a.instance_id == instance_id), None
         )
 
+    def group_of(self, instance_id):
+        return self.autoscaling.group_of[instance_id]
+
+    def member(self, instance_id):
+        return self.group_of(instance_id).members.get(instance_id)
+
+    def node_name(self, instance_id):
+        return self._node_names.get(instance_id)
+
     def node_of(self, instance_id):
-        return self.cluster.nodes.get(self.ec2.instances[instance_id].dns_name)
+        return self.cluster.nodes.get(self.node_name(instance_id))
 
     def instance_of(self, node_name):
-        return next(i.id for i in self.ec2.instances.values() if i.dns_name == node_name)
+        return self._instance_ids[node_name]
 
     def hosts_of(self, app):
         return sorted(
@@ -114,14 +125,14 @@ class World:
         )
 
     def in_service(self):
-        return [member.id for member in self.group.having("InService")]
+        return [member.id for group in self.groups for member in group.having("InService")]
 
     def has_room(self):
-        return self.group.desired > 0
+        return any(group.desired for group in self.groups)
 
     def terminate(self, *instance_ids, shrink=True):
         for instance_id in instance_ids:
-            self.autoscaling.terminate(self.group, instance_id, shrink=shrink)
+            self.autoscaling.terminate(self.group_of(instance_id), instance_id, shrink=shrink)
 
     def launch(self):
         self.group.desired += 1
@@ -132,7 +143,7 @@ class World:
 
     def publish(self, event):
         for transition in HOOKS:
-            if matches(deployment.event_pattern(transition, ["workers"]), event):
+            if matches(deployment.event_pattern(transition, self._group_names()), event):
                 self.send(event, transition)
         if matches(deployment.SPOT_PATTERN, event):
             self.send(event)
@@ -151,41 +162,68 @@ class World:
             assert self.now <= give_up_at, [
                 action.reason for action in self.actions() if action.is_open
             ]
-            self._advance()
-            self.promises.before_work()
-            self._work()
-            self.promises.after_tick()
+            self.tick()
+
+    def tick(self):
+        self._advance()
+        self.promises.before_work()
+        self._work()
+        self.promises.after_tick()
+
+    def is_settled(self):
+        return all(
+            not (group.refresh or group.in_transition)
+            and len(group.having("InService")) == group.desired
+            for group in self.groups
+        ) and not any(action.is_open for action in self.actions())
 
     def settle(self, seconds=1800):
-        def is_settled():
-            at_rest = not (self.group.refresh or self.group.in_transition)
-            is_open = any("is_open" in item for item in self.table.items.values())
-            return at_rest and not is_open and len(self.in_service()) == self.group.desired
-
-        self.run_until(is_settled, seconds)
+        self.run_until(self.is_settled, seconds)
         self.promises.at_the_end()
 
+    def is_wanted(self, instance_id):
+        """By the load balancer controller."""
+        if instance_id not in self.booted:
+            return False
+        labels = self.cluster.nodes[self._node_names[instance_id]]["metadata"]["labels"]
+        return labels.get(EXCLUSION_LABEL, "false") == "false"
+
     def wanted_by_controller(self):
-        labels = {found: self.node_of(found)["metadata"]["labels"] for found in self.booted}
-        return {found for found in labels if labels[found].get(EXCLUSION_LABEL, "false") == "false"}
+        return set(filter(self.is_wanted, self.booted))
 
     def groups_of(self, app):
         return [self.elb.groups[found] for found, name in self.backends.items() if name == app]
 
+    def each_healthy(self, group):
+        return (t.id for t in group.targets.values() if self.elb.state(group, t) == "healthy")
+
     def healthy_in(self, group):
-        return {t.id for t in group.targets.values() if self.elb.state(group, t) == "healthy"}
+        return set(self.each_healthy(group))
+
+    def working(self):
+        return self.booted - self._broken
+
+    def passing(self, group):
+        """The ids that would pass the group's health check now."""
+        app = self.backends.get(group.id)
+        if group.target_type == "ip":
+            return {pod["status"]["podIP"] for pod in self.cluster.serving(app)}
+        return self.working().intersection(self.hosts_of(app)) if app else self.working()
 
     def passes_check(self, group, target_id):
         app = self.backends.get(group.id)
         if group.target_type == "ip":
-            return target_id in self._addresses_of(app)
+            return target_id in self.passing(group)
         if target_id not in self.booted or target_id in self._broken:
             return False
-        name = self.ec2.instances[target_id].dns_name
+        name = self.node_name(target_id)
         return not app or any(pod["spec"]["nodeName"] == name for pod in self.cluster.serving(app))
 
-    def _addresses_of(self, app):
-        return {pod["status"]["podIP"] for pod in self.cluster.serving(app)}
+    def _group_names(self):
+        return ["workers"]
+
+    def _make_groups(self, nodes):
+        return [AutoScalingGroup("workers", nodes, boot_seconds=2, warmup_seconds=10)]
 
     def _add_workloads(self, apps):
         standard = [
@@ -193,7 +231,7 @@ class World:
             App("ingress", 2),
             App("store", 2, has_volume=True),
         ]
-        self.cluster.apps = {app.name: app for app in (*standard, *apps)}
+        self.cluster.add(*standard, *apps)
         service = manifests.service("ingress", 30443, local=True)
         service["metadata"]["namespace"] = NAMESPACE
         self.cluster.lists["services"].append(service)
@@ -225,7 +263,8 @@ class World:
             (Transition.TERMINATE, TERMINATING, settings.terminate_default_result),
         ):
             name = HOOKS[transition]
-            self.group.hooks[name] = Hook(name, kind, settings.heartbeat_seconds, result)
+            for group in self.groups:
+                group.hooks[name] = Hook(name, kind, settings.heartbeat_seconds, result)
 
     def _deliveries(self, body):
         chaos, roll = self.chaos, self.rng.random
@@ -236,14 +275,22 @@ class World:
         self.booted.discard(instance.id)
         self._booting.pop(instance.id, None)
         if instance.state == "running" and self.image["joins"]:
-            self.cluster.join(instance.dns_name, instance.id, self.image["labels"])
+            name = f"{self.node_prefix}{instance.number}" if self.node_prefix else instance.dns_name
+            self._node_names[instance.id], self._instance_ids[name] = name, instance.id
+            self.cluster.join(name, instance.id, self._labels_for(instance), instance.zone)
             self._booting[instance.id] = self.now + self.image["ready_seconds"]
             self._broken |= set() if self.image["works"] else {instance.id}
         elif instance.state == "terminated":
-            self.cluster.remove_node(instance.dns_name)
+            self.cluster.remove_node(self.node_name(instance.id))
+
+    def _labels_for(self, instance):
+        return self.image["labels"]
+
+    def _next_tick_at(self):
+        return self.now + self.tick_seconds
 
     def _advance(self):
-        self.now += self.tick_seconds
+        self.now = self._next_tick_at()
         self.account.tick()
         for instance_id in [found for found, at in self._booting.items() if at <= self.now]:
             del self._booting[instance_id]
@@ -252,31 +299,12 @@ class World:
             lease = {"metadata": node["metadata"], "spec": {"renewTime": float("inf")}}
             self.cluster.leases[node["metadata"]["name"]] = lease
         for instance_id in self._booting:
-            if lease := self.cluster.leases.get(self.ec2.instances[instance_id].dns_name):
+            if lease := self.cluster.leases.get(self.node_name(instance_id)):
                 lease["spec"]["renewTime"] = START
         self.cluster.tick()
-        self._reconcile()
-        for group in self.elb.groups.values():
-            for target in self.elb.checked(group):
-                self.elb.record_check(group, target, self.passes_check(group, target.id))
-
-    def _reconcile(self):
-        if self.controller_paused:
-            return
-        if (wanted := self.wanted_by_controller()) != self._applied:
-            self._applied = wanted
-            for group in self.controlled:
-                self._set_targets(group, wanted)
-        for group in self.elb.groups.values():
-            if group.target_type == "ip":
-                self._set_targets(group, self._addresses_of(self.backends[group.id]))
-
-    def _set_targets(self, group, wanted):
-        for target_id in sorted(wanted):
-            with suppress(AwsError):
-                self.elb.register(group, target_id)
-        for target_id, port in [key for key in group.targets if key[0] not in wanted]:
-            self.elb.deregister(group, target_id, port)
+        if not self.controller_paused:
+            self.controller.tick()
+        self._health_checks.tick()
 
     def _work(self):
         """Hands out outside calls one at a time, to whichever worker the seed picks."""
