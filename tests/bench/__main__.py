@@ -9,41 +9,63 @@ from pathlib import Path
 
 from handover_lab import toolchain
 from handover_lab.cluster.control_plane import ControlPlane
-from tests.bench import chart, cold_start, counts, crowd, orderings, scale, targets
+from tests.bench import chart, cold_start, counts, crowd, fleet, orderings, scale, targets
+from tests.simulation.cases import CASES
 
 LAB_PARTS = {"orderings": orderings.measure, "crowd": crowd.measure, "scale": scale.measure}
-PARTS = [*LAB_PARTS, "cold_start", "counts"]
+PARTS = [*LAB_PARTS, "cold_start", "counts", "fleet"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=PARTS, action="append", help="keep the other figures")
     parser.add_argument("--output", type=Path, default=Path("docs/benchmarks.json"))
+    parser.add_argument(
+        "--case", choices=CASES, action="append", help="only this case of the part fleet"
+    )
+    parser.add_argument(
+        "--size", type=float, help="scale the fleet's cases, as by 0.2, and only print the figures"
+    )
     options = parser.parse_args()
-    if reason := toolchain.unsupported():
+    if options.size is not None:
+        if not 0.01 <= options.size <= 1:
+            parser.error("--size must be from 0.01 to 1")
+        report(targets.compare_fleet(fleet.measure(options.case or CASES, options.size)))
+        return
+    parts = options.only or (["fleet"] if options.case else PARTS)
+    if parts != ["fleet"] and (reason := toolchain.unsupported()):
         parser.exit(1, f"{reason}\n")
 
     figures = json.loads(options.output.read_text()) if options.output.exists() else {}
     figures["machine"] = (
         f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
     )
-    for part in options.only or PARTS:
+    for part in parts:
         print(f"Measuring {part}", flush=True)
         if part in LAB_PARTS:
             with ControlPlane() as plane:
                 figures[part] = asyncio.run(LAB_PARTS[part](plane))
+        elif part == "fleet":
+            figures[part] = figures.get(part, {}) | fleet.measure(options.case or CASES)
         else:
             figures[part] = (
                 cold_start.measure() if part == "cold_start" else counts.measure(figures)
             )
-        print(json.dumps(figures[part]), flush=True)
+        if part != "fleet":  # it prints each case as it ends
+            print(json.dumps(figures[part]), flush=True)
         options.output.write_text(json.dumps(figures, indent=1) + "\n")
 
-    if all(part in figures for part in PARTS):
+    if parts == ["fleet"]:
+        report(targets.compare_fleet({n: figures["fleet"][n] for n in options.case or CASES}))
+    elif all(part in figures for part in PARTS):
         options.output.with_suffix(".svg").write_text(chart.draw(figures["orderings"]))
-        for name, measured, limit in targets.compare(figures):
-            verdict = "met   " if measured <= limit else "MISSED"
-            print(f"{verdict} {name}: {measured:.3g} (at most {limit})")
+        report(targets.compare(figures))
+
+
+def report(comparisons):
+    for name, measured, limit in comparisons:
+        verdict = "met   " if measured <= limit else "MISSED"
+        print(f"{verdict} {name}: {measured:.3g} (at most {limit})")
 
 
 if __name__ == "__main__":

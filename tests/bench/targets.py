@@ -1,6 +1,24 @@
 """Each figure that has a target, with the most that it may be."""
 
+import math
+
 from tests.bench.orderings import FLOOR_SECONDS, HANDOVER, POLL_SECONDS, SEQUENTIAL
+
+EVERY_FLEET_CASE = dict.fromkeys(
+    ("hooks_timed_out", "hooks_left_open", "lambdas_timed_out", "promises_broken", "forced"), 0
+)
+WITHIN_ELB_LIMIT = {"elb_account_busiest_minute_per_second": 10, "elb_share_throttled": 0.01}
+FLEET_CASES = {
+    "30-pods": {"against_floor": 1.15, "reads_per_evicted_pod": 3, "auto_scaling_per_second": 3},
+    "110-pods": {"against_floor": 1.25, "reads_per_evicted_pod": 3, "auto_scaling_per_second": 3},
+    "500-of-1000": {"against_floor": 1.5, "reads_per_evicted_pod": 3},
+    "1-group": {"auto_scaling_per_second": 3},
+    "50-groups": {"auto_scaling_per_second": 3},
+    "60-target-groups": WITHIN_ELB_LIMIT,
+    "300-target-groups": WITHIN_ELB_LIMIT,
+    "attached-too": {"against_floor": 1.15, "failed_requests": 0},
+    "refresh": {"against_ideal": 1.15, "failed_requests": 0},
+}
 
 
 def compare(figures):
@@ -30,4 +48,17 @@ def compare(figures):
         ),
         ("peak MB of a step", max(found["peak_mb"] for found in scale.values()), 200),
         ("cold start against the baseline", figures["cold_start"]["ratio"], 0.7),
+        *compare_fleet(figures["fleet"]),
+    ]
+
+
+def compare_fleet(cases):
+    return [
+        (
+            f"{case}: {name.replace('_', ' ')}",
+            math.inf if found[name] is None else found[name],
+            limit,
+        )
+        for case, found in cases.items()
+        for name, limit in (EVERY_FLEET_CASE | FLEET_CASES.get(case, {})).items()
     ]

@@ -1,0 +1,37 @@
+"""Small versions of what `make bench` runs on a thousand nodes."""
+
+import pytest
+
+from tests.simulation.cases import CASES
+
+pytestmark = pytest.mark.xfail(strict=True, raises=AssertionError, reason="does not scale yet")
+
+
+def played(case, size):
+    figures = CASES[case](size)
+    assert figures["breaches"] == []
+    assert figures["lambdas_timed_out"] == 0
+    assert figures["outcomes"] == {"Drained": figures["hooks"]}
+    return figures
+
+
+@pytest.mark.parametrize(
+    ("case", "size", "most"), [("30-pods", 0.2, 1.15), ("110-pods", 0.1, 1.25)]
+)
+def test_nodes_that_leave_together_do_not_make_each_other_read_again(case, size, most):
+    figures = played(case, size)
+
+    assert figures["reads_per_evicted_pod"] <= 3
+    assert figures["against_floor"] <= most
+
+
+def test_no_hook_times_out_behind_a_backlog():
+    assert played("500-of-600", 0.05)["hooks"] == 25
+
+
+def test_many_auto_scaling_groups_are_described_together():
+    assert played("50-groups", 0.1)["auto_scaling_per_second"] <= 3
+
+
+def test_the_last_node_leaves_though_thousands_of_pods_are_pending():
+    assert played("last-node", 0.25)["against_floor"] <= 1.15
