@@ -27,12 +27,12 @@ def departure(size=1, *, leaving, nodes, pods, **more):
     return _play(world, floor=world.shape.delay)
 
 
-def last_node(size=1):
+def last_node(size=1, replicas=2000):
     """The last node leaves, while nearly all of five large Deployments are Pending."""
     apps = [App(f"large-{n}", 6) for n in range(5)]
     world = Fleet(Shape(nodes=1, pods=0, capacity=30, slowness=1 / size), apps=apps)
     for app in apps:
-        app.replicas = _scaled(2000, size)
+        app.replicas = _scaled(replicas, size)
     world.terminate(*world.in_service())
     return _play(world, floor=world.shape.delay, seconds=max(900, GIVE_UP_SECONDS * size))
 
@@ -66,6 +66,8 @@ CASES = {
     "500-of-600": partial(departure, leaving=500, nodes=600, pods=30),
     "50-groups": partial(departure, leaving=100, nodes=1000, pods=2, auto_scaling_groups=50),
     "last-node": last_node,
+    # Listing 2,000 of each, eight at a time, just fits in one invocation. This many does not.
+    "last-node-4000": partial(last_node, replicas=4000),
     "500-of-1000": partial(departure, leaving=500, nodes=1000, pods=30),
     "1-group": partial(departure, leaving=100, nodes=1000, pods=2),
     "500-launches": launches,
