@@ -1,16 +1,25 @@
 # Every target sets up what it needs. Only Python 3.11 or newer, make and git have to be there.
 PYTHON ?= python3
+LABS ?= 4
 BIN := .venv/bin
 READY := .venv/.ready
 LOCK := $(BIN)/uv pip compile --quiet --no-header --no-annotate
+PYTEST := $(BIN)/pytest --dist loadgroup
+# ARGS may choose no test in one half of the suite, for which pytest exits with 5.
+OR_NONE_CHOSEN = $(if $(ARGS),|| test $$? = 5)
+
+# The tests start Python hundreds of times, and would compile the SDKs anew each time.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test quick lint demo soak bench lock
 
+# Labs run in real time and mostly wait. They run side by side, once the tests that fill a core end.
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+	$(PYTEST) --numprocesses auto -m "not lab" $(ARGS) $(OR_NONE_CHOSEN)
+	$(PYTEST) --numprocesses $(LABS) -m lab $(ARGS) $(OR_NONE_CHOSEN)
 
 quick: lint
-	$(BIN)/pytest --numprocesses auto --dist worksteal -m "not lab and not nodejs" $(ARGS)
+	$(PYTEST) --numprocesses auto -m "not lab and not nodejs" $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -35,11 +35,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         for fixture in MARKERS.keys() & item.fixturenames:
             item.add_marker(MARKERS[fixture])
-        runs_a_lab = item.get_closest_marker("lab")
-        # Labs run in real time, so they go one by one. The rest use the other core meanwhile.
-        item.add_marker(pytest.mark.xdist_group("lab" if runs_a_lab else "offline"))
-        if reason and (runs_a_lab or item.get_closest_marker("nodejs")):
+        markers = {marker.name for marker in item.iter_markers()}
+        if "nodejs" in markers:
+            # One worker takes them all, so that CDK loads and the bundle is built only once.
+            item.add_marker(pytest.mark.xdist_group("nodejs"))
+        if reason and markers & set(MARKERS.values()):
             item.add_marker(pytest.mark.skip(reason=reason))
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
 
 
 @pytest.fixture(scope="session")
@@ -51,6 +53,7 @@ def nodejs():
 
 @pytest.fixture(scope="session")
 def plane():
+    """One for each worker. A lab empties it before use."""
     from handover_lab.cluster.control_plane import ControlPlane
 
     with ControlPlane() as started:

@@ -71,6 +71,7 @@ def test_an_installed_package_synthesizes_the_same_stack(programs, tmp_path, syn
 
 
 @pytest.mark.lab
+@pytest.mark.long
 def test_an_installed_package_runs_the_demo(programs, tmp_path):
     shown = run(programs / "handover", "demo", "--scenario", "no-grace", "--json", cwd=tmp_path)
 

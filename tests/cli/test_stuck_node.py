@@ -30,6 +30,7 @@ def writes(lab):
     ]
 
 
+@pytest.mark.long
 async def test_debugging_a_stuck_node(lab):
     installed, stuck = await stick_a_node(lab)
     instance_id, event = (

@@ -4,6 +4,8 @@ import asyncio
 import itertools
 import json
 
+import pytest
+
 from handover.model.action import Outcome, Transition
 from handover_lab.aws import faults, storage
 from handover_lab.aws.basics import Unknowns
@@ -15,6 +17,7 @@ from handover_lab.scenarios import SCENARIOS
 KILLS = 4
 
 
+@pytest.mark.long
 async def test_a_refresh_survives_kills_an_api_outage_lost_events_and_throttling(plane):
     # The opposite of the defaults, under which every other lab test runs.
     async with Lab(plane, Unknowns(False, True, True, True, False)) as lab:

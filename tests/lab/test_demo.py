@@ -19,6 +19,7 @@ def children(pid):
 
 
 @pytest.mark.lab
+@pytest.mark.long
 def test_the_demo_fails_requests_without_hooks_and_none_with_handover(tmp_path):
     finished = subprocess.run(
         [HANDOVER, "demo", "--json"], capture_output=True, text=True, cwd=tmp_path

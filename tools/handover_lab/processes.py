@@ -18,7 +18,7 @@ def tied_to_us() -> dict[str, Any]:
     """Options for a child that Ctrl-C does not reach, and that dies even if we are killed."""
     prctl = ctypes.CDLL(None).prctl
     return {
-        "start_new_session": True,
+        "process_group": 0,  # not a session, to which Linux would give its own share of the CPU
         "preexec_fn": lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
     }
 
