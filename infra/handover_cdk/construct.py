@@ -29,8 +29,6 @@ from handover_cdk.settings import SettingKeywords, StackSettings
 from handover_cdk.storage import Storage
 
 DEFAULT_PATH = f"{deployment.DEFAULT_STACK}/Handover"
-# More workers would only compete for the account's ELB and Auto Scaling rate limits.
-MOST_WORKERS = 10
 
 
 class Cluster(Protocol):
@@ -184,7 +182,7 @@ class NodeHandover(Construct):
             target=self.workers[transition].function,
             event_source_arn=self._storage.queues[transition].queue_arn,
             batch_size=deployment.BATCH,
-            max_concurrency=MOST_WORKERS,
+            max_concurrency=deployment.MOST_WORKERS,
             report_batch_item_failures=True,
         )
 

@@ -18,6 +18,8 @@ from handover_cdk.settings import StackSettings
 from handover_cdk.storage import Storage
 
 MINUTE = cdk.Duration.minutes(1)
+# Well over a step's longest pause, and a third of the hooks' heartbeat timeout.
+BACKLOG_SECONDS = 600
 # An alarm's name, what it means, and the counts of which any one raises it.
 COUNT_ALARMS: dict[str, tuple[str, tuple[str, ...]]] = {
     "AbandonedLaunch": (
@@ -46,6 +48,12 @@ class Monitoring(Construct):
         depth = storage.dead_letters.metric_approximate_number_of_messages_visible(period=MINUTE)
         alarms = [
             self._alarm("DeadLetters", "A message could not be handled.", depth),
+            self._alarm(
+                "QueueBacklog",
+                "A message has waited ten minutes for a worker.",
+                self._oldest_message(),
+                threshold=BACKLOG_SECONDS,
+            ),
             *(
                 self._alarm(name, text, self._total(counts))
                 for name, (text, counts) in COUNT_ALARMS.items()
@@ -105,6 +113,14 @@ class Monitoring(Construct):
             dimensions_map={DIMENSION: self._deployment, "service": SERVICE},
         )
 
+    def _oldest_message(self) -> cloudwatch.IMetric:
+        ages = {
+            str(name): queue.metric_approximate_age_of_oldest_message(period=MINUTE)
+            for name, queue in self._storage.queues.items()
+        }
+        oldest = f"MAX([{', '.join(ages)}])"
+        return cloudwatch.MathExpression(expression=oldest, using_metrics=ages, period=MINUTE)
+
     def _total(self, counts: tuple[str, ...]) -> cloudwatch.IMetric:
         metrics = {str(name).lower(): self._metric(name) for name in counts}
         if len(metrics) == 1:
@@ -118,6 +134,7 @@ class Monitoring(Construct):
         meaning: str,
         metric: cloudwatch.IMetric,
         *,
+        threshold: int = 1,
         minutes: int = 1,
         needed: int | None = None,
         on_silence: bool = False,
@@ -129,7 +146,7 @@ class Monitoring(Construct):
             name,
             alarm_description=f"{meaning} See {name} in node-handover's docs/runbook.md.",
             metric=metric,
-            threshold=1,
+            threshold=threshold,
             evaluation_periods=minutes,
             datapoints_to_alarm=needed or minutes,
             comparison_operator=(

@@ -33,16 +33,14 @@ class Permissions:
         function.allow(["eks:DescribeCluster"], [cluster])
 
     def grant_sweep(self, sweep: Function) -> None:
-        self._grant_common(
-            sweep, ["autoscaling:DescribeLifecycleHooks", "autoscaling:DescribeWarmPool"]
-        )
-        table = self._storage.table.table_arn
-        sweep.allow(["dynamodb:Query"], [table, f"{table}/index/{OPEN_INDEX}"])
+        self._grant_common(sweep, ["autoscaling:DescribeWarmPool"])
+        sweep.allow(["dynamodb:Query"], [f"{self._storage.table.table_arn}/index/{OPEN_INDEX}"])
 
     def grant_worker(self, worker: Function, transition: Transition) -> None:
         settings, launching = self._settings, transition is Transition.LAUNCH
         reads = [
             "autoscaling:DescribeAutoScalingInstances",
+            "ec2:DescribeInstances",
             "elasticloadbalancing:DescribeInstanceHealth",
             "elasticloadbalancing:DescribeLoadBalancers",
             "elasticloadbalancing:DescribeTargetGroupAttributes",
@@ -50,11 +48,7 @@ class Permissions:
             "elasticloadbalancing:DescribeTargetHealth",
             "tag:GetResources",
         ]
-        writes = [
-            "autoscaling:CompleteLifecycleAction",
-            "autoscaling:RecordLifecycleActionHeartbeat",
-        ]
-        worker.allow(writes, self._groups(), wildcard=GROUP_UUID)
+        worker.allow(["autoscaling:CompleteLifecycleAction"], self._groups(), wildcard=GROUP_UUID)
         if settings.stop_refresh_on_failure:
             reads.append("autoscaling:DescribeInstanceRefreshes")
             groups = self._groups(names.PROBE_GROUP)
@@ -63,17 +57,19 @@ class Permissions:
             reads.append("ec2:DescribeSpotInstanceRequests")
         self._grant_common(worker, reads)
 
-        table = ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Query"]
-        worker.allow(table, [self._storage.table.table_arn])
         worker.allow(["sqs:SendMessage"], [self._storage.dead_letters.queue_arn])
         consuming = ["sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
         worker.allow(consuming, [self._storage.queues[transition].queue_arn])
         self._grant_balancers(worker, registers=launching)
 
     def _grant_common(self, function: Function, reads: list[str]) -> None:
-        common = ["autoscaling:DescribeAutoScalingGroups", "ec2:DescribeInstances"]
+        common = ["autoscaling:DescribeAutoScalingGroups", "autoscaling:DescribeLifecycleHooks"]
         function.allow(sorted([*common, *reads]), ["*"], wildcard=NO_RESOURCE)
         function.allow(["sqs:SendMessage"], [q.queue_arn for q in self._storage.queues.values()])
+        heartbeat = ["autoscaling:RecordLifecycleActionHeartbeat"]
+        function.allow(heartbeat, self._groups(), wildcard=GROUP_UUID)
+        items = ["dynamodb:DeleteItem", "dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Query"]
+        function.allow(items, [self._storage.table.table_arn])
         self.grant_cluster(function)
 
     def _grant_balancers(self, worker: Function, *, registers: bool) -> None:

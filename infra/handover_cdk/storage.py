@@ -33,6 +33,7 @@ class Storage(Construct):
             time_to_live_attribute="expires_at",
             removal_policy=cdk.RemovalPolicy.DESTROY,
         )
+        # Only release 0.1.0 writes to it. It stays for the actions open at an upgrade or rollback.
         self.table.add_global_secondary_index(index_name=OPEN_INDEX, partition_key=_text("is_open"))
         acknowledge(
             self.table,

@@ -22,6 +22,8 @@ SELF_TEST = {"handover": "self-test"}
 # CPU comes with memory, and a step is mostly imports and TLS.
 MEMORY_MB = 1024
 BATCH = 5
+# For each queue. The workers share their calls to ELB and Auto Scaling, so more make no more.
+MOST_WORKERS = 25
 MOST_RECEIVES = 10
 SPOT_PATTERN: dict[str, Any] = {"source": ["aws.ec2"], "detail-type": [SPOT_WARNING]}
 

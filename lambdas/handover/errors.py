@@ -46,6 +46,10 @@ class OutOfTime(Exception):
     """The invocation is nearly over. What is left goes to the next step."""
 
 
+class Rationed(HandoverError):
+    """The workers have used up their share of a rate limit, for a moment."""
+
+
 def first_problem(error: ValidationError) -> str:
     problem = error.errors()[0]
     place = ".".join(str(part) for part in problem["loc"])

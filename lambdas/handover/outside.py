@@ -24,6 +24,7 @@ from handover.model.groups import Group
 from handover.settings import SETTINGS_VARIABLE, WIRING_VARIABLE, Settings, Wiring
 from handover.store import State
 from handover.telemetry import Powertools, Telemetry
+from handover.time_limit import TimeLimit
 
 
 class Outside:
@@ -41,6 +42,7 @@ class Outside:
     ) -> None:
         self.settings = settings
         self.wiring = wiring
+        self.time_limit = aws = kube = TimeLimit(aws, kube, clock)
         self.aws = aws
         self.telemetry = telemetry
         self.clock = clock
@@ -49,11 +51,11 @@ class Outside:
         self.ec2 = Ec2(aws)
         self.queues = Queues(aws, wiring)
         self.cluster = Cluster(kube)
-        self.groups = Groups(self.autoscaling, settings, clock)
         self.nodes = Nodes(self.cluster, clock)
         self.table = Table(aws, wiring.table)
         self.state = State(self.table, clock)
         cache = SharedCache(self.table if shares_reads else None, clock)
+        self.groups = Groups(self.autoscaling, cache, settings, clock)
         self.balancers = Balancers(aws, self.cluster, cache, settings, clock, self.rng)
 
     @classmethod

@@ -1,7 +1,6 @@
 """The settings that the Lambdas act on, and the time limits that follow from them."""
 
 import json
-import math
 from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Annotated, Literal, Self
@@ -11,11 +10,13 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from handover.errors import SettingsError
 
 AWS_HOOK_LIMIT_SECONDS = 48 * 3600
-AWS_MOST_HEARTBEATS = 100
-SQS_LONGEST_DELAY_SECONDS = 900
 # Room after a deadline in which to take the node out gracefully all the same.
 OVERTIME_SECONDS = 3600
-SHORTEST_HEARTBEAT_SECONDS = 300
+# Long enough to outlast a backlog or an outage of the workers.
+HEARTBEAT_SECONDS = 1800
+# However long a wait is expected to be, a step looks again this often.
+LONGEST_PAUSE_SECONDS = 100
+SHORTEST_HOOK_LIMIT_SECONDS = 30_000
 LONGEST_TIMEOUT_SECONDS = AWS_HOOK_LIMIT_SECONDS - OVERTIME_SECONDS
 
 
@@ -96,18 +97,18 @@ class Settings(BaseModel):
 
     @property
     def heartbeat_seconds(self) -> int:
-        """The shortest timeout whose hundredfold, AWS's cap on a wait, covers ours."""
-        longest = max(self.drain_timeout_seconds, self.launch_timeout_seconds) + OVERTIME_SECONDS
-        return max(SHORTEST_HEARTBEAT_SECONDS, math.ceil(longest / AWS_MOST_HEARTBEATS))
+        """AWS ends a hook after 100 of these, or 48 hours, which comes first."""
+        return HEARTBEAT_SECONDS
 
     @property
     def hook_limit_seconds(self) -> int:
-        """When AWS ends a hook, whatever the heartbeats."""
-        return min(AWS_HOOK_LIMIT_SECONDS, AWS_MOST_HEARTBEATS * self.heartbeat_seconds)
+        """By when a hook has to end, however many nodes are ahead of it."""
+        longest = max(self.drain_timeout_seconds, self.launch_timeout_seconds) + OVERTIME_SECONDS
+        return max(SHORTEST_HOOK_LIMIT_SECONDS, longest)
 
     @property
     def longest_delay_seconds(self) -> int:
-        return min(SQS_LONGEST_DELAY_SECONDS, self.heartbeat_seconds // 3)
+        return LONGEST_PAUSE_SECONDS
 
     @property
     def launch_default_result(self) -> str:

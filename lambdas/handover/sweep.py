@@ -1,32 +1,36 @@
 """The once-a-minute check for what events alone would miss."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 from handover import names
-from handover.decide import marks, readiness
+from handover.decide import deadlines, marks, readiness
 from handover.decide.verdicts import PatchNode
-from handover.engine import lifecycle
 from handover.engine.report import Counted, Note, tell
-from handover.engine.step import Step
-from handover.errors import Conflict, GroupMissing, Unavailable
-from handover.inbox.verify import foreign
-from handover.model.action import Action, Transition
-from handover.model.groups import HOOKS, WAIT_STATES, Group, Member
+from handover.errors import Conflict, OutOfTime, Unavailable
+from handover.inbox import sightings, verify
+from handover.model.action import Action
+from handover.model.groups import HOOKS, WAIT_STATES, Group
 from handover.model.notice import Notice
 from handover.model.objects import Node
 from handover.outside import Outside
 from handover.telemetry import Metric
+from handover.time_limit import LONGEST_CALL_SECONDS
 
-SECOND_NUDGE_SECONDS = 30
 # A node that was drained for a hard deadline reads InService until it has gone.
 RECLAIM_SLACK_SECONDS = 600
+# Of Auto Scaling's calls, a sweep spends at most so many on each of these. The rest take turns.
+MOST_HOOK_CHECKS, MOST_HEARTBEATS = 10, 100
+
+T = TypeVar("T")
 
 
-def run(outside: Outside) -> list[str]:
+def run(outside: Outside, seconds_left: float = 60) -> list[str]:
     """The problems that it met."""
-    return _Sweep(outside).run()
+    return _Sweep(outside).run(seconds_left)
 
 
 class _Sweep:
@@ -36,69 +40,116 @@ class _Sweep:
         self._outside = outside
         self._problems: list[str] = []
         self._missing = 0
+        self._groups: tuple[Group, ...] = ()
+        self._actions: list[Action] = []
 
-    def run(self) -> list[str]:
+    def run(self, seconds_left: float) -> list[str]:
         outside = self._outside
-        open_actions: list[Action] = []
-        with self._noting_trouble():
-            open_actions = outside.state.open_actions()
-        for action in open_actions:
-            with self._noting_trouble():
-                self._revive_if_overdue(action)
-
-        groups = []
-        for name in outside.settings.auto_scaling_groups:
-            with self._noting_trouble():
-                groups.append(group := outside.autoscaling.group(name))
-                self._start_lost_actions(group, open_actions)
-                self._check_hooks(group)
-        with self._noting_trouble():
-            self._admit_stragglers(groups)
-            self._cordon_leavers(groups)
+        stop_by = outside.clock() + seconds_left - min(LONGEST_CALL_SECONDS, seconds_left / 4)
+        for part in (
+            self._read_groups,
+            self._watch_for_departures,
+            self._read_actions,
+            self._revive_overdue_actions,
+            self._start_lost_actions,
+            self._keep_hooks_open,
+            self._check_hooks,
+            self._admit_stragglers,
+        ):
+            # Half of what is left, so that a slow part cannot starve those after it.
+            with self._noting_trouble(), outside.time_limit.until((outside.clock() + stop_by) / 2):
+                part()
+        with self._noting_trouble(), outside.time_limit.until(stop_by), suppress(OutOfTime):
+            outside.state.prune_line()
+            outside.state.prune_markers(self._actions)
 
         tell(outside, Counted(Metric.MISSING, self._missing))
         if not self._problems:
             tell(outside, Counted(Metric.SWEEP_SUCCEEDED))
         return self._problems
 
-    def _revive_if_overdue(self, action: Action) -> None:
+    def _read_groups(self) -> None:
+        self._groups = self._outside.groups.all()
+        found = {group.name for group in self._groups}
+        for name in self._outside.settings.auto_scaling_groups:
+            if name not in found:
+                self._note_missing(f"Auto Scaling reports no group named {name}")
+
+    def _watch_for_departures(self) -> None:
+        if sightings.watched(self._outside):
+            self._outside.queues.send_looks(sightings.LOOK_AFTER_SECONDS)
+            sightings.look(self._outside)
+
+    def _read_actions(self) -> None:
+        # One by one, so that running out of time keeps those that were read.
+        for action in self._outside.state.each_open():
+            self._actions.append(action)
+
+    def _overdue(self) -> list[Action]:
         outside, now = self._outside, self._outside.clock()
-        overdue = action.is_overdue(now, outside.settings.poll_seconds)
-        notice = Notice.of(action)  # its group may since have been taken out of the settings
-        if overdue and now > action.leased_until and not foreign(outside, notice):
-            self._nudge(notice)
-            tell(outside, Counted(Metric.REVIVED))
+        return [
+            action
+            for action in self._actions
+            if action.is_overdue(now, outside.settings.poll_seconds)
+            and not verify.foreign(outside, Notice.of(action))  # its group may be ours no longer
+        ]
+
+    def _revive_overdue_actions(self) -> None:
+        stalled = [a for a in self._overdue() if self._outside.clock() > a.leased_until]
+        self._outside.queues.send_all(map(Notice.of, stalled))
+        for action in stalled:
+            tell(self._outside, Counted(Metric.REVIVED))
             self._log(f"revived an overdue {action.transition}", action.instance_id)
 
-    def _start_lost_actions(self, group: Group, open_actions: list[Action]) -> None:
-        pool = self._outside.autoscaling.warm_pool(group.name) if group.has_warm_pool else []
-        known = {(action.instance_id, action.wait_state) for action in open_actions}
-        for member in (*group.members, *pool):
-            if (member.instance_id, member.state) in known:
-                continue
-            # Where the state fits both hooks, the heartbeat will tell which one is open.
-            for transition in (found for found in HOOKS if member.state in WAIT_STATES[found]):
-                self._nudge(_notice(transition, member))
-                self._log(f"found {member.state} with no open action", member.instance_id)
-
-    def _nudge(self, notice: Notice) -> None:
-        """Twice, since only four sweeps fit in a heartbeat timeout and any of them can misfire."""
-        for delay in (0, SECOND_NUDGE_SECONDS):
+    def _start_lost_actions(self) -> None:
+        members = [member for group in self._groups for member in group.members]
+        for group in (group for group in self._groups if group.has_warm_pool):
             with self._noting_trouble():
-                self._outside.queues.send(notice, delay)
+                members += self._outside.autoscaling.warm_pool(group.name)
+        known = {(action.instance_id, action.wait_state) for action in self._actions}
+        # Where the state fits both hooks, the heartbeat will tell which one is open.
+        lost = [
+            (member, Notice(transition, member.instance_id, member.group, hook))
+            for member in members
+            for transition, hook in HOOKS.items()
+            if member.state in WAIT_STATES[transition]
+            and (member.instance_id, member.state) not in known
+        ]
+        self._outside.queues.send_all(notice for _, notice in lost)
+        for member, _ in lost:
+            self._log(f"found {member.state} with no open action", member.instance_id)
 
-    def _check_hooks(self, group: Group) -> None:
-        present = self._outside.autoscaling.hooks(group.name)
-        for hook in (hook for hook in HOOKS.values() if hook not in present):
-            self._missing += 1
-            self._problem(f"group {group.name} has no hook {hook}")
+    def _keep_hooks_open(self) -> None:
+        """For actions that are stuck in a queue. Not for ever, since the workers may be dead."""
+        outside, now = self._outside, self._outside.clock()
+        silent = [
+            action
+            for action in self._overdue()
+            if deadlines.needs_heartbeat(action, now)
+            and now < deadlines.deadline(action, outside.settings)
+        ]
+        for action in self._this_minutes(silent, MOST_HEARTBEATS):
+            with self._noting_trouble():
+                verify.heartbeat(outside, Notice.of(action))
 
-    def _admit_stragglers(self, groups: list[Group]) -> None:
+    def _check_hooks(self) -> None:
+        groups = self._outside.groups
+        due = {group.name for group in self._this_minutes(self._groups, MOST_HOOK_CHECKS)}
+        for name in (group.name for group in self._groups):
+            with self._noting_trouble():
+                present = groups.known_hook_timeouts(name)
+                is_incomplete = present is not None and not set(HOOKS.values()) <= set(present)
+                if name in due or is_incomplete:
+                    present = groups.read_hook_timeouts(name)
+                    for hook in (hook for hook in HOOKS.values() if hook not in present):
+                        self._note_missing(f"group {name} has no hook {hook}")
+
+    def _admit_stragglers(self) -> None:
         """A node that got past its launch hook with our marks on would never be used."""
-        in_service = {m.instance_id for group in groups for m in group.members if m.is_in_service}
+        in_service = {m.instance_id for g in self._groups for m in g.members if m.is_in_service}
         for ours in (f"{names.EXCLUSION_LABEL}={names.EXCLUDED_AT_BIRTH}", names.LEAVING_LABEL):
             # This read also proves, on an idle day, that the cluster can be reached.
-            for node in list(self._outside.cluster.each(Node, "nodes", labelSelector=ours)):
+            for node in self._outside.cluster.each(Node, "nodes", labelSelector=ours):
                 ready = node.instance_id in in_service and not readiness.unreadiness(node)
                 if ready and not self._is_leaving(node):
                     self._patch(marks.clear(node))
@@ -106,20 +157,12 @@ class _Sweep:
     def _is_leaving(self, node: Node) -> bool:
         # Asked after the Node was read: an action is always stored before it marks anything.
         latest = self._outside.state.latest(node.instance_id)
-        reclaim_at = latest.reclaim_at if latest else None
-        reclaimed = (
-            reclaim_at is not None and self._outside.clock() < reclaim_at + RECLAIM_SLACK_SECONDS
-        )
-        return reclaimed or bool(latest and latest.is_open)
-
-    def _cordon_leavers(self, groups: list[Group]) -> None:
-        """Auto Scaling drains attached groups before the hook. No pod should land meanwhile."""
-        members = (member for group in groups if not group.is_bypassed for member in group.members)
-        for member in (member for member in members if member.state == "Terminating"):
-            notice = _notice(Transition.TERMINATE, member)
-            action = lifecycle.begin(notice, member, 0, self._outside.clock())
-            if node := Step(self._outside, action).node:
-                self._patch(marks.cordon(node))
+        if latest is None:
+            return False
+        reclaim_at, now = latest.reclaim_at, self._outside.clock()
+        if reclaim_at is not None and now < reclaim_at + RECLAIM_SLACK_SECONDS:
+            return True
+        return latest.is_open
 
     def _patch(self, patches: list[PatchNode]) -> None:
         for effect in patches:
@@ -132,21 +175,27 @@ class _Sweep:
                 continue  # the next sweep sees the node as it is now
             self._log(f"done: {effect}", effect.node.instance_id)
 
+    def _this_minutes(self, items: Sequence[T], most: int) -> Sequence[T]:
+        turns = max(1, math.ceil(len(items) / most))
+        return items[int(self._outside.clock() // 60) % turns :: turns]
+
     @contextmanager
     def _noting_trouble(self) -> Iterator[None]:
         try:
             yield
         except Unavailable as error:
-            self._missing += isinstance(error, GroupMissing)
             self._problem(str(error))
+        except OutOfTime:
+            self._problem("a part of it ran out of time")
+
+    def _note_missing(self, text: str) -> None:
+        self._missing += 1
+        self._problem(text)
 
     def _problem(self, text: str) -> None:
-        self._problems.append(text)
-        tell(self._outside, Note(f"sweep: {text}", logging.ERROR))
+        if text not in self._problems:
+            self._problems.append(text)
+            tell(self._outside, Note(f"sweep: {text}", logging.ERROR))
 
     def _log(self, text: str, instance_id: str) -> None:
         tell(self._outside, Note(f"sweep: {text}", fields={"instance_id": instance_id}))
-
-
-def _notice(transition: Transition, member: Member) -> Notice:
-    return Notice(transition, member.instance_id, member.group, HOOKS[transition])

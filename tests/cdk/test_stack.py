@@ -180,7 +180,7 @@ def test_each_alarm_notifies_the_topic_and_has_a_runbook_entry(synth):
     assert alarms.pop("Rollback")["TreatMissingData"] == "notBreaching"
     assert [alarm["AlarmActions"] for alarm in alarms.values()] == [
         [EVERYTHING["alarm_topic_arn"]]
-    ] * 7
+    ] * 8
     assert [
         name for name, alarm in alarms.items() if alarm["TreatMissingData"] != "notBreaching"
     ] == ["SweepFailing"]

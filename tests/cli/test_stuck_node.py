@@ -59,7 +59,7 @@ async def test_debugging_a_stuck_node(lab):
         "once drained",
     )
     assert [item["note"] for item in plan["items"] if item["blocked"]] == [BLOCKER]
-    assert (plan["least_seconds"], plan["most_seconds"]) == (2 + 2 + 1, 2 + 2 + 11)
+    assert (plan["least_seconds"], plan["most_seconds"]) == (2 + 1, 2 + 11)
     assert BLOCKER in (await handover(lab, "plan", instance_id)).out
 
     for preview in (
@@ -147,7 +147,7 @@ async def test_the_exits_work_with_lambdas_table_and_cluster_all_down(lab):
     assert (
         lab.group.hooks[LAUNCH_HOOK].default_result,
         lab.group.hooks[LAUNCH_HOOK].heartbeat,
-    ) == ("ABANDON", 300)
+    ) == ("ABANDON", 1800)
 
 
 async def test_refresh_checks_first_then_launches_first_and_follows_to_the_end(lab):

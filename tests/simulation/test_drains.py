@@ -5,27 +5,29 @@ from itertools import pairwise
 import pytest
 
 from handover.model.action import Outcome, Phase
-from handover.names import EXCLUSION_LABEL
+from handover.names import EXCLUSION_LABEL, TERMINATE_HOOK
 from tests.simulation.cluster import app_of, set_ready
 from tests.simulation.helpers import duration, leave, vault
 from tests.simulation.workloads import App
 from tests.simulation.world import World
 
 
-def test_a_budget_can_block_for_forty_minutes_under_a_five_minute_heartbeat():
+@pytest.mark.parametrize("timeout", [60, 300, 1800])
+def test_a_budget_can_block_for_forty_minutes_under_any_heartbeat_timeout(timeout):
     world = World(apps=[app := vault()])
+    world.group.hooks[TERMINATE_HOOK].heartbeat = timeout
     stuck = leave(world, "vault")
     world.run(40 * 60)
 
-    assert world.hook(stuck).hook.heartbeat == 300
     assert world.hook(stuck).result is None
     assert (
         world.action(stuck).reason
         == "waiting for PodDisruptionBudget shop/vault: needs 1 healthy, has 1"
     )
     beats = [at for at, _, operation, _ in world.calls if operation.endswith("Heartbeat")]
-    assert max(later - earlier for earlier, later in pairwise(beats)) <= 100
-    assert len(beats) < 150, "a long wait backs off"
+    assert max(later - earlier for earlier, later in pairwise(beats)) <= timeout * 2 / 3
+    assert len(beats) <= 40 * 60 / (timeout / 3)
+    assert world.action(stuck).ticket < 150, "a long wait backs off"
 
     app.min_available = 0
     world.settle()
@@ -76,7 +78,7 @@ def test_the_deadline_policy_applies_to_one_node_at_a_time(policy):
     assert (second.forced_at or second.ended_at) >= first.ended_at + 60
     assert any(f"behind {first.instance_id}" in entry.text for entry in second.timeline)
     for action in (first, second):
-        assert "PodDisruptionBudget shop/vault" in action.reason
+        assert "shop/vault" in action.reason
         assert action.outcome is (Outcome.FORCED if policy == "terminate" else Outcome.RETAINED)
     retained = [member.id for member in world.group.having("Terminating:Retained")]
     assert retained == (stuck if policy == "retain" else [])

@@ -146,7 +146,7 @@ def test_after_a_rollback_a_drain_carries_on_beside_the_newer_releases_items():
     assert [hook.result for hook in world.autoscaling.actions] == ["CONTINUE"] * 2
     assert world.action(stuck).outcome is Outcome.DRAINED
     assert world.count("SweepSucceeded") >= 2
-    kept = [key for key in newer if not key[0].startswith("cache/")]
+    kept = [key for key in newer if not key[0].startswith(("cache/", "leaving"))]
     assert [key for key in kept if world.table.items[key] is not newer[key]] == []
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from handover.model.action import Outcome
-from handover.names import BYPASS_TAG, EXCLUSION_LABEL
+from handover.names import BYPASS_TAG, EXCLUSION_LABEL, TERMINATE_HOOK
 from tests.simulation.helpers import deregistrations, duration, leave, vault
 from tests.simulation.workers import CANNOT_SEND, Crash
 from tests.simulation.world import World
@@ -119,7 +119,7 @@ def test_no_active_lifecycle_action_is_not_believed_the_first_time(operation, mo
     monkeypatch.setattr(
         api, operation, lambda asked: honest(asked | (wrong if next(denials, False) else {}))
     )
-    world.sweeps = False
+    world.sweeps, world.group.hooks[TERMINATE_HOOK].heartbeat = False, 30
     leaving = leave(world, "web")
     world.settle()
 

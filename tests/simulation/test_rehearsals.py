@@ -70,6 +70,7 @@ def test_a_plan_looks_past_what_holds_the_node():
     (crowded,) = world.in_service()
     world.launch()
     world.settle()
+    world.run(3)
     plan = planning.lay_out(Process(world).services, termination_of(world, crowded))
 
     def notes(app):

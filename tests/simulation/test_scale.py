@@ -4,8 +4,6 @@ import pytest
 
 from tests.simulation.cases import CASES
 
-pytestmark = pytest.mark.xfail(strict=True, raises=AssertionError, reason="does not scale yet")
-
 
 def played(case, size):
     figures = CASES[case](size)

@@ -1,6 +1,9 @@
 """When a target counts as drained."""
 
-from tests.simulation.helpers import deregistrations, duration, leave
+import pytest
+
+from handover.model.action import Outcome
+from tests.simulation.helpers import deregistrations, duration, leave, vault
 from tests.simulation.workers import Process
 from tests.simulation.world import World
 
@@ -63,3 +66,39 @@ def test_a_due_target_is_read_again_if_the_shared_reading_is_a_moment_too_old():
     world.run_until(lambda: world.action(leaving).stepped_at >= due_at)
 
     assert world.action(leaving).targets_drained
+
+
+@pytest.mark.parametrize("offset", [0, 7, 14, 44])
+def test_attached_and_controllers_groups_drain_side_by_side(offset):
+    world = World()
+    world.web.delay = world.mesh.delay = world.ingress.delay = 300
+    world.run_until(lambda: world.count("SweepSucceeded"))
+    world.run(offset)
+    leaving, began = world.hosts_of("ingress")[0], world.now
+    world.terminate(leaving)
+    world.run_until(lambda: world.action(leaving), 16)
+    assert world.hook(leaving) is None
+    world.settle()
+
+    (action,) = world.actions(leaving)
+    assert action.outcome is Outcome.DRAINED
+    assert world.hook(leaving).ended_at - began <= 300 * 1.15
+
+
+def test_a_head_start_takes_nothing_from_the_drain_timeout():
+    world = World(apps=[vault()], drain_timeout_seconds=200)
+    world.web.delay = 300
+    stuck = leave(world, "vault")
+    world.settle()
+
+    assert world.action(stuck).outcome is Outcome.FORCED
+    assert world.action(stuck).forced_at >= world.hook(stuck).started_at + 200
+
+
+def test_a_departure_that_no_hook_follows_ends_quietly():
+    world = World()
+    world.web.delay, world.group.hooks = 300, {}
+    leaving = leave(world, "web")
+    world.settle()
+
+    assert world.action(leaving).outcome is Outcome.SUPERSEDED

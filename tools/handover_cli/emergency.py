@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 
 from handover.errors import GroupMissing, HandoverError, Unavailable
+from handover.model.action import SHORTEST_HEARTBEAT_SECONDS
 from handover.model.groups import HOOKS, WAIT_STATES, Group, Member
 from handover.names import BYPASS_TAG, LAUNCH_HOOK, TERMINATE_HOOK
 from handover_cli import output
@@ -49,9 +50,10 @@ def bypass(
             TERMINATE_HOOK: settings.terminate_default_result,
         }
 
+    timeout = SHORTEST_HEARTBEAT_SECONDS if on else settings.heartbeat_seconds
     for group in groups:
         # The tag needs a Lambda to read it. The default result works without one.
-        _set_default_results(connection, group.name, results)
+        _set_default_results(connection, group.name, results, timeout)
         tag = {"ResourceId": group.name, "ResourceType": "auto-scaling-group", "Key": BYPASS_TAG}
         if on:
             tags = [tag | {"Value": "true", "PropagateAtLaunch": False}]
@@ -114,13 +116,18 @@ def _complete(connection: Connection, members: list[Member]) -> dict[str, str]:
     return results
 
 
-def _set_default_results(connection: Connection, group: str, results: dict[str, str]) -> None:
+def _set_default_results(
+    connection: Connection, group: str, results: dict[str, str], timeout: int
+) -> None:
     for name, hook in connection.autoscaling.hooks(group).items():
-        if name in results and hook["DefaultResult"] != results[name]:
+        if name in results and (hook["DefaultResult"], hook["HeartbeatTimeout"]) != (
+            results[name],
+            timeout,
+        ):
             connection.aws.call(
                 "autoscaling", "PutLifecycleHook", AutoScalingGroupName=group,
                 LifecycleHookName=name, LifecycleTransition=hook["LifecycleTransition"],
-                HeartbeatTimeout=hook["HeartbeatTimeout"], DefaultResult=results[name],
+                HeartbeatTimeout=timeout, DefaultResult=results[name],
             )  # fmt: skip
 
 

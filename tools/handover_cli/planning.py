@@ -141,8 +141,8 @@ def _total(plan: Plan, bound: str) -> float:
             max((getattr(item, bound) for item in plan.items if item.when in whens), default=0)
         )
 
-    in_turn = longest(FIRST) + longest(ONCE_DRAINED)
-    return longest(BEFORE_THE_HOOK) + max(in_turn, longest(MEANWHILE)) + longest(LAST)
+    in_turn = longest(BEFORE_THE_HOOK, FIRST) + longest(ONCE_DRAINED)
+    return max(in_turn, longest(MEANWHILE)) + longest(LAST)
 
 
 def _span(least: float, most: float) -> str:

@@ -142,7 +142,8 @@ class Replay:
         if notice.transition is Transition.INTERRUPT:
             return ["drain the node within two minutes, if it is ours and EC2 confirms the warning"]
         member = services.autoscaling.member(notice.instance_id)
-        if (why := verify.mismatch(notice, member)) or member is None:
+        why = verify.mismatch(notice, member)
+        if member is None or (why and not verify.is_sighting(notice, member)):
             return [f"ignore it: {why}"]
         if services.group(notice.group).is_bypassed or services.settings.dry_run:
             return ["complete the hook at once: bypass or dry_run is on"]

@@ -9,9 +9,10 @@ from unittest import mock
 from handover import names, sweep
 from handover.decide import causes, deregister, drain, fates, launch, pods, readiness, termination
 from handover.decide.verdicts import Delete
+from handover.engine import step
 from handover.inbox import verify
+from handover.model.line import Ahead, ahead_of
 from handover.model.objects import Pod
-from handover.model.reservations import Reservations
 from handover.store import State
 
 
@@ -28,6 +29,10 @@ def _only_our_gates(balancer: Any, *arguments: Any, gates: Any = launch._gates) 
     return balancer.is_ours and gates(balancer, *arguments)
 
 
+def _only_targets_ahead(*arguments: Any) -> Ahead:
+    return Ahead(instances=ahead_of(*arguments).instances)
+
+
 MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     "local-order": [(pods, "takes_local_traffic", lambda *_: False)],
     "eviction": [(fates, "judge", lambda *_: ())],
@@ -37,11 +42,11 @@ MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     "controller-gate": [(launch, "_gates", _only_our_gates)],
     "daemon-gate": [(readiness, "is_lagging", lambda *_: False)],
     "startup-taints": [(readiness, "is_startup_taint", lambda *_: False)],
-    "pod-claims": [(Reservations, "pods_of_others", lambda *_: set())],
+    "pod-claims": [(step, "ahead_of", _only_targets_ahead)],
     "critical-last": [(Pod, "is_critical", False)],
     "last-target": [(deregister, "_is_last", lambda *_: False)],
     "last-pod": [(fates, "is_last", lambda *_: False)],
-    "reservation": [(State, "reserve", lambda *_: None)],
+    "reservation": [(State, "line", lambda *_: [])],
     "surge": [(termination, "asks_for_surge", lambda *_: False)],
     "address-health": [(fates, "is_last", _without_addresses)],
     "replacement-wait": [(causes, "TERMINATION", causes.Cause(is_routine=True))],

@@ -3,10 +3,13 @@
 from collections.abc import Callable
 
 from handover._released.rules import Draining, Sorted
+from handover.decide.holds import Backing
 from handover.decide.verdicts import Decision
 from handover.engine import lifecycle, siblings
 from handover.engine.step import Step
 from handover.model.action import Phase
+from handover.model.balancers import Balancer
+from handover.model.objects import Pod, Workload
 from handover.model.reservations import Reservations
 
 
@@ -25,6 +28,15 @@ cordon, await_replacement, surge, leave_balancers, drain_targets_and_pods, await
 
 
 def draining_facts(step: Step, order: Sorted, reservations: Reservations) -> Draining:
-    workloads = siblings.workloads_of(step, order.due, reservations)
+    workloads = workloads_of(step, order.due, reservations)
     readings = siblings.address_readings(step, order.due)
     return Draining(order, workloads, readings, reservations, step.refusals)
+
+
+def workloads_of(step: Step, pods: tuple[Pod, ...], reserved: Reservations) -> dict[str, Workload]:
+    unrefused = tuple(pod for pod in pods if pod.uid not in step.refusals)
+    return siblings.workloads_within(step, unrefused, float("inf"))[0]
+
+
+def backings(step: Step, balancers: list[Balancer], reserved: Reservations) -> dict[str, Backing]:
+    return siblings.backings_of(step, balancers)

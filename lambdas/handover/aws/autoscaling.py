@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from handover.aws.api import Aws, listing
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     )
 
 RUNNING_REFRESH = ("Pending", "InProgress", "Baking")
+MOST_GROUPS_PER_CALL = 100
 
 
 class AutoScaling:
@@ -41,6 +42,17 @@ class AutoScaling:
         if not found:
             raise GroupMissing(f"Auto Scaling reports no group named {name}")
         return as_group(found[0])
+
+    def groups(self, names: Sequence[str]) -> list[Group]:
+        """Those that do not exist are left out."""
+        return [
+            as_group(raw)
+            for start in range(0, len(names), MOST_GROUPS_PER_CALL)
+            for raw in self.described(
+                AutoScalingGroupNames=list(names[start : start + MOST_GROUPS_PER_CALL]),
+                MaxRecords=MOST_GROUPS_PER_CALL,
+            )
+        ]
 
     def warm_pool(self, group: str) -> list[Member]:
         found: Iterator[InstanceTypeDef] = listing(
@@ -139,4 +151,5 @@ def _member(raw: InstanceTypeDef | AutoScalingInstanceDetailsTypeDef, group: str
         state=raw["LifecycleState"],
         weight=int(raw.get("WeightedCapacity") or 1),
         protected=raw.get("ProtectedFromScaleIn", False),
+        zone=raw.get("AvailabilityZone", ""),
     )

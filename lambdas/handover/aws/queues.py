@@ -1,12 +1,17 @@
 """The launch, terminate and dead-letter queues."""
 
+import json
+from collections.abc import Iterable
+
 from handover.aws.api import Aws
+from handover.errors import Unavailable
 from handover.model.action import Transition
-from handover.model.notice import Notice
+from handover.model.notice import LOOK, Notice
 from handover.settings import Wiring
 from handover.text import printable
 
 CAUSE_ATTRIBUTE = "HandoverCause"
+MOST_PER_BATCH = 10
 
 
 class Queues:
@@ -24,9 +29,30 @@ class Queues:
             MessageBody=notice.to_json(), DelaySeconds=delay,
         )  # fmt: skip
 
+    def send_all(self, notices: Iterable[Notice]) -> None:
+        by_queue: dict[str, list[tuple[str, int]]] = {}
+        for notice in notices:
+            by_queue.setdefault(self.url_for(notice.transition), []).append((notice.to_json(), 0))
+        for url, messages in by_queue.items():
+            self._send_batches(url, messages)
+
+    def send_looks(self, delays: Iterable[int]) -> None:
+        body = json.dumps({"detail-type": LOOK})
+        self._send_batches(self._wiring.terminate_queue, [(body, delay) for delay in delays])
+
     def dead_letter(self, body: str, cause: str) -> None:
         attributes = {CAUSE_ATTRIBUTE: {"DataType": "String", "StringValue": printable(cause)}}
         self._aws.call(
             "sqs", "SendMessage", QueueUrl=self._wiring.dead_letter_queue,
             MessageBody=body, MessageAttributes=attributes,
         )  # fmt: skip
+
+    def _send_batches(self, url: str, messages: list[tuple[str, int]]) -> None:
+        for start in range(0, len(messages), MOST_PER_BATCH):
+            entries = [
+                {"Id": str(number), "MessageBody": body, "DelaySeconds": delay}
+                for number, (body, delay) in enumerate(messages[start : start + MOST_PER_BATCH])
+            ]
+            reply = self._aws.call("sqs", "SendMessageBatch", QueueUrl=url, Entries=entries)
+            if failed := reply.get("Failed"):
+                raise Unavailable(f"sqs SendMessageBatch: {failed[0]['Code']}", failed[0]["Code"])

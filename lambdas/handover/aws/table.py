@@ -48,7 +48,7 @@ class Table:
         )  # fmt: skip
 
     def open_items(self) -> Iterator[Item]:
-        """From an index, so it can be a moment out of date."""
+        """Only those that release 0.1.0 wrote last, since it alone puts actions in this index."""
         return self._query("is_open", "yes", IndexName=OPEN_INDEX)
 
     def put(self, item: Item, expires_at: float, *, is_open: bool = False) -> int:
@@ -75,6 +75,18 @@ class Table:
         self._aws.call(
             "dynamodb", "PutItem", TableName=self._name, Item=_attributes(item, expires_at)
         )
+
+    def delete(self, pk: str, sk: str, *, if_expired_by: float | None = None) -> None:
+        condition: dict[str, Any] = {}
+        if if_expired_by is not None:
+            condition["ConditionExpression"] = "expires_at < :moment"
+            condition["ExpressionAttributeValues"] = {":moment": {"N": str(int(if_expired_by))}}
+        key = {"pk": {"S": pk}, "sk": {"S": sk}}
+        try:
+            self._aws.call("dynamodb", "DeleteItem", TableName=self._name, Key=key, **condition)
+        except Unavailable as error:
+            if error.code != "ConditionalCheckFailedException":
+                raise
 
     def _query(self, attribute: str, value: str, **options: Any) -> Iterator[Item]:
         found = listing(

@@ -1,22 +1,45 @@
-"""Builds an action's claim in the shared reservations."""
+"""What a leaving node tells the others: its place in the line, and that it has the turn."""
 
 from typing import Unpack
 
-from handover.decide.verdicts import Reserve
+from handover.decide import deadlines
+from handover.decide.verdicts import Again, Decision, LineUp, Reserve, do, remember
 from handover.model.action import Action
+from handover.model.line import Place
 from handover.model.reservations import Claim, ClaimChanges, Reservations
 from handover.settings import Settings
 
-# ELB's answers lag, so a finished node's targets go on counting as gone for a while.
-LINGER_SECONDS = 120
+# Readings of ELB are reused, so a finished node's targets go on counting as gone for a while.
+LINGER_SECONDS = 300
 # After a forced drain, its pods get this many polls to start elsewhere before the next one.
 SETTLING_POLLS = 12
+
+
+def line_up(
+    node_name: str | None, action: Action, settings: Settings, now: float
+) -> Decision | None:
+    """Once, and again if it runs out of time, since the others can then no longer count on it."""
+    if action.in_line_as_hurried == action.is_hurried:
+        return None
+    place = Place(
+        instance_id=action.instance_id,
+        node=node_name,
+        hurried=action.is_hurried,
+        expires_at=deadlines.hook_limit(action, settings),
+    )
+    return do(LineUp(place), remember(in_line_as_hurried=action.is_hurried), then=Again())
+
+
+def last_place(action: Action, now: float) -> Place:
+    """For an action that has ended. A launch wipes out what is left of an earlier departure."""
+    lingers = 0 if action.phase.is_launching else LINGER_SECONDS
+    return Place(instance_id=action.instance_id, node=action.node, expires_at=now + lingers)
 
 
 def claim(
     reservations: Reservations, action: Action, settings: Settings, **taken: Unpack[ClaimChanges]
 ) -> Reserve:
-    expires_at = action.started_at + settings.hook_limit_seconds
+    expires_at = deadlines.hook_limit(action, settings)
     held = reservations.claims.get(action.instance_id) or Claim(expires_at=expires_at)
     wanted = held.but(node=action.node, expires_at=expires_at).but(**taken)
     return Reserve(reservations.with_claim(action.instance_id, wanted))

@@ -17,6 +17,22 @@ HOOK_MARGIN_SECONDS = 600
 LAST_CALL_SECONDS = 1800
 # A forced drain goes on without the cluster only if the outage is no blip.
 OUTAGE_POLLS = 6
+LONGEST_DEREGISTRATION_SECONDS = 3600
+
+
+def timed_from(action: Action) -> float:
+    """Starting before the hook is a head start. It takes nothing from the drain timeout."""
+    if action.awaits_hook:
+        return action.started_at + LONGEST_DEREGISTRATION_SECONDS
+    return action.hooked_at or action.started_at
+
+
+def hook_limit(action: Action, settings: Settings) -> float:
+    return timed_from(action) + settings.hook_limit_seconds
+
+
+def needs_heartbeat(action: Action, now: float) -> bool:
+    return action.has_hook and now >= action.beat_at + action.heartbeat_seconds / 3
 
 
 def deadline(action: Action, settings: Settings) -> float:
@@ -33,18 +49,18 @@ def deadline(action: Action, settings: Settings) -> float:
             WITHDRAWAL_SECONDS, settings.launch_timeout_seconds
         )
     else:
-        due = action.started_at + settings.drain_timeout_seconds
+        due = timed_from(action) + settings.drain_timeout_seconds
     if action.reclaim_at is not None:
         due = min(due, action.reclaim_at - STOPPING_SECONDS)
     return due
 
 
 def half_time(action: Action, settings: Settings) -> float:
-    return action.started_at + settings.drain_timeout_seconds / 2
+    return timed_from(action) + settings.drain_timeout_seconds / 2
 
 
 def final_limit(action: Action, settings: Settings) -> float:
-    limits = [action.started_at + settings.hook_limit_seconds - HOOK_MARGIN_SECONDS]
+    limits = [hook_limit(action, settings) - HOOK_MARGIN_SECONDS]
     if action.forced_at is not None:
         limits.append(action.forced_at + OVERTIME_SECONDS)
     if action.reclaim_at is not None:
@@ -73,7 +89,7 @@ def is_routine(action: Action) -> bool:
 
 
 def needs_turn(action: Action, settings: Settings, now: float) -> bool:
-    last_call = action.started_at + settings.hook_limit_seconds - LAST_CALL_SECONDS
+    last_call = hook_limit(action, settings) - LAST_CALL_SECONDS
     return is_routine(action) and deadline(action, settings) <= now < last_call
 
 
@@ -90,4 +106,5 @@ def pause_seconds(wait: Wait, action: Action, settings: Settings, now: float, ji
         seconds = settings.poll_seconds
     if limit := next_limit(action, settings, now):
         seconds = min(seconds, limit - now)
-    return max(1, min(math.ceil(seconds), settings.longest_delay_seconds))
+    longest = min(settings.longest_delay_seconds, action.heartbeat_seconds // 3)
+    return max(1, min(math.ceil(seconds), longest))

@@ -18,6 +18,7 @@ from handover.decide.verdicts import (
 from handover.model.action import Action, Deregistration, Transition
 from handover.model.balancers import Balancer, Health, Owner, Reading
 from handover.model.groups import Group
+from handover.model.line import Ahead
 from handover.model.objects import Node
 from handover.model.reservations import Reservations
 from handover.settings import Settings
@@ -33,6 +34,7 @@ class Leaving:
     delays: Mapping[str, float]  # of the balancers that the node must leave
     backings: Mapping[str, Backing] = field(default_factory=dict)
     refusals: Mapping[str, str] = field(default_factory=dict)  # by pod UID, in this step
+    ahead: Ahead = field(default_factory=Ahead)
 
 
 def must_leave(balancer: Balancer, reading: Reading, node: Node | None, action: Action) -> bool:
@@ -48,6 +50,7 @@ def decide(facts: Leaving, action: Action, settings: Settings, now: float) -> De
     if any(reading.read_at < action.started_at for reading in facts.readings.values()):
         return do(then=Wait("waiting for a fresh reading of the load balancers", until=now))
 
+    # Release 0.1.0 claimed the targets once it had settled that they could go.
     reserved = action.instance_id in facts.reservations.leaving_instances
     last_of = [] if reserved else [b for b in facts.balancers if _is_last(b, facts, action)]
     if (
@@ -60,8 +63,6 @@ def decide(facts: Leaving, action: Action, settings: Settings, now: float) -> De
     effects: list[Effect] = [
         Warn(f"{balancer} loses its last healthy target") for balancer in last_of
     ]
-    if not reserved:
-        effects.append(claims.claim(facts.reservations, action, settings, targets=True))
     planned, ours = _plan(facts, action, settings, now)
     effects.append(remember(departures=planned))
     # The label goes first: without it, a controller would register the node again.
@@ -80,7 +81,7 @@ def _is_last(balancer: Balancer, facts: Leaving, action: Action) -> bool:
 
 def _going(balancer: Balancer, facts: Leaving, action: Action) -> set[str]:
     """Instances that cannot be counted on, whatever ELB still says of them."""
-    going = facts.reservations.leaving_instances | {action.instance_id}
+    going = {action.instance_id, *facts.ahead.instances, *facts.reservations.leaving_instances}
     if balancer.owner is Owner.ATTACHED:
         members = (member for group in facts.groups for member in group.members)
         going |= {m.instance_id for m in members if not (m.is_in_service or m.is_launching)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from handover.decide import claims, deadlines, fates, pods, targets
+from handover.decide import deadlines, fates, pods, targets
 from handover.decide.fates import Residents
 from handover.decide.verdicts import (
     Again,
@@ -41,11 +41,11 @@ def watch_targets(
 
 
 def move_pods(facts: Residents, action: Action, settings: Settings, now: float) -> Decision:
-    return act_on(fates.judge(facts, action, settings, now), facts, action, settings, now)
+    return act_on(fates.judge(facts, action, settings, now), action, settings, now)
 
 
 def act_on(
-    verdicts: tuple[Verdict, ...], facts: Residents, action: Action, settings: Settings, now: float
+    verdicts: tuple[Verdict, ...], action: Action, settings: Settings, now: float
 ) -> Decision:
     effects: list[Effect] = [
         Warn(found.reason)
@@ -53,12 +53,9 @@ def act_on(
         if found.reason and found.fate in (Fate.GOES, Fate.LEFT_BEHIND)
     ]
     going = [found.pod for found in verdicts if found.fate is Fate.GOES]
-    # Once a pod is evicted everyone can see that, so a claim on it lasts for one round.
-    claimed = tuple(pod.uid for pod in going if pod.uid in facts.workloads)
-    if claimed != facts.reservations.pods_of(action.instance_id):
-        effects.append(claims.claim(facts.reservations, action, settings, pods=claimed))
     effects += [_remove(pod, action, now) for pod in going]
-    then = Again() if going else _wait(verdicts, action, settings, now) or Next()
+    has_more = going or any(found.fate is Fate.UNREAD for found in verdicts)
+    then = Again() if has_more else _wait(verdicts, action, settings, now) or Next()
     return Decision(then, tuple(effects), verdicts)
 
 

@@ -7,6 +7,7 @@ from handover.decide import claims, pods
 from handover.decide.verdicts import Fate, Verdict
 from handover.model.action import Action
 from handover.model.balancers import Health, Reading
+from handover.model.line import Ahead
 from handover.model.objects import Node, Pod, Service, Workload
 from handover.model.reservations import Reservations
 from handover.settings import Settings
@@ -24,6 +25,8 @@ class Residents:
     # These cost reads, so they are given only for pods that would go without them.
     workloads: Mapping[str, Workload] = field(default_factory=dict)  # by pod UID
     address_readings: AddressReadings = ()
+    ahead: Ahead = field(default_factory=Ahead)
+    unread: frozenset[str] = frozenset()  # UIDs of the pods that this step had no time for
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,12 @@ def _was_refused(pod: Pod, case: Case) -> Verdict | None:
     return Verdict(pod, Fate.HELD, refusal) if refusal else None
 
 
+def _is_unread(pod: Pod, case: Case) -> Verdict | None:
+    if pod.uid in case.facts.unread and not case.action.is_forced:
+        return Verdict(pod, Fate.UNREAD, "its siblings are yet to be read")
+    return None
+
+
 def _is_last_of_workload(pod: Pod, case: Case) -> Verdict | None:
     facts, action = case.facts, case.action
     workload = facts.workloads.get(pod.uid)
@@ -101,6 +110,7 @@ def _is_last_of_workload(pod: Pod, case: Case) -> Verdict | None:
         return None
     gone = facts.reservations.pods_of_others(action.instance_id)
     gone |= {found.pod.uid for found in case.earlier if found.fate is Fate.GOES}
+    gone |= {other.uid for other in workload.pods if other.spec.node_name in facts.ahead.nodes}
     if not is_last(pod, workload, gone, facts.address_readings):
         return None
     is_surging = bool(pod.surged_from) and claims.awaits_surge(action, case.settings, case.now)
@@ -125,6 +135,7 @@ WHEN: tuple[Filter, ...] = (
 )
 WHETHER: tuple[Filter, ...] = (
     _was_refused,
+    _is_unread,
     _is_last_of_workload,
     _has_no_controller,
 )

@@ -79,7 +79,8 @@ def enter_balancers(facts: Admitting, action: Action, settings: Settings, now: f
     effects: list[Effect] = []
     if action.instance_id in facts.reservations.claims:
         effects.append(Reserve(facts.reservations.with_claim(action.instance_id, None)))
-    ours = [balancer for balancer in facts.balancers if balancer.is_ours and balancer.in_use]
+    # One that was noted and then not registered is found missing in the next phase.
+    ours = [b for b in facts.balancers if b.is_ours and b.in_use and b.id not in action.registered]
     return do(*effects, *marks.clear(facts.node), *_register(ours, action), then=Next())
 
 
@@ -136,10 +137,14 @@ def _gates(balancer: Balancer, facts: Gating, action: Action) -> bool:
 
 
 def _register(balancers: list[Balancer], action: Action) -> list[Effect]:
-    if not balancers:
-        return []
-    known = dict.fromkeys([*action.registered, *(balancer.id for balancer in balancers)])
-    return [remember(registered=tuple(known)), *map(Register, balancers)]
+    effects: list[Effect] = []
+    known = action.registered
+    for balancer in balancers:
+        if balancer.id not in known:
+            known = (*known, balancer.id)
+            effects.append(remember(registered=known))
+        effects.append(Register(balancer))
+    return effects
 
 
 def _unreadiness(node: Node | None, action: Action) -> str | None:

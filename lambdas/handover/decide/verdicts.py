@@ -8,6 +8,7 @@ from typing import Any, Unpack
 from handover.errors import Unavailable
 from handover.model.action import ActionChanges, Outcome, Phase
 from handover.model.balancers import Balancer, describe
+from handover.model.line import Place
 from handover.model.objects import Node, Pod
 from handover.model.reservations import Reservations
 
@@ -28,6 +29,13 @@ class Reserve:
     """Write the reservations back. If they changed since they were read, decide again."""
 
     reservations: Reservations
+
+
+@dataclass(frozen=True)
+class LineUp:
+    """Take a place at the back of the line of leaving nodes."""
+
+    place: Place
 
 
 @dataclass(frozen=True)
@@ -100,7 +108,7 @@ class StopRefresh:
 
 
 Bookkeeping = Remember | Reserve
-Write = Reserve | PatchNode | Register | Deregister | Evict | Delete | Surge | StopRefresh
+Write = Reserve | LineUp | PatchNode | Register | Deregister | Evict | Delete | Surge | StopRefresh
 Effect = Remember | Warn | Write
 
 
@@ -110,6 +118,7 @@ class Fate(Enum):
     STOPPING = auto()
     AFTER_TARGETS = auto()
     LAST = auto()
+    UNREAD = auto()
     HELD = auto()
     GOES = auto()
 

@@ -27,7 +27,7 @@ from handover.engine import lifecycle
 from handover.engine.perform import Performer
 from handover.engine.report import Counted, Ended, Left, Paused, Warned
 from handover.engine.step import Step
-from handover.errors import ClusterUnavailable, Conflict, OutOfTime, Unavailable
+from handover.errors import ClusterUnavailable, Conflict, OutOfTime, Rationed, Unavailable
 from handover.model.action import Action
 from handover.telemetry import Metric
 from handover.text import printable, summary
@@ -44,7 +44,9 @@ class Driver:
     def run(self) -> Wait | Finish:
         """The caller holds the action's lease, and has just seen that its hook is open."""
         verdict = self._advance()
-        if isinstance(verdict, Finish) and self.step.action.has_hook:
+        if isinstance(verdict, Finish) and self.step.action.awaits_hook:
+            verdict = Wait("waiting for Auto Scaling to raise the hook")
+        elif isinstance(verdict, Finish) and self.step.action.has_hook:
             verdict = self._complete_hook(verdict)
         self.end_step(verdict)
         return verdict
@@ -115,9 +117,12 @@ class Driver:
         """An outage is a wait like any other, so deadlines apply to it too."""
         step = self.step
         try:
-            decision = lifecycle.decide(step)
+            with step.outside.time_limit.until(step.stop_by):
+                decision = lifecycle.decide(step)
             step.action = step.action.but(node=step.node_name)
             verdict = self._apply(decision)
+        except Rationed as error:
+            return Wait(str(error))
         except ClusterUnavailable as error:
             return self._without_cluster(error)
         except Unavailable as error:

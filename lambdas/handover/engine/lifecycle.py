@@ -66,7 +66,9 @@ DEPARTURE: tuple[Stage[Any], ...] = (
     Stage(Phase.CORDON, observe.node, termination.mark_leaving),
     Stage(Phase.REPLACEMENT, observe.group_of_node, termination.await_replacement),
     Stage(Phase.SURGE, observe.surge_candidates, termination.surge),
+    Stage(Phase.DEREGISTER, observe.node_name, claims.line_up),
     Stage(Phase.DEREGISTER, observe.leaving, deregister.decide),
+    Stage(Phase.DRAIN, observe.node_name, claims.line_up),
     Stage(Phase.DRAIN, observe.due_readings, drain.watch_targets),
     Stage(Phase.DRAIN, observe.residents, drain.move_pods),
     Stage(Phase.VOLUMES, observe.detaching, termination.await_detach),
@@ -89,19 +91,25 @@ def begin(notice: Notice, member: Member, sequence: int, now: float) -> Action:
         started_at=now,
         phase=stages[0].phase,
         phase_started_at=now,
+        beat_at=now,
     ).noting(f"started in {member.state}", now)
 
 
 def attach(news: Action, current: Action) -> Action | None:
     """The open action with the news in it, or None if the news is an action of its own."""
-    if not news.has_hook:
+    if news.reclaim_at is not None:
         return current.but(reclaim_at=news.reclaim_at)
     if news.transition is Transition.TERMINATE and not current.has_hook:
-        hooked = current.but(
-            transition=news.transition, wait_state=news.wait_state, token=news.token
-        )
-        return hooked.noting(f"the hook came, in {news.wait_state}", news.started_at)
+        timed = current.but(token=news.token, heartbeat_seconds=news.heartbeat_seconds)
+        return terminating(timed, news.wait_state, news.started_at)
     return None
+
+
+def terminating(action: Action, state: str, now: float) -> Action:
+    """Auto Scaling has caught up with a departure that began without it."""
+    # The hook may have been raised at any time since the last step.
+    moved = action.but(transition=Transition.TERMINATE, wait_state=state, beat_at=action.stepped_at)
+    return moved.but(hooked_at=now).noting(f"the instance is now {state}", now)
 
 
 def overtaken(current: Action, news: Action) -> Finish:
@@ -146,7 +154,7 @@ def redirect(step: Step) -> Decision | None:
         return launch.enter_warm_pool() if action.wait_state == WARMING else None
     # A Node can join after its instance has begun to leave. It then starts from the top.
     if action.phase is not Phase.CORDON and action.cordoned_at is None and step.node:
-        return do(then=Next(Phase.CORDON))
+        return do(remember(in_line_as_hurried=None), then=Next(Phase.CORDON))
     if action.phase is Phase.DRAIN and step.is_dead:
         return do(then=Next())
     return None
@@ -249,7 +257,8 @@ def without_hook(action: Action, member: Member | None) -> tuple[Action, Wait | 
     if action.outcome:  # we ended it, and died before saying so
         return action, Finish(action.outcome, action.reason)
     state = member.state if member else "gone"
-    if action.transition is Transition.LAUNCH and state.startswith("Terminating"):
+    was_overtaken = action.transition is Transition.LAUNCH and state.startswith("Terminating")
+    if was_overtaken or action.awaits_hook:
         return action, Finish(Outcome.SUPERSEDED, f"the instance is {state}; was {action.reason}")
     return action, Finish(Outcome.TAKEN, f"the hook ended without Handover while {action.reason}")
 

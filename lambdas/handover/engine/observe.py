@@ -14,6 +14,7 @@ from handover.model.objects import Controller, Lease, Node, Pod
 
 REVISION_LABEL = "controller-revision-hash"
 DAEMON_SAMPLE = 20
+FORCED_LOOK_SECONDS = 2
 
 
 def joining(step: Step) -> launch.Joining:
@@ -38,6 +39,10 @@ def node(step: Step) -> Node | None:
     return step.node
 
 
+def node_name(step: Step) -> str | None:
+    return step.node_name
+
+
 def group_of_node(step: Step) -> Group | None:
     return step.group() if step.node else None
 
@@ -54,19 +59,18 @@ def surge_candidates(step: Step) -> list[termination.SurgeCandidate]:
 
 
 def leaving(step: Step) -> deregister.Leaving:
-    # Read first: if this is still unchanged when it is written, so is all that it rests on.
-    reservations = step.reservations()
     elb, node, balancers = step.outside.balancers, step.node, step.balancers()
     readings = elb.read((balancer.id for balancer in balancers), since=step.action.started_at)
     left = [b for b in balancers if deregister.must_leave(b, readings[b.id], node, step.action)]
     return deregister.Leaving(
         node=node,
-        reservations=reservations,
+        reservations=step.reservations(),
+        ahead=step.ahead(),
         groups=step.groups(),
         balancers=balancers,
         readings=readings,
         delays=elb.delays(balancer.id for balancer in left),
-        backings=siblings.backings(step, left, reservations),
+        backings=siblings.backings_of(step, left),
         refusals=step.refusals,
     )
 
@@ -74,7 +78,7 @@ def leaving(step: Step) -> deregister.Leaving:
 def due_readings(step: Step) -> dict[str, Reading]:
     draining = step.action.departures
     due = {d.balancer: d.look_at for d in draining if not d.drained and d.look_at <= step.now}
-    return step.outside.balancers.read(due, among=len(draining), since=max(due.values(), default=0))
+    return step.outside.balancers.read_some(list(due), len(draining), max(due.values(), default=0))
 
 
 def residents(step: Step) -> fates.Residents:
@@ -82,17 +86,24 @@ def residents(step: Step) -> fates.Residents:
         return fates.Residents()
     facts = fates.Residents(
         node=step.node,
-        reservations=step.reservations(),
         pods=step.pods,
         services=step.outside.balancers.services(step.action.started_at),
         refusals=step.refusals,
     )
     verdicts = fates.judge(facts, step.action, step.settings, step.now)
     due = tuple(found.pod for found in verdicts if found.fate is Fate.GOES)
+    if not due:
+        return facts
+    # Some time must be left to act on what was read. Once forced, it is read only to warn.
+    seconds = FORCED_LOOK_SECONDS if step.action.is_forced else (step.stop_by - step.now) / 2
+    found, unread = siblings.workloads_within(step, due, step.now + seconds)
     return replace(
         facts,
-        workloads=siblings.workloads_of(step, due, facts.reservations),
-        address_readings=siblings.address_readings(step, due),
+        workloads=found,
+        unread=unread,
+        ahead=step.ahead(),
+        reservations=step.reservations(),
+        address_readings=() if step.action.is_forced else siblings.address_readings(step, due),
     )
 
 

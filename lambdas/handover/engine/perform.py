@@ -12,6 +12,7 @@ from handover.decide.verdicts import (
     Deregister,
     Evict,
     Finish,
+    LineUp,
     PatchNode,
     Register,
     Reserve,
@@ -64,6 +65,10 @@ class Live:
             case Reserve(reservations):
                 outside.state.reserve(reservations)
                 return None
+            case LineUp(place):
+                step.forget_line()
+                outside.state.line_up(place)
+                return None
             case StopRefresh(why, last_try):
                 self.report(Counted(Metric.BLOCKED_DRAIN))
                 self.stop_refresh(why, last_try=last_try)
@@ -72,9 +77,9 @@ class Live:
                 step.forget_reads()
                 outside.cluster.patch("nodes", node, patch)
             case Register(balancer):
-                outside.balancers.adapter(balancer.id).register(balancer.id, instance_id)
+                outside.balancers.register(balancer.id, instance_id)
             case Deregister(balancer_id, ports):
-                outside.balancers.adapter(balancer_id).deregister(balancer_id, instance_id, ports)
+                outside.balancers.deregister(balancer_id, instance_id, ports)
             case Evict(pod):
                 step.forget_pods()
                 refusal = outside.cluster.evict(pod)
@@ -94,7 +99,8 @@ class Live:
         return self.step.outside.state.save(action)
 
     def report(self, event: Event) -> None:
-        report(self.step.outside, self.step.action, event)
+        with self.step.outside.time_limit.until(self.step.stop_by):
+            report(self.step.outside, self.step.action, event)
 
     def requeue(self, seconds: int) -> None:
         action = self.step.action
@@ -115,6 +121,8 @@ class Live:
 
     def tidy_up(self, outcome: Outcome) -> None:
         step, state, action = self.step, self.step.outside.state, self.step.action
+        if not action.phase.is_launching or action.sequence > 1:
+            state.put_place(claims.last_place(action, step.now))
         if not action.phase.is_launching:
             state.change_reservations(
                 lambda held: claims.released(held, action, step.settings, step.now)

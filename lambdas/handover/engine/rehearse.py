@@ -1,5 +1,6 @@
 """The real driver with a performer that only takes notes, for `plan`, `replay` and `dry_run`."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,6 +15,7 @@ from handover.decide.verdicts import (
     Evict,
     Fate,
     Finish,
+    LineUp,
     PatchNode,
     Register,
     Reserve,
@@ -29,9 +31,9 @@ from handover.engine.driver import Driver
 from handover.engine.report import Event, Warned
 from handover.engine.step import Step
 from handover.model.action import Action, Outcome, Phase
+from handover.model.line import Place
 from handover.model.objects import Node, Pod
 from handover.model.reservations import Reservations
-from handover.model.selectors import Selector
 from handover.outside import Outside
 
 MOST_STEPS = 20
@@ -41,6 +43,7 @@ MOST_STEPS = 20
 class Rehearsal(Step):
     """Sees the world as it would be after the effects that were only noted."""
 
+    assumed_place: Place | None = None
     assumed_node: Node | None = None
     assumed_pods: dict[str, Pod | None] = field(default_factory=dict)  # by UID; None has gone
     assumed_reservations: Reservations | None = None
@@ -49,12 +52,11 @@ class Rehearsal(Step):
     def node(self) -> Node | None:
         return self.assumed_node or super().node
 
-    @cached_property
-    def pods(self) -> tuple[Pod, ...]:
-        return tuple(self._as_assumed(super().pods))
+    def as_seen(self, pods: Iterable[Pod]) -> list[Pod]:
+        return [seen for pod in pods if (seen := self.assumed_pods.get(pod.uid, pod))]
 
-    def sample(self, namespace: str, selector: Selector, leaving: set[str]) -> list[Pod]:
-        return self._as_assumed(super().sample(namespace, selector, leaving))
+    def line(self) -> list[Place]:
+        return [*super().line(), *filter(None, [self.assumed_place])]
 
     def reservations(self) -> Reservations:
         return self.assumed_reservations or super().reservations()
@@ -62,9 +64,6 @@ class Rehearsal(Step):
     def assume(self, pod: Pod, **changes: object) -> None:
         self.assumed_pods[pod.uid] = pod.model_copy(update=changes)
         self.forget_pods()
-
-    def _as_assumed(self, pods: Iterable[Pod]) -> list[Pod]:
-        return [seen for pod in pods if (seen := self.assumed_pods.get(pod.uid, pod))]
 
 
 @dataclass
@@ -84,6 +83,10 @@ class Recorder:
         match effect:
             case Reserve(reservations):
                 step.assumed_reservations = reservations
+                return None
+            case LineUp(place):
+                step.assumed_place = place.model_copy(update={"rank": sys.maxsize})
+                step.forget_line()
                 return None
             case PatchNode(node, patch):
                 step.assumed_node = _patched(node, patch)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import assert_never
 
 from handover.decide.verdicts import Write
-from handover.errors import Unavailable
+from handover.errors import OutOfTime, Unavailable
 from handover.model.action import Action, Outcome, Phase
 from handover.model.notice import Notice
 from handover.outside import Outside
@@ -115,7 +115,7 @@ def report(outside: Outside, action: Action, event: Event) -> None:
 def post_on_node(outside: Outside, action: Action, text: str, *, warning: bool = False) -> None:
     """Best effort: an Event is never worth a failed step, nor a wait for a cluster that is down."""
     if action.node and action.cluster_down_since is None:
-        with suppress(Unavailable):
+        with suppress(Unavailable, OutOfTime):
             reason = f"Handover{action.phase.capitalize()}"
             outside.cluster.record_event(action.node, reason, text, warning, outside.clock())
 

@@ -6,7 +6,6 @@ from handover.engine.step import Step
 from handover.kube import workloads
 from handover.model.balancers import Balancer
 from handover.model.objects import Node, Pod, Service, Workload
-from handover.model.reservations import Reservations
 from handover.model.selectors import Selector
 
 
@@ -15,16 +14,22 @@ def bare_workload(step: Step, pod: Pod) -> Workload | None:
     return Workload(f"{found[0]} {found[1]}", found[1].replicas) if found else None
 
 
-def workloads_of(step: Step, pods: tuple[Pod, ...], reserved: Reservations) -> dict[str, Workload]:
-    by_owner: dict[object, Workload | None] = {}
-    found = {}
-    for pod in (pod for pod in pods if pod.is_serving and pod.uid not in step.refusals):
-        key = workloads.owner_key(pod)
-        if key not in by_owner:
-            by_owner[key] = _workload(step, pod, reserved)
-        if workload := by_owner[key]:
+def workloads_within(
+    step: Step, pods: tuple[Pod, ...], until: float
+) -> tuple[dict[str, Workload], frozenset[str]]:
+    """By pod UID, and the UIDs of the pods that there was no time for."""
+    by_lineage: dict[object, Workload | None] = {}
+    found, unread = {}, set()
+    for pod in (pod for pod in pods if pod.is_serving):
+        key = workloads.lineage(pod)
+        if key and key not in by_lineage:
+            if by_lineage and step.now > until:
+                unread.add(pod.uid)
+                continue
+            by_lineage[key] = _workload(step, pod, key)
+        if workload := by_lineage.get(key):
             found[pod.uid] = workload
-    return found
+    return found, frozenset(unread)
 
 
 def address_readings(step: Step, pods: tuple[Pod, ...]) -> AddressReadings:
@@ -40,7 +45,7 @@ def address_readings(step: Step, pods: tuple[Pod, ...]) -> AddressReadings:
     return tuple((balancer.service, readings[balancer.id]) for balancer in relevant)
 
 
-def backings(step: Step, balancers: list[Balancer], reserved: Reservations) -> dict[str, Backing]:
+def backings_of(step: Step, balancers: list[Balancer]) -> dict[str, Backing]:
     if step.node is None:
         return {}
     by_service: dict[str, Backing] = {}
@@ -49,30 +54,41 @@ def backings(step: Step, balancers: list[Balancer], reserved: Reservations) -> d
         # A Service without a selector has endpoints that say nothing about its pods.
         if (service := balancer.local_service) and service.selector:
             if str(service) not in by_service:
-                by_service[str(service)] = _backing(step, service, reserved)
+                by_service[str(service)] = _backing(step, service)
             found[balancer.id] = by_service[str(service)]
     return found
 
 
-def _workload(step: Step, pod: Pod, reserved: Reservations) -> Workload | None:
-    if not (found := workloads.top_owner(step.outside.cluster, pod)):
+def _workload(step: Step, pod: Pod, lineage: tuple[str, str, str]) -> Workload | None:
+    cluster, leaving = step.outside.cluster, _leaving_nodes(step)
+
+    def siblings(selector: Selector) -> tuple[tuple[Pod, ...], bool]:
+        # Selectors can overlap. Only the owner says whose a pod is.
+        pods = step.as_seen(workloads.sample(
+            cluster, pod.namespace, selector, leaving,
+            running_only=True, counts=lambda other: workloads.lineage(other) == lineage,
+        ))  # fmt: skip
+        return tuple(pods), any(p.is_serving and p.spec.node_name not in leaving for p in pods)
+
+    # Most pods have a twin that stays, and that takes one read to see.
+    pods, one_stays = siblings(workloads.twin_selector(pod))
+    if one_stays and not pod.surged_from:
+        kind, namespace, name = lineage
+        return Workload(f"{kind} {namespace}/{name}", max(2, len(pods)), pods)
+    if not (found := workloads.top_owner(cluster, pod)):
         return None
     kind, owner = found
-    leaving = _leaving_nodes(step, reserved)
-    pods = step.sample(pod.namespace, owner.selector, leaving)
-    staying = sum(other.is_serving and other.spec.node_name not in leaving for other in pods)
-    # With a replacement already placed, or plenty of siblings, there is no need to ask.
-    has_room = staying > 0 or _has_room(step, pod)
-    return Workload(f"{kind} {owner}", owner.replicas, tuple(pods), has_room)
+    pods, one_stays = siblings(owner.selector)
+    return Workload(f"{kind} {owner}", owner.replicas, pods, one_stays or _has_room(step, pod))
 
 
-def _backing(step: Step, service: Service, reserved: Reservations) -> Backing:
+def _backing(step: Step, service: Service) -> Backing:
     cluster = step.outside.cluster
     selected = [pod for pod in step.pods if service.selects(pod) and not pod.is_finished]
     if not (here := tuple(pod for pod in selected if pod.is_serving)):
         return Backing()
-    leaving = _leaving_nodes(step, reserved)
-    pods = step.sample(service.namespace, Selector(match_labels=service.selector), leaving)
+    leaving, selector = _leaving_nodes(step), Selector(match_labels=service.selector)
+    pods = step.as_seen(workloads.sample(cluster, service.namespace, selector, leaving))
     elsewhere = [p for p in pods if p.spec.node_name != step.node_name and not p.is_finished]
     hosts = {pod.spec.node_name for pod in elsewhere if pod.is_serving} - leaving
     nodes = (cluster.get(Node, "nodes", name) for name in sorted(hosts))
@@ -94,5 +110,5 @@ def _has_room(step: Step, pod: Pod) -> bool:
     return newcomer or workloads.has_room(step.outside.cluster, pod)
 
 
-def _leaving_nodes(step: Step, reserved: Reservations) -> set[str]:
-    return reserved.leaving_nodes | {step.node_name or ""}
+def _leaving_nodes(step: Step) -> set[str]:
+    return {step.node_name or "", *step.ahead().nodes}

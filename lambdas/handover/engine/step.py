@@ -1,17 +1,17 @@
 """One worker's turn at one action: what it has read so far. Nothing here writes."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from handover.errors import Unavailable
-from handover.kube import workloads
 from handover.model.action import Action
 from handover.model.balancers import Balancer
 from handover.model.groups import Group, Machine
+from handover.model.line import Ahead, Place, ahead_of
 from handover.model.objects import Node, Pod
 from handover.model.reservations import Reservations
-from handover.model.selectors import Selector
 from handover.outside import Outside
 from handover.settings import Settings
 
@@ -26,6 +26,7 @@ class Step:
     stop_by: float = float("inf")
     without_cluster: bool = False
     refusals: dict[str, str] = field(default_factory=dict)  # why each pod would not leave, by UID
+    _ahead: Ahead | None = None
 
     @property
     def settings(self) -> Settings:
@@ -73,16 +74,39 @@ class Step:
 
     @cached_property
     def pods(self) -> tuple[Pod, ...]:
-        return self.outside.cluster.pods_on(self.node) if self.node else ()
+        return tuple(self.as_seen(self.outside.cluster.pods_on(self.node))) if self.node else ()
 
-    def sample(self, namespace: str, selector: Selector, leaving: set[str]) -> list[Pod]:
-        return workloads.sample(self.outside.cluster, namespace, selector, leaving)
+    def as_seen(self, pods: Iterable[Pod]) -> list[Pod]:
+        """A rehearsal sees them as they would be by now."""
+        return list(pods)
+
+    def ahead(self) -> Ahead:
+        """Whoever lines up later is behind, so one reading lasts for the step."""
+        if self._ahead is None:
+            places = {place.instance_id: place for place in self._released_places()}
+            places |= {place.instance_id: place for place in self.line()}
+            self._ahead = ahead_of(self.action.instance_id, places.values())
+        return self._ahead
+
+    def forget_line(self) -> None:
+        self._ahead = None
+
+    def line(self) -> list[Place]:
+        return self.outside.state.line()
+
+    def _released_places(self) -> list[Place]:
+        """Release 0.1.0 kept its claims in the reservations."""
+        return [
+            Place(instance_id=owner, node=claim.node, expires_at=claim.expires_at)
+            for owner, claim in self.reservations().claims.items()
+            if claim.targets
+        ]
 
     def reservations(self) -> Reservations:
         return self.outside.state.reservations()
 
     def group(self) -> Group:
-        return self.outside.group(self.action.group, self.action.started_at)
+        return self.outside.group(self.action.group)
 
     def groups(self) -> tuple[Group, ...]:
         own = self.group()

@@ -4,15 +4,20 @@ They come from attachments, the settings, the cluster's tags and its TargetGroup
 account is never searched, so other clusters' balancers are never read.
 """
 
+import heapq
+import math
 import random
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 from handover.aws import tagging
 from handover.aws.api import Aws
 from handover.aws.classic import ClassicBalancers
-from handover.aws.target_groups import TargetGroups, kind_of
-from handover.fleet.cache import SHORTEST_TURN_SECONDS, Memo, SharedCache
+from handover.aws.target_groups import MOST_ARNS_PER_CALL, TargetGroups, kind_of
+from handover.errors import Rationed
+from handover.fleet.cache import Cached, Memo, SharedCache
+from handover.fleet.ration import Ration
 from handover.kube.cluster import Cluster
 from handover.model.balancers import (
     Balancer,
@@ -30,10 +35,13 @@ from handover.settings import Settings
 
 DISCOVERY_SECONDS = 60
 DESCRIPTION_SECONDS = 900
-# ELB allows the whole account about ten reads a second, the cluster's controllers included.
+# ELB allows the whole account about ten calls a second, four of them writes, and the cluster's
+# controllers need their share. Each pair is a burst and a rate.
+READ_RATION, WRITE_RATION = (20, 4), (10, 3)
+# A reading is reused until reading all the groups in use would stay under this rate.
 READS_PER_SECOND = 3
-# No reading in use may be as old as a finished node's claim.
-LONGEST_REUSE_SECONDS = 30
+# With the ration used up, a reading this many times as old will do.
+LEEWAY = 3
 
 
 class Balancers:
@@ -53,22 +61,33 @@ class Balancers:
         self._clock = clock
         self._rng = rng
         self._memo = Memo(clock)
+        self._readings: dict[str, tuple[Cached[Any], Reading]] = {}
+        self._reads = Ration("ELB reads", *READ_RATION, cache.table, clock)
+        self._writes = Ration("ELB writes", *WRITE_RATION, cache.table, clock)
         self.target_groups = TargetGroups(aws)
         self.classic = ClassicBalancers(aws)
 
     def adapter(self, balancer_id: str) -> TargetGroups | ClassicBalancers:
         return self.classic if is_classic(balancer_id) else self.target_groups
 
+    def register(self, balancer_id: str, instance_id: str) -> None:
+        self._writes.take()
+        self.adapter(balancer_id).register(balancer_id, instance_id)
+
+    def deregister(self, balancer_id: str, instance_id: str, ports: tuple[int, ...]) -> None:
+        self._writes.take()
+        self.adapter(balancer_id).deregister(balancer_id, instance_id, ports)
+
     def services(self, since: float) -> tuple[Service, ...]:
         return self._memo.get("services", self._recent(since), self._cluster.services)
 
     def of(self, group: Group, since: float, *, ask_cluster: bool = True) -> tuple[Balancer, ...]:
-        """Everything that existed at `since`, and perhaps more."""
-        tagged = self._memo.get(
+        """Everything that existed a poll before `since`, and perhaps more."""
+        tagged = self._cache.get(
             "tagged",
             self._recent(since),
             lambda: tagging.cluster_balancers(self._aws, self._settings.cluster_name),
-        )
+        ).value
         bindings, services = self._from_cluster(since) if ask_cluster else ({}, ())
         owners = (
             dict.fromkeys([*tagged, *bindings], Owner.CONTROLLER)
@@ -85,41 +104,72 @@ class Balancers:
     def read(
         self, balancer_ids: Iterable[str], among: int = 0, since: float = 0
     ) -> dict[str, Reading]:
-        """Readings are reused for just long enough to keep all workers under the read rate."""
+        """All of them, or `Rationed`. What was read is kept, so a later step gets further."""
         wanted = list(balancer_ids)
-        every = min(max(among, len(wanted)) / READS_PER_SECOND, LONGEST_REUSE_SECONDS)
-        if every < SHORTEST_TURN_SECONDS:
-            # With so few groups, reading again beats coming back for a reading newer than `since`.
-            every = min(every, self._clock() - since)
-        return {found: self._read(found, every) for found in self._shuffled(wanted)}
+        readings = self.read_some(wanted, among, since)
+        if len(readings) < len(set(wanted)):
+            raise Rationed("waiting for a fresh reading of the load balancers")
+        return readings
+
+    def read_some(self, wanted: list[str], among: int, since: float) -> dict[str, Reading]:
+        """Those for which a reading from `since` on can be had within the ration."""
+        now, reuse = self._clock(), max(among, len(wanted)) / READS_PER_SECOND
+        with suppress(Rationed):
+            self._refresh(wanted, max(since, now - reuse))
+        good_enough = max(since, now - LEEWAY * reuse)
+        return {
+            found: self._reading(found) for found in wanted if self._read_at(found) >= good_enough
+        }
 
     def delays(self, balancer_ids: Iterable[str]) -> dict[str, float]:
-        return {found: self._delay(found) for found in self._shuffled(list(balancer_ids))}
-
-    def _shuffled(self, balancer_ids: list[str]) -> list[str]:
-        """In different orders, workers that start together share the reads between them."""
-        return self._rng.sample(balancer_ids, len(balancer_ids))
+        # In different orders, workers that start together share the reads between them.
+        wanted = list(balancer_ids)
+        return {found: self._delay(found) for found in self._rng.sample(wanted, len(wanted))}
 
     def _delay(self, balancer_id: str) -> float:
-        cached = self._cache.get(
-            f"delay/{balancer_id}",
-            self._clock() - DESCRIPTION_SECONDS,
-            lambda: self.adapter(balancer_id).delay(balancer_id),
-        )
-        return float(cached.value)
+        def read() -> int:
+            self._reads.take()
+            return self.adapter(balancer_id).delay(balancer_id)
 
-    def _read(self, balancer_id: str, every: float) -> Reading:
-        def targets() -> tuple[Target, ...]:
-            # "Nothing here" would let a node go undrained, so it has to be said twice.
-            adapter = self.adapter(balancer_id)
-            return adapter.targets(balancer_id) or adapter.targets(balancer_id)
+        not_before = self._clock() - DESCRIPTION_SECONDS
+        return float(self._cache.get(f"delay/{balancer_id}", not_before, read).value)
 
-        cached = self._cache.get_in_turns(f"targets/{balancer_id}", every, targets)
-        found = tuple(Target(name, port, Health(health)) for name, port, health in cached.value)
-        return Reading(found, cached.read_at)
+    def _refresh(self, wanted: list[str], not_before: float) -> None:
+        """The oldest first, so that every action gets what it needs within one pass."""
+        queue = [(self._read_at(found), True, self._rng.random(), found) for found in wanted]
+        heapq.heapify(queue)
+        while queue and queue[0][0] < not_before:
+            _, may_be_shared, lot, found = heapq.heappop(queue)
+            if may_be_shared:
+                self._cache.newest(f"targets/{found}")
+                heapq.heappush(queue, (self._read_at(found), False, lot, found))
+            else:
+                self._read_targets(found)
+
+    def _read_targets(self, balancer_id: str) -> None:
+        self._reads.take()
+        adapter, now = self.adapter(balancer_id), self._clock()
+        # "Nothing here" would let a node go undrained, so it has to be said twice.
+        if not (targets := adapter.targets(balancer_id)):
+            with suppress(Rationed):
+                self._reads.take()
+            targets = adapter.targets(balancer_id)
+        self._cache.put(f"targets/{balancer_id}", targets, now)
+
+    def _read_at(self, balancer_id: str) -> float:
+        held = self._cache.held(f"targets/{balancer_id}")
+        return held.read_at if held else -math.inf
+
+    def _reading(self, balancer_id: str) -> Reading:
+        held, last = self._cache.held(f"targets/{balancer_id}"), self._readings.get(balancer_id)
+        assert held
+        if last is None or last[0] is not held:
+            targets = tuple(Target(name, port, Health(health)) for name, port, health in held.value)
+            last = self._readings[balancer_id] = held, Reading(targets, held.read_at)
+        return last[1]
 
     def _recent(self, since: float) -> float:
-        return max(since, self._clock() - DISCOVERY_SECONDS)
+        return max(since - self._settings.poll_seconds, self._clock() - DISCOVERY_SECONDS)
 
     def _from_cluster(self, since: float) -> tuple[dict[str, Binding], tuple[Service, ...]]:
         bindings = self._memo.get("bindings", self._recent(since), self._cluster.bindings)
@@ -132,14 +182,17 @@ class Balancers:
         def stale(known: dict[str, Any]) -> list[str]:
             return [found for found in wanted if known.get(found, {}).get("until", 0) < now]
 
-        cached = self._cache.peek("descriptions", 0)
-        if cached and stale(cached.value):
-            cached = self._cache.peek("descriptions", cached.read_at + 1e-6) or cached
+        cached = self._cache.held("descriptions")
         known: dict[str, Any] = cached.value if cached else {}
-        if missing := stale(known):
-            known = {found: facts for found, facts in known.items() if facts["until"] >= now}
-            known |= self._describe(missing, now)
-            self._cache.put("descriptions", known, now)
+        while stale(known):
+            # Another worker may have done some meanwhile.
+            cached = self._cache.newest("descriptions")
+            known = cached.value if cached else {}
+            if missing := stale(known)[:MOST_ARNS_PER_CALL]:
+                self._reads.take()
+                known = {found: facts for found, facts in known.items() if facts["until"] >= now}
+                known |= self._describe(missing, now)
+                self._cache.put("descriptions", known, self._clock())
         return {found: known[found] for found in wanted if "kind" in known[found]}
 
     def _describe(self, wanted: list[str], now: float) -> dict[str, dict[str, Any]]:

@@ -43,7 +43,7 @@ class SharedCache:
     """For JSON values. The table only saves calls here, so trouble with it is not an error."""
 
     def __init__(self, table: Table | None, clock: Callable[[], float]) -> None:
-        self._table = table
+        self.table = table
         self._clock = clock
         self._entries: dict[str, Cached[Any]] = {}
 
@@ -65,11 +65,11 @@ class SharedCache:
         return self.put(key, read(), now)
 
     def _take_turn(self, key: str, every: float) -> bool:
-        if self._table is None or every < SHORTEST_TURN_SECONDS:
+        if self.table is None or every < SHORTEST_TURN_SECONDS:
             return True
         now = self._clock()
         try:
-            self._table.put(
+            self.table.put(
                 Item(f"cache/{key}", f"turn/{int(now // every)}", ""), now + KEEP_SECONDS
             )
         except (Conflict, Unavailable) as error:
@@ -78,19 +78,28 @@ class SharedCache:
 
     def peek(self, key: str, not_before: float) -> Cached[Any] | None:
         entry = self._entries.get(key)
-        if (entry is None or entry.read_at < not_before) and self._table:
-            with suppress(Unavailable):
-                item = self._table.get(f"cache/{key}", "-")
-                if item and not item.is_newer:
-                    packed = zlib.decompress(base64.b64decode(item.body))
-                    entry = self._entries[key] = Cached(*json.loads(packed))
+        if entry is None or entry.read_at < not_before:
+            entry = self.newest(key)
         return entry if entry and entry.read_at >= not_before else None
+
+    def held(self, key: str) -> Cached[Any] | None:
+        """What this worker has, without asking the table."""
+        return self._entries.get(key)
+
+    def newest(self, key: str) -> Cached[Any] | None:
+        with suppress(Unavailable):
+            item = self.table.get(f"cache/{key}", "-") if self.table else None
+            if item and not item.is_newer:
+                shared = Cached(*json.loads(zlib.decompress(base64.b64decode(item.body))))
+                if key not in self._entries or shared.read_at > self._entries[key].read_at:
+                    self._entries[key] = shared
+        return self._entries.get(key)
 
     def put(self, key: str, value: Any, read_at: float) -> Cached[Any]:
         entry = self._entries[key] = Cached(value, read_at)
-        if self._table:
+        if self.table:
             # DynamoDB charges by the kilobyte, and a list of a thousand targets packs well.
             body = base64.b64encode(zlib.compress(json.dumps([value, read_at]).encode())).decode()
             with suppress(Unavailable):
-                self._table.overwrite(Item(f"cache/{key}", "-", body), read_at + KEEP_SECONDS)
+                self.table.overwrite(Item(f"cache/{key}", "-", body), read_at + KEEP_SECONDS)
         return entry

@@ -1,36 +1,102 @@
-"""The Auto Scaling groups that are ours."""
+"""The Auto Scaling groups that are ours, as all workers see them.
+
+Auto Scaling's rate limit is unpublished, and shared with Cluster Autoscaler. So one worker
+describes all our groups in one call, and the others use its reading. A shared reading may confirm
+what a message or an action says. Only a fresh one may deny it.
+"""
 
 from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import fields
+from typing import Any
 
 from handover.aws.autoscaling import AutoScaling
 from handover.errors import GroupMissing
-from handover.fleet.cache import Memo
-from handover.model.groups import Group
+from handover.fleet.cache import Cached, SharedCache
+from handover.model.groups import Group, Member
 from handover.settings import Settings
 
-GROUP_REUSE_SECONDS = 1
+GROUP_REUSE_SECONDS = 2
+HOOK_REUSE_SECONDS = 1800
+# Named after its shape, so that releases which differ in that do not read each other's.
+KEY = f"groups/{len(fields(Group))}.{len(fields(Member))}"
 
 
 class Groups:
     def __init__(
-        self, autoscaling: AutoScaling, settings: Settings, clock: Callable[[], float]
+        self,
+        autoscaling: AutoScaling,
+        cache: SharedCache,
+        settings: Settings,
+        clock: Callable[[], float],
     ) -> None:
         self._autoscaling = autoscaling
+        self._cache = cache
         self._settings = settings
         self._clock = clock
-        self._memo = Memo(clock)
+        self._reading: Cached[Any] | None = None
+        self._groups: dict[str, Group] = {}
+        self._members: dict[str, Member] = {}
 
     def is_ours(self, name: str) -> bool:
         return name in self._settings.auto_scaling_groups
 
-    def get(self, name: str, since: float = 0) -> Group:
-        not_before = max(since, self._clock() - GROUP_REUSE_SECONDS)
-        return self._memo.get(name, not_before, lambda: self._autoscaling.group(name))
-
     def all(self) -> tuple[Group, ...]:
-        found = []
-        for name in self._settings.auto_scaling_groups:
-            with suppress(GroupMissing):  # the sweep raises the alarm for that
-                found.append(self.get(name))
-        return tuple(found)
+        """One that does not exist is left out. The sweep raises the alarm for that."""
+        self._adopt(self._cache.get_in_turns(KEY, GROUP_REUSE_SECONDS, self._describe))
+        return tuple(self._groups.values())
+
+    def get(self, name: str, since: float = 0) -> Group:
+        self.all()
+        if name not in self._groups or (self._reading and self._reading.read_at < since):
+            self._refresh()
+        if name not in self._groups:
+            raise GroupMissing(f"Auto Scaling reports no group named {name}")
+        return self._groups[name]
+
+    def member(self, instance_id: str, confirms: Callable[[Member], bool]) -> Member | None:
+        for read in (self.all, self._refresh):
+            read()
+            if (member := self._members.get(instance_id)) and confirms(member):
+                return member
+        # A group does not list the instances in its warm pool.
+        return member or self._autoscaling.member(instance_id)
+
+    def hook_timeouts(self, name: str) -> dict[str, int]:
+        """The heartbeat timeout of each of the group's hooks, by name."""
+        return self.known_hook_timeouts(name) or self.read_hook_timeouts(name)
+
+    def known_hook_timeouts(self, name: str) -> dict[str, int] | None:
+        """As the sweep last saw them."""
+        known = self._cache.newest(f"hooks/{name}")
+        is_recent = known and known.read_at >= self._clock() - HOOK_REUSE_SECONDS
+        return dict(known.value) if known and is_recent else None
+
+    def read_hook_timeouts(self, name: str) -> dict[str, int]:
+        now, hooks = self._clock(), self._autoscaling.hooks(name)
+        timeouts = {found: hook["HeartbeatTimeout"] for found, hook in hooks.items()}
+        self._cache.put(f"hooks/{name}", timeouts, now)
+        return timeouts
+
+    def _refresh(self) -> None:
+        now = self._clock()
+        self._adopt(self._cache.put(KEY, self._describe(), now))
+
+    def _describe(self) -> list[dict[str, Any]]:
+        return list(map(_packed, self._autoscaling.groups(self._settings.auto_scaling_groups)))
+
+    def _adopt(self, reading: Cached[Any]) -> None:
+        if reading is not self._reading:
+            self._reading, groups = reading, list(map(_unpacked, reading.value))
+            self._groups = {group.name: group for group in groups}
+            self._members = {m.instance_id: m for group in groups for m in group.members}
+
+
+def _packed(group: Group) -> dict[str, Any]:
+    members = [(m.instance_id, m.state, m.weight, m.protected, m.zone) for m in group.members]
+    return vars(group) | {"members": members}
+
+
+def _unpacked(packed: dict[str, Any]) -> Group:
+    given: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in packed.items()}
+    given["members"] = tuple(Member(m[0], packed["name"], *m[1:]) for m in packed["members"])
+    return Group(**given)

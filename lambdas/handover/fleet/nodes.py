@@ -14,10 +14,15 @@ class Nodes:
         self._memo = Memo(clock)
 
     def find(self, instance_id: str, machine: Machine | None, since: float) -> Node | None:
-        """A custom name is found only by reading every Node, so a list from `since` on will do."""
+        """A custom name is found only by listing every Node. That is done again only on a miss."""
         usual_names = [machine.private_dns_name if machine else "", instance_id]
         for name in filter(None, usual_names):
             if node := self._cluster.node(name, instance_id):
                 return node
-        names = self._memo.get("names", since, self._cluster.node_names)
-        return self._cluster.node(names[instance_id], instance_id) if instance_id in names else None
+        for not_before in (0, since):
+            names = self._memo.get("names", not_before, self._cluster.node_names)
+            if instance_id in names and (
+                node := self._cluster.node(names[instance_id], instance_id)
+            ):
+                return node
+        return None

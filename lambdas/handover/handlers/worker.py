@@ -40,7 +40,7 @@ def sweep(event: Event, context: LambdaContext) -> object:
             # A new stack's alarm would otherwise go off before the first sweep.
             tell(outside(), Counted(Metric.SWEEP_SUCCEEDED))
         return checks.report(problems)
-    return {"problems": sweeping.run(outside())}
+    return {"problems": sweeping.run(outside(), context.get_remaining_time_in_millis() / 1000)}
 
 
 def _consume(event: Event, context: LambdaContext, role: Transition) -> object:

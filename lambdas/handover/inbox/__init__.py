@@ -3,11 +3,11 @@
 import logging
 
 from handover.engine.report import Note, tell
-from handover.errors import Conflict, LeaseLost, MalformedMessage, Unavailable
-from handover.inbox import bypass, lease, parse, verify
+from handover.errors import Conflict, LeaseLost, MalformedMessage, OutOfTime, Unavailable
+from handover.inbox import bypass, lease, parse, sightings, verify
 from handover.inbox.requeue import MOST_ATTEMPTS, Delivery
 from handover.model.action import Transition
-from handover.model.notice import Irrelevant, Notice
+from handover.model.notice import Irrelevant, Look, Notice
 from handover.outside import Outside
 
 
@@ -21,7 +21,9 @@ def receive(
         tell(outside, Note(f"malformed message: {error}", logging.ERROR, {"cause": str(error)}))
         outside.queues.dead_letter(body, str(error))
         return
-    if isinstance(notice, Irrelevant):
+    if isinstance(notice, Look):
+        _look(outside, seconds_left)
+    elif isinstance(notice, Irrelevant):
         tell(outside, Note(f"ignored: {notice.why}"))
     elif has_time and outside.queues.url_for(notice.transition) == outside.queues.url_for(role):
         handle(outside, notice, seconds_left)
@@ -43,3 +45,12 @@ def handle(outside: Outside, notice: Notice, seconds_left: float) -> None:
         if notice.attempt >= MOST_ATTEMPTS:
             raise
         delivery.outlast(error)
+
+
+def _look(outside: Outside, seconds_left: float) -> None:
+    """Never tried again: the next look is seconds away, and the hook comes in any case."""
+    try:
+        with outside.time_limit.until(outside.clock() + seconds_left / 4):
+            sightings.look(outside)
+    except (Unavailable, OutOfTime) as error:
+        tell(outside, Note(f"cannot look for departures: {error!r}", logging.WARNING))

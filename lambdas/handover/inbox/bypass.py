@@ -27,7 +27,7 @@ def wave_through(delivery: Delivery) -> bool:
         return False  # its open actions still have to be closed
     if not (bypassed or outside.settings.dry_run):
         return False
-    member = outside.autoscaling.member(notice.instance_id)
+    member = verify.member_for(outside, notice)
     why_not = verify.mismatch(notice, member)
     if member and not why_not:
         if not bypassed:

@@ -5,6 +5,7 @@ step. The original event has no ticket, so it gets a step at once unless one has
 chain's old message then lapses.
 """
 
+from handover.decide import deadlines
 from handover.decide.verdicts import Wait
 from handover.engine import lifecycle
 from handover.engine.driver import Driver
@@ -13,9 +14,10 @@ from handover.engine.step import Step
 from handover.errors import Unavailable
 from handover.inbox import verify
 from handover.inbox.requeue import Delivery
-from handover.model.action import Action
+from handover.model.action import Action, Transition
 from handover.model.notice import Notice
 from handover.outside import Outside
+from handover.time_limit import LONGEST_CALL_SECONDS
 
 # The share of an invocation in which new work may start.
 WORKING_SHARE = 0.7
@@ -45,10 +47,12 @@ def take_step(delivery: Delivery, seconds_left: float) -> None:
 def _carry_on(delivery: Delivery, action: Action, ends_at: float) -> None:
     outside = delivery.outside
     now, poll_seconds = outside.clock(), outside.settings.poll_seconds
-    if action.is_overdue(now, poll_seconds):
+    if action.is_overdue(now, poll_seconds) and deadlines.needs_heartbeat(action, now):
         # Before the lease: workers that die holding it must not silence the hook.
         Delivery(outside, Notice.of(action)).keep_hook_open()
-    if _is_duplicate(delivery.notice, action, poll_seconds, now):
+    if action.awaits_hook and delivery.notice.token and action.leased_until > now:
+        delivery.give_way()
+    elif _is_duplicate(delivery.notice, action, poll_seconds, now):
         delivery.ignore("a copy of a message that is already being handled")
     else:
         _resume(_lease(outside, action, ends_at))
@@ -60,31 +64,35 @@ def _is_duplicate(notice: Notice, action: Action, poll_seconds: int, now: float)
     # A worker that died took the current ticket with it, so an overdue action takes any.
     if notice.ticket == action.next_ticket or now >= action.due_at:
         return False
+    if action.awaits_hook and notice.token:
+        return False
     return notice.ticket is not None or now - action.stepped_at < poll_seconds
 
 
 def _lease(outside: Outside, action: Action, ends_at: float) -> Driver:
     now = outside.clock()
     leased = outside.state.save(action.but(leased_until=ends_at))
-    step = Step(outside, leased, stop_by=now + (ends_at - now) * WORKING_SHARE)
+    step = Step(outside, leased, stop_by=ends_at - _reserve(ends_at - now))
     return Driver(step, Live(step))
+
+
+def _reserve(seconds_left: float) -> float:
+    return max(seconds_left * (1 - WORKING_SHARE), min(LONGEST_CALL_SECONDS, seconds_left / 2))
 
 
 def _resume(driver: Driver) -> None:
     step, action = driver.step, driver.step.action
-    if not action.has_hook:
+    if action.transition is Transition.INTERRUPT:
         driver.run()
         return
     try:
-        member = step.outside.autoscaling.member(action.instance_id)
-        is_waiting = member is not None and member.state == action.wait_state
-        is_open = is_waiting and verify.heartbeat(step.outside, Notice.of(action))
+        found = verify.still_open(step.outside, action)
     except Unavailable as error:
         driver.end_step(Wait(action.reason if action.outcome else f"waiting for AWS: {error}"))
         return
-    if is_open:
-        step.action = action.but(misses=0, outcome=None)
+    if isinstance(found, Action):
+        step.action = found
         driver.run()
     else:
-        step.action, verdict = lifecycle.without_hook(action, member)
+        step.action, verdict = lifecycle.without_hook(action, found)
         driver.end_step(verdict)

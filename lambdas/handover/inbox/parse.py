@@ -12,8 +12,10 @@ from handover.model.notice import (
     AWS_TRANSITIONS,
     DETAIL_TYPES,
     INSTANCE_ID,
+    LOOK,
     SPOT_WARNING,
     Irrelevant,
+    Look,
     Notice,
 )
 from handover.text import printable
@@ -83,6 +85,8 @@ def _interpret(message: dict[str, Any]) -> Notice | Irrelevant:
     kind = message.get("detail-type")
     if message.get("Event") == "autoscaling:TEST_NOTIFICATION":
         return Irrelevant("a test notification")
+    if kind == LOOK:
+        return Look()
     if kind == SPOT_WARNING:
         spot = _Spot.model_validate(_detail(message))
         return Notice(Transition.INTERRUPT, spot.instance_id, **chain.model_dump())

@@ -1,12 +1,18 @@
 """What a message claims, held against our settings and against AWS."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
+from handover.decide import deadlines
 from handover.engine import lifecycle
+from handover.errors import Unavailable
 from handover.model.action import Action, Transition
-from handover.model.groups import HOOKS, WAIT_STATES, WARMING, Member
+from handover.model.groups import HOOKS, LEAVING, WAIT_STATES, WARMING, Member
 from handover.model.notice import Notice
 from handover.outside import Outside
+
+# From the other waits an instance can come back into service under the same id.
+ORDINARY_WAITS = ("Pending:Wait", "Terminating:Wait")
 
 
 @dataclass(frozen=True)
@@ -47,14 +53,70 @@ def confirm(
     outside: Outside, notice: Notice, last: Action | None, sequence: int
 ) -> Action | Denied:
     """The action that the message announces, if AWS agrees."""
-    member = outside.autoscaling.member(notice.instance_id)
     if notice.transition is Transition.INTERRUPT:
+        member = outside.autoscaling.member(notice.instance_id)
         return _confirm_interruption(outside, notice, member, last, sequence)
+    is_repeat = last is not None and not last.is_open and last.transition is notice.transition
+    member = member_for(outside, notice)
     why_not = mismatch(notice, member)
-    if member and not why_not and heartbeat(outside, notice):
-        return lifecycle.begin(notice, member, sequence, outside.clock())
-    seen_to_end = last is not None and not last.is_open and last.transition is notice.transition
-    return Denied(why_not or "its action has finished", certain=seen_to_end)
+    if member is None or (why_not and not is_sighting(notice, member)):
+        return Denied(why_not or "", certain=is_repeat)
+    news = lifecycle.begin(notice, member, sequence, outside.clock())
+    timeout = _hook_timeout(outside, notice)
+    # The state does not say which hook holds the instance. Ask where it may not be ours.
+    is_in_doubt = is_repeat or timeout is None or member.state == WARMING
+    if news.has_hook and is_in_doubt and not heartbeat(outside, notice):
+        return Denied("its action has finished", certain=is_repeat)
+    return news.but(heartbeat_seconds=timeout or news.heartbeat_seconds)
+
+
+def member_for(outside: Outside, notice: Notice) -> Member | None:
+    def confirms(member: Member) -> bool:
+        # An event with a token says that the hook has come, which an older reading cannot know.
+        return not mismatch(notice, member) or (is_sighting(notice, member) and not notice.token)
+
+    return outside.groups.member(notice.instance_id, confirms)
+
+
+def still_open(outside: Outside, action: Action) -> Action | Member | None:
+    """The action, brought up to date, if Auto Scaling still holds its instance. Else the member."""
+    states = {action.wait_state, *(WAIT_STATES[action.transition] if action.awaits_hook else ())}
+    member = outside.groups.member(action.instance_id, lambda found: found.state in states)
+    if member is None or member.state not in states:
+        return member
+    now = outside.clock()
+    if member.state != action.wait_state:
+        action = lifecycle.terminating(action, member.state, now)
+    try:
+        if _must_be_sure(action, outside, now) or deadlines.needs_heartbeat(action, now):
+            if not heartbeat(outside, Notice.of(action)):
+                return member
+            action = action.but(beat_at=now)
+    except Unavailable:
+        if _must_be_sure(action, outside, now):
+            raise
+    return action.but(misses=0, outcome=None)
+
+
+def _must_be_sure(action: Action, outside: Outside, now: float) -> bool:
+    """Where a reading that is some seconds old could make us disturb a node in service."""
+    if not action.has_hook:
+        return False
+    if action.outcome or action.misses or action.wait_state not in ORDINARY_WAITS:
+        return True
+    is_overdue = now >= deadlines.deadline(action, outside.settings)
+    return action.transition is Transition.LAUNCH and (is_overdue or not action.phase.is_launching)
+
+
+def is_sighting(notice: Notice, member: Member) -> bool:
+    is_ours = notice.transition is Transition.TERMINATE and member.group == notice.group
+    return is_ours and member.state == LEAVING
+
+
+def _hook_timeout(outside: Outside, notice: Notice) -> int | None:
+    with suppress(Unavailable):
+        return outside.groups.hook_timeouts(notice.group).get(notice.hook)
+    return None
 
 
 def _confirm_interruption(

@@ -63,7 +63,8 @@ class Cluster:
             yield from (_parse(view, raw) for raw in body["items"] or ())
             if not (token := body.get("metadata", {}).get("continue")):
                 return
-            query["continue"] = token
+            # A small first page often suffices. If it does not, there may be thousands.
+            query |= {"continue": token, "limit": (page := max(page, min(4 * page, PAGE)))}
 
     def node(self, name: str, instance_id: str) -> Node | None:
         """Names can be reused by a later instance, so the providerID has the last word."""

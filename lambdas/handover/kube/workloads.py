@@ -1,17 +1,23 @@
 """What stands behind a pod: its workload, its siblings, room for a replacement, its volumes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 
+from handover import names
 from handover.kube.cluster import Cluster
 from handover.model.objects import Controller, Node, PersistentVolume, Pod, VolumeClaim
 from handover.model.selectors import Selector
 
-# One serving sibling is enough. A few more allow for those that others are about to take.
+# One serving sibling is enough. A few more allow for those whose address is not healthy yet.
 ENOUGH_SIBLINGS = 4
 SMALL_PAGE = 8
 # If this many nodes are schedulable, assume that one of the rest fits.
 MOST_NODES_TRIED = 200
+PER_POD_LABELS = (
+    "statefulset.kubernetes.io/pod-name",
+    "apps.kubernetes.io/pod-index",
+    "topology.kubernetes.io/zone",
+)
 RESOURCES = {"ReplicaSet": "replicasets", "StatefulSet": "statefulsets"}
 
 
@@ -34,10 +40,38 @@ def top_owner(cluster: Cluster, pod: Pod) -> tuple[str, Controller] | None:
     return (kind, owner) if owner else None
 
 
-def sample(cluster: Cluster, namespace: str, selector: Selector, leaving: set[str]) -> list[Pod]:
+def lineage(pod: Pod) -> tuple[str, str, str] | None:
+    """The kind, namespace and name of its workload, as far as the pod itself tells."""
+    key = owner_key(pod)
+    revision = pod.labels.get(names.TEMPLATE_HASH_LABEL) or pod.annotations.get(
+        names.SURGED_HASH_ANNOTATION
+    )
+    if key and key[0] == "ReplicaSet" and key[2].endswith(f"-{revision}"):
+        return "Deployment", pod.namespace, key[2].removesuffix(f"-{revision}")
+    return key
+
+
+def twin_selector(pod: Pod) -> Selector:
+    """Selects the pods that came from the same template, without a read of their owner."""
+    shared = {key: value for key, value in pod.labels.items() if key not in PER_POD_LABELS}
+    return Selector(match_labels=shared)
+
+
+def sample(
+    cluster: Cluster,
+    namespace: str,
+    selector: Selector,
+    leaving: set[str],
+    *,
+    running_only: bool = False,
+    counts: Callable[[Pod], bool] = lambda pod: True,
+) -> list[Pod]:
     """Matching pods: all of them, or enough that serve on nodes which are not `leaving`."""
     found, staying = [], 0
-    for pod in cluster.each(Pod, "pods", namespace, SMALL_PAGE, labelSelector=str(selector)):
+    selectors = {"labelSelector": str(selector)}
+    if running_only:
+        selectors["fieldSelector"] = "status.phase=Running"
+    for pod in filter(counts, cluster.each(Pod, "pods", namespace, SMALL_PAGE, **selectors)):
         found.append(pod)
         staying += pod.is_serving and pod.spec.node_name not in leaving
         if staying >= ENOUGH_SIBLINGS:

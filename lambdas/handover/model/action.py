@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 from pydantic import BaseModel, ConfigDict
 
 OVERDUE_POLLS = 2
+SHORTEST_HEARTBEAT_SECONDS = 300
 TIMELINE_HEAD, TIMELINE_TAIL = 10, 30
 
 
@@ -124,6 +125,11 @@ class ActionChanges(TypedDict, total=False):
     due_at: float
     leased_until: float
     misses: int
+    is_listed: bool
+    hooked_at: float | None
+    beat_at: float
+    heartbeat_seconds: int
+    in_line_as_hurried: bool | None
     registered: tuple[str, ...]
     departures: tuple[Deregistration, ...]
     cordoned_at: float | None
@@ -164,10 +170,17 @@ class Action(Stored):
     due_at: float = 0
     leased_until: float = 0
     misses: int = 0
+    is_listed: bool = False  # among the open actions
+
+    # Its hook.
+    hooked_at: float | None = None  # if that came after the action began
+    beat_at: float = 0
+    heartbeat_seconds: int = SHORTEST_HEARTBEAT_SECONDS
 
     # What the phases remember.
     registered: tuple[str, ...] = ()
     departures: tuple[Deregistration, ...] = ()  # from each of its load balancers
+    in_line_as_hurried: bool | None = None  # None until it has a place among the leaving nodes
     cordoned_at: float | None = None
     surged_at: float | None = None
     late_rounds: int = 0
@@ -188,7 +201,12 @@ class Action(Stored):
 
     @property
     def has_hook(self) -> bool:
-        return self.transition is not Transition.INTERRUPT
+        return self.transition is not Transition.INTERRUPT and not self.awaits_hook
+
+    @property
+    def awaits_hook(self) -> bool:
+        """It began on sight, while Auto Scaling was still draining attached load balancers."""
+        return self.transition is Transition.TERMINATE and not self.wait_state.endswith(":Wait")
 
     @property
     def is_open(self) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from handover.model.objects import Service
@@ -75,7 +76,14 @@ class Reading:
     read_at: float
 
     def of(self, target_id: str) -> list[Target]:
-        return [target for target in self.targets if target.id == target_id]
+        return self._by_id.get(target_id, [])
+
+    @cached_property
+    def _by_id(self) -> dict[str, list[Target]]:
+        found: dict[str, list[Target]] = {}
+        for target in self.targets:
+            found.setdefault(target.id, []).append(target)
+        return found
 
     def having(self, health: Health) -> set[str]:
         return {target.id for target in self.targets if target.health is health}

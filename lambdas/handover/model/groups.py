@@ -9,6 +9,8 @@ from handover.names import BYPASS_TAG, LAUNCH_HOOK, TERMINATE_HOOK
 HOOKS = {Transition.LAUNCH: LAUNCH_HOOK, Transition.TERMINATE: TERMINATE_HOOK}
 MISSING_GROUP = "GroupNotFound"  # the error code for a group that Auto Scaling does not list
 
+# Auto Scaling is draining its attached load balancers, and will raise the hook after that.
+LEAVING = "Terminating"
 # An instance on its way into a warm pool reads this under either hook.
 WARMING = "Warmed:Pending:Wait"
 WAIT_STATES = {
@@ -29,6 +31,7 @@ class Member:
     state: str
     weight: int = 1
     protected: bool = False
+    zone: str = ""
 
     @property
     def is_in_service(self) -> bool:
@@ -54,6 +57,10 @@ class Group:
     @property
     def is_bypassed(self) -> bool:
         return self.tags.get(BYPASS_TAG, "").lower() == "true"
+
+    @property
+    def has_attachments(self) -> bool:
+        return bool(self.target_groups or self.classic_balancers)
 
     @property
     def in_service(self) -> int:

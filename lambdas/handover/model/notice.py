@@ -10,6 +10,7 @@ from handover.model.groups import HOOKS
 INSTANCE_ID = r"^i-[0-9a-f]{8,32}$"
 
 SPOT_WARNING = "EC2 Spot Instance Interruption Warning"
+LOOK = "Handover Look"  # in the form of an event, which release 0.1.0 knows to ignore
 DETAIL_TYPES = {
     Transition.LAUNCH: "EC2 Instance-launch Lifecycle Action",
     Transition.TERMINATE: "EC2 Instance-terminate Lifecycle Action",
@@ -62,3 +63,10 @@ class Irrelevant:
     """A well-formed message that asks for nothing."""
 
     why: str
+
+
+@dataclass(frozen=True)
+class Look(Irrelevant):
+    """Asks for a look at which instances have begun to leave."""
+
+    why: str = "a look for instances that have begun to leave"

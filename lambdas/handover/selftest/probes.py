@@ -31,18 +31,19 @@ def for_worker(outside: Outside, worker: str) -> list[Probe]:
     queues = [wiring.launch_queue, wiring.terminate_queue]
     probes = [
         _probe("autoscaling", "DescribeAutoScalingGroups", AutoScalingGroupNames=[groups[0]]),
-        _probe("ec2", "DescribeInstances", InstanceIds=[NOBODY]),
+        _probe("autoscaling", "DescribeLifecycleHooks", AutoScalingGroupName=groups[0]),
+        *_table(wiring.table),
+        *_heartbeats(groups),
     ]
     if worker == "sweep":
         probes += [
-            _probe("autoscaling", "DescribeLifecycleHooks", AutoScalingGroupName=groups[0]),
             _probe("autoscaling", "DescribeWarmPool", AutoScalingGroupName=groups[0]),
-            _query(wiring.table, "pk"),
             _query(wiring.table, "is_open", IndexName=OPEN_INDEX),
         ]
     else:
         queues.append(wiring.dead_letter_queue)
-        probes += [*_hooks(outside), *_table(wiring.table), *_balancers(outside, worker)]
+        probes.append(_probe("ec2", "DescribeInstances", InstanceIds=[NOBODY]))
+        probes += [*_hooks(outside), *_balancers(outside, worker)]
     if worker == "terminate" and outside.settings.spot_interruptions:
         request = ["sir-00000000"]
         probes.append(_probe("ec2", "DescribeSpotInstanceRequests", SpotInstanceRequestIds=request))
@@ -53,20 +54,22 @@ def for_worker(outside: Outside, worker: str) -> list[Probe]:
     return sorted(probes, key=lambda probe: probe.service)
 
 
+def _no_action(group: str) -> dict[str, str]:
+    hook = names.LAUNCH_HOOK
+    return {"AutoScalingGroupName": group, "LifecycleHookName": hook, "InstanceId": NOBODY}
+
+
+def _heartbeats(groups: tuple[str, ...]) -> list[Probe]:
+    return [
+        _probe("autoscaling", "RecordLifecycleActionHeartbeat", **_no_action(g)) for g in groups
+    ]
+
+
 def _hooks(outside: Outside) -> list[Probe]:
     probes = [_probe("autoscaling", "DescribeAutoScalingInstances", InstanceIds=[NOBODY])]
     for group in outside.settings.auto_scaling_groups:
-        action = {
-            "AutoScalingGroupName": group,
-            "LifecycleHookName": names.LAUNCH_HOOK,
-            "InstanceId": NOBODY,
-        }
-        probes += [
-            _probe("autoscaling", "RecordLifecycleActionHeartbeat", **action),
-            _probe(
-                "autoscaling", "CompleteLifecycleAction", **action, LifecycleActionResult="CONTINUE"
-            ),
-        ]
+        action = _no_action(group) | {"LifecycleActionResult": "CONTINUE"}
+        probes.append(_probe("autoscaling", "CompleteLifecycleAction", **action))
     if outside.settings.stop_refresh_on_failure:
         probes += [
             _probe(
@@ -82,6 +85,7 @@ def _table(table: str) -> list[Probe]:
     return [
         _query(table, "pk"),
         _probe("dynamodb", "GetItem", TableName=table, Key=key),
+        _probe("dynamodb", "DeleteItem", TableName=table, Key=key),
         _probe(
             "dynamodb",
             "PutItem",

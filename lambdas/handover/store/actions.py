@@ -1,14 +1,17 @@
 """Each instance's actions, and each group's run of abandoned launches."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from handover.aws.table import Item
-from handover.errors import Conflict, LeaseLost
+from handover.errors import Conflict, LeaseLost, Unavailable
 from handover.model.action import Action
-from handover.store.shelf import Shelf, despite_conflicts
+from handover.store.shelf import KEEP_SECONDS, PAGE, Shelf, despite_conflicts
 
+OPEN = "open"
+UNCLAIMED_SECONDS = 120
 MOST_ABANDONED_KEPT = 10
 
 
@@ -27,15 +30,52 @@ class Actions(Shelf):
         return _readable(self._table.newest_first(instance_id, page=50))[::-1]
 
     def open_actions(self) -> list[Action]:
-        return _readable(self._table.open_items())
+        return list(self.each_open())
+
+    def each_open(self) -> Iterator[Action]:
+        instance_ids = [marker.sk.partition("/")[0] for marker in self._markers()]
+        instance_ids += [item.pk for item in self._table.open_items()]
+        for action in map(self.latest, dict.fromkeys(instance_ids)):
+            if action and action.is_open:
+                yield action
+
+    def departing_instances(self) -> set[str]:
+        markers = (m for m in self._markers() if json.loads(m.body)["transition"] != "launch")
+        return {marker.sk.partition("/")[0] for marker in markers}
 
     def save(self, action: Action) -> Action:
-        body = action.model_dump_json(exclude={"revision"})
-        item = Item(action.instance_id, f"{action.sequence:06}", body, action.revision)
+        # A small marker, written once, lists it as open. An index would copy it at every write.
+        marker = f"{action.instance_id}/{action.sequence:06}"
+        if action.is_open and not action.is_listed:
+            listing = json.dumps({"transition": action.transition, "at": self._clock()})
+            self._table.overwrite(Item(OPEN, marker, listing), self._clock() + KEEP_SECONDS)
+            action = action.but(is_listed=True)
+        body = action.model_dump_json(exclude={"revision"}, exclude_defaults=True)
         try:
-            return action.but(revision=self._put(item, is_open=action.is_open))
+            revision = self._put(
+                Item(action.instance_id, f"{action.sequence:06}", body, action.revision)
+            )
         except Conflict as error:
             raise LeaseLost("another worker has this action") from error
+        if not action.is_open:
+            with suppress(Unavailable):  # the sweep removes what is left
+                self._table.delete(OPEN, marker)
+        return action.but(revision=revision)
+
+    def prune_markers(self, open_actions: Iterable[Action]) -> None:
+        known = {f"{action.instance_id}/{action.sequence:06}" for action in open_actions}
+        for marker in (marker for marker in self._markers() if marker.sk not in known):
+            instance_id, _, sequence = marker.sk.partition("/")
+            latest, following = self.newest(instance_id)
+            is_open = latest and latest.is_open and latest.sequence == int(sequence)
+            # A marker is written just before its action.
+            is_early = following <= int(sequence)
+            is_recent = json.loads(marker.body)["at"] > self._clock() - UNCLAIMED_SECONDS
+            if not (is_open or (is_early and is_recent)):
+                self._table.delete(OPEN, marker.sk)
+
+    def _markers(self) -> list[Item]:
+        return [item for item in self._table.newest_first(OPEN, page=PAGE) if not item.is_newer]
 
     def record_launch(self, action: Action, *, abandoned: bool) -> int:
         """How many of the group's launches in a row have been abandoned. Safe to repeat."""

@@ -8,6 +8,7 @@ from handover.errors import Conflict
 
 KEEP_SECONDS = 14 * 24 * 3600
 MOST_CONFLICTS = 8
+PAGE = 5000
 SHARED = "shared"
 
 T = TypeVar("T")
@@ -25,8 +26,8 @@ class Shelf:
             return self._shared(f"{name}/format-{FORMAT}")
         return item or Item(SHARED, name, "")
 
-    def _put(self, item: Item, *, is_open: bool = False) -> int:
-        return self._table.put(item, self._clock() + KEEP_SECONDS, is_open=is_open)
+    def _put(self, item: Item) -> int:
+        return self._table.put(item, self._clock() + KEEP_SECONDS)
 
 
 def despite_conflicts(attempt: Callable[[], T]) -> T:

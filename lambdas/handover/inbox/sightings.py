@@ -1,0 +1,30 @@
+"""Finds instances that have begun to leave. No event says so.
+
+Auto Scaling drains attached load balancers for a whole deregistration delay before it raises the
+hook. A departure that starts on sight overlaps with that, instead of following it.
+"""
+
+from handover.model.action import Transition
+from handover.model.groups import HOOKS, LEAVING, Group
+from handover.model.notice import Notice
+from handover.outside import Outside
+
+# The sweep looks at the start of each minute, and sends a message for each of these.
+LOOK_AFTER_SECONDS = (15, 30, 45)
+
+
+def watched(outside: Outside) -> list[Group]:
+    if outside.settings.dry_run:
+        return []
+    return [g for g in outside.groups.all() if g.has_attachments and not g.is_bypassed]
+
+
+def look(outside: Outside) -> None:
+    members = [m for group in watched(outside) for m in group.members if m.state == LEAVING]
+    known = outside.state.departing_instances() if members else set()
+    hook = HOOKS[Transition.TERMINATE]
+    outside.queues.send_all(
+        Notice(Transition.TERMINATE, member.instance_id, member.group, hook)
+        for member in members
+        if member.instance_id not in known
+    )

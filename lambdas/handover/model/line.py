@@ -1,0 +1,43 @@
+"""The line of leaving nodes, by which no two of them count on each other.
+
+A node may count on the pods and targets of nodes that are not in the line, or are behind it, and
+never on those ahead. So whoever is last keeps the last pod, and nobody needs a lock.
+
+Ranks are drawn as in Lamport's bakery. A node stores its place with no rank, reads the line, and
+stores the highest rank plus one. Only then does it read who is ahead. Any node that it does not see
+has yet to read the line, and will rank behind it.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from handover.model.action import Stored
+
+
+class Place(Stored):
+    instance_id: str
+    expires_at: float
+    node: str | None = None
+    rank: int | None = None  # None while it is being drawn, and once the node has left
+    hurried: bool = False  # it will not keep a pod or a target for anyone
+
+    def can_count_on(self, other: "Place") -> bool:
+        if self.rank is None or other.rank is None or (other.hurried and not self.hurried):
+            return False
+        return (other.rank, other.instance_id) > (self.rank, self.instance_id)
+
+
+@dataclass(frozen=True)
+class Ahead:
+    """The other nodes that one leaving node must count as gone."""
+
+    instances: frozenset[str] = frozenset()
+    nodes: frozenset[str] = frozenset()
+
+
+def ahead_of(instance_id: str, line: Iterable[Place]) -> Ahead:
+    others = {place.instance_id: place for place in line}
+    own = others.pop(instance_id, None)
+    gone = [place for place in others.values() if not (own and own.can_count_on(place))]
+    nodes = frozenset(place.node for place in gone if place.node)
+    return Ahead(frozenset(place.instance_id for place in gone), nodes)
