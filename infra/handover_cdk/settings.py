@@ -13,6 +13,8 @@ SHAPES = {
     "auto_scaling_groups": r"[ -9;-~]{1,255}",
     "target_group_arns": r"arn:[\w-]+:elasticloadbalancing:[\w-]+:\d{12}:targetgroup/[\w-]+/\w+",
     "ignore_target_groups": r"[\w-]+|arn:[\w-]+:elasticloadbalancing:.+:targetgroup/.+",
+    "startup_taints": r"([a-z0-9.-]+/)?[\w.-]*",
+    "ignore_daemon_sets": r"[a-z0-9-]+/[a-z0-9.-]+",
     "vpc_id": r"vpc-\w+",
     "subnet_ids": r"subnet-\w+",
     "security_group_ids": r"sg-\w+",
@@ -35,8 +37,12 @@ class SettingKeywords(TypedDict, total=False):
     propagation_seconds: int | str | None
     launch_timeout_seconds: int | str
     on_launch_timeout: Literal["abandon", "continue"]
+    strict_launches: bool | str
+    startup_taints: Sequence[str] | str
+    ignore_daemon_sets: Sequence[str] | str
     drain_timeout_seconds: int | str
     on_drain_timeout: Literal["terminate", "retain"]
+    wait_for_jobs: Literal["annotated", "all", "none"]
     stop_refresh_on_failure: bool | str
     surge: bool | str
     spot_interruptions: bool | str

@@ -19,6 +19,8 @@ REPLACED_EXCLUSION_ANNOTATION = "node-handover/replaced-exclusion"
 # On a Pod, set by its owner.
 EVICT_LAST_ANNOTATION = "node-handover/evict-last"
 SURGE_ANNOTATION = "node-handover/surge"
+LET_FINISH_ANNOTATION = "node-handover/let-finish"
+KEEP_LAST_ANNOTATION = "node-handover/keep-last"
 # On a Pod, set by Handover: what is needed to hand it back to its ReplicaSet.
 SURGED_FROM_ANNOTATION = "node-handover/surged-from"
 SURGED_HASH_ANNOTATION = "node-handover/surged-hash"

@@ -58,9 +58,17 @@ class Settings(BaseModel):
     on_launch_timeout: Literal["abandon", "continue"] = Field(
         default="abandon", description="abandon or continue"
     )
+    strict_launches: bool = Field(default=False, description=FLAG)
+    startup_taints: Names = Field(
+        default=(), description=f"taint keys, or prefixes ending in /, {LIST}"
+    )
+    ignore_daemon_sets: Names = Field(default=(), description=f"namespace/name pairs, {LIST}")
     drain_timeout_seconds: Seconds = Field(default=3600, description=DURATION)
     on_drain_timeout: Literal["terminate", "retain"] = Field(
         default="terminate", description="terminate or retain"
+    )
+    wait_for_jobs: Literal["annotated", "all", "none"] = Field(
+        default="annotated", description="annotated, all or none"
     )
     stop_refresh_on_failure: bool = Field(default=True, description=FLAG)
     surge: bool = Field(default=False, description=FLAG)
