@@ -35,7 +35,7 @@ from handover.decide.verdicts import (
     do,
     remember,
 )
-from handover.engine import observe
+from handover.engine import observe, observe_launch
 from handover.engine.step import Step
 from handover.model.action import Action, Outcome, Phase, Transition
 from handover.model.groups import WARMING, Member
@@ -58,9 +58,9 @@ class Stage(Generic[Facts]):
 
 
 LAUNCH: tuple[Stage[Any], ...] = (
-    Stage(Phase.JOIN, observe.joining, launch.join),
-    Stage(Phase.ADMIT, observe.admitting, launch.enter_balancers),
-    Stage(Phase.HEALTH, observe.gating, launch.await_targets),
+    Stage(Phase.JOIN, observe_launch.joining, launch.join),
+    Stage(Phase.ADMIT, observe_launch.admitting, launch.enter_balancers),
+    Stage(Phase.HEALTH, observe_launch.gating, launch.await_targets),
 )
 DEPARTURE: tuple[Stage[Any], ...] = (
     Stage(Phase.CORDON, observe.node, termination.mark_leaving),
