@@ -40,6 +40,7 @@ class Group:
     keeps_unhealthy_connections: bool = False
     targets: dict[Key, Target] = field(default_factory=dict)
     cross_zone: bool | None = None  # None leaves it to the balancer
+    nlb_cross_zone: bool = False  # only an NLB has a choice: an ALB's own setting is always on
 
     def __post_init__(self) -> None:
         suffix = hashlib.sha256(self.name.encode()).hexdigest()[:16]
@@ -49,8 +50,17 @@ class Group:
         self._ports = {port for _, port in self.targets}
 
     @property
+    def balancer_arn(self) -> str:
+        kind = "app" if self.kind == "alb" else "net"
+        return arn("elasticloadbalancing", f"loadbalancer/{kind}/{self.name}/1")
+
+    @property
+    def balancer_crosses_zones(self) -> bool:
+        return self.kind != "nlb" or self.nlb_cross_zone
+
+    @property
     def crosses_zones(self) -> bool:
-        return self.kind != "nlb" if self.cross_zone is None else self.cross_zone
+        return self.balancer_crosses_zones if self.cross_zone is None else self.cross_zone
 
     def put(self, target: Target) -> None:
         self.targets[target.id, target.port] = target

@@ -1,6 +1,6 @@
 """The API calls of ELB, Classic ELB and the Tagging API."""
 
-from handover_lab.aws.basics import AwsError, Reply, arn, page
+from handover_lab.aws.basics import AwsError, Reply, page
 from handover_lab.aws.elb import Elb, Group
 
 REASONS = {
@@ -10,6 +10,7 @@ REASONS = {
     "unused": "Target.NotInUse",
     "stopped": "Target.InvalidState",
 }
+CROSS_ZONE_KEY = "load_balancing.cross_zone.enabled"
 CROSS_ZONE = {True: "true", False: "false", None: "use_load_balancer_configuration"}
 CLASSIC_STATES = {
     "healthy": ("InService", "N/A"),
@@ -35,8 +36,7 @@ class TargetGroupApi:
                 "TargetType": group.target_type,
                 "HealthCheckIntervalSeconds": max(1, round(group.check_interval)),
                 "UnhealthyThresholdCount": group.unhealthy_threshold,
-                "LoadBalancerArns": [arn("elasticloadbalancing", f"loadbalancer/x/{group.name}/1")]
-                * group.in_use,
+                "LoadBalancerArns": [group.balancer_arn] if group.in_use else [],
             }
             for group in map(self._group, arns)
         ]
@@ -46,9 +46,16 @@ class TargetGroupApi:
         group = self._group(request["TargetGroupArn"])
         attributes = {
             "deregistration_delay.timeout_seconds": str(group.delay),
-            "load_balancing.cross_zone.enabled": CROSS_ZONE[group.cross_zone],
+            CROSS_ZONE_KEY: CROSS_ZONE[group.cross_zone],
         }
         return {"Attributes": [{"Key": key, "Value": value} for key, value in attributes.items()]}
+
+    def describe_load_balancer_attributes(self, request: Reply) -> Reply:
+        for group in self._elb.groups.values():
+            if group.kind != "classic" and group.balancer_arn == request["LoadBalancerArn"]:
+                value = CROSS_ZONE[group.balancer_crosses_zones]
+                return {"Attributes": [{"Key": CROSS_ZONE_KEY, "Value": value}]}
+        raise AwsError("LoadBalancerNotFound", "One or more load balancers not found")
 
     def describe_target_health(self, request: Reply) -> Reply:
         return {
@@ -100,9 +107,12 @@ class ClassicApi:
         }
 
     def describe_load_balancer_attributes(self, request: Reply) -> Reply:
-        delay = self._group(request["LoadBalancerName"]).delay
-        draining = {"Enabled": delay > 0, "Timeout": delay or 300}
-        return {"LoadBalancerAttributes": {"ConnectionDraining": draining}}
+        group = self._group(request["LoadBalancerName"])
+        attributes = {
+            "ConnectionDraining": {"Enabled": group.delay > 0, "Timeout": group.delay or 300},
+            "CrossZoneLoadBalancing": {"Enabled": group.crosses_zones},
+        }
+        return {"LoadBalancerAttributes": attributes}
 
     def describe_instance_health(self, request: Reply) -> Reply:
         described = self._elb.described(self._group(request["LoadBalancerName"]))
