@@ -69,6 +69,8 @@ MOVED: dict[str, str] = {
     "handover.decide.pods:Wave": "handover._released.rules",
     "handover.decide.pods:sort": "handover._released.rules",
     "handover.decide.pods:wave_of": "handover._released.rules",
+    "handover.decide.termination:DEAD_KUBELET_DETACH_SECONDS": "handover.decide.volumes",
+    "handover.decide.termination:DETACH_SECONDS": "handover.decide.volumes",
     "handover.decide.termination:await_volumes": "handover._released.rules",
     "handover.decide.termination:cordon": "handover._released.rules",
     "handover.phases:SEQUENCE": "handover._released.phases",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 
-from handover.decide import drain, fates, launch, pods, targets, termination
+from handover.decide import drain, fates, launch, pods, targets, termination, volumes
 from handover.decide.verdicts import Decision, Fate, Next, Verdict, do
 from handover.model.action import Action, Deregistration
 from handover.model.objects import Node, Pod, Service, Workload
@@ -103,5 +103,5 @@ def cordon(node: Node | None, action: Action, now: float) -> Decision:
 
 
 def await_volumes(node: Node | None, staying: set[str], action: Action, now: float) -> Decision:
-    facts = termination.Detaching(node, frozenset(staying))
-    return termination.await_detach(facts, action, DEFAULTS, now)
+    facts = volumes.Detaching(node, frozenset(staying))
+    return volumes.await_detach(facts, action, DEFAULTS, now)

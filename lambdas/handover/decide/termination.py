@@ -12,8 +12,6 @@ from handover.settings import Settings
 
 # How many polls Auto Scaling gets to start the replacement that the group is short of.
 LAUNCH_START_POLLS = 6
-DETACH_SECONDS = 300
-DEAD_KUBELET_DETACH_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -21,12 +19,6 @@ class SurgeCandidate:
     pod: Pod
     workload: Workload | None
     claims: tuple[VolumeClaim, ...]
-
-
-@dataclass(frozen=True)
-class Detaching:
-    node: Node | None
-    staying: frozenset[str] = frozenset()  # the volume handles of pods that do not leave
 
 
 def mark_leaving(node: Node | None, action: Action, settings: Settings, now: float) -> Decision:
@@ -80,23 +72,6 @@ def surge_obstacle(candidate: SurgeCandidate, settings: Settings) -> str | None:
         if claim.is_single_node:
             return f"its volume claim {claim} is ReadWriteOnce"
     return None
-
-
-def await_detach(facts: Detaching, action: Action, settings: Settings, now: float) -> Decision:
-    """An instance that stops with a volume attached delays the pod's next start by minutes."""
-    node = facts.node
-    attached = [
-        volume.name
-        for volume in (node.volumes if node else ())
-        if not any(volume.name.endswith(handle) for handle in facts.staying)
-    ]
-    if node is None or not attached:
-        return do(then=conclusion(action, node))
-    patience = DEAD_KUBELET_DETACH_SECONDS if node.has_dead_kubelet else DETACH_SECONDS
-    if now < action.phase_started_at + patience:
-        return do(then=Wait(f"waiting for volume {attached[0]} to detach"))
-    warning = Warn(f"volume {attached[0]} is still attached after {patience} s")
-    return do(warning, then=conclusion(action, node))
 
 
 def conclusion(action: Action, node: Node | None) -> Finish:

@@ -23,7 +23,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from handover.decide import claims, deadlines, deregister, drain, launch, targets, termination
+from handover.decide import (
+    claims,
+    deadlines,
+    deregister,
+    drain,
+    launch,
+    targets,
+    termination,
+    volumes,
+)
 from handover.decide.verdicts import (
     Again,
     Decision,
@@ -35,7 +44,7 @@ from handover.decide.verdicts import (
     do,
     remember,
 )
-from handover.engine import observe, observe_launch
+from handover.engine import observe, observe_launch, observe_volumes
 from handover.engine.step import Step
 from handover.model.action import Action, Outcome, Phase, Transition
 from handover.model.groups import WARMING, Member
@@ -71,7 +80,7 @@ DEPARTURE: tuple[Stage[Any], ...] = (
     Stage(Phase.DRAIN, observe.node_name, claims.line_up),
     Stage(Phase.DRAIN, observe.due_readings, drain.watch_targets),
     Stage(Phase.DRAIN, observe.residents, drain.move_pods),
-    Stage(Phase.VOLUMES, observe.detaching, termination.await_detach),
+    Stage(Phase.VOLUMES, observe_volumes.detaching, volumes.await_detach),
 )
 ORDER = (*dict.fromkeys(stage.phase for stage in LAUNCH + DEPARTURE), Phase.DONE)
 

@@ -84,11 +84,3 @@ def residents(step: Step) -> fates.Residents:
         reservations=step.reservations(),
         address_readings=() if step.action.is_forced else siblings.address_readings(step, due),
     )
-
-
-def detaching(step: Step) -> termination.Detaching:
-    if not (step.node and step.node.volumes):
-        return termination.Detaching(step.node)
-    still_here = [pod for pod in step.pods if not pod.is_finished]
-    staying = workloads.volume_handles(step.outside.cluster, still_here)
-    return termination.Detaching(step.node, frozenset(staying))
