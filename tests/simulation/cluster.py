@@ -1,16 +1,17 @@
-"""An in-memory Kubernetes for virtual time: its API, a scheduler, controllers and kubelets."""
+"""An in-memory Kubernetes for virtual time: its objects, a scheduler, controllers and kubelets."""
 
 import itertools
 import random
 from collections import defaultdict
-from urllib.parse import unquote
 
 from handover.kube.api import Answer
-from tests.simulation.listing import Shelf, page_of, required_value
+from tests.simulation.api_server import ApiServer, target_of
+from tests.simulation.listing import Shelf
 from tests.simulation.scheduler import Scheduler
-from tests.simulation.workloads import REVISION, DaemonSet
+from tests.simulation.storage import Storage
+from tests.simulation.workloads import DaemonSet, Job
 
-NOT_FOUND = Answer(404, {"reason": "NotFound", "message": "not found"})
+UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
 
 
 class Pod(dict):
@@ -34,7 +35,7 @@ def deleting(pod):
 
 
 def app_of(pod):
-    return pod["metadata"]["labels"]["app"]
+    return pod["app"]
 
 
 def merge(target, patch):
@@ -48,6 +49,8 @@ def merge(target, patch):
 
 
 class Cluster:
+    target_of = staticmethod(target_of)
+
     def __init__(self, clock, seed=0):
         self.clock, self.rng = clock, random.Random(seed)
         self.apps = {}
@@ -59,12 +62,17 @@ class Cluster:
         self.events = []
         self.lists = {"services": [], "daemonsets": [], "targetgroupbindings": []}
         self.detach_seconds = 10
-        self._detaching = []
+        self.storage = Storage(clock)
+        self.evictions = []  # the names of the pods that it was asked to evict, with repeats
+        self.node_webhook = lambda patch: None  # or the status with which it refuses the patch
+        self.request = ApiServer(self).request
+        self._delayed = {}  # by pod name: when a webhook's controller deletes it
         self._numbers = itertools.count(1)
         self._daemon_sets = []
         # Indexes of pods, each by the pod's name.
-        self._on_node, self._of_app = defaultdict(dict), defaultdict(Shelf)
+        self._on_node, self._of_app = defaultdict(dict), defaultdict(dict)
         self._owned, self._serving = defaultdict(dict), defaultdict(dict)
+        self.labelled = defaultdict(Shelf)  # by the label `app`, which workloads can share
         self._movable = defaultdict(dict)  # by node, like the first
         self._unscheduled, self._changing = self._on_node[""], {}
 
@@ -72,14 +80,26 @@ class Cluster:
         self.apps |= {app.name: app for app in apps}
         self._daemon_sets = [app for app in self.apps.values() if isinstance(app, DaemonSet)]
 
-    def join(self, name, instance_id, labels, zone):
+    def join(self, name, provider_id, labels, taints, resources):
         """A Node that is already there keeps its marks, and its stale status."""
+        room = {"cpu": "8", "memory": "32Gi", "pods": "110", **resources}
         fresh = {
-            "metadata": {"name": name, "labels": dict(labels), "resourceVersion": "0"},
-            "spec": {"providerID": f"aws:///{zone}/{instance_id}"},
-            "status": {"conditions": [{"type": "Ready", "status": "False"}], "volumesAttached": []},
+            "metadata": {
+                "name": name,
+                "labels": dict(labels),
+                "resourceVersion": "0",
+                "creationTimestamp": int(self.clock()),
+            },
+            "spec": {"providerID": provider_id} if provider_id else {},
+            "status": {
+                "conditions": [{"type": "Ready", "status": "False"}],
+                "volumesAttached": [],
+                "capacity": room,
+                "allocatable": room,
+            },
         }
-        if keys := [found.removes_taint for found in self.daemon_sets() if found.removes_taint]:
+        startup = [found.removes_taint for found in self.daemon_sets() if found.removes_taint]
+        if keys := [*startup, *taints]:
             fresh["spec"]["taints"] = [{"key": key, "effect": "NoSchedule"} for key in keys]
         if name not in self.nodes:
             self.nodes[name] = fresh
@@ -97,12 +117,15 @@ class Cluster:
         if not isinstance(self.apps[app_of(pod)], DaemonSet):
             self._movable[node_name][name] = pod
         pod["spec"]["nodeName"], pod["status"]["phase"] = node_name, "Running"
+        pod["status"].setdefault("startTime", int(self.clock()))
+        del pod["status"]["conditions"][1:]
         self._index(pod)
 
     def remove_node(self, name):
         if name in self.nodes:
             del self.nodes[name]
-        for pod in self.pods_on(name):
+        unplaced = [pod for pod in self.pods_on("") if pod.get("meant_for") == name]
+        for pod in self.pods_on(name) + unplaced:
             self._remove(pod)
 
     def pods_on(self, node):
@@ -137,57 +160,11 @@ class Cluster:
         for pod in list(self._changing.values()):
             self._run(pod, now)
         self._schedule()
-        for _, node, name in (entry for entry in self._detaching if entry[0] <= now):
-            status = node["status"]
-            status["volumesAttached"] = [v for v in status["volumesAttached"] if v["name"] != name]
-        self._detaching = [entry for entry in self._detaching if entry[0] > now]
-
-    def request(self, method, path, query, body):
-        resource, name, action = self.target_of(path)
-        if resource == "events":
-            self.events.append(body)
-            return Answer(201, body)
-        if not name:
-            return self._list(resource, query)
-        found = self._get(resource, name)
-        if found is None:
-            return NOT_FOUND
-        if method == "PATCH":
-            if body["metadata"]["resourceVersion"] != found["metadata"]["resourceVersion"]:
-                return Answer(409, {"reason": "Conflict"})
-            self.change(found, body)
-        elif action == "eviction":
-            return self._evict(found, body["deleteOptions"])
-        elif method == "DELETE":
-            self._delete(found, body["gracePeriodSeconds"])
-        return Answer(200, found)
-
-    @staticmethod
-    def target_of(path):
-        parts = path.split("/")[3 if path.startswith("/api/") else 4 :]
-        parts = parts[2:] if parts[0] == "namespaces" else parts
-        return tuple(map(unquote, [*parts, "", ""][:3]))
-
-    def _get(self, resource, name):
-        if resource == "deployments":
-            return self.apps[name].manifest() if name in self.apps else None
-        if resource == "replicasets":
-            app = self.apps.get(name.removesuffix(f"-{REVISION}"))
-            return app.replica_set() if app and app.owner_name == name else None
-        return {"nodes": self.nodes, "pods": self.pods, "leases": self.leases}.get(
-            resource, {}
-        ).get(name)
-
-    def _list(self, resource, query):
-        found = self.lists.get(resource)
-        if resource == "daemonsets":
-            found = [*found, *(daemon_set.manifest() for daemon_set in self.daemon_sets())]
-        elif resource == "pods":
-            if node := required_value(query.get("fieldSelector", ""), "spec.nodeName"):
-                found = self.pods_on(node)
-            elif app := required_value(query.get("labelSelector", ""), "app"):
-                found = self._of_app[app]
-        return Answer(200, page_of(getattr(self, resource) if found is None else found, query))
+        self.storage.tick()
+        for name in [name for name, at in self._delayed.items() if at <= now]:
+            del self._delayed[name]
+            if pod := self.pods.get(name):
+                self.delete(pod, _grace_of(pod))
 
     def _evict(self, pod, options):
         app = self.apps[app_of(pod)]
@@ -199,33 +176,52 @@ class Cluster:
                 "message": f"The disruption budget {app.name} {counts}",
             }
             return Answer(429, {"details": {"causes": [cause]}})
-        if not options.get("dryRun"):
-            self._delete(pod, pod["spec"].get("terminationGracePeriodSeconds", 30))
+        if options.get("dryRun"):
+            return Answer(201, {})
+        self.evictions.append(name := pod["metadata"]["name"])
+        if app.eviction_delay:
+            self._delayed.setdefault(name, self.clock() + app.eviction_delay)
+        else:
+            self.delete(pod, options.get("gracePeriodSeconds", _grace_of(pod)))
         return Answer(201, {})
 
-    def _delete(self, pod, grace):
+    def delete(self, pod, grace):
+        """A second deletion can only shorten the grace period, which counts from the first."""
+        now, app, metadata = self.clock(), self.apps[app_of(pod)], pod["metadata"]
         if not deleting(pod):
-            now = self.clock()
             self.removals += 1
-            deletion = {"deletionTimestamp": now + grace, "deletionGracePeriodSeconds": grace}
-            self.change(pod, {"metadata": deletion})
-            pod["stops_at"] = now + min(grace, self.apps[app_of(pod)].stop_seconds)
+            due, pod["stops_at"] = now + grace, now + min(grace, app.stop_seconds)
+            if isinstance(app, Job):
+                app.end("Failed")
+        elif grace < metadata["deletionGracePeriodSeconds"]:
+            due = metadata["deletionTimestamp"] - metadata["deletionGracePeriodSeconds"] + grace
+            if due < now:
+                due, grace = now, min(grace, 1)
+            pod["stops_at"] = min(pod["stops_at"], now + grace)
+        else:
+            return
+        deletion = {"deletionTimestamp": due, "deletionGracePeriodSeconds": grace}
+        self.change(pod, {"metadata": deletion})
 
     def _create(self, app):
         pod = Pod(app.pod(next(self._numbers), self.clock()))
         merge(pod["metadata"], app.metadata)
         name, pod.reindex = pod["metadata"]["name"], self._index
         self.pods[name] = self._of_app[app.name][name] = self._unscheduled[name] = pod
+        self.labelled[app.selector["app"]][name] = pod
+        if app.has_volume:
+            self.storage.provide(name)
         self._index(pod)
         return pod
 
     def _index(self, pod):
         name, app, stays = pod["metadata"]["name"], self.apps[app_of(pod)], not deleting(pod)
         exists, serves = name in self.pods, stays and ready(pod)
+        pod["status"]["conditions"][0].setdefault("lastTransitionTime", int(self.clock()))
         for index, belongs in (
             (self._owned[app.name], stays and app.revision_label in pod["metadata"]["labels"]),
             (self._serving[app.name], serves),
-            (self._changing, pod["spec"]["nodeName"] and not serves),
+            (self._changing, pod["spec"]["nodeName"] and (not serves or isinstance(app, Job))),
         ):
             if exists and belongs:
                 index[name] = pod
@@ -235,6 +231,7 @@ class Cluster:
     def _remove(self, pod):
         name = pod["metadata"]["name"]
         del self.pods[name], self._of_app[app_of(pod)][name]
+        del self.labelled[self.apps[app_of(pod)].selector["app"]][name]
         self._unbind(pod)
         self._index(pod)
 
@@ -247,32 +244,52 @@ class Cluster:
         name, node = pod["metadata"]["name"], self.nodes[pod["spec"]["nodeName"]]
         if node["status"]["conditions"][0]["status"] == "Unknown":
             return
-        has_volume = self.apps[app_of(pod)].has_volume
+        app = self.apps[app_of(pod)]
         if deleting(pod):
             if now >= pod["stops_at"] and not pod["metadata"].get("finalizers"):
                 self._remove(pod)
-                if has_volume:
-                    self._detaching.append((now + self.detach_seconds, node, name))
-        elif now >= pod["starts_at"]:
+                self.storage.detach(name, node, self.detach_seconds)
+        elif isinstance(app, Job) and now >= pod["starts_at"] + app.run_seconds:
+            app.end("Complete")
+            pod["status"]["phase"] = "Succeeded"
+            self._movable[pod["spec"]["nodeName"]].pop(name, None)
+            set_ready(pod, False)
+        elif now >= pod["starts_at"] and not ready(pod) and self._can_serve(pod, app):
             set_ready(pod, True)
-            if has_volume:
-                node["status"]["volumesAttached"].append({"name": name})
+            if app.has_volume:
+                self.storage.attach(name, node)
+
+    def _can_serve(self, pod, app):
+        is_standby = app.elects_leader and any(map(ready, self.pods_of(app.name)))
+        return not (is_standby or app.fails(pod))
 
     def _bind(self, pod, app, node_name):
         self.move(pod, node_name)
         pod["starts_at"] = self.clock() + app.start_seconds
 
     def _run_everywhere(self, daemon_set):
-        pods = {pod["spec"]["nodeName"]: pod for pod in self._owned[daemon_set.name].values()}
+        pods = {pod["meant_for"]: pod for pod in self._owned[daemon_set.name].values()}
         for name, node in self.nodes.items():
             pod, taints = pods.get(name), node["spec"].get("taints")
             if pod is None:
-                if ready(node) and daemon_set.tolerates(node):
-                    self._bind(self._create(daemon_set), daemon_set, name)
-            elif taints and self.clock() >= pod["starts_at"] + daemon_set.taint_seconds:
+                if ready(node) and daemon_set.fits(node):
+                    self._create_daemon(daemon_set, name)
+            elif (
+                taints
+                and ready(pod)
+                and self.clock() >= pod["starts_at"] + daemon_set.taint_seconds
+            ):
                 kept = [taint for taint in taints if taint["key"] != daemon_set.removes_taint]
                 if kept != taints:
                     self.change(node, {"spec": {"taints": kept}})
+
+    def _create_daemon(self, daemon_set, node_name):
+        pod = self._create(daemon_set)
+        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node_name]}]}
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+        pod["meant_for"], pod["spec"]["affinity"] = node_name, {"nodeAffinity": required}
+        if daemon_set.has_priority:
+            self._bind(pod, daemon_set, node_name)
 
     def _schedule(self):
         if not self._unscheduled:
@@ -284,5 +301,15 @@ class Cluster:
         if scheduler.has_room or any(app.pinned_to for app in self.apps.values()):
             for pod in self.pods_on(""):
                 app = self.apps[app_of(pod)]
-                if node_name := scheduler.place(app):
+                if "meant_for" not in pod and (node_name := scheduler.place(app)):
                     self._bind(pod, app, node_name)
+        for pod in self.pods_on(""):
+            node_name = pod.get("meant_for")
+            if node_name and not (self.capacity and self.load(node_name) >= self.capacity):
+                self._bind(pod, self.apps[app_of(pod)], node_name)
+            elif len(conditions := pod["status"]["conditions"]) == 1:
+                conditions.append(UNSCHEDULABLE | {"lastTransitionTime": int(self.clock())})
+
+
+def _grace_of(pod):
+    return pod["spec"].get("terminationGracePeriodSeconds", 30)

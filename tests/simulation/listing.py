@@ -8,6 +8,7 @@ from itertools import islice
 RULE = re.compile(r"(!?)([\w./-]+)(?:(==?|!=)([\w./-]*)| (in|notin) \(([^)]*)\))?")
 FIELDS = {
     "metadata.name": lambda item: item["metadata"]["name"],
+    "metadata.namespace": lambda item: item["metadata"]["namespace"],
     "spec.nodeName": lambda item: item["spec"]["nodeName"],
     "spec.unschedulable": lambda item: str(bool(item["spec"].get("unschedulable"))).lower(),
     "status.phase": lambda item: item["status"]["phase"],
@@ -34,12 +35,13 @@ class Shelf(dict):
 
 def page_of(items, query):
     if not isinstance(items, Shelf):
+        items = items.values() if isinstance(items, dict) else items
         items = Shelf({item["metadata"]["name"]: item for item in items})
     fields, labels = (_rules(query.get(key, "")) for key in ("fieldSelector", "labelSelector"))
 
     def is_selected(item):
         return all(_holds(rule, FIELDS[rule[0]](item)) for rule in fields) and all(
-            _holds(rule, item["metadata"]["labels"].get(rule[0])) for rule in labels
+            _holds(rule, item["metadata"].get("labels", {}).get(rule[0])) for rule in labels
         )
 
     # Continuing from a name, unlike from a position, skips nothing when items come and go.

@@ -125,11 +125,15 @@ class Promises:
             if node and not world.leftovers_expected:
                 left = world.cluster.movable_pods_on(node["metadata"]["name"])
                 self._require(not left, 3, "pods were left")
-                self._require(not node["status"]["volumesAttached"], 3, "volumes were left")
+                self._require(
+                    not world.cluster.storage.attached_to(node["metadata"]["name"]),
+                    3,
+                    "volumes were left",
+                )
 
     def _after_node_patch(self, node, was_excluded, patch):
         world, name = self.world, node["metadata"]["name"]
-        instance_id = node["spec"]["providerID"].rpartition("/")[2]
+        instance_id = world.instance_of(name)
         is_excluded = excluded(node)
         unmarked = patch["metadata"].get("labels", {}).get(LEAVING_LABEL, "kept") is None
         if unmarked or (was_excluded and not is_excluded):

@@ -29,7 +29,7 @@ class Scheduler:
             tried.append(entry := heapq.heappop(self._queue))
             name = entry[-1]
             crowding = siblings[name], in_zone.get(self._zone(name), 0)
-            if app.tolerates(nodes[name]) and (best is None or crowding < least):
+            if app.fits(nodes[name]) and (best is None or crowding < least):
                 best, least = entry, crowding
         for entry in tried:
             load, position, name = entry

@@ -1,5 +1,6 @@
 """What runs in the simulated cluster."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 NAMESPACE = "shop"
@@ -21,9 +22,16 @@ class App:
     metadata: dict = field(default_factory=dict)
     spec: dict = field(default_factory=dict)
     spreads_over_zones: bool = False
+    labels: dict = field(default_factory=dict)  # its selector, if that is more than its name
+    revision: str = REVISION  # of the pods that are made from now on
+    rollout_of: str = ""  # it is only a newer ReplicaSet of this Deployment
+    fails: Callable = lambda pod: False  # such a pod never turns Ready
+    elects_leader: bool = False  # a pod turns Ready only once no other is
+    eviction_delay: float = 0  # a webhook makes an eviction a dry run, and deletes the pod later
 
     kind = "ReplicaSet"  # of its pods' owner
     revision_label = "pod-template-hash"
+    restart_policy = "Always"
 
     @property
     def is_critical(self):
@@ -31,14 +39,22 @@ class App:
 
     @property
     def owner_name(self):
-        return f"{self.name}-{REVISION}"
+        return f"{self.rollout_of or self.name}-{self.revision}"
+
+    @property
+    def selector(self):
+        return {"app": self.rollout_of or self.name} | self.labels
+
+    def fits(self, node):
+        selector = self.spec.get("nodeSelector", {})
+        return selector.items() <= node["metadata"]["labels"].items() and self.tolerates(node)
 
     def tolerates(self, node):
         keys = {toleration.get("key") for toleration in self.spec.get("tolerations", ())}
         return None in keys or all(taint["key"] in keys for taint in node["spec"].get("taints", ()))
 
     def manifest(self):
-        labels = {"app": self.name}
+        labels = self.selector
         template = {"metadata": {"labels": labels}, "spec": self.spec}
         return {
             "metadata": {"name": self.name, "namespace": NAMESPACE},
@@ -51,27 +67,46 @@ class App:
 
     def replica_set(self):
         manifest = self.manifest()
-        parent = {"kind": "Deployment", "name": self.name, "controller": True}
+        parent = {"kind": "Deployment", "name": self.rollout_of or self.name, "controller": True}
         manifest["metadata"] |= {"name": self.owner_name, "ownerReferences": [parent]}
         # The selector and the template share these labels.
-        manifest["spec"]["selector"]["matchLabels"][self.revision_label] = REVISION
+        manifest["spec"]["selector"]["matchLabels"][self.revision_label] = self.revision
         return manifest
+
+    def budget(self, healthy):
+        return {
+            "metadata": {"name": self.name, "namespace": NAMESPACE, "generation": 1},
+            "spec": {
+                "selector": {"matchLabels": self.selector},
+                "minAvailable": self.min_available,
+            },
+            "status": {
+                "observedGeneration": 1,
+                "currentHealthy": healthy,
+                "desiredHealthy": self.min_available,
+                "expectedPods": self.replicas,
+                "disruptionsAllowed": max(0, healthy - self.min_available),
+            },
+        }
 
     def pod(self, number, now):
         name = f"{self.name}-{number}"
+        volume = {"name": "data", "persistentVolumeClaim": {"claimName": name}}
+        volumes = {"volumes": [volume]} if self.has_volume else {}
         return {
+            "app": self.name,
             "metadata": {
                 "name": name,
                 "namespace": NAMESPACE,
                 "uid": name,
                 "resourceVersion": "0",
                 "creationTimestamp": int(now),
-                "labels": {"app": self.name, self.revision_label: REVISION},
+                "labels": self.selector | {self.revision_label: self.revision},
                 "ownerReferences": [
                     {"kind": self.kind, "name": self.owner_name, "controller": True}
                 ],
             },
-            "spec": {"nodeName": "", **self.spec},
+            "spec": {"nodeName": "", "restartPolicy": self.restart_policy, **volumes, **self.spec},
             "status": {
                 "phase": "Pending",
                 "podIP": f"10.{number >> 16}.{number >> 8 & 255}.{number & 255}",
@@ -82,11 +117,12 @@ class App:
 
 @dataclass
 class DaemonSet(App):
-    """One pod on each Ready node whose taints it tolerates."""
+    """One pod on each Ready node that it fits."""
 
     replicas: int = 0
     removes_taint: str = ""  # nodes register with this startup taint, and its pod takes it off
     taint_seconds: float = 0  # so long after it has turned Ready
+    has_priority: bool = True  # without, its pod gets only the room that other pods leave
 
     kind = "DaemonSet"
     revision_label = "controller-revision-hash"
@@ -94,3 +130,34 @@ class DaemonSet(App):
     @property
     def owner_name(self):
         return self.name
+
+    def tolerates(self, node):
+        taints = node["spec"].get("taints", ())
+        kept = [taint for taint in taints if not taint["key"].endswith("-pressure")]
+        return super().tolerates({"spec": {"taints": kept}})
+
+
+@dataclass
+class Job(App):
+    """One pod that runs to completion, with `backoffLimit: 0`."""
+
+    replicas: int = 1
+    run_seconds: float = 600
+    result: str = ""  # "Complete" or "Failed"
+
+    kind = "Job"
+    revision_label = "batch.kubernetes.io/controller-uid"
+    restart_policy = "Never"
+
+    @property
+    def owner_name(self):
+        return self.name
+
+    def end(self, result):
+        self.result, self.replicas = self.result or result, 0
+
+    def manifest(self):
+        manifest = super().manifest()
+        del manifest["spec"]["replicas"]
+        manifest["spec"]["backoffLimit"] = 0
+        return manifest

@@ -61,7 +61,8 @@ class World:
             self._add_address_group(app)
 
         # How the nodes that boot from now on behave.
-        self.image = {"joins": True, "works": True, "ready_seconds": 12, "labels": {}}
+        self.image = self._first_image()
+        self.meddlers = []  # other tools in the cluster, each called once a tick
         self.controller_paused = self.leftovers_expected = False
         self.sweeps = True
         self.booted, self._booting, self._broken = set(), {}, set()
@@ -219,6 +220,10 @@ class World:
         name = self.node_name(target_id)
         return not app or any(pod["spec"]["nodeName"] == name for pod in self.cluster.serving(app))
 
+    def _first_image(self):
+        behaviour = {"joins": True, "works": True, "ready_seconds": 12, "has_provider_id": True}
+        return behaviour | {"labels": {}, "taints": (), "resources": {}}
+
     def _group_names(self):
         return ["workers"]
 
@@ -277,7 +282,9 @@ class World:
         if instance.state == "running" and self.image["joins"]:
             name = f"{self.node_prefix}{instance.number}" if self.node_prefix else instance.dns_name
             self._node_names[instance.id], self._instance_ids[name] = name, instance.id
-            self.cluster.join(name, instance.id, self._labels_for(instance), instance.zone)
+            provider_id = self.image["has_provider_id"] and f"aws:///{instance.zone}/{instance.id}"
+            labels, taints = self._labels_for(instance), self._taints_for(instance)
+            self.cluster.join(name, provider_id, labels, taints, self.image["resources"])
             self._booting[instance.id] = self.now + self.image["ready_seconds"]
             self._broken |= set() if self.image["works"] else {instance.id}
         elif instance.state == "terminated":
@@ -285,6 +292,9 @@ class World:
 
     def _labels_for(self, instance):
         return self.image["labels"]
+
+    def _taints_for(self, instance):
+        return self.image["taints"]
 
     def _next_tick_at(self):
         return self.now + self.tick_seconds
@@ -301,6 +311,8 @@ class World:
         for instance_id in self._booting:
             if lease := self.cluster.leases.get(self.node_name(instance_id)):
                 lease["spec"]["renewTime"] = START
+        for meddle in self.meddlers:
+            meddle()
         self.cluster.tick()
         if not self.controller_paused:
             self.controller.tick()

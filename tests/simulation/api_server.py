@@ -1,0 +1,98 @@
+"""The simulated cluster's API: reads, patches, evictions and admission webhooks."""
+
+from urllib.parse import unquote
+
+from handover.kube.api import Answer
+from tests.simulation.listing import page_of, required_value
+
+NOT_FOUND = Answer(404, {"reason": "NotFound", "message": "not found"})
+OWNERS = {"deployments": "ReplicaSet", "daemonsets": "DaemonSet", "jobs": "Job"}  # of their pods
+
+
+def target_of(path):
+    parts = path.split("/")[3 if path.startswith("/api/") else 4 :]
+    parts = parts[2:] if parts[0] == "namespaces" else parts
+    return tuple(map(unquote, [*parts, "", ""][:3]))
+
+
+class ApiServer:
+    def __init__(self, cluster):
+        self._cluster, storage = cluster, cluster.storage
+        self._shelves = {
+            "nodes": cluster.nodes,
+            "pods": cluster.pods,
+            "leases": cluster.leases,
+            "persistentvolumeclaims": storage.claims,
+            "persistentvolumes": storage.volumes,
+            "volumeattachments": storage.attachments,
+        }
+
+    def request(self, method, path, query, body):
+        cluster = self._cluster
+        resource, name, action = target_of(path)
+        if resource == "events":
+            cluster.events.append(body)
+            return Answer(201, body)
+        if not name:
+            return Answer(200, page_of(self._candidates(resource, query), query))
+        found = self._get(resource, name)
+        if found is None:
+            return NOT_FOUND
+        if method == "PATCH":
+            if body["metadata"]["resourceVersion"] != found["metadata"]["resourceVersion"]:
+                return Answer(409, {"reason": "Conflict"})
+            if resource == "nodes" and (status := cluster.node_webhook(body)):
+                message = 'admission webhook "nodes.example.com" denied the request'
+                return Answer(status, {"message": message})
+            cluster.change(found, body)
+        elif action == "eviction":
+            return cluster._evict(found, body["deleteOptions"])
+        elif method == "DELETE":
+            cluster.delete(found, body["gracePeriodSeconds"])
+        return Answer(200, found)
+
+    def _get(self, resource, name):
+        if resource in self._shelves:
+            return self._shelves[resource].get(name)
+        apps = self._cluster.apps
+        if resource == "replicasets":
+            app = apps.get(name.rpartition("-")[0])
+            if not (app and app.owner_name == name):
+                app = next((app for app in apps.values() if app.owner_name == name), None)
+            return app and app.replica_set()
+        app = apps.get(name)
+        if resource == "poddisruptionbudgets":
+            return self._budget(app) if app and app.min_available else None
+        return self._workload(app) if app and app.kind == OWNERS[resource] else None
+
+    def _candidates(self, resource, query):
+        cluster = self._cluster
+        if resource == "pods":
+            if node := required_value(query.get("fieldSelector", ""), "spec.nodeName"):
+                return cluster.pods_on(node)
+            if label := required_value(query.get("labelSelector", ""), "app"):
+                return cluster.labelled[label]
+        if resource in self._shelves:
+            return self._shelves[resource]
+        if resource == "poddisruptionbudgets":
+            return [self._budget(app) for app in cluster.apps.values() if app.min_available]
+        if resource == "daemonsets":
+            return [*cluster.lists[resource], *map(self._workload, cluster.daemon_sets())]
+        return cluster.lists[resource]
+
+    def _budget(self, app):
+        return app.budget(self._cluster.count_serving(app.name))
+
+    def _workload(self, app):
+        manifest, ready = app.manifest(), self._cluster.count_serving(app.name)
+        if app.kind == "DaemonSet":
+            pods = self._cluster.pods_of(app.name)
+            updated = sum(p["metadata"]["labels"][app.revision_label] == app.revision for p in pods)
+            manifest["status"] = {
+                "desiredNumberScheduled": len(pods),
+                "updatedNumberScheduled": updated,
+                "numberReady": ready,
+            }
+        elif app.kind == "ReplicaSet":
+            manifest["status"] = {"readyReplicas": ready}
+        return manifest
