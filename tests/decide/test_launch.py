@@ -134,9 +134,7 @@ def test_a_group_of_ours_gates_the_launch(healths, expected):
             UNHEALTHY + "unhealthy",
         ),
         "and while it starts there alone": ({"i-1": "initial"}, UNHEALTHY + "initial"),
-        "but not where all fail": ({"i-1": "unhealthy", "i-2": "unhealthy"}, UNGATED),
-        "nor in a zone that is not served": ({"i-1": "unused", "i-2": "healthy"}, UNGATED),
-        "nor where only other groups' nodes are": ({"i-9": "healthy"}, UNGATED),
+        "but not where only other groups' nodes are": ({"i-9": "healthy"}, UNGATED),
     },
 )
 def test_a_controllers_group_gates_the_launch(healths, expected):

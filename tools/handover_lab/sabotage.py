@@ -7,7 +7,16 @@ from typing import Any
 from unittest import mock
 
 from handover import names, sweep
-from handover.decide import causes, deregister, drain, fates, launch, pods, readiness, termination
+from handover.decide import (
+    causes,
+    deregister,
+    drain,
+    fates,
+    health,
+    pods,
+    readiness,
+    termination,
+)
 from handover.decide.verdicts import Delete
 from handover.engine import step
 from handover.inbox import verify
@@ -25,7 +34,7 @@ def _without_addresses(*arguments: Any, is_last: Any = fates.is_last) -> Any:
     return is_last(*arguments[:3], ())
 
 
-def _only_our_gates(balancer: Any, *arguments: Any, gates: Any = launch._gates) -> Any:
+def _only_our_gates(balancer: Any, *arguments: Any, gates: Any = health._gates) -> Any:
     return balancer.is_ours and gates(balancer, *arguments)
 
 
@@ -38,8 +47,8 @@ MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     "eviction": [(fates, "judge", lambda *_: ())],
     "drain-wait": [(deregister, "_plan", _nothing_drains)],
     "readiness": [(readiness, "unreadiness", lambda *_: None)],
-    "health-gate": [(launch, "_gates", lambda *_: False)],
-    "controller-gate": [(launch, "_gates", _only_our_gates)],
+    "health-gate": [(health, "_gates", lambda *_: False)],
+    "controller-gate": [(health, "_gates", _only_our_gates)],
     "daemon-gate": [(readiness, "is_lagging", lambda *_: False)],
     "startup-taints": [(readiness, "is_startup_taint", lambda *_: False)],
     "pod-claims": [(step, "ahead_of", _only_targets_ahead)],

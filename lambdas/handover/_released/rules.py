@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 
-from handover.decide import drain, fates, launch, pods, targets, termination, volumes
+from handover.decide import drain, fates, health, launch, pods, targets, termination, volumes
 from handover.decide.verdicts import Decision, Fate, Next, Verdict, do
 from handover.model.action import Action, Deregistration
 from handover.model.objects import Node, Pod, Service, Workload
@@ -94,7 +94,7 @@ def admit(facts: launch.Admitting, action: Action) -> Decision:
     return launch.enter_balancers(facts, action, DEFAULTS, action.phase_started_at)
 
 
-def await_health(facts: launch.Gating, action: Action, now: float) -> Decision:
+def await_health(facts: health.Gating, action: Action, now: float) -> Decision:
     return launch.await_targets(facts, action, DEFAULTS, now)
 
 

@@ -1,10 +1,10 @@
 """A launch: the node joins, is admitted to its load balancers, and turns healthy there."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-from handover.decide import marks, readiness
-from handover.decide.readiness import LaggingDaemon
+from handover.decide import deadlines, fitness, gate, health, marks
+from handover.decide.fitness import Joining
+from handover.decide.health import Gating
 from handover.decide.verdicts import (
     Again,
     Decision,
@@ -18,20 +18,15 @@ from handover.decide.verdicts import (
     do,
     remember,
 )
-from handover.model.action import Action, Outcome
-from handover.model.balancers import Balancer, Health, Reading
-from handover.model.groups import Group
-from handover.model.objects import Node, Pod
+from handover.model.action import Action, Outcome, Phase
+from handover.model.balancers import Balancer, Health
+from handover.model.objects import Node
 from handover.model.reservations import Reservations
 from handover.settings import Settings
 from handover.text import summary
 
-
-@dataclass(frozen=True)
-class Joining:
-    node: Node | None
-    lagging: tuple[LaggingDaemon, ...] = ()
-    kubelet_seen_at: float | None = None  # read only for a node that comes back
+# While the old node is still there, a launch can sit out a long outage of ours.
+OUTAGE_IN_REFRESH_SECONDS = 1800
 
 
 @dataclass(frozen=True)
@@ -41,99 +36,73 @@ class Admitting:
     reservations: Reservations
 
 
-@dataclass(frozen=True)
-class Gating:
-    node: Node | None
-    pods: tuple[Pod, ...]
-    group: Group
-    balancers: tuple[Balancer, ...]
-    readings: Mapping[str, Reading]
-
-
 def enter_warm_pool() -> Decision:
     return do(then=Finish(Outcome.WARMED, "entering the warm pool, not service"))
 
 
 def join(facts: Joining, action: Action, settings: Settings, now: float) -> Decision:
-    if reason := _unreadiness(facts.node, action):
-        return do(then=Wait(reason))
-    if facts.kubelet_seen_at is not None and facts.kubelet_seen_at < action.started_at:
-        # Its Ready condition may date from before it left.
-        return do(then=Wait(f"waiting for the kubelet of node {facts.node} to report again"))
-
-    warnings, waits = [], []
-    for daemon in facts.lagging:
-        name = f"DaemonSet {daemon.daemon_set}"
-        if readiness.is_broken_everywhere(daemon, action.started_at, settings, now):
-            warnings.append(Warn(f"{name} is broken on other nodes too, so it is not awaited"))
-        else:
-            waits.append(f"waiting for {name} to be Ready on node {facts.node}")
-    return do(*warnings, then=Wait(summary(waits)) if waits else Next())
+    hearing = fitness.hear(facts, action, settings, now)
+    decision = gate.weigh(hearing, facts.node, facts.refreshing, do(then=Next()))
+    if any(found.weight is gate.Weight.UNFIT for found in hearing.objections):
+        return decision
+    ready = remember(node_ready_at=action.node_ready_at or now)
+    return do(*decision.effects, ready, then=decision.then)
 
 
 def enter_balancers(facts: Admitting, action: Action, settings: Settings, now: float) -> Decision:
     """Auto Scaling registers attached groups only after the hook, so waiting would deadlock."""
-    if reason := _unreadiness(facts.node, action):
-        return do(then=Wait(reason))
-    assert facts.node
     effects: list[Effect] = []
     if action.instance_id in facts.reservations.claims:
         effects.append(Reserve(facts.reservations.with_claim(action.instance_id, None)))
+    if facts.node:
+        effects += marks.clear(facts.node)
     # One that was noted and then not registered is found missing in the next phase.
-    ours = [b for b in facts.balancers if b.is_ours and b.in_use and b.id not in action.registered]
-    return do(*effects, *marks.clear(facts.node), *_register(ours, action), then=Next())
+    ours = [b for b in facts.balancers if health.is_ours_to_fill(b) and b.in_use]
+    effects += _register([b for b in ours if action.fault or b.id not in action.registered], action)
+    if action.fault:  # the gate has given up, and the policy is to continue
+        return do(*effects, then=Finish(Outcome.UNVERIFIED, action.fault))
+    hearing = gate.Hearing(fitness.unready(facts.node, action, settings), action, settings, now)
+    return gate.weigh(hearing, facts.node, None, do(*effects, then=Next()))
 
 
 def await_targets(facts: Gating, action: Action, settings: Settings, now: float) -> Decision:
-    # A flap delays the launch. It never takes the node out again.
-    if reason := _unreadiness(facts.node, action):
-        return do(then=Wait(reason))
-
     if any(reading.read_at < action.phase_started_at for reading in facts.readings.values()):
         return do(then=Wait("waiting for a fresh reading of the load balancers", until=now))
-
-    gates = [balancer for balancer in facts.balancers if _gates(balancer, facts, action)]
-    waits, missing = [], []
-    for balancer in gates:
-        reading = facts.readings[balancer.id]
-        states = {target.health for target in reading.of(action.instance_id)}
-        if states != {Health.HEALTHY}:
-            state = min(states - {Health.HEALTHY}, default="not registered")
-            waits.append(f"waiting to be healthy in {balancer}: {state}")
-        if balancer.is_ours and states <= {Health.DRAINING}:
-            missing.append(balancer)
-    if waits:
-        return do(*_register(missing, action), then=Wait(summary(waits)))
+    cases, hearing = health.cases(facts, action), health.hear(facts, action, settings, now)
     if facts.node and (unmark := marks.clear(facts.node)):
-        return do(*unmark, then=Again())
-    where = f"healthy in {', '.join(map(str, gates))}" if gates else "no load balancer gates it"
-    return do(then=Finish(Outcome.LAUNCHED, f"node {facts.node} is Ready and {where}"))
+        passed = do(*unmark, then=Again())
+    else:
+        passed = do(then=Finish(Outcome.LAUNCHED, _findings(facts.node, cases, hearing)))
+    decision = gate.weigh(hearing, facts.node, facts.refreshing, passed)
+    if not isinstance(decision.then, Wait) or fitness.unready(facts.node, action, settings):
+        return decision
+    missing = [case.balancer for case in cases if case.own <= {Health.DRAINING}]
+    again = _register(list(filter(health.is_ours_to_fill, missing)), action)
+    return do(*decision.effects, *again, then=decision.then)
 
 
-def could_gate(balancer: Balancer, node: Node, pods: tuple[Pod, ...]) -> bool:
-    """What can be said without asking ELB."""
-    if balancer.by_address or not balancer.in_use:
-        return False
-    service = balancer.local_service
-    if service and not any(service.selects(pod) and _is_live(pod) for pod in pods):
-        return False
-    selected = balancer.node_selector is None or balancer.node_selector.matches(node.labels)
-    excluded = node.is_excluded and node.exclusion not in marks.FALSE_SPELLINGS
-    return balancer.is_ours or (selected and not excluded)
+def out_of_time(wait: Wait, action: Action, settings: Settings, now: float) -> Decision | None:
+    """The deadline has come in a step that could not weigh the node. None lets the wait stand."""
+    due = deadlines.deadline(action, settings)
+    was_never_ready = action.phase is Phase.JOIN and action.node_ready_at is None
+    is_decided = settings.on_launch_timeout == "continue" if wait.error else was_never_ready
+    if is_decided or now >= due + OUTAGE_IN_REFRESH_SECONDS:
+        return gate.give_up(wait.reason, None, settings, now)
+    # An outage of ours is not the node's fault, and a blip is no reason to stop checking.
+    since = (action.blocked_since or now) if wait.error else due
+    patience = min(deadlines.HEALTH_CHECK_SECONDS, settings.launch_timeout_seconds / 3)
+    if now < since + patience or action.in_refresh is not False:
+        return None
+    warning = f"let in unverified at the deadline while {wait.reason}"
+    return do(Warn(warning), then=Finish(Outcome.LAUNCHED, warning))
 
 
-def _gates(balancer: Balancer, facts: Gating, action: Action) -> bool:
-    if facts.node is None or not could_gate(balancer, facts.node, facts.pods):
-        return False
-    if balancer.is_ours:
-        return True
-    reading = facts.readings[balancer.id]
-    own = {target.health for target in reading.of(action.instance_id)}
-    members = {member.instance_id for member in facts.group.members}
-    if own == {Health.UNUSED} or not (own or members & {target.id for target in reading.targets}):
-        return False
-    # One Service that is broken everywhere must not stop all scaling.
-    return bool(reading.having(Health.HEALTHY)) or Health.INITIAL in own
+def _findings(node: Node | None, cases: list[health.Case], hearing: gate.Hearing) -> str:
+    if hearing.objections:
+        return f"let in although {summary([found.warning for found in hearing.objections])}"
+    gates = ", ".join(str(case.balancer) for case in cases)
+    where = f"healthy in {gates}" if gates else "no load balancer gates it"
+    return f"node {node} is Ready and {where}"
 
 
 def _register(balancers: list[Balancer], action: Action) -> list[Effect]:
@@ -145,13 +114,3 @@ def _register(balancers: list[Balancer], action: Action) -> list[Effect]:
             effects.append(remember(registered=known))
         effects.append(Register(balancer))
     return effects
-
-
-def _unreadiness(node: Node | None, action: Action) -> str | None:
-    if node is None:
-        return f"waiting for instance {action.instance_id} to join the cluster"
-    return readiness.unreadiness(node)
-
-
-def _is_live(pod: Pod) -> bool:
-    return not (pod.is_deleting or pod.is_finished)

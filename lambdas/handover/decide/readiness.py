@@ -14,6 +14,7 @@ STARTUP_TAINTS = (
 STARTUP_TAINT_PREFIXES = (
     "startup-taint.cluster-autoscaler.kubernetes.io/",
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
+    "readiness.k8s.io/",
 )
 # The DaemonSet controller adds these to every pod that it makes.
 DAEMON_TOLERATIONS = tuple(
@@ -29,21 +30,23 @@ class LaggingDaemon:
     daemon_set: Controller
     elsewhere: tuple[Pod, ...]
     has_pod_here: bool
+    on_peers: tuple[Pod, ...] = ()  # of any revision
+    is_unplaced: bool = False  # it has a pod for this node, which the scheduler cannot place
 
 
-def is_startup_taint(taint: Taint) -> bool:
+def is_startup_taint(taint: Taint, also: tuple[str, ...] = ()) -> bool:
     # The suffix covers Kubernetes' own taint and the "agent-not-ready" of CNI and CSI drivers.
     return (
-        taint.key in STARTUP_TAINTS
-        or taint.key.startswith(STARTUP_TAINT_PREFIXES)
+        taint.key in STARTUP_TAINTS + also
+        or f"{taint.key.partition('/')[0]}/" in STARTUP_TAINT_PREFIXES + also
         or taint.key.endswith("not-ready")
     )
 
 
-def unreadiness(node: Node) -> str | None:
+def unreadiness(node: Node, startup_taints: tuple[str, ...] = ()) -> str | None:
     if not node.is_ready:
         return f"waiting for node {node} to be Ready"
-    if taint := next(filter(is_startup_taint, node.taints), None):
+    if taint := next((t for t in node.taints if is_startup_taint(t, startup_taints)), None):
         return f"waiting for node {node} to lose its startup taint {taint.key}"
     return None
 
@@ -59,9 +62,17 @@ def pod_of(daemon_set: Controller, pods: tuple[Pod, ...]) -> Pod | None:
 def is_lagging(daemon_set: Controller, node: Node, pods: tuple[Pod, ...]) -> bool:
     if pod := pod_of(daemon_set, pods):
         return not pod.is_ready
+    if daemon_set.template.node_name not in ("", node.name):
+        return False
     # Its pod is made only once the node is Ready, so a missing one may be about to come.
     tolerations = daemon_set.template.tolerations + DAEMON_TOLERATIONS
     return daemon_set.template.model_copy(update={"tolerations": tolerations}).fits(node)
+
+
+def is_refused_by(node: Node, pod: Pod) -> bool:
+    """Until a DaemonSet's pod is placed, only its node affinity says where it belongs."""
+    is_meant = any(node.name in r.values for t in pod.spec.node_terms for r in t.match_fields)
+    return is_meant and any((c.type, c.status) == ("PodScheduled", "False") for c in pod.conditions)
 
 
 def is_broken_everywhere(

@@ -28,6 +28,7 @@ from handover.decide import (
     deadlines,
     deregister,
     drain,
+    gate,
     launch,
     targets,
     termination,
@@ -159,7 +160,11 @@ def redirect(step: Step) -> Decision | None:
     action = step.action
     if action.phase.is_launching:
         if action.reclaim_at is not None:
-            return withdraw("because Spot is reclaiming the instance", step.now)
+            return gate.withdraw("because Spot is reclaiming the instance", step.now)
+        # The gate decides at the deadline, so a launch that outlives it cannot be weighed.
+        has_outlived = action.stepped_at >= deadlines.deadline(action, step.settings)
+        if has_outlived and action.in_refresh is None:
+            return do(remember(in_refresh=observe_launch.is_refreshing(step)), then=Again())
         return launch.enter_warm_pool() if action.wait_state == WARMING else None
     # A Node can join after its instance has begun to leave. It then starts from the top.
     if action.phase is not Phase.CORDON and action.cordoned_at is None and step.node:
@@ -173,11 +178,6 @@ def enter(action: Action, phase: Phase | None, now: float) -> Action:
     return action.but(phase=phase or ORDER[ORDER.index(action.phase) + 1], phase_started_at=now)
 
 
-def withdraw(fault: str, now: float) -> Decision:
-    """The node may already take traffic, so it leaves like any other before it is abandoned."""
-    return do(remember(gave_up_at=now, fault=fault), then=Next(Phase.CORDON))
-
-
 # What a wait turns into when it has lasted too long.
 
 
@@ -187,7 +187,7 @@ def escalate(
     """None lets the wait stand. `reservations` is given when the action `needs_turn`."""
     overdue = now >= deadlines.deadline(action, settings)
     if action.phase.is_launching:
-        return _give_up_launch(wait, settings, now) if overdue else None
+        return launch.out_of_time(wait, action, settings, now) if overdue else None
     if now >= deadlines.final_limit(action, settings):
         ending = action.but(forced_at=now, fault=action.fault or wait.reason)
         warning = f"out of time while {wait.reason}"
@@ -200,13 +200,6 @@ def escalate(
     if overdue and not action.is_forced:
         return _give_up_waiting(wait, reservations, action, settings, now)
     return None
-
-
-def _give_up_launch(wait: Wait, settings: Settings, now: float) -> Decision:
-    if settings.on_launch_timeout == "abandon":
-        return withdraw(wait.reason, now)
-    warning = f"let in unverified at the deadline while {wait.reason}"
-    return do(Warn(warning), then=Finish(Outcome.UNVERIFIED, warning))
 
 
 def _give_up_waiting(

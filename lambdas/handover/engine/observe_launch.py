@@ -1,49 +1,90 @@
 """Fetches the facts that each rule of a launch needs. Nothing here writes."""
 
-from itertools import islice
+from dataclasses import replace
 
-from handover.decide import launch, readiness
+from handover import names
+from handover.decide import fitness, health, launch, readiness
+from handover.decide.gate import Hearing
+from handover.engine import peers
+from handover.engine.peers import REVISION_LABEL
 from handover.engine.step import Step
 from handover.model.objects import Controller, Lease, Node, Pod
-
-REVISION_LABEL = "controller-revision-hash"
-DAEMON_SAMPLE = 20
+from handover.model.selectors import Selector
 
 
-def joining(step: Step) -> launch.Joining:
+def joining(step: Step) -> fitness.Joining:
     node = step.node
-    if node is None or readiness.unreadiness(node):
-        return launch.Joining(node)
-    return launch.Joining(node, _lagging_daemons(step, node), _kubelet_seen_at(step, node))
+    if node is None or fitness.unready(node, step.action, step.settings):
+        return fitness.Joining(node)
+    sample = peers.sample(step, node)
+    lagging = tuple(
+        _lagging(step, daemon_set, node, sample)
+        for daemon_set in step.outside.cluster.each(Controller, "daemonsets")
+        if str(daemon_set) not in step.settings.ignore_daemon_sets
+        and readiness.is_lagging(daemon_set, node, step.pods)
+    )
+    facts = fitness.Joining(node, lagging, _kubelet_seen_at(step, node), sample)
+    hearing = fitness.hear(facts, step.action, step.settings, step.now)
+    return replace(facts, refreshing=_refreshing(step, hearing))
 
 
 def admitting(step: Step) -> launch.Admitting:
     return launch.Admitting(step.node, step.balancers(), step.reservations())
 
 
-def gating(step: Step) -> launch.Gating:
+def gating(step: Step) -> health.Gating:
     balancers, node = step.balancers(), step.node
-    worth_reading = [b.id for b in balancers if node and launch.could_gate(b, node, step.pods)]
-    readings = step.outside.balancers.read(worth_reading, since=step.action.phase_started_at)
-    return launch.Gating(node, step.pods, step.group(), balancers, readings)
+    gates = [b for b in balancers if node and health.could_gate(b, node, step.pods)]
+    readings = step.outside.balancers.read(
+        [b.id for b in gates], since=step.action.phase_started_at
+    )
+    group, *others = step.groups()
+    cluster = {m.instance_id for g in (group, *others) for m in g.members if m.is_in_service}
+    if node and gates and not group.in_service:
+        cluster |= {peer.instance_id for peer in peers.sample(step, node)}
+    local = (pod for balancer in gates for pod in health.local_pods(balancer, step.pods))
+    ready_nowhere = frozenset(pod.uid for pod in local if _is_ready_nowhere(step, pod))
+    facts = health.Gating(
+        node, step.pods, group, balancers, readings, frozenset(cluster), ready_nowhere
+    )
+    hearing = health.hear(facts, step.action, step.settings, step.now)
+    return replace(facts, refreshing=_refreshing(step, hearing))
 
 
-def _lagging_daemons(step: Step, node: Node) -> tuple[readiness.LaggingDaemon, ...]:
-    cluster = step.outside.cluster
-    lagging = []
-    for daemon_set in cluster.each(Controller, "daemonsets"):
-        if not readiness.is_lagging(daemon_set, node, step.pods):
-            continue
-        selector = str(daemon_set.selector)
-        own = readiness.pod_of(daemon_set, step.pods)
-        if own and REVISION_LABEL in own.labels:
-            selector += f",{REVISION_LABEL}={own.labels[REVISION_LABEL]}"
-        pods = cluster.each(
-            Pod, "pods", daemon_set.namespace, DAEMON_SAMPLE, labelSelector=selector
+def is_refreshing(step: Step) -> bool:
+    return step.settings.strict_launches or step.outside.groups.is_refreshing(step.action.group)
+
+
+def _refreshing(step: Step, hearing: Hearing) -> bool | None:
+    return is_refreshing(step) if hearing.turns_on_refresh else None
+
+
+def _lagging(
+    step: Step, daemon_set: Controller, node: Node, sample: tuple[Node, ...]
+) -> readiness.LaggingDaemon:
+    found = (readiness.pod_of(daemon_set, peers.daemons_on(step, peer)) for peer in sample)
+    on_peers = tuple(filter(None, found))
+    own = readiness.pod_of(daemon_set, step.pods)
+    revision = own.labels.get(REVISION_LABEL) if own else None
+    elsewhere = tuple(p for p in on_peers if revision in (None, p.labels.get(REVISION_LABEL)))
+    if not any(pod.is_ready for pod in elsewhere):
+        same = f",{REVISION_LABEL}={revision}" if revision else ""
+        elsewhere += peers.pods_elsewhere(
+            step, daemon_set.namespace, f"{daemon_set.selector}{same}"
         )
-        elsewhere = [pod for pod in islice(pods, DAEMON_SAMPLE) if pod.spec.node_name != node.name]
-        lagging.append(readiness.LaggingDaemon(daemon_set, tuple(elsewhere), own is not None))
-    return tuple(lagging)
+    is_unplaced = own is None and any(
+        readiness.is_refused_by(node, pod) for pod in peers.unplaced(step, daemon_set)
+    )
+    return readiness.LaggingDaemon(daemon_set, elsewhere, own is not None, on_peers, is_unplaced)
+
+
+def _is_ready_nowhere(step: Step, pod: Pod) -> bool:
+    if pod.is_ready:
+        return False
+    marks = (names.TEMPLATE_HASH_LABEL, REVISION_LABEL)
+    revision = {key: value for key, value in pod.labels.items() if key in marks}
+    selector = str(Selector(match_labels=revision or pod.labels))
+    return not any(other.is_ready for other in peers.pods_elsewhere(step, pod.namespace, selector))
 
 
 def _kubelet_seen_at(step: Step, node: Node) -> float | None:

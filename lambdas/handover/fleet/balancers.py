@@ -90,8 +90,10 @@ class Balancers:
         ).value
         bindings, services = self._from_cluster(since) if ask_cluster else ({}, ())
         owners = (
-            dict.fromkeys([*tagged, *bindings], Owner.CONTROLLER)
+            dict.fromkeys(tagged, Owner.CONTROLLER)
             | dict.fromkeys(self._settings.target_group_arns, Owner.NAMED)
+            # Named or not, the controller registers its Service's port here and removes any other.
+            | dict.fromkeys(bindings, Owner.CONTROLLER)
             | dict.fromkeys([*group.target_groups, *group.classic_balancers], Owner.ATTACHED)
         )
         ignored = set(self._settings.ignore_target_groups)

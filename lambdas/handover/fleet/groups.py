@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
-from handover.aws.autoscaling import AutoScaling
+from handover.aws.autoscaling import RUNNING_REFRESH, AutoScaling
 from handover.errors import GroupMissing
 from handover.fleet.cache import Cached, SharedCache
 from handover.model.groups import Group, Member
@@ -17,6 +17,9 @@ from handover.settings import Settings
 
 GROUP_REUSE_SECONDS = 2
 HOOK_REUSE_SECONDS = 1800
+REFRESH_REUSE_SECONDS = 10
+# One that is being cancelled or rolled back is still replacing instances.
+REFRESHING = (*RUNNING_REFRESH, "Cancelling", "RollbackInProgress")
 # Named after its shape, so that releases which differ in that do not read each other's.
 KEY = f"groups/{len(fields(Group))}.{len(fields(Member))}"
 
@@ -30,7 +33,7 @@ class Groups:
         clock: Callable[[], float],
     ) -> None:
         self._autoscaling = autoscaling
-        self._cache = cache
+        self.cache = cache
         self._settings = settings
         self._clock = clock
         self._reading: Cached[Any] | None = None
@@ -42,7 +45,7 @@ class Groups:
 
     def all(self) -> tuple[Group, ...]:
         """One that does not exist is left out. The sweep raises the alarm for that."""
-        self._adopt(self._cache.get_in_turns(KEY, GROUP_REUSE_SECONDS, self._describe))
+        self._adopt(self.cache.get_in_turns(KEY, GROUP_REUSE_SECONDS, self._describe))
         return tuple(self._groups.values())
 
     def get(self, name: str, since: float = 0) -> Group:
@@ -61,25 +64,34 @@ class Groups:
         # A group does not list the instances in its warm pool.
         return member or self._autoscaling.member(instance_id)
 
+    def is_refreshing(self, name: str) -> bool:
+        def read() -> bool:
+            refresh = self._autoscaling.latest_refresh(name)
+            return refresh is not None and refresh["Status"] in REFRESHING
+
+        return bool(
+            self.cache.get_in_turns(f"refreshing/{name}", REFRESH_REUSE_SECONDS, read).value
+        )
+
     def hook_timeouts(self, name: str) -> dict[str, int]:
         """The heartbeat timeout of each of the group's hooks, by name."""
         return self.known_hook_timeouts(name) or self.read_hook_timeouts(name)
 
     def known_hook_timeouts(self, name: str) -> dict[str, int] | None:
         """As the sweep last saw them."""
-        known = self._cache.newest(f"hooks/{name}")
+        known = self.cache.newest(f"hooks/{name}")
         is_recent = known and known.read_at >= self._clock() - HOOK_REUSE_SECONDS
         return dict(known.value) if known and is_recent else None
 
     def read_hook_timeouts(self, name: str) -> dict[str, int]:
         now, hooks = self._clock(), self._autoscaling.hooks(name)
         timeouts = {found: hook["HeartbeatTimeout"] for found, hook in hooks.items()}
-        self._cache.put(f"hooks/{name}", timeouts, now)
+        self.cache.put(f"hooks/{name}", timeouts, now)
         return timeouts
 
     def _refresh(self) -> None:
         now = self._clock()
-        self._adopt(self._cache.put(KEY, self._describe(), now))
+        self._adopt(self.cache.put(KEY, self._describe(), now))
 
     def _describe(self) -> list[dict[str, Any]]:
         return list(map(_packed, self._autoscaling.groups(self._settings.auto_scaling_groups)))

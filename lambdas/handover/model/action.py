@@ -130,6 +130,8 @@ class ActionChanges(TypedDict, total=False):
     beat_at: float
     heartbeat_seconds: int
     in_line_as_hurried: bool | None
+    node_ready_at: float | None
+    in_refresh: bool | None
     registered: tuple[str, ...]
     departures: tuple[Deregistration, ...]
     cordoned_at: float | None
@@ -178,6 +180,8 @@ class Action(Stored):
     heartbeat_seconds: int = SHORTEST_HEARTBEAT_SECONDS
 
     # What the phases remember.
+    node_ready_at: float | None = None
+    in_refresh: bool | None = None  # asked only of a launch that has outlived its deadline
     registered: tuple[str, ...] = ()
     departures: tuple[Deregistration, ...] = ()  # from each of its load balancers
     in_line_as_hurried: bool | None = None  # None until it has a place among the leaving nodes

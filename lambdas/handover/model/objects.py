@@ -11,6 +11,7 @@ from handover.model.selectors import Selector, Taint, Toleration, View, at
 
 SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
 CONTROLLER_EXCLUSION_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
+INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
 LEGACY_EXCLUSION_LABEL = "alpha.service-controller.kubernetes.io/exclude-balancer"
 TARGET_NODES_ANNOTATION = "service.beta.kubernetes.io/aws-load-balancer-target-node-labels"
 
@@ -69,6 +70,7 @@ class AttachedVolume(View):
 
 class Node(Conditioned):
     provider_id: str = at("spec.providerID", "")
+    allocatable: dict[str, str] = at("status.allocatable", {})
     unschedulable: bool = at("spec.unschedulable", False)
     taints: tuple[Taint, ...] = at("spec.taints", ())
     volumes: tuple[AttachedVolume, ...] = at("status.volumesAttached", ())
@@ -76,6 +78,15 @@ class Node(Conditioned):
     @property
     def instance_id(self) -> str:
         return self.provider_id.rpartition("/")[2]
+
+    @property
+    def instance_type(self) -> str:
+        return self.labels.get(INSTANCE_TYPE_LABEL, "")
+
+    @property
+    def extended_resources(self) -> set[str]:
+        """What device plugins offer here, such as GPUs."""
+        return {name for name, amount in self.allocatable.items() if "/" in name and amount != "0"}
 
     @property
     def exclusion(self) -> str | None:
@@ -131,7 +142,10 @@ class PodSpec(View):
     def fits(self, node: Node) -> bool:
         """Its selectors and tolerations allow the node. Free resources are not considered."""
         barriers = [taint for taint in node.taints if taint.effect != "PreferNoSchedule"]
-        terms = [term.matches(node.labels, node.name) for term in self.node_terms]
+        # Unlike an empty label selector, an empty term matches nothing.
+        terms = [
+            not term.is_empty and term.matches(node.labels, node.name) for term in self.node_terms
+        ]
         return (
             self.node_selector.items() <= node.labels.items()
             and (any(terms) or not terms)

@@ -64,6 +64,10 @@ class Selector(View):
             and all(rule.holds({"metadata.name": name}) for rule in self.match_fields)
         )
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.match_labels or self.match_expressions or self.match_fields)
+
     def __str__(self) -> str:
         equalities = [f"{key}={value}" for key, value in self.match_labels.items()]
         return ",".join([*equalities, *map(str, self.match_expressions)])

@@ -1,0 +1,108 @@
+"""How much an objection to a new node weighs, and what then becomes of its launch.
+
+During a refresh the old node is still there, so doubt counts against the new one. At other times
+the new node is capacity that someone needs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from handover.decide import deadlines
+from handover.decide.verdicts import Decision, Finish, Next, Wait, Warn, do, remember
+from handover.model.action import Action, Outcome, Phase
+from handover.model.objects import Node
+from handover.settings import Settings
+from handover.text import summary
+
+
+@dataclass(frozen=True)
+class Terms:
+    share: float  # of the launch timeout, for which the objection holds the launch
+    abandons: bool = False  # otherwise the launch then goes on, with a warning
+
+
+AT_ONCE, BRIEFLY, A_WHILE, AT_DEADLINE = Terms(0), Terms(1 / 15), Terms(1 / 3), Terms(1)
+ABANDON = Terms(1, abandons=True)
+
+
+class Weight(Enum):
+    """The terms while the node's group refreshes, and at other times."""
+
+    UNFIT = ABANDON, ABANDON
+    IMPAIRED = ABANDON, AT_DEADLINE
+    SHARED = ABANDON, BRIEFLY  # its peers have the same trouble
+    # These are not the node's fault. They differ in how long it takes to be sure.
+    UNPROVEN = A_WHILE, A_WHILE
+    UNLIKELY = BRIEFLY, BRIEFLY
+    EXCUSED = AT_ONCE, AT_ONCE
+
+
+@dataclass(frozen=True)
+class Objection:
+    weight: Weight
+    reason: str  # for the wait
+    warning: str = ""  # for when the launch goes on in spite of it
+
+
+@dataclass(frozen=True)
+class Hearing:
+    objections: Sequence[Objection]
+    action: Action
+    settings: Settings
+    now: float
+
+    @property
+    def is_overdue(self) -> bool:
+        return self.now >= deadlines.deadline(self.action, self.settings)
+
+    @property
+    def turns_on_refresh(self) -> bool:
+        """Only then is Auto Scaling asked whether there is one."""
+        return self.standing(refreshing=True) != self.standing(refreshing=False)
+
+    def standing(self, *, refreshing: bool) -> list[Objection]:
+        is_strict = refreshing or self.settings.strict_launches
+        return [found for found in self.objections if self._stands(found, is_strict)]
+
+    def _stands(self, objection: Objection, is_strict: bool) -> bool:
+        action, (strict, lenient) = self.action, objection.weight.value
+        terms: Terms = strict if is_strict else lenient
+        if terms.abandons:
+            return True
+        if self.is_overdue or objection.warning in action.warnings:
+            return False
+        # A node that joined late has not been tried for long.
+        since = max(action.phase_started_at, action.node_ready_at or self.now)
+        return self.now < since + terms.share * self.settings.launch_timeout_seconds
+
+
+def weigh(
+    hearing: Hearing, node: Node | None, refreshing: bool | None, passed: Decision
+) -> Decision:
+    """`passed` is what follows once nothing stands. `refreshing` is None if nobody asked."""
+    is_strict = refreshing is not False
+    standing = hearing.standing(refreshing=is_strict)
+    waived = [found for found in hearing.objections if found not in standing]
+    warnings = [Warn(found.warning) for found in waived]
+    if not standing:
+        return do(*warnings, *passed.effects, then=passed.then)
+    reason = summary([found.reason for found in standing])
+    if hearing.is_overdue and not (refreshing is None and hearing.turns_on_refresh):
+        return give_up(reason, node, hearing.settings, hearing.now)
+    return do(*warnings, then=Wait(reason))
+
+
+def give_up(reason: str, node: Node | None, settings: Settings, now: float) -> Decision:
+    if settings.on_launch_timeout == "abandon":
+        return withdraw(reason, now)
+    warning = f"let in unverified at the deadline while {reason}"
+    if node and node.is_ready:
+        return do(Warn(warning), remember(fault=warning), then=Next(Phase.ADMIT))
+    # The sweep removes our marks once it is Ready.
+    return do(Warn(warning), then=Finish(Outcome.UNVERIFIED, warning))
+
+
+def withdraw(fault: str, now: float) -> Decision:
+    """The node may already take traffic, so it leaves like any other before it is abandoned."""
+    return do(remember(gave_up_at=now, fault=fault), then=Next(Phase.CORDON))

@@ -1,0 +1,155 @@
+"""What each load balancer says against a new node. The first check that objects decides."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from handover.decide import fitness, marks
+from handover.decide.gate import Hearing, Objection, Weight
+from handover.model.action import Action
+from handover.model.balancers import Balancer, Health, Reading
+from handover.model.groups import Group
+from handover.model.objects import Node, Pod
+from handover.settings import Settings
+
+
+@dataclass(frozen=True)
+class Gating:
+    node: Node | None
+    pods: tuple[Pod, ...]
+    group: Group
+    balancers: tuple[Balancer, ...]
+    readings: Mapping[str, Reading]
+    cluster: frozenset[str] = frozenset()  # the instances known to be in service in this cluster
+    ready_nowhere: frozenset[str] = frozenset()  # UIDs of pods here whose revision is
+    refreshing: bool | None = None
+
+    @property
+    def peers(self) -> frozenset[str]:
+        in_service = frozenset(m.instance_id for m in self.group.members if m.is_in_service)
+        return in_service or self.cluster
+
+
+@dataclass(frozen=True)
+class Case:
+    balancer: Balancer
+    facts: Gating
+    own: set[Health]
+
+    def states_of(self, instance_ids: frozenset[str]) -> set[Health]:
+        targets = self.facts.readings[self.balancer.id].targets
+        return {target.health for target in targets if target.id in instance_ids}
+
+    @property
+    def witnesses(self) -> set[Health]:
+        # Under policy Local a node without a pod is unhealthy, so the peers alone prove nothing.
+        others = self.facts.cluster if self.balancer.local_service else frozenset()
+        return self.states_of(self.facts.peers | others)
+
+    def objection(self, weight: Weight, why: str) -> Objection:
+        state = min(self.own - {Health.HEALTHY}, default="not registered")
+        return Objection(
+            weight,
+            f"waiting to be healthy in {self.balancer}: {state}",
+            f"node {self.facts.node} is not healthy in {self.balancer}: {why}",
+        )
+
+
+Check = Callable[[Case], Objection | None]
+
+
+def hear(facts: Gating, action: Action, settings: Settings, now: float) -> Hearing:
+    # A flap delays the launch. It never takes the node out again.
+    objections = fitness.unready(facts.node, action, settings)
+    if facts.node and not objections:
+        objections += fitness.under_pressure(facts.node)
+        for case in cases(facts, action):
+            if case.own != {Health.HEALTHY}:
+                objections.append(next(found for check in CHECKS if (found := check(case))))
+    return Hearing(objections, action, settings, now)
+
+
+def cases(facts: Gating, action: Action) -> list[Case]:
+    return [
+        Case(
+            balancer, facts, {t.health for t in facts.readings[balancer.id].of(action.instance_id)}
+        )
+        for balancer in facts.balancers
+        if _gates(balancer, facts)
+    ]
+
+
+def is_ours_to_fill(balancer: Balancer) -> bool:
+    """A controller registers its Service's node port, and the group's own may lead nowhere."""
+    node_ports = [port.node_port for port in balancer.service.ports] if balancer.service else []
+    return balancer.is_ours and (balancer.port in node_ports or not node_ports)
+
+
+def could_gate(balancer: Balancer, node: Node, pods: tuple[Pod, ...]) -> bool:
+    """What can be said without asking ELB."""
+    if balancer.by_address or not balancer.in_use:
+        return False
+    if balancer.local_service and not local_pods(balancer, pods):
+        return False
+    selected = balancer.node_selector is None or balancer.node_selector.matches(node.labels)
+    excluded = node.is_excluded and node.exclusion not in marks.FALSE_SPELLINGS
+    return is_ours_to_fill(balancer) or (selected and not excluded)
+
+
+def local_pods(balancer: Balancer, pods: tuple[Pod, ...]) -> list[Pod]:
+    service = balancer.local_service
+    live = (pod for pod in pods if not (pod.is_deleting or pod.is_finished))
+    return [pod for pod in live if service and service.selects(pod)]
+
+
+def _gates(balancer: Balancer, facts: Gating) -> bool:
+    if facts.node is None or not could_gate(balancer, facts.node, facts.pods):
+        return False
+    alike = facts.peers | {member.instance_id for member in facts.group.members}
+    targets = facts.readings[balancer.id].targets
+    return is_ours_to_fill(balancer) or any(target.id in alike for target in targets)
+
+
+def _zone_is_not_served(case: Case) -> Objection | None:
+    if case.own == {Health.UNUSED}:
+        return case.objection(Weight.EXCUSED, "the load balancer does not serve its zone")
+    return None
+
+
+def _pod_is_ready_nowhere(case: Case) -> Objection | None:
+    pods = local_pods(case.balancer, case.facts.pods)
+    if pods and all(pod.uid in case.facts.ready_nowhere for pod in pods):
+        return case.objection(Weight.UNPROVEN, f"the revision of pod {pods[0]} is Ready nowhere")
+    return None
+
+
+def _service_fails_on_peers(case: Case) -> Objection | None:
+    """One broken Service must not stop all scaling. Other clusters' targets prove nothing."""
+    if is_ours_to_fill(case.balancer) or Health.HEALTHY in case.witnesses:
+        return None
+    weight = Weight.UNPROVEN if Health.INITIAL in case.own | case.witnesses else Weight.EXCUSED
+    return case.objection(weight, "nor is any of its peers")
+
+
+def _controller_leaves_it_out(case: Case) -> Objection | None:
+    if not is_ours_to_fill(case.balancer) and case.own <= {Health.DRAINING}:
+        return case.objection(Weight.UNPROVEN, "the controller has not added it")
+    return None
+
+
+def _compared_with_peers(case: Case) -> Objection:
+    if Health.HEALTHY in case.witnesses:
+        return case.objection(Weight.UNFIT, "its peers are")
+    is_failing = case.witnesses & {Health.UNHEALTHY, Health.UNHEALTHY_DRAINING}
+    # It is not let in before it has been registered, or nothing might ever register it.
+    if is_failing and not case.own <= {Health.DRAINING}:
+        return case.objection(Weight.SHARED, "its peers are unhealthy too")
+    return case.objection(Weight.IMPAIRED, "no peer is healthy there to compare it with")
+
+
+CHECKS: tuple[Check, ...] = (
+    _zone_is_not_served,
+    _pod_is_ready_nowhere,
+    _service_fails_on_peers,
+    _controller_leaves_it_out,
+    _compared_with_peers,
+)
