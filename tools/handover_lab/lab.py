@@ -213,7 +213,7 @@ class Lab:
                     await self.admin.delete("pods", metadata["name"], metadata["namespace"])
 
     def _sync_pods(self) -> None:
-        for machine in self.machines.values():
+        for machine in (m for m in self.machines.values() if self.pods.changed_on(m.name)):
             machine.sync_pods()
 
     def _address_of(self, target_id: str) -> str:

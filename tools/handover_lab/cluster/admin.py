@@ -131,6 +131,8 @@ class Mirror:
         self._url = url_of(resource, "", None) + f"?labelSelector=!{BALLAST_LABEL}"
         self.objects: dict[str, Manifest] = {}
         self.listeners: list[Callable[[], None]] = []
+        self._by_node: dict[str, dict[str, Manifest]] = {}
+        self._changed: Manifest | None = None  # None after a list, when any may have
 
     def all(self) -> list[Manifest]:
         return list(self.objects.values())
@@ -138,12 +140,19 @@ class Mirror:
     def named(self, name: str) -> Manifest | None:
         return next((found for found in self.all() if found["metadata"]["name"] == name), None)
 
+    def on_node(self, name: str) -> dict[str, Manifest]:
+        """The pods that are bound to it, by UID."""
+        return self._by_node.get(name, {})
+
+    def changed_on(self, node: str) -> bool:
+        """For a listener: whether the change that it is told of may concern that node."""
+        return self._changed is None or _node_of(self._changed) == node
+
     async def run(self) -> None:
         while True:
             listed = await self._admin.request("GET", self._url, tolerate=(403,))
             with suppress(aiohttp.ClientError, KeyError):
-                self.objects = {found["metadata"]["uid"]: found for found in listed["items"]}
-                self._notify()
+                self._replace(listed["items"])
                 await self._watch(listed["metadata"]["resourceVersion"])
             await asyncio.sleep(0.2)
 
@@ -152,13 +161,34 @@ class Mirror:
         async with self._admin.session.get(url) as answer:
             async for line in answer.content:
                 event = json.loads(line)
-                uid = event["object"]["metadata"]["uid"]
                 if event["type"] == "DELETED":
-                    self.objects.pop(uid, None)
+                    self._remove(event["object"])
                 else:
-                    self.objects[uid] = event["object"]
-                self._notify()
+                    self._put(event["object"])
+                self._notify(event["object"])
 
-    def _notify(self) -> None:
+    def _replace(self, items: list[Manifest]) -> None:
+        self.objects, self._by_node = {}, {}
+        for found in items:
+            self._put(found)
+        self._notify(None)
+
+    def _put(self, found: Manifest) -> None:
+        uid = found["metadata"]["uid"]
+        self.objects[uid] = found
+        if node := _node_of(found):  # a pod never moves once it is bound
+            self._by_node.setdefault(node, {})[uid] = found
+
+    def _remove(self, found: Manifest) -> None:
+        uid = found["metadata"]["uid"]
+        self.objects.pop(uid, None)
+        self.on_node(_node_of(found)).pop(uid, None)
+
+    def _notify(self, changed: Manifest | None) -> None:
+        self._changed = changed
         for listener in self.listeners:
             listener()
+
+
+def _node_of(manifest: Manifest) -> str:
+    return str(manifest.get("spec", {}).get("nodeName", ""))

@@ -75,7 +75,7 @@ class Machine:
     def sync_pods(self) -> None:
         if not self._kubelet_runs:
             return
-        pods = self._around.pods.objects
+        pods = self._around.pods.on_node(self.name)
         for uid, pod in pods.items():
             if pod["spec"].get("nodeName") == self.name and uid not in self._stopping:
                 self._stopping[uid] = asyncio.Event()
