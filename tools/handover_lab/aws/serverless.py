@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import sys
 import time
 from collections.abc import Callable
@@ -12,10 +13,11 @@ from typing import Any
 
 from handover_lab.aws import bootstrap, storage
 from handover_lab.aws.basics import AwsError, Reply
-from handover_lab.processes import Tasks, tied_to_us
+from handover_lab.processes import Tasks, tied_to_us, until
 
 SABOTAGE_FILE = Path(__file__).parent.parent / "sabotage.py"
 INIT_SECONDS = 30
+POLL_SECONDS = 0.04
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Function:
     idle: list[asyncio.subprocess.Process] = field(default_factory=list)
     busy: list[asyncio.subprocess.Process] = field(default_factory=list)
     _all: list[asyncio.subprocess.Process] = field(default_factory=list)
+    failures: int = 0  # invocations that raised, exited or timed out
 
     async def warm(self) -> None:
         self.idle.append(await self._start())
@@ -59,6 +62,7 @@ class Function:
             self.busy.remove(process)
         self.seconds += time.time() - started
         self.invocations += 1
+        self.failures += answer is None or answer.get("failed", False)
         if answer is None:
             return Result({"errorMessage": "The function exited or timed out"}, failed=True)
         self.idle.append(process)
@@ -152,18 +156,21 @@ class Serverless:
     def connect(
         self, queue_url: str, function: Function, batch: int, workers: int, *, partial: bool = True
     ) -> list[asyncio.Task[None]]:
-        polls = (self._poll(queue_url, function, batch, partial) for _ in range(workers))
+        turn = asyncio.Lock()  # one idle worker watches the queue, however many there are
+        polls = (self._poll(queue_url, function, batch, partial, turn) for _ in range(workers))
         return list(map(self._tasks.start, polls))
 
     async def stop(self) -> None:
         for function in self.functions.values():
             await function.stop()
 
-    async def _poll(self, url: str, function: Function, batch: int, partial: bool) -> None:
+    async def _poll(
+        self, url: str, function: Function, batch: int, partial: bool, turn: asyncio.Lock
+    ) -> None:
         while True:
-            await asyncio.sleep(0.04)
-            if not storage.has_visible_messages(url):
-                continue
+            await asyncio.sleep(POLL_SECONDS)
+            async with turn:
+                await until(lambda: storage.has_visible_messages(url), "a message", math.inf)
             reply = storage.call("sqs", "ReceiveMessage", QueueUrl=url, MaxNumberOfMessages=batch)
             if not (messages := reply.get("Messages")):
                 continue
