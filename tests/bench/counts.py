@@ -4,6 +4,7 @@ import math
 from collections import Counter
 
 from handover.deployment import MEMORY_MB
+from handover.inbox.sightings import LOOK_AFTER_SECONDS
 from handover_lab.aws.elb import Group
 from tests.simulation.world import World
 
@@ -18,7 +19,7 @@ PRICES = {
     "custom_metric_month": 0.30,
     "dashboard_month": 3.00,
 }
-ALARM_METRICS, IDLE_METRICS, BUSY_METRICS = 11, 2, 12
+ALARM_METRICS, IDLE_METRICS, BUSY_METRICS = 13, 2, 12
 MINUTES_A_MONTH = 30 * 24 * 60
 # Lambda keeps five 20-second long polls open on each of the two queues.
 IDLE_POLLS = 2 * 5 * 3 * MINUTES_A_MONTH
@@ -26,9 +27,10 @@ IDLE_POLLS = 2 * 5 * 3 * MINUTES_A_MONTH
 
 def measure(figures):
     step_seconds = figures["orderings"]["Handover"]["lambda_seconds_per_step"]
-    per_node, per_sweep = one_replacement(), one_idle_sweep()
+    per_minute = one_idle_minute()
+    per_node = one_replacement(per_minute)
     idle = (
-        MINUTES_A_MONTH * cost(per_sweep, step_seconds)
+        MINUTES_A_MONTH * cost(per_minute, step_seconds)
         + IDLE_POLLS * PRICES["sqs_request"]
         + ALARM_METRICS * PRICES["alarm_metric_month"]
         + IDLE_METRICS * PRICES["custom_metric_month"]
@@ -42,6 +44,7 @@ def measure(figures):
             for foreign in (5, 500)
         },
         "per_node": dict(per_node) | {"lambda_seconds": round(per_node["steps"] * step_seconds, 1)},
+        "per_idle_minute": dict(per_minute),
         "dollars": {
             "refresh_of_200_nodes": round(
                 200 * cost(per_node, step_seconds) + two_hours_of_metrics, 2
@@ -59,40 +62,58 @@ def real_world(delay):
     return world
 
 
+def wait_for_first_sweep(world):
+    """Until then nothing looks for departures, and a short one would go unsighted."""
+    world.run_until(lambda: world.count("SweepSucceeded"))
+
+
 def elb_calls(delay, foreign):
     """For the first termination after a deployment, when nothing is cached yet."""
     world = real_world(delay)
     for number in range(foreign):
         world.elb.add(Group(f"theirs-{number}", tags={"elbv2.k8s.aws/cluster": "other"}))
+    wait_for_first_sweep(world)
     world.terminate(world.hosts_of("ingress")[0])
     world.settle()
     return round(sum(service.startswith("elb") for _, service, _, _ in world.calls) / 3, 2)
 
 
-def one_replacement():
+def one_replacement(per_idle_minute):
+    """What it adds to idling. The sweep runs, since a departure that it sights takes more steps."""
     world = real_world(delay=300)
-    world.sweeps, world.image["ready_seconds"] = False, 90
+    world.image["ready_seconds"] = 90
+    wait_for_first_sweep(world)
+    before = usage(world)
     world.refresh()
     world.settle(seconds=7200)
-    return Counter({name: math.ceil(count / 3) for name, count in usage(world).items()})
+    minutes = world.count("SweepSucceeded")
+    world.run_until(lambda: world.count("SweepSucceeded") > minutes)
+    idling = Counter({name: minutes * count for name, count in per_idle_minute.items()})
+    added = usage(world) - before - idling
+    return Counter({name: math.ceil(count / 3) for name, count in added.items()})
 
 
-def one_idle_sweep():
+def one_idle_minute():
+    """A sweep, and the looks that it sends because the group has an attached balancer."""
     world = real_world(delay=300)
-    world.run_until(lambda: world.count("SweepSucceeded"))
-    return usage(world) + Counter(steps=1)
+    wait_for_first_sweep(world)
+    before = usage(world)
+    world.run_until(lambda: world.count("SweepSucceeded") == 2)
+    return usage(world) - before
 
 
 def usage(world):
-    used = Counter(steps=sum("reason" in entry for entry in world.logs))
-    used["queue_requests"] = 2 * used["steps"]  # Lambda's receive and delete
+    sweeps = world.count("SweepSucceeded")
+    messages = sum("reason" in entry for entry in world.logs) + sweeps * len(LOOK_AFTER_SECONDS)
+    # Lambda receives and deletes each message.
+    used = Counter(steps=sweeps + messages, queue_requests=2 * messages)
     for _, service, operation, parameters in world.calls:
         used["queue_requests"] += service == "sqs"
         used["table_requests"] += service == "dynamodb"
         if operation == "PutItem":
-            item = parameters["Item"]
-            # An open action is written to the index as well.
-            used["table_write_kb"] += math.ceil(len(str(item)) / 1024) * (1 + ("is_open" in item))
+            used["table_write_kb"] += math.ceil(len(str(parameters["Item"])) / 1024)
+        elif operation == "DeleteItem":  # of a small item, such as an open action's marker
+            used["table_write_kb"] += 1
         elif service == "dynamodb":
             used["table_read_units"] += 2
     return used
