@@ -9,10 +9,27 @@ from pathlib import Path
 
 from handover_lab import toolchain
 from handover_lab.cluster.control_plane import ControlPlane
-from tests.bench import chart, cold_start, counts, crowd, fleet, orderings, scale, targets
+from tests.bench import (
+    attached,
+    chart,
+    cold_start,
+    counts,
+    crowd,
+    fleet,
+    orderings,
+    real_fleet,
+    scale,
+    targets,
+)
 from tests.simulation.cases import CASES
 
-LAB_PARTS = {"orderings": orderings.measure, "crowd": crowd.measure, "scale": scale.measure}
+LAB_PARTS = {
+    "orderings": orderings.measure,
+    "crowd": crowd.measure,
+    "scale": scale.measure,
+    "attached": attached.measure,
+    "real_fleet": real_fleet.measure,
+}
 PARTS = [*LAB_PARTS, "cold_start", "counts", "fleet"]
 
 

@@ -2,10 +2,13 @@
 
 import socket
 import ssl
+from collections import Counter
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from aiohttp import web
+
+from handover_lab.cluster.admin import Admin
 
 
 @dataclass
@@ -13,12 +16,14 @@ class Meter:
     url: str
     requests: int = 0
     bytes: int = 0
+    methods: Counter = field(default_factory=Counter)
 
 
 @asynccontextmanager
 async def metered(lab):
     listening = socket.create_server(("127.0.0.1", 0))
     meter = Meter(f"https://127.0.0.1:{listening.getsockname()[1]}")
+    session = Admin(lab.plane).session  # its own, so that no call queues behind the kubelets'
 
     async def relay(request):
         headers = {
@@ -27,9 +32,10 @@ async def metered(lab):
             if k in ("Authorization", "Accept", "Content-Type")
         }
         options = {"headers": headers, "data": await request.read() or None}
-        async with lab.admin.session.request(request.method, request.raw_path, **options) as answer:
+        async with session.request(request.method, request.raw_path, **options) as answer:
             body = await answer.read()
         meter.requests += 1
+        meter.methods[request.method] += 1
         meter.bytes += len(body)
         return web.Response(
             body=body,
@@ -47,3 +53,4 @@ async def metered(lab):
         yield meter
     finally:
         await runner.cleanup()
+        await session.close()

@@ -20,6 +20,13 @@ FLEET_CASES = {
     "attached-too": {"against_floor": 1.15, "failed_requests": 0},
     "refresh": {"against_ideal": 1.15, "failed_requests": 0},
 }
+EVERY_LAB_CASE = dict.fromkeys(
+    ("hooks_timed_out", "invocations_failed", "forced", "pods_undrained"), 0
+)
+LAB_CASES = {
+    "attached": {"against_floor": 1.15, "failed_requests": 0},
+    "real_fleet": {"reads_per_evicted_pod": 3},
+}
 
 
 def compare(figures):
@@ -50,6 +57,11 @@ def compare(figures):
         ("peak MB of a step", max(found["peak_mb"] for found in scale.values()), 200),
         ("cold start against the baseline", figures["cold_start"]["ratio"], 0.7),
         *compare_fleet(figures["fleet"]),
+        *(
+            (f"{part}, in the lab: {name.replace('_', ' ')}", figures[part][name], limit)
+            for part, limits in LAB_CASES.items()
+            for name, limit in (EVERY_LAB_CASE | limits).items()
+        ),
     ]
 
 
