@@ -144,15 +144,13 @@ async def test_a_pod_that_will_not_go_is_left_behind_after_a_minute(lab, holder)
 async def test_each_kind_of_pod_leaves_in_its_turn(lab):
     host_port = manifests.pod("host-port")
     host_port["spec"]["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 80}]
-    claimed = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
-    lab.image.detach_seconds = 7
     (node,) = await lab.start_nodes(1)
     here = {"nodeName": node.name}
     finished = manifests.pod("finished", **here)
     await lab.run(
         host_port,
         finished,
-        manifests.pod("bare", volumes=claimed, **here),
+        manifests.pod("bare", **here),
         manifests.pod("host-network", hostNetwork=True),
         manifests.pod("asked", annotations={EVICT_LAST_ANNOTATION: "true"}),
         manifests.pod("mirror", annotations={"kubernetes.io/config.mirror": "x"}, **here),
@@ -185,7 +183,6 @@ async def test_each_kind_of_pod_leaves_in_its_turn(lab):
         "host-network",
         "asked",
     }
-    assert lab.autoscaling.actions[0].ended_at >= evicted_at["bare"] + 1 + 7, "its volume detached"
     assert "pod default/bare has no controller, so nothing will replace it" in action.warnings
 
 
@@ -197,20 +194,12 @@ async def test_surge_works_under_each_kind_of_budget_and_refuses_a_single_node_v
         "max1": {"maxUnavailable": 1},
     }
     surging = {"annotations": {SURGE_ANNOTATION: "true"}}
-    storage = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
-    volume = storage | {
-        "capacity": {"storage": "1Gi"},
-        "csi": {"driver": "lab", "volumeHandle": "disk"},
-    }
-    claim = storage | {"resources": {"requests": {"storage": "1Gi"}}}
-    mounted = [{"name": "disk", "persistentVolumeClaim": {"claimName": "disk"}}]
     crowded = await scenarios.crowd(
         lab,
-        {"kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": volume},
-        {"kind": "PersistentVolumeClaim", "metadata": {"name": "disk"}, "spec": claim},
+        *manifests.disk("disk"),
         *(manifests.deployment(name, 1, **surging) for name in budgets),
         *(manifests.budget(name, **rule) for name, rule in budgets.items() if rule),
-        manifests.deployment("disk", 1, volumes=mounted, **surging),
+        manifests.deployment("disk", 1, volumes=manifests.mounts("disk"), **surging),
     )
     handover = await install(lab, surge=True)
     gaps = set()

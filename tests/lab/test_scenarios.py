@@ -20,7 +20,7 @@ FAILING_BALANCERS = {
 VIOLATIONS = {"crowded-node": "a system-critical pod left before the application pods"}
 # An ALB answers for a target that is not there. An NLB can only drop the connection.
 ALB_CAUSES = {"HTTP 502", "HTTP 503"}
-DROPPED = {"ServerDisconnectedError", "ClientOSError", "ClientConnectionResetError"}
+DROPPED = {"ServerDisconnectedError", "ClientOSError", "ClientConnectionResetError", "TimeoutError"}
 CAUSES = {"web": ALB_CAUSES, "ingress": DROPPED, "eager": DROPPED}
 
 

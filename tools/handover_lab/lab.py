@@ -22,6 +22,7 @@ from handover_lab.aws.iam import Iam, Role
 from handover_lab.aws.serverless import Serverless
 from handover_lab.cluster import manifests
 from handover_lab.cluster.admin import Admin, Manifest, Mirror, is_deleting, is_ready, url_of
+from handover_lab.cluster.attacher import Attacher
 from handover_lab.cluster.control_plane import ControlPlane
 from handover_lab.cluster.controllers import Controllers, Managed
 from handover_lab.cluster.machine import Image, Machine, Surroundings
@@ -62,9 +63,10 @@ class Lab:
         )
         self.pods.listeners.append(self._sync_pods)
         self.controllers = Controllers(self.elb, self.nodes, self.pods, self.services)
+        self.attacher = Attacher(self.admin, self.tasks, self._detach_seconds)
         subnet, self._held_subnet = hold_subnet()
         self._around = Surroundings(
-            self.admin, self.pods, self.services, subnet, self.tasks.crashes
+            self.admin, self.pods, self.services, subnet, self.tasks.crashes, self.nodes
         )
         self._exits = AsyncExitStack()
         self._aws_socket = socket.create_server(("127.0.0.1", 0))
@@ -81,6 +83,7 @@ class Lab:
             exits.push_async_callback(self._stop)
             for runs in (self.nodes, self.pods, self.services, self.controllers):
                 self.tasks.start(runs.run())
+            self.tasks.start(self.attacher.attachments.run())
             self.tasks.start(self._tick())
             self._exits = exits.pop_all()
         return self
@@ -215,6 +218,9 @@ class Lab:
     def _sync_pods(self) -> None:
         for machine in (m for m in self.machines.values() if self.pods.changed_on(m.name)):
             machine.sync_pods()
+
+    def _detach_seconds(self, node: str) -> float:
+        return next((m.detach_seconds for m in self.machines.values() if m.name == node), 0)
 
     def _address_of(self, target_id: str) -> str:
         return self.machines[target_id].address if target_id in self.machines else target_id

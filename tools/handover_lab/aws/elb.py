@@ -41,6 +41,7 @@ class Group:
     targets: dict[Key, Target] = field(default_factory=dict)
     cross_zone: bool | None = None  # None leaves it to the balancer
     nlb_cross_zone: bool = False  # only an NLB has a choice: an ALB's own setting is always on
+    dns_seconds: float = 3  # how long clients keep using a zone that has left DNS
 
     def __post_init__(self) -> None:
         suffix = hashlib.sha256(self.name.encode()).hexdigest()[:16]
@@ -132,9 +133,9 @@ class Elb:
             if target.deregistered_at is None or target.deregistered_at > lagging_since
         ]
 
-    def routable(self, group: Group) -> list[Target]:
+    def routable(self, group: Group, among: list[Target] | None = None) -> list[Target]:
         """Who gets new connections. With nobody healthy, the balancer fails open."""
-        live = self.live(group)
+        live = self.live(group) if among is None else among
         healthy = [target for target in live if target.health == "healthy"]
         fails_open = group.kind != "classic"
         return healthy or [target for target in live if fails_open and target.health == "unhealthy"]

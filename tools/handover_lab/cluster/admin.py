@@ -17,13 +17,28 @@ BALLAST_LABEL = "lab/ballast"
 OUTAGE_SECONDS = 120
 GROUPS = {
     "apps/v1": ("deployments", "replicasets", "statefulsets", "daemonsets"),
+    "batch/v1": ("jobs",),
+    "storage.k8s.io/v1": ("volumeattachments",),
+    "admissionregistration.k8s.io/v1": (
+        "mutatingwebhookconfigurations",
+        "validatingwebhookconfigurations",
+    ),
     "policy/v1": ("poddisruptionbudgets",),
     "coordination.k8s.io/v1": ("leases",),
     "rbac.authorization.k8s.io/v1": ("clusterroles", "clusterrolebindings"),
     "apiextensions.k8s.io/v1": ("customresourcedefinitions",),
     "elbv2.k8s.aws/v1beta1": ("targetgroupbindings",),
 }
-CLUSTER_WIDE = ("nodes", "namespaces", "persistentvolumes", "cluster", "customresource")
+CLUSTER_WIDE = (
+    "nodes",
+    "namespaces",
+    "persistentvolumes",
+    "cluster",
+    "customresource",
+    "volumeattachments",
+    "mutating",
+    "validating",
+)
 
 
 def url_of(resource: str, name: str = "", namespace: str | None = "default") -> str:
@@ -101,6 +116,7 @@ class Admin:
     async def empty_cluster(self) -> None:
         """Lets the next lab reuse this control plane."""
         for resource in (
+            "mutatingwebhookconfigurations", "validatingwebhookconfigurations", "jobs",
             "deployments", "statefulsets", "daemonsets", "replicasets", "poddisruptionbudgets",
             "targetgroupbindings", "customresourcedefinitions", "services", "pods", "nodes",
             "persistentvolumeclaims", "persistentvolumes",

@@ -20,7 +20,7 @@ from handover_lab.processes import tied_to_us
 # Endpoint objects refuse loopback addresses, so the stand-in kube-proxy reads the pods instead.
 CONTROLLERS = (
     "deployment,replicaset,statefulset,daemonset,job,disruption,garbagecollector,namespace,"
-    "nodelifecycle,persistentvolume-binder"
+    "nodelifecycle,persistentvolume-binder,attachdetach"
 )
 START_SECONDS = 90
 
@@ -122,7 +122,11 @@ class ControlPlane:
         self._start("kube-scheduler", *common)
         # The stand-in reports a dead kubelet itself, on the lab's shorter time scale.
         patient = "--node-monitor-grace-period=12h", "--node-startup-grace-period=12h"
-        self._start("kube-controller-manager", *common, f"--controllers={CONTROLLERS}", *patient)
+        # It would otherwise create this folder under /usr.
+        plugins = f"--flex-volume-plugin-dir={self.folder / 'plugins'}"
+        self._start(
+            "kube-controller-manager", *common, f"--controllers={CONTROLLERS}", plugins, *patient
+        )
 
     def _write_files(self) -> None:
         certificates.write(self._key, self._certificate)

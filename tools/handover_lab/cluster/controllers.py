@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from handover_lab.aws.basics import AwsError
-from handover_lab.aws.elb import Elb, Group
+from handover_lab.aws.elb import Elb, Group, Key
 from handover_lab.cluster.admin import Manifest, Mirror, is_deleting, is_ready
-from handover_lab.cluster.kube_proxy import endpoints
+from handover_lab.cluster.kube_proxy import POD_PORT, endpoints
 
 EXCLUSION_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
 
@@ -19,7 +19,7 @@ class Managed:
     service: str
     by_provider: bool = False
     node_labels: dict[str, str] = field(default_factory=dict)
-    applied: set[str] | None = None
+    applied: set[Key] | None = None
 
 
 class Controllers:
@@ -41,22 +41,24 @@ class Controllers:
                     self._reconcile(managed, wanted)
             await asyncio.sleep(0.2)
 
-    def _wanted(self, managed: Managed) -> set[str]:
+    def _wanted(self, managed: Managed) -> set[Key]:
+        if not (service := self._services.named(managed.service)):
+            return set()
         if managed.group.target_type == "ip":
-            service = self._services.named(managed.service)
-            pods = endpoints(service, self._pods) if service else []
-            return {pod["status"]["podIP"] for pod in pods if not is_deleting(pod)}
+            pods = (pod for pod in endpoints(service, self._pods) if not is_deleting(pod))
+            return {(pod["status"]["podIP"], POD_PORT) for pod in pods}
         nodes = (node for node in self._nodes.all() if _is_wanted(node, managed))
-        return {node["spec"].get("providerID", "").rpartition("/")[2] for node in nodes} - {""}
+        ids = {node["spec"].get("providerID", "").rpartition("/")[2] for node in nodes} - {""}
+        # The target group's own port plays no part.
+        return {(instance_id, service["spec"]["ports"][0]["nodePort"]) for instance_id in ids}
 
-    def _reconcile(self, managed: Managed, wanted: set[str]) -> None:
+    def _reconcile(self, managed: Managed, wanted: set[Key]) -> None:
         managed.applied = wanted
-        for target_id in wanted:
+        for key in wanted:
             with suppress(AwsError):  # a dead instance whose Node is still there
-                self._elb.register(managed.group, target_id)
-        for target_id, port in list(managed.group.targets):
-            if target_id not in wanted:
-                self._elb.deregister(managed.group, target_id, port)
+                self._elb.register(managed.group, *key)
+        for key in managed.group.targets.keys() - wanted:
+            self._elb.deregister(managed.group, *key)
 
 
 def _is_wanted(node: Manifest, managed: Managed) -> bool:

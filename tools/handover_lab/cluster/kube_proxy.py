@@ -5,10 +5,11 @@ import random
 from functools import partial
 
 from handover_lab.cluster.admin import Manifest, Mirror, is_deleting, is_ready
-from handover_lab.network.sockets import Listener, Reader, Writer, answer_with, forward
+from handover_lab.network.sockets import Listener, Reader, Writer, answer_with, drop, forward
 
 POD_PORT = 8080
 HEALTHZ_PORT = 10256
+AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 
 
 def endpoints(service: Manifest, pods: Mirror, node: str | None = None) -> list[Manifest]:
@@ -23,18 +24,20 @@ def endpoints(service: Manifest, pods: Mirror, node: str | None = None) -> list[
 
 
 class KubeProxy:
-    def __init__(self, node: str, address: str, pods: Mirror, services: Mirror) -> None:
+    def __init__(
+        self, node: str, address: str, pods: Mirror, services: Mirror, nodes: Mirror | None = None
+    ) -> None:
         self.forwards = False
         self._node = node
         self._address = address
         self._pods = pods
         self._services = services
+        self._nodes = nodes
         self._listeners: dict[int, Listener] = {}
 
     async def run(self) -> None:
         while True:
-            # This one passes as soon as kube-proxy runs, whatever the state of the node.
-            wanted = {HEALTHZ_PORT: partial(answer_with, lambda: True)}
+            wanted = {HEALTHZ_PORT: partial(answer_with, self._is_healthy)}
             for service in self._services.all():
                 if port := service["spec"]["ports"][0].get("nodePort"):
                     wanted[port] = partial(self._route, service)
@@ -49,6 +52,12 @@ class KubeProxy:
         for listener in self._listeners.values():
             listener.kill()
 
+    def _is_healthy(self) -> bool:
+        """Readiness, cordons and labels make no difference."""
+        node = self._nodes.named(self._node) if self._nodes else None
+        taints = node["spec"].get("taints", ()) if node else ()
+        return all(taint["key"] != AUTOSCALER_TAINT for taint in taints)
+
     def _has_local_pod(self, service: Manifest) -> bool:
         return not all(map(is_deleting, endpoints(service, self._pods, self._node)))
 
@@ -59,3 +68,7 @@ class KubeProxy:
         choices = [pod for pod in found if not is_deleting(pod)] or found
         if choices and self.forwards:
             await forward(reader, writer, random.choice(choices)["status"]["podIP"], POD_PORT)
+        elif not choices and endpoints(service, self._pods):
+            await drop(reader)
+        else:
+            writer.transport.abort()  # refused

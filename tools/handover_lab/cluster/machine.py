@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -27,6 +28,8 @@ class Image:
     detach_seconds: float = 2
     labels: dict[str, str] = field(default_factory=dict)
     name_prefix: str = ""  # in place of the private DNS name
+    has_provider_id: bool = True
+    conditions: tuple[str, ...] = ()  # that it reports as true, such as DiskPressure
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Surroundings:
     services: Mirror
     subnet: str  # the first two octets of all addresses
     crashes: list[BaseException]
+    nodes: Mirror | None = None
 
 
 class Machine:
@@ -45,16 +49,19 @@ class Machine:
         self.name = custom if image.name_prefix else instance.dns_name
         self.address = f"{around.subnet}.{instance.number // 250}.{instance.number % 250 + 1}"
         self.ready_at: float | None = None
-        self._provider_id = f"aws:///{instance.zone}/{instance.id}"
+        self._provider_id = f"aws:///{instance.zone}/{instance.id}" if image.has_provider_id else ""
+        self._labels = {manifests.ZONE_LABEL: instance.zone} | image.labels
+        self.detach_seconds = image.detach_seconds
         self._image = image
         self._around = around
         self._admin = around.admin
         self._kubelet = Tasks(around.crashes)
         self._kubelet_runs = False
-        self._proxy = KubeProxy(self.name, self.address, around.pods, around.services)
+        self._proxy = KubeProxy(self.name, self.address, around.pods, around.services, around.nodes)
         self._servers: dict[str, Listener] = {}
         self._stopping: dict[str, asyncio.Event] = {}
-        self._volumes: set[str] = set()
+        self._volumes: dict[str, set[str]] = {}  # by the UID of the pod that uses them
+        self._reporting = asyncio.Lock()
         if image.joins:
             self._kubelet.start(self._boot())
 
@@ -70,7 +77,11 @@ class Machine:
         self._kubelet.cancel()
 
     async def report(self, readiness: str) -> None:
-        await self._patch_node(manifests.readiness(readiness))
+        status = manifests.readiness(readiness)
+        status["conditions"] += [
+            {"type": kind, "status": "True"} for kind in self._image.conditions
+        ]
+        await self._patch_node(status)
 
     def sync_pods(self) -> None:
         if not self._kubelet_runs:
@@ -88,7 +99,7 @@ class Machine:
         image = self._image
         await asyncio.sleep(image.join_seconds)
         await self._admin.create(
-            manifests.node(self.name, self._provider_id, image.labels), tolerate=(409,)
+            manifests.node(self.name, self._provider_id, self._labels), tolerate=(409,)
         )
         await self.report("False")
         self._kubelet.start(self._proxy.run())
@@ -112,18 +123,16 @@ class Machine:
     async def _run_pod(self, pod: Manifest) -> None:
         metadata = pod["metadata"]
         uid, notes = metadata["uid"], metadata.get("annotations", {})
-        claims = (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes", ()))
-        volumes = {f"kubernetes.io/csi/lab^{claim['claimName']}" for claim in claims if claim}
-        await self._set_volumes(self._volumes | volumes)
+        await self._use_volumes(uid, await self._volumes_of(pod))
+        while not (self._stopping[uid].is_set() or await self._are_attached(self._volumes[uid])):
+            await asyncio.sleep(0.2)
         start_seconds = float(notes.get(manifests.START_SECONDS, self._image.pod_start_seconds))
         try:
             await asyncio.wait_for(self._stopping[uid].wait(), start_seconds)
         except TimeoutError:
             await self._serve(pod)
+        await self._use_volumes(uid, set())
         await self._admin.delete("pods", metadata["name"], metadata["namespace"], uid)
-        if volumes:
-            await asyncio.sleep(self._image.detach_seconds)
-            await self._set_volumes(self._volumes - volumes)
 
     async def _serve(self, pod: Manifest) -> None:
         metadata, number = pod["metadata"], next(_pod_numbers)
@@ -138,21 +147,51 @@ class Machine:
         await self._admin.patch("pods", f"{metadata['name']}/status", patch, metadata["namespace"])
 
         await self._stopping[uid].wait()
-        deleted = self._around.pods.objects.get(uid, {}).get("metadata", {})
-        hook = pod["spec"]["containers"][0].get("lifecycle", {}).get("preStop", {})
-        try:
-            async with asyncio.timeout(deleted.get("deletionGracePeriodSeconds", 0)):
-                await asyncio.sleep(hook.get("sleep", {}).get("seconds", 0))
-                await server.finish()  # SIGTERM
-                await asyncio.sleep(float(notes.get(manifests.STOP_SECONDS, 0)))
-        except TimeoutError:
-            server.kill()
+        # The grace period is read again and again, since a second delete can shorten it.
+        began, stopping = time.time(), self._kubelet.start(_stop(pod, server))
+        while not stopping.done() and time.time() < began + self._grace_seconds(uid):
+            await asyncio.wait([stopping], timeout=0.1)
+        stopping.cancel()
+        server.kill()
 
-    async def _set_volumes(self, volumes: set[str]) -> None:
-        if volumes != self._volumes:
-            self._volumes = volumes
-            attached = [{"name": name, "devicePath": ""} for name in sorted(volumes)]
-            await self._patch_node({"volumesAttached": attached})
+    def _grace_seconds(self, uid: str) -> int:
+        metadata = self._around.pods.objects.get(uid, {}).get("metadata", {})
+        return int(metadata.get("deletionGracePeriodSeconds", 0))
+
+    async def _volumes_of(self, pod: Manifest) -> set[str]:
+        """By the names that a Node's status gives them."""
+        names = set()
+        for mount in pod["spec"].get("volumes", ()):
+            if wanted := mount.get("persistentVolumeClaim", {}).get("claimName"):
+                namespace = pod["metadata"]["namespace"]
+                claim = await self._admin.get("persistentvolumeclaims", wanted, namespace)
+                if bound := claim.get("spec", {}).get("volumeName"):
+                    volume = await self._admin.get("persistentvolumes", bound)
+                    if csi := volume.get("spec", {}).get("csi"):
+                        names.add(f"kubernetes.io/csi/{csi['driver']}^{csi['volumeHandle']}")
+        return names
+
+    async def _use_volumes(self, uid: str, volumes: set[str]) -> None:
+        """The attach-detach controller leaves a volume alone while it is reported in use."""
+        before, self._volumes[uid] = self._volumes.get(uid, set()), volumes
+        if before != volumes:
+            async with self._reporting:
+                in_use = {name for names in self._volumes.values() for name in names}
+                await self._patch_node({"volumesInUse": sorted(in_use)})
+
+    async def _are_attached(self, volumes: set[str]) -> bool:
+        node = await self._admin.get("nodes", self.name) if volumes else {}
+        listed = node.get("status", {}).get("volumesAttached") or ()
+        return volumes <= {volume["name"] for volume in listed}
 
     async def _patch_node(self, status: Manifest) -> None:
         await self._admin.patch("nodes", f"{self.name}/status", {"status": status})
+
+
+async def _stop(pod: Manifest, server: Listener) -> None:
+    hook = pod["spec"]["containers"][0].get("lifecycle", {}).get("preStop", {})
+    await asyncio.sleep(hook.get("sleep", {}).get("seconds", 0))
+    await server.finish()  # SIGTERM
+    await asyncio.sleep(
+        float(pod["metadata"].get("annotations", {}).get(manifests.STOP_SECONDS, 0))
+    )

@@ -1,6 +1,7 @@
 """The Kubernetes objects that scenarios are made of."""
 
 from typing import Any
+from uuid import uuid4
 
 from handover_lab.cluster.admin import Manifest
 
@@ -8,6 +9,8 @@ from handover_lab.cluster.admin import Manifest
 START_SECONDS = "lab/start-seconds"
 STOP_SECONDS = "lab/stop-seconds"
 NEVER_READY = "lab/never-ready"
+
+ZONE_LABEL = "topology.kubernetes.io/zone"
 
 
 def template(
@@ -49,6 +52,29 @@ def daemon_set(name: str, namespace: str = "default", **options: Any) -> Manifes
         "metadata": {"name": name, "namespace": namespace},
         "spec": {"selector": {"matchLabels": {"app": name}}, "template": template(name, **options)},
     }
+
+
+def job(name: str, **options: Any) -> Manifest:
+    """It fails for good if its one pod is disturbed."""
+    spec = {"backoffLimit": 0, "template": template(name, restartPolicy="Never", **options)}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}
+
+
+def disk(name: str) -> tuple[Manifest, Manifest]:
+    """A ReadWriteOnce CSI volume, and the claim of the same name."""
+    storage = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+    # The attach-detach controller outlives a lab, and remembers volumes by their handle.
+    source = {"driver": "lab", "volumeHandle": f"{name}-{uuid4().hex[:8]}"}
+    volume = storage | {"capacity": {"storage": "1Gi"}, "csi": source}
+    claim = storage | {"resources": {"requests": {"storage": "1Gi"}}, "volumeName": name}
+    return (
+        {"kind": "PersistentVolume", "metadata": {"name": name}, "spec": volume},
+        {"kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": claim},
+    )
+
+
+def mounts(*claims: str) -> list[Manifest]:
+    return [{"name": claim, "persistentVolumeClaim": {"claimName": claim}} for claim in claims]
 
 
 def budget(app: str, name: str = "", **rule: int) -> Manifest:
@@ -104,10 +130,15 @@ def binding_definition() -> Manifest:
 
 def node(name: str, provider_id: str, labels: dict[str, str], **spec: Any) -> Manifest:
     room = {"cpu": "8", "memory": "32Gi", "pods": "110"}
+    notes = {"volumes.kubernetes.io/controller-managed-attach-detach": "true"}
     return {
         "apiVersion": "v1",
         "kind": "Node",
-        "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name, **labels}},
+        "metadata": {
+            "name": name,
+            "labels": {"kubernetes.io/hostname": name, **labels},
+            "annotations": notes,
+        },
         "spec": {"providerID": provider_id, **spec},
         "status": {"capacity": room, "allocatable": room} | readiness("False"),
     }

@@ -2,12 +2,16 @@
 
 import asyncio
 import random
+from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 
+from handover_lab.aws.ec2 import Instance
 from handover_lab.aws.elb import Elb, Group, Target
 from handover_lab.network.sockets import Listener, Reader, Writer, exchange, forward, response
 
 CHECK = b"GET /healthz HTTP/1.1\r\nHost: lab\r\n\r\n"
+CHECK_TIMEOUT_SECONDS = 2
 
 
 class Balancer:
@@ -15,6 +19,7 @@ class Balancer:
         self.group = group
         self._elb = elb
         self._address_of = address_of
+        self._healthy_at: dict[str, float] = {}  # when each zone last had a healthy target
         self.listener = Listener("127.0.0.1", 0, self._route)
 
     async def check_health(self) -> None:
@@ -24,12 +29,34 @@ class Balancer:
 
     async def _check(self, target: Target) -> None:
         port = self.group.check_port or target.port
-        answer = await exchange(self._address_of(target.id), port, CHECK)
+        answer = b""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CHECK_TIMEOUT_SECONDS):
+                answer = await exchange(self._address_of(target.id), port, CHECK)
         self._elb.record_check(self.group, target, answer.startswith(b"HTTP/1.1 200"))
 
     async def _route(self, reader: Reader, writer: Writer) -> None:
-        targets = self._elb.routable(self.group)
+        targets = (
+            self._elb.routable(self.group) if self.group.crosses_zones else self._of_one_zone()
+        )
         target = random.choice(targets) if targets else None
         served = target and await forward(reader, writer, self._address_of(target.id), target.port)
         if not served and self.group.kind != "nlb":
             writer.write(response("502 Bad Gateway" if target else "503 Service Unavailable"))
+
+    def _of_one_zone(self) -> list[Target]:
+        """With cross-zone off, DNS picks a zone, and the connection stays in it."""
+        group, now = self.group, self._elb.clock()
+        zones: dict[str, list[Target]] = defaultdict(list, {zone: [] for zone in group.zones or ()})
+        for target in self._elb.live(group):
+            instance = self._elb.ec2.instances.get(target.id)
+            zone = instance.zone if instance else Instance.zone
+            zones[zone].append(target)
+            if target.health == "healthy":
+                self._healthy_at[zone] = now
+        in_dns = {zone for zone, at in self._healthy_at.items() if now < at + group.dns_seconds}
+        if group.kind == "alb":
+            in_dns |= {zone for zone, targets in zones.items() if not targets}
+        if not in_dns:
+            return self._elb.routable(group)
+        return self._elb.routable(group, zones[random.choice(list(in_dns))])

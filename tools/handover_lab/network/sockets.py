@@ -10,6 +10,7 @@ Writer = asyncio.StreamWriter
 Handler = Callable[[Reader, Writer], Awaitable[object]]
 
 BROKEN = (OSError, asyncio.IncompleteReadError)
+DROP_SECONDS = 10  # longer than any client of the lab waits
 WORK_SECONDS = re.compile(rb"^GET /\?seconds=([\d.]+) ")
 
 
@@ -71,6 +72,12 @@ async def serve_requests(reader: Reader, writer: Writer) -> None:
 async def answer_with(is_healthy: Callable[[], bool], reader: Reader, writer: Writer) -> None:
     await reader.readuntil(b"\r\n\r\n")
     writer.write(response("200 OK" if is_healthy() else "503 Service Unavailable"))
+
+
+async def drop(reader: Reader) -> None:
+    """Never answers, as if the packets were dropped."""
+    with suppress(TimeoutError):
+        await asyncio.wait_for(reader.read(), DROP_SECONDS)
 
 
 async def exchange(address: str, port: int, request: bytes) -> bytes:
