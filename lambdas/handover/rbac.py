@@ -25,6 +25,8 @@ RULES = (
     Rule("elbv2.k8s.aws", ("targetgroupbindings",), ("list",)),
     # Which volumes stay attached, and which forbid a surge.
     Rule("", ("persistentvolumeclaims", "persistentvolumes"), ("get",)),
+    # Whether a volume has finished detaching.
+    Rule("storage.k8s.io", ("volumeattachments",), ("get",)),
     # A pod's workload, and the DaemonSets that a new node must run.
     Rule("apps", ("deployments", "replicasets", "statefulsets"), ("get",)),
     Rule("apps", ("daemonsets",), ("list",)),

@@ -1,7 +1,7 @@
 """The wait for volumes."""
 
-from handover.decide.volumes import Detaching, await_detach
-from tests.decide.builders import node, settings, table, termination, told
+from handover.decide.volumes import UNSEEN, Detaching, await_detach, note
+from tests.decide.builders import node, remembered, settings, table, termination, told
 
 DRAINED = "Drained: targets, pods and volumes have left node n1"
 
@@ -28,3 +28,34 @@ DRAINED = "Drained: targets, pods and volumes have left node n1"
 def test_an_attached_volume(ready, staying, now, expected):
     given = node(ready, volumes=[{"name": "ebs^vol-1"}])
     assert told(await_detach(Detaching(given, staying), termination(), settings(), now)) == expected
+
+
+@table(
+    "facts, now, expected",
+    {
+        "its attachment is awaited": (
+            {"attachment": "a"},
+            1299,
+            ["waiting for volume a to detach"],
+        ),
+        "but no longer than a listed one": (
+            {"attachment": "a"},
+            1300,
+            ["warn that volume a is still attached after 300 s", DRAINED],
+        ),
+        "it has gone": ({}, 1000, [DRAINED]),
+        "it may not be read": ({"is_forbidden": True}, 1000, [f"warn that {UNSEEN}", DRAINED]),
+    },
+)
+def test_a_volume_that_the_node_no_longer_lists(facts, now, expected):
+    decision = await_detach(Detaching(node(), **facts), termination(volumes=["a"]), settings(), now)
+    assert told(decision) == expected
+
+
+def test_volumes_are_noted_once_and_never_forgotten():
+    given = node(volumes=[{"name": "attached"}], volumes_in_use=["attaching"])
+    noted = remembered(note(given, termination(volumes=["detaching"]), settings(), 1000))
+
+    assert noted == {"volumes": ("attached", "attaching", "detaching")}
+    assert note(given, termination(**noted), settings(), 1000) is None
+    assert note(None, termination(), settings(), 1000) is None

@@ -1,35 +1,59 @@
-"""The last phase of a departure: its volumes detach."""
+"""The last phase of a departure: its volumes detach.
 
+A Node stops listing a volume when the detach starts. Only the removal of its VolumeAttachment says
+that it is over. Those cannot be selected by node, but their names follow from what the Node listed,
+so that is noted before the pods go.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from handover.decide.termination import conclusion
-from handover.decide.verdicts import Decision, Wait, Warn, do
+from handover.decide.verdicts import Again, Decision, Wait, Warn, do, remember
 from handover.model.action import Action
 from handover.model.objects import Node
 from handover.settings import Settings
 
 DETACH_SECONDS = 300
 DEAD_KUBELET_DETACH_SECONDS = 60
+UNSEEN = (
+    "the cluster does not allow get volumeattachments, so a volume may still be detaching; "
+    "apply the output of handover rbac"
+)
 
 
 @dataclass(frozen=True)
 class Detaching:
     node: Node | None
     staying: frozenset[str] = frozenset()  # the volume handles of pods that do not leave
+    attachment: str | None = None  # a volume that the Node has dropped, but that is still attached
+    is_forbidden: bool = False  # to read VolumeAttachments
+
+    def leaving(self, volumes: Iterable[str]) -> list[str]:
+        return [volume for volume in volumes if not volume.endswith(tuple(self.staying))]
+
+    @property
+    def listed(self) -> list[str]:
+        return self.leaving(volume.name for volume in self.node.volumes) if self.node else []
+
+
+def note(node: Node | None, action: Action, settings: Settings, now: float) -> Decision | None:
+    # A volume that is still attaching is in use, and not yet listed as attached.
+    seen = {*node.volumes_in_use, *(volume.name for volume in node.volumes)} if node else set()
+    if seen.issubset(action.volumes):
+        return None
+    return do(remember(volumes=tuple(sorted(seen.union(action.volumes)))), then=Again())
 
 
 def await_detach(facts: Detaching, action: Action, settings: Settings, now: float) -> Decision:
     """An instance that stops with a volume attached delays the pod's next start by minutes."""
-    node = facts.node
-    attached = [
-        volume.name
-        for volume in (node.volumes if node else ())
-        if not any(volume.name.endswith(handle) for handle in facts.staying)
-    ]
-    if node is None or not attached:
+    node, attached = facts.node, next(iter(facts.listed), facts.attachment)
+    if facts.is_forbidden:
+        return do(Warn(UNSEEN), then=conclusion(action, node))
+    if node is None or attached is None:
         return do(then=conclusion(action, node))
     patience = DEAD_KUBELET_DETACH_SECONDS if node.has_dead_kubelet else DETACH_SECONDS
     if now < action.phase_started_at + patience:
-        return do(then=Wait(f"waiting for volume {attached[0]} to detach"))
-    warning = Warn(f"volume {attached[0]} is still attached after {patience} s")
+        return do(then=Wait(f"waiting for volume {attached} to detach"))
+    warning = Warn(f"volume {attached} is still attached after {patience} s")
     return do(warning, then=conclusion(action, node))

@@ -73,6 +73,7 @@ LAUNCH: tuple[Stage[Any], ...] = (
     Stage(Phase.HEALTH, observe_launch.gating, launch.await_targets),
 )
 DEPARTURE: tuple[Stage[Any], ...] = (
+    Stage(Phase.CORDON, observe.node, volumes.note),
     Stage(Phase.CORDON, observe.node, termination.mark_leaving),
     Stage(Phase.REPLACEMENT, observe.group_of_node, termination.await_replacement),
     Stage(Phase.SURGE, observe.surge_candidates, termination.surge),
@@ -80,7 +81,9 @@ DEPARTURE: tuple[Stage[Any], ...] = (
     Stage(Phase.DEREGISTER, observe.leaving, deregister.decide),
     Stage(Phase.DRAIN, observe.node_name, claims.line_up),
     Stage(Phase.DRAIN, observe.due_readings, drain.watch_targets),
+    Stage(Phase.DRAIN, observe.node, volumes.note),
     Stage(Phase.DRAIN, observe.residents, drain.move_pods),
+    Stage(Phase.VOLUMES, observe.node, volumes.note),
     Stage(Phase.VOLUMES, observe_volumes.detaching, volumes.await_detach),
 )
 ORDER = (*dict.fromkeys(stage.phase for stage in LAUNCH + DEPARTURE), Phase.DONE)
@@ -137,7 +140,9 @@ def succeed(news: Action, last: Action) -> Action:
         news = news.but(reclaim_at=news.reclaim_at or last.reclaim_at, departures=last.departures)
     was_cut_short = last.is_open or last.outcome is Outcome.SUPERSEDED
     if (same_deadline or was_cut_short) and not news.phase.is_launching:
-        news = news.but(cordoned_at=last.cordoned_at, surged_at=last.surged_at)
+        news = news.but(
+            cordoned_at=last.cordoned_at, surged_at=last.surged_at, volumes=last.volumes
+        )
     return news
 
 

@@ -1,13 +1,26 @@
 """Fetches what is known of a leaving node's volumes. Nothing here writes."""
 
+from dataclasses import replace
+
 from handover.decide.volumes import Detaching
 from handover.engine.step import Step
-from handover.kube import workloads
+from handover.errors import ClusterUnavailable
+from handover.kube import attachments, workloads
 
 
 def detaching(step: Step) -> Detaching:
-    if not (step.node and step.node.volumes):
-        return Detaching(step.node)
+    cluster, node = step.outside.cluster, step.node
+    if not (node and (node.volumes or step.action.volumes)):
+        return Detaching(node)
     still_here = [pod for pod in step.pods if not pod.is_finished]
-    staying = workloads.volume_handles(step.outside.cluster, still_here)
-    return Detaching(step.node, frozenset(staying))
+    facts = Detaching(node, frozenset(workloads.volume_handles(cluster, still_here)))
+    if facts.listed:
+        return facts
+    noted = facts.leaving(step.action.volumes)
+    try:
+        attached = next((v for v in noted if attachments.exists(cluster, v, node.name)), None)
+    except ClusterUnavailable as error:
+        if error.code != "403":
+            raise
+        return replace(facts, is_forbidden=True)
+    return replace(facts, attachment=attached)

@@ -21,6 +21,7 @@ API_GROUPS = {
     "daemonsets": "apis/apps/v1",
     "leases": "apis/coordination.k8s.io/v1",
     "poddisruptionbudgets": "apis/policy/v1",
+    "volumeattachments": "apis/storage.k8s.io/v1",
     "targetgroupbindings": "apis/elbv2.k8s.aws/v1beta1",
 }
 

@@ -133,6 +133,7 @@ class ActionChanges(TypedDict, total=False):
     node_ready_at: float | None
     in_refresh: bool | None
     registered: tuple[str, ...]
+    volumes: tuple[str, ...]
     departures: tuple[Deregistration, ...]
     cordoned_at: float | None
     surged_at: float | None
@@ -183,6 +184,7 @@ class Action(Stored):
     node_ready_at: float | None = None
     in_refresh: bool | None = None  # asked only of a launch that has outlived its deadline
     registered: tuple[str, ...] = ()
+    volumes: tuple[str, ...] = ()  # all that its Node has listed since it began to leave
     departures: tuple[Deregistration, ...] = ()  # from each of its load balancers
     in_line_as_hurried: bool | None = None  # None until it has a place among the leaving nodes
     cordoned_at: float | None = None

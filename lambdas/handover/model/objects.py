@@ -74,6 +74,7 @@ class Node(Conditioned):
     unschedulable: bool = at("spec.unschedulable", False)
     taints: tuple[Taint, ...] = at("spec.taints", ())
     volumes: tuple[AttachedVolume, ...] = at("status.volumesAttached", ())
+    volumes_in_use: tuple[str, ...] = at("status.volumesInUse", ())
 
     @property
     def instance_id(self) -> str:
