@@ -36,3 +36,10 @@ async def handover(lab, *arguments, stdin=b"", **variables):
         raise
     assert b"Traceback" not in err, err.decode()
     return Finished(process.returncode, out.decode(), err.decode())
+
+
+def show_logs(lab):
+    """pytest shows them only if the test fails."""
+    for entry in lab.serverless.logs:
+        print(entry["timestamp"][14:23], entry.get("instance_id", "")[-3:], entry["message"])
+    print(*(line for line in lab.serverless.output if not line.startswith("{")), sep="\n")

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from handover_lab import toolchain
+from tests.commands import show_logs
 
 # Nothing that a test starts may find a real account, or send anything anywhere.
 for name in [name for name in os.environ if name.startswith("AWS_") and name != "AWS_CA_BUNDLE"]:
@@ -66,7 +67,4 @@ async def lab(plane):
 
     async with Lab(plane) as started:
         yield started
-        # Shown by pytest only if the test fails.
-        for entry in started.serverless.logs:
-            print(entry["timestamp"][14:23], entry.get("instance_id", "")[-3:], entry["message"])
-        print(*(line for line in started.serverless.output if not line.startswith("{")), sep="\n")
+        show_logs(started)

@@ -42,6 +42,7 @@ class Permissions:
             "autoscaling:DescribeAutoScalingInstances",
             "ec2:DescribeInstances",
             "elasticloadbalancing:DescribeInstanceHealth",
+            "elasticloadbalancing:DescribeLoadBalancerAttributes",
             "elasticloadbalancing:DescribeLoadBalancers",
             "elasticloadbalancing:DescribeTargetGroupAttributes",
             "elasticloadbalancing:DescribeTargetGroups",

@@ -34,6 +34,10 @@ class GroupMissing(Unavailable):
         super().__init__(detail, code)
 
 
+class Refused(ClusterUnavailable):
+    """The cluster works, and a webhook, a policy or RBAC forbids this one change."""
+
+
 class Conflict(HandoverError):
     """Someone else wrote first, so what was read is out of date."""
 

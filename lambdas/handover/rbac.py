@@ -23,6 +23,8 @@ RULES = (
     # Which pods take node-local traffic, and through which target groups.
     Rule("", ("services",), ("list",)),
     Rule("elbv2.k8s.aws", ("targetgroupbindings",), ("list",)),
+    # How many of those pods may be cut off from their traffic at once.
+    Rule("policy", ("poddisruptionbudgets",), ("list",)),
     # Which volumes stay attached, and which forbid a surge.
     Rule("", ("persistentvolumeclaims", "persistentvolumes"), ("get",)),
     # Whether a volume has finished detaching.

@@ -150,7 +150,9 @@ class _Sweep:
         for ours in (f"{names.EXCLUSION_LABEL}={names.EXCLUDED_AT_BIRTH}", names.LEAVING_LABEL):
             # This read also proves, on an idle day, that the cluster can be reached.
             for node in self._outside.cluster.each(Node, "nodes", labelSelector=ours):
-                ready = node.instance_id in in_service and not readiness.unreadiness(node)
+                ready = node.instance_id in in_service and not readiness.unreadiness(
+                    node, self._outside.settings.startup_taints
+                )
                 if ready and not self._is_leaving(node):
                     self._patch(marks.clear(node))
 

@@ -50,8 +50,9 @@ def test_deadline(action, due):
     {
         "half-time comes first": (termination(), 1000, 2800),
         "then the deadline": (termination(), 2800, 4600),
-        "then ten minutes before AWS ends the hook": (termination(), 4600, 30400),
-        "or an hour after the drain was forced": (termination(forced_at=4600), 4600, 8200),
+        "then the last seconds for pods to stop": (termination(), 4600, 30360),
+        "then ten minutes before the hook's limit": (termination(), 30360, 30400),
+        "or an hour after the drain was forced": (termination(forced_at=4600), 8160, 8200),
         "or just before Spot takes the instance": (termination(reclaim_at=1120), 1075, 1115),
         "and then none": (termination(), 30400, None),
     },
@@ -112,24 +113,54 @@ def test_a_slow_launch(policy, now, expected):
     assert told(lifecycle.escalate(WAITING, None, launch(), chosen, now)) == expected
 
 
-WHY = "blocked for half the drain timeout, waiting"
+WHY = "blocked with half the drain timeout gone, waiting"
 FORCED = ["warn that the deadline has passed while waiting; budgets no longer hold", "again"]
 
 
 @table(
     "wait, action, now, expected",
     {
-        "a block stands until half-time": (BLOCKED, termination(), 2799, None),
+        "a block stands until half-time": (BLOCKED, termination(blocked_since=1000), 2799, None),
+        "one error is no block": (BLOCKED, termination(), 2800, None),
+        "nor is one of some minutes": (BLOCKED, termination(blocked_since=2201), 2800, None),
+        "nor a queue that moves": (
+            Wait("waiting", blocked=True, moved_at=2500),
+            termination(blocked_since=1000),
+            2800,
+            None,
+        ),
+        "with no node left, a budget holds for a third of the launch timeout": (
+            Wait("waiting", stranded=True),
+            termination(stranded_since=1000),
+            1299,
+            None,
+        ),
+        "and no longer": (
+            Wait("waiting", stranded=True),
+            termination(stranded_since=1000),
+            1300,
+            [FORCED[0].replace("waiting", "waiting, with no node left to move to"), "again"],
+        ),
         "then stops the refresh": (
             BLOCKED,
-            termination(),
+            termination(blocked_since=2200),
             2800,
             [f"warn that {WHY}", f"stop the instance refresh: {WHY}", "again"],
         ),
-        "but only once": (BLOCKED, termination(alarmed=True), 2800, None),
+        "but only once": (BLOCKED, termination(alarmed=True, blocked_since=1000), 2800, None),
         "a wait that time will end stops nothing": (WAITING, termination(), 2800, None),
-        "nor does a Spot drain": (BLOCKED, termination(reclaim_at=2900), 2800, None),
-        "nor a withdrawn launch": (BLOCKED, launch(phase=Phase.DRAIN, gave_up_at=2700), 2800, None),
+        "nor does a Spot drain": (
+            BLOCKED,
+            termination(reclaim_at=2900, blocked_since=1000),
+            2800,
+            None,
+        ),
+        "nor a withdrawn launch": (
+            BLOCKED,
+            launch(phase=Phase.DRAIN, gave_up_at=2700, blocked_since=1000),
+            2800,
+            None,
+        ),
         "the deadline forces it": (WAITING, termination(), 4600, FORCED),
         "it then has an hour": (BLOCKED, termination(forced_at=4600), 8199, None),
         "and ends with its first fault": (
@@ -168,7 +199,7 @@ def test_retain(action, expected):
     {
         "it waits while another has the turn": (
             reserved("i-2", turn=True),
-            ["blocked: past the deadline, behind i-2; waiting"],
+            ["past the deadline, behind i-2; waiting"],
         ),
         "not for one that merely leaves": (reserved("i-2", targets=True), FORCED),
         "nor for itself": (reserved("i-1", turn=True), FORCED),
@@ -182,7 +213,7 @@ def test_one_node_is_forced_at_a_time(others, expected):
     "wait, action, now, memory",
     {
         "a withdrawal": (WAITING, launch(), 1900, {"gave_up_at": 1900, "fault": "waiting"}),
-        "an alarm": (BLOCKED, termination(), 2800, {"alarmed": True}),
+        "an alarm": (BLOCKED, termination(blocked_since=1000), 2800, {"alarmed": True}),
         "a forced drain": (WAITING, termination(), 4600, {"forced_at": 4600, "fault": "waiting"}),
     },
 )

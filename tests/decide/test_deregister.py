@@ -2,8 +2,11 @@
 
 from handover.decide import deregister
 from handover.decide.deregister import Leaving
-from handover.decide.holds import Backing
+from handover.decide.holds import Backing, Host
 from handover.model.balancers import Kind, Owner
+from handover.model.line import Ahead
+from handover.model.objects import DisruptionBudget
+from handover.model.selectors import Selector
 from tests.decide.builders import (
     EXCLUDED,
     LOCAL,
@@ -29,6 +32,7 @@ DEREGISTER = "deregister from target group web"
 LEAVES = [LABEL, DEREGISTER, "next"]
 LAST = "warn that target group web loses its last healthy target"
 HELD = ["blocked: waiting for another healthy target in target group web"]
+AWAITS = ["waiting for another healthy target in target group web"]  # this wait ends by itself
 ALONE, BOTH = {"i-1": "healthy"}, {"i-1": "healthy", "i-2": "healthy"}
 REPLACING = (group("Terminating:Wait", "Pending:Wait"),)
 ONE, TWO = pod("web-1"), pod("web-2")
@@ -86,7 +90,7 @@ def test_a_node_must_leave(target_group, healths, given, action, must):
     {
         "it leaves while another is healthy": (BOTH, {"groups": REPLACING}, LEAVES),
         "or if it is not healthy itself": ({"i-1": "unhealthy"}, {"groups": REPLACING}, LEAVES),
-        "the last waits for a launch": (ALONE, {"groups": REPLACING}, HELD),
+        "the last waits for a launch": (ALONE, {"groups": REPLACING}, AWAITS),
         "or for a starting target": (ALONE | {"i-2": "initial"}, {}, HELD),
         "but not for one that is leaving too": (
             ALONE | {"i-2": "initial"},
@@ -112,7 +116,7 @@ def test_a_node_must_leave(target_group, healths, given, action, must):
         "another leaving node is not counted on": (
             BOTH,
             {"groups": REPLACING, "reservations": reserved("i-2", targets=True)},
-            HELD,
+            AWAITS,
         ),
         "nor one that Auto Scaling is taking out": (
             BOTH,
@@ -120,7 +124,7 @@ def test_a_node_must_leave(target_group, healths, given, action, must):
                 "target_group": balancer(Owner.ATTACHED),
                 "groups": (group("Terminating:Wait", "Terminating"),),
             },
-            HELD,
+            AWAITS,
         ),
         "but one that it keeps is": (
             BOTH,
@@ -171,7 +175,7 @@ ONLY = (
         ),
         "a healthy node without a serving pod is not counted on": (
             backed_by(ONE, elsewhere=(TWO,)),
-            HELD,
+            AWAITS,
         ),
         "a replica that is yet to be made is awaited": (backed_by(ONE, is_replicated=True), HELD),
         "unless it has no node to come to": (
@@ -182,9 +186,9 @@ ONLY = (
             backed_by(ONE, TWO) | {"action": termination(late_rounds=3)},
             [LAST, *LEAVES],
         ),
-        "it is awaited if a node is launching": (
-            backed_by(ONE, is_replicated=True, has_room=False) | {"groups": REPLACING},
-            HELD,
+        "it is awaited if a node that suits it is coming": (
+            backed_by(ONE, is_replicated=True, has_room=False) | {"awaiting_node": {"web-1"}},
+            AWAITS,
         ),
         "no pod moves while one starts elsewhere": (
             backed_by(ONE, TWO, elsewhere=(pod("web-3", ready=False),)),
@@ -213,7 +217,7 @@ ONLY = (
         ),
         "a surged pod awaits its replacement": (
             backed_by(surged_pod()) | {"action": termination(surged_at=1000)},
-            HELD,
+            AWAITS,
         ),
         "for a third of the drain timeout": (
             backed_by(surged_pod()) | {"action": termination(surged_at=1000), "now": 2200},
@@ -221,7 +225,7 @@ ONLY = (
         ),
         "a DaemonSet's pod waits for a launch": (
             backed_by(pod(owner="DaemonSet")) | {"groups": REPLACING},
-            HELD,
+            AWAITS,
         ),
         "and is never evicted": (backed_by(pod(owner="DaemonSet")), [LAST, *LEAVES]),
     },
@@ -291,3 +295,89 @@ def test_who_deregisters(healths, facts, expected, planned):
     (found,) = remembered(decision)["departures"]
     assert told(decision) == expected
     assert fields_of(found, planned) == planned
+
+
+def on(node_name, name, **fields):
+    return pod(name, spec={"node_name": node_name}, **fields)
+
+
+HERE = node(labels={"topology.kubernetes.io/zone": "a"})
+HOSTS = {"n2": Host("i-2", "b"), "n3": Host("i-3", "a")}
+IN_B = on("n2", "web-2")
+ZONE = "waiting for another healthy target in zone a of target group web"
+GAP = "warn that zone a of target group web loses its last healthy target"
+
+
+@table(
+    "elsewhere, facts, expected",
+    {
+        "with cross-zone on, another zone will do": ([IN_B], {"zonal": set()}, LEAVES),
+        "with nothing to help the zone, it warns": ([IN_B], {}, [GAP, *LEAVES]),
+        "a pod that starts in the zone is awaited": (
+            [IN_B, on("n3", "web-3", ready=False)],
+            {},
+            [f"blocked: {ZONE}"],
+        ),
+        "not one that starts in another": (
+            [IN_B, on("n2", "web-3", ready=False)],
+            {},
+            [GAP, *LEAVES],
+        ),
+        "an unscheduled one may land there": ([IN_B, pod("web-3", ready=False)], {}, [ZONE]),
+        "but not for ever": ([IN_B, pod("web-3", ready=False)], {"now": 2200}, [GAP, *LEAVES]),
+        "a pod that can surge does": (
+            [IN_B],
+            {"can_surge": {"web-1"}},
+            ["start a replacement for pod shop/web-1", "again"],
+        ),
+    },
+)
+def test_the_last_target_of_a_zone(elsewhere, facts, expected):
+    backing = backed_by(
+        ONE, elsewhere=elsewhere, hosts=HOSTS, serving_instances={"i-2"}, replicas=2
+    )
+    given = backing | {"node": HERE, "zonal": {WEB}} | facts
+    assert told(decide(BOTH, balancer(service=LOCAL), **given)) == expected
+
+
+SHORT = "waiting for PodDisruptionBudget shop/web: needs 2 serving, would have 1"
+IN_A = on("n3", "web-3")
+
+
+@table(
+    "here, elsewhere, ahead, expected",
+    {
+        "it leaves within the budget": ([ONE], [IN_B, IN_A], set(), LEAVES),
+        "a pod that is cut off on a node ahead is disrupted": (
+            [ONE],
+            [IN_B, IN_A],
+            {"n3"},
+            [SHORT],
+        ),
+        "with nobody ahead, a budget that is used up blocks": (
+            [ONE],
+            [IN_B],
+            set(),
+            [f"blocked: {SHORT}"],
+        ),
+        "more pods than it could ever spare move one by one": (
+            [ONE, pod("web-4")],
+            [IN_B],
+            set(),
+            ["evict pod shop/web-4", "again"],
+        ),
+    },
+)
+def test_a_budget_behind_a_local_service(here, elsewhere, ahead, expected):
+    budget = DisruptionBudget(
+        name="web", namespace="shop", selector=Selector(), desired_healthy=2, expected_pods=3
+    )
+    backing = backed_by(
+        *here,
+        elsewhere=elsewhere,
+        serving_instances={"i-2"},
+        budget=budget,
+        budgeted=here + elsewhere,
+    )
+    facts = backing | {"ahead": Ahead(nodes=ahead)}
+    assert told(decide(BOTH, balancer(service=LOCAL), **facts)) == expected

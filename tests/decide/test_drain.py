@@ -20,6 +20,7 @@ from tests.decide.builders import (
 
 EVICTED = ["evict pod shop/web-1", "again"]
 HELD = ["blocked: waiting for another pod of Deployment shop/web to serve"]
+AWAITS = ["waiting for another pod of Deployment shop/web to serve"]  # this wait ends by itself
 GAP = "warn that Deployment shop/web will have no Ready pod while shop/web-1 moves"
 ONE, TWO = pod("web-1"), pod("web-2")
 
@@ -97,7 +98,7 @@ def test_a_pod_behind_ip_targets(service, own, siblings, expected):
 @table(
     "now, expected",
     {
-        "it awaits its replacement": (2199, HELD),
+        "it awaits its replacement": (2199, AWAITS),
         "for a third of the drain timeout": (2200, [GAP, *EVICTED]),
     },
 )
@@ -218,3 +219,43 @@ def test_an_instance_without_a_node(drained, expected):
 
 def test_a_single_replica_does_not_wait_for_another_pods_surge():
     assert told(evict(ONE, workload=web(ONE, replicas=1), surged_at=1000)) == [GAP, *EVICTED]
+
+
+def unready(since, **fields):
+    return pod("web-2", ready=False, created_at=since, **{"spec": {"node_name": "n2"}} | fields)
+
+
+DISK = {"node_name": "n2", "volumes": [{"name": "disk", "claim": "disk"}]}
+ZONAL = [{"topologyKey": "topology.kubernetes.io/zone"}]
+
+
+@table(
+    "sibling, expected",
+    {
+        "one that has long run unready is a standby": (
+            unready(1, phase="Running"),
+            [GAP, *EVICTED],
+        ),
+        "a young one may yet serve": (unready(1000, phase="Running"), AWAITS),
+        "one that is still starting blocks": (
+            unready(1, phase="Running", containers=[{"started": False}]),
+            HELD,
+        ),
+        "so does one that waits for capacity": (unready(1, spec={}), HELD),
+        "not one that waits for this pod's volume": (unready(1, spec=DISK), [GAP, *EVICTED]),
+        "or for its zone": (unready(1, spec={}, anti_affinities=ZONAL), [GAP, *EVICTED]),
+    },
+)
+def test_a_sibling_that_is_not_ready(sibling, expected):
+    last = pod(spec=DISK | {"node_name": "n1"})
+    assert told(evict(last, workload=web(last, sibling), now=1300)) == expected
+
+
+def test_a_pod_can_waive_being_kept():
+    waiving = pod(annotations={"node-handover/keep-last": "false"})
+    assert told(evict(waiving, workload=web(waiving))) == EVICTED
+
+
+def test_a_sibling_whose_eviction_was_accepted_is_not_counted_on():
+    decision = evict(ONE, TWO, workload=web(ONE, TWO), asked=("web-2",))
+    assert told(decision) == ["evict pod shop/web-2", "again"]

@@ -126,3 +126,65 @@ def test_arrived_late(given, cordoned_at, late):
 )
 def test_chasing(given, rounds, fate):
     assert judged(given, cordoned_at=1000, late_rounds=rounds, now=1060)["web-1"].fate is fate
+
+
+LET_FINISH = {"node-handover/let-finish": "true"}
+
+
+@table(
+    "annotations, policy, setting, finishes",
+    {
+        "a Job is cut short unless it asks": ({}, "Never", "annotated", False),
+        "it can ask in our words": (LET_FINISH, "Never", "annotated", True),
+        "as people type them": (
+            {"node-handover/let-finish": "True "},
+            "OnFailure",
+            "annotated",
+            True,
+        ),
+        "in Karpenter's": ({"karpenter.sh/do-not-disrupt": "true"}, "Never", "annotated", True),
+        "for a time": ({"karpenter.sh/do-not-disrupt": "1m30s"}, "Never", "annotated", True),
+        "until that is up": ({"karpenter.sh/do-not-disrupt": "50s"}, "Never", "annotated", False),
+        "or in Cluster Autoscaler's": (
+            {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"},
+            "Never",
+            "annotated",
+            True,
+        ),
+        "a server never finishes": (LET_FINISH, "Always", "all", False),
+        "every Job can be let finish": ({}, "Never", "all", True),
+        "but for one that declines": ({"node-handover/let-finish": "false"}, "Never", "all", False),
+        "or none": (LET_FINISH, "Never", "none", False),
+    },
+)
+def test_a_pod_that_runs_to_completion(annotations, policy, setting, finishes):
+    job = pod(owner="Job", annotations=annotations, restart_policy=policy, started_at=950)
+    assert pods.may_finish(job, settings(wait_for_jobs=setting), 1010) is finishes
+
+
+def test_a_job_that_is_finishing_holds_up_no_other_pod():
+    job = pod("job-1", owner="Job", annotations=LET_FINISH, restart_policy="Never")
+    found = judged(job, CRITICAL)
+    assert (found["job-1"].fate, found["dns-1"].fate) == (Fate.FINISHING, Fate.GOES)
+
+
+@table(
+    "now, action, fate",
+    {
+        "order and grace hold while there is time": (
+            1070,
+            {"reclaim_at": 1120},
+            (Fate.STOPPING, Fate.LAST),
+        ),
+        "not in a reclaim's last seconds": (
+            1075,
+            {"reclaim_at": 1120, "forced_at": 1075},
+            (Fate.GOES, Fate.GOES),
+        ),
+        "nor in those of a forced drain": (4600, {"forced_at": 1010}, (Fate.GOES, Fate.GOES)),
+    },
+)
+def test_a_long_grace_period_before_a_critical_pod(now, action, fate):
+    slow = pod("api-1", deletion_due=9000, deletion_grace=8000)
+    found = judged(slow, CRITICAL, now=now, **action)
+    assert (found["api-1"].fate, found["dns-1"].fate) == fate

@@ -13,14 +13,16 @@ from handover_lab.install import Runtime, install
 from handover_lab.lab import Lab
 from handover_lab.processes import until
 from handover_lab.scenarios import SCENARIOS
+from tests.commands import show_logs
 
 KILLS = 4
 
 
 @pytest.mark.long
-async def test_a_refresh_survives_kills_an_api_outage_lost_events_and_throttling(plane):
+async def test_a_refresh_survives_kills_an_api_outage_lost_events_and_throttling(plane, request):
     # The opposite of the defaults, under which every other lab test runs.
     async with Lab(plane, Unknowns(False, True, True, True, False)) as lab:
+        request.addfinalizer(lambda: show_logs(lab))
         await SCENARIOS["refresh"].set_up(lab)
         await lab.balanced()
         lab.group.warmup_seconds = 2

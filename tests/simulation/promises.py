@@ -176,10 +176,11 @@ class Promises:
             last = all(cluster.apps[app_of(p)].is_critical for p in cluster.movable_pods_on(node))
             self._require(last, 3, f"a critical pod left {instance_id} before the ordinary pods")
         if any(self.is_reachable(group, instance_id) for group in world.groups_of(app.name)):
-            # The exception: all of the Service's pods are here, and one must go first.
-            elsewhere = [p for p in cluster.serving(app.name) if p["spec"]["nodeName"] != node]
+            # The exceptions: another pod here serves on, or no other can until this one has gone.
+            hosts = set(world.hosts_of(app.name))
+            is_allowed = instance_id in hosts or not hosts & world.wanted_by_controller()
             self._require(
-                not elsewhere, 3, f"a Local pod left {instance_id} before its target drained"
+                is_allowed, 3, f"a Local pod left {instance_id} before its target drained"
             )
 
     def _require_other_pods(self, pod, app):

@@ -1,4 +1,4 @@
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 
 from tests.simulation.refreshes import cases, play
 
@@ -7,6 +7,8 @@ FIXED = settings(
     derandomize=True,
     deadline=None,
     database=None,
+    phases=[Phase.generate],  # shrinking a refresh takes minutes
+    report_multiple_bugs=False,
     suppress_health_check=list(HealthCheck),
 )
 

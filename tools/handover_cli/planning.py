@@ -57,7 +57,7 @@ def lay_out(outside: Outside, action: Action) -> Plan:
     items = [*_target_items(recorded), *(_pod_item(pod, recorded) for pod in before.pods)]
     items.sort(key=lambda item: ORDER.index(item.when))
     plan = Plan(action.instance_id, before.node.name, items, recorded.holds)
-    plan.warnings = list(recorded.step.action.warnings)
+    plan.warnings = [*recorded.step.action.warnings, *_lost_data(before.pods)]
     plan.least_seconds = _total(plan, "least_seconds")
     plan.most_seconds = _total(plan, "most_seconds")
     return plan
@@ -130,9 +130,22 @@ def _pod_item(pod: Pod, recorded: Recorder) -> Item:
         item.note, item.blocked = refusal, True
     elif any(found.pod.surged_from for found in told.values()):
         item.note = "its replacement starts first"
+    elif Fate.FINISHING in told:
+        item.note = "is left to finish, up to the drain timeout"
+        item.most_seconds += recorded.step.settings.drain_timeout_seconds
     elif Fate.HELD in told:
         item.note = told[Fate.HELD].reason
     return item
+
+
+def _lost_data(pods: tuple[Pod, ...]) -> list[str]:
+    """Only a plan says so: too many pods have scratch space for every drain to warn."""
+    return [
+        f"pod {pod} loses the data in its emptyDir {', '.join(names)}"
+        for pod in pods
+        if not (pod.stays_with_node or pod.is_finished)
+        and (names := [volume.name for volume in pod.spec.volumes if volume.empty_dir is not None])
+    ]
 
 
 def _total(plan: Plan, bound: str) -> float:

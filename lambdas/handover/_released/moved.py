@@ -17,6 +17,7 @@ MOVED: dict[str, str] = {
     "handover.probes": "handover.selftest.probes",
     "handover.services": "handover.outside",
     # Names that moved.
+    "handover.decide.claims:awaits_surge": "handover.decide.pods",
     "handover.decide.deadlines:SPOT_MARGIN_SECONDS": (
         "handover.decide.deadlines:HARD_MARGIN_SECONDS"
     ),

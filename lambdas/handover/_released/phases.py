@@ -6,6 +6,7 @@ from handover._released.rules import Draining, Sorted
 from handover.decide.holds import Backing
 from handover.decide.verdicts import Decision
 from handover.engine import lifecycle, siblings
+from handover.engine.backings import backings_of
 from handover.engine.step import Step
 from handover.model.action import Phase
 from handover.model.balancers import Balancer
@@ -39,4 +40,4 @@ def workloads_of(step: Step, pods: tuple[Pod, ...], reserved: Reservations) -> d
 
 
 def backings(step: Step, balancers: list[Balancer], reserved: Reservations) -> dict[str, Backing]:
-    return siblings.backings_of(step, balancers)
+    return backings_of(step, balancers, step.outside.balancers.read(b.id for b in balancers))

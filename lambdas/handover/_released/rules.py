@@ -83,7 +83,7 @@ def evict(facts: Draining, action: Action, settings: Settings, now: float) -> De
         *(Verdict(p, Fate.STOPPING, f"waiting for pod {p} to stop") for p in facts.pods.stopping),
         *fates.apply(fates.WHETHER, fates.Case(residents, action, settings, now, [])),
     )
-    return drain.act_on(verdicts, action, settings, now)
+    return drain.act_on(verdicts, residents, action, settings, now)
 
 
 def without_node(action: Action) -> Decision:

@@ -9,7 +9,11 @@ from handover.errors import Unavailable
 from handover.model.balancers import Health, Target
 
 if TYPE_CHECKING:
-    from types_boto3_elb.type_defs import InstanceStateTypeDef, LoadBalancerDescriptionTypeDef
+    from types_boto3_elb.type_defs import (
+        InstanceStateTypeDef,
+        LoadBalancerAttributesOutputTypeDef,
+        LoadBalancerDescriptionTypeDef,
+    )
 
 GONE = "LoadBalancerNotFound"
 
@@ -39,6 +43,15 @@ class ClassicBalancers:
     def delay(self, name: str) -> int:
         """Draining ends early when the instance is idle, so no least time can be assumed."""
         return 0
+
+    def crosses_zones(self, name: str) -> bool:
+        reply = self._aws.call("elb", "DescribeLoadBalancerAttributes", LoadBalancerName=name)
+        if "LoadBalancerAttributes" not in reply:
+            raise Unavailable(
+                "elb DescribeLoadBalancerAttributes: the reply is empty", "EmptyReply"
+            )
+        attributes: LoadBalancerAttributesOutputTypeDef = reply["LoadBalancerAttributes"]
+        return attributes["CrossZoneLoadBalancing"]["Enabled"]
 
     def register(self, name: str, instance_id: str) -> None:
         self._aws.call(

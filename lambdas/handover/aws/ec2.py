@@ -30,6 +30,7 @@ class Ec2:
             state=raw["State"]["Name"],
             private_dns_name=raw.get("PrivateDnsName", ""),
             spot_request=raw.get("SpotInstanceRequestId"),
+            launched_at=raw["LaunchTime"].timestamp() if "LaunchTime" in raw else None,
         )
 
     def reclaim_time(self, spot_request: str) -> float | None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MOST_ARNS_PER_CALL = 20
 DEFAULT_DELAY_SECONDS = 300
+CROSS_ZONE = "load_balancing.cross_zone.enabled"
 GONE = "TargetGroupNotFound"
 # A binding can hold any text where an ARN belongs.
 NOT_A_GROUP = (GONE, "ValidationError")
@@ -69,17 +70,37 @@ class TargetGroups:
         )
 
     def delay(self, arn: str) -> int:
-        try:
-            found: Iterator[TargetGroupAttributeTypeDef] = listing(
-                self._aws, "elbv2", "DescribeTargetGroupAttributes", "Attributes",
-                TargetGroupArn=arn,
-            )  # fmt: skip
-            attributes = {attribute["Key"]: attribute["Value"] for attribute in found}
-        except Unavailable as error:
-            if error.code != GONE:
-                raise
+        attributes = self._attributes("DescribeTargetGroupAttributes", TargetGroupArn=arn)
+        if not attributes:
             return 0
         return int(attributes.get("deregistration_delay.timeout_seconds", DEFAULT_DELAY_SECONDS))
+
+    def crosses_zones(self, arn: str) -> bool:
+        """A target group can override its load balancer. Only an NLB has it off by default."""
+        own = self._attributes("DescribeTargetGroupAttributes", TargetGroupArn=arn).get(CROSS_ZONE)
+        if own in ("true", "false"):
+            return own == "true"
+        described = self.describe([arn]).get(arn)
+        if described is None or kind_of(described) is Kind.APPLICATION:
+            return True
+        return all(
+            self._attributes("DescribeLoadBalancerAttributes", LoadBalancerArn=found).get(
+                CROSS_ZONE
+            )
+            == "true"
+            for found in described.get("LoadBalancerArns", ())
+        )
+
+    def _attributes(self, operation: str, **parameters: str) -> dict[str, str]:
+        try:
+            found: Iterator[TargetGroupAttributeTypeDef] = listing(
+                self._aws, "elbv2", operation, "Attributes", **parameters
+            )
+            return {attribute["Key"]: attribute["Value"] for attribute in found}
+        except Unavailable as error:
+            if error.code not in (GONE, "LoadBalancerNotFound"):
+                raise
+            return {}
 
     def register(self, arn: str, instance_id: str) -> None:
         self._aws.call(

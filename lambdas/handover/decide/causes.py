@@ -9,15 +9,18 @@ from handover.model.action import Action, Outcome, Transition
 @dataclass(frozen=True)
 class Cause:
     awaits_node: bool = False  # the group replaces it, and there is time to wait for that
-    is_routine: bool = False  # the drain timeout's alarm, turns and policy apply
+    is_routine: bool = False  # the drain timeout's alarm and policy apply
+    takes_turns: bool = True  # to be forced out
     ending: Finish | None = None  # if it always ends the same way
 
 
 TERMINATION = Cause(awaits_node=True, is_routine=True)
 ROOT_VOLUME_SWAP = Cause(is_routine=True)
-SPOT = Cause(ending=Finish(Outcome.INTERRUPTED, "drained ahead of a Spot interruption"))
+SPOT = Cause(
+    takes_turns=False, ending=Finish(Outcome.INTERRUPTED, "drained ahead of a Spot interruption")
+)
 WITHDRAWN_LAUNCH = Cause(ending=Finish(Outcome.ABANDONED, "gave up {fault}"))
-RECLAIMED_LAUNCH = Cause(ending=Finish(Outcome.RECLAIMED, "gave up {fault}"))
+RECLAIMED_LAUNCH = Cause(takes_turns=False, ending=Finish(Outcome.RECLAIMED, "gave up {fault}"))
 
 
 def of(action: Action) -> Cause:

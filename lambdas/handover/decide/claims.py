@@ -54,8 +54,3 @@ def released(
     linger = SETTLING_POLLS * settings.poll_seconds if held.turn else LINGER_SECONDS
     ended = held.but(pods=(), expires_at=min(held.expires_at, now + linger))
     return reservations.with_claim(action.instance_id, ended)
-
-
-def awaits_surge(action: Action, settings: Settings, now: float) -> bool:
-    started = action.surged_at
-    return started is not None and now < started + settings.drain_timeout_seconds / 3

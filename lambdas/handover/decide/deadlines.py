@@ -18,6 +18,7 @@ LAST_CALL_SECONDS = 1800
 # A forced drain goes on without the cluster only if the outage is no blip.
 OUTAGE_POLLS = 6
 LONGEST_DEREGISTRATION_SECONDS = 3600
+BLOCKED_SECONDS = 600
 
 
 def timed_from(action: Action) -> float:
@@ -68,13 +69,42 @@ def final_limit(action: Action, settings: Settings) -> float:
     return min(limits)
 
 
+def last_seconds(action: Action, settings: Settings) -> float:
+    """From then on every pod has to be stopping, in whatever order."""
+    return final_limit(action, settings) - (STOPPING_SECONDS - HARD_MARGIN_SECONDS)
+
+
+def is_out_of_time(action: Action, settings: Settings, now: float) -> bool:
+    return action.is_forced and now >= last_seconds(action, settings)
+
+
+def stranded_limit(action: Action, settings: Settings) -> float:
+    """Long enough for an autoscaler to notice the Pending pods and ask for a node."""
+    since = action.stranded_since
+    return math.inf if since is None else since + settings.launch_timeout_seconds / 3
+
+
+def may_sound_alarm(action: Action, settings: Settings, now: float) -> bool:
+    return is_routine(action) and not action.alarmed and now >= half_time(action, settings)
+
+
+def is_blocked(wait: Wait, action: Action, settings: Settings, now: float) -> bool:
+    """One error, or a queue that moves, is no block."""
+    if not wait.blocked or action.blocked_since is None:
+        return False
+    lasting = min(BLOCKED_SECONDS, settings.drain_timeout_seconds / 4)
+    return now - max(action.blocked_since, wait.moved_at) >= lasting
+
+
 def next_limit(action: Action, settings: Settings, now: float) -> float | None:
     limits = (
         half_time(action, settings),
         deadline(action, settings),
+        last_seconds(action, settings),
         final_limit(action, settings),
+        stranded_limit(action, settings),
     )
-    return min((limit for limit in limits if limit > now), default=None)
+    return min((limit for limit in limits if now < limit < math.inf), default=None)
 
 
 def goes_on_without_cluster(action: Action, settings: Settings, now: float) -> bool:
@@ -84,13 +114,16 @@ def goes_on_without_cluster(action: Action, settings: Settings, now: float) -> b
 
 
 def is_routine(action: Action) -> bool:
-    """The drain timeout's alarm, turns and policy apply to it."""
+    """The drain timeout's alarm and policy apply to it."""
     return causes.of(action).is_routine and not action.is_forced
 
 
 def needs_turn(action: Action, settings: Settings, now: float) -> bool:
     last_call = hook_limit(action, settings) - LAST_CALL_SECONDS
-    return is_routine(action) and deadline(action, settings) <= now < last_call
+    takes_turns = causes.of(action).takes_turns and not (
+        action.is_forced or action.phase.is_launching
+    )
+    return takes_turns and deadline(action, settings) <= now < last_call
 
 
 def backoff(stuck_for: float, settings: Settings) -> float:
@@ -102,6 +135,8 @@ def pause_seconds(wait: Wait, action: Action, settings: Settings, now: float, ji
         seconds = wait.until - now
     elif wait.blocked and not action.is_hurried:
         seconds = round(backoff(now - (action.blocked_since or now), settings) * jitter)
+    elif wait.in_line:
+        seconds = backoff(now - action.phase_started_at, settings)
     else:
         seconds = settings.poll_seconds
     if limit := next_limit(action, settings, now):

@@ -1,9 +1,9 @@
 """Takes a node's targets out, but never a group's last healthy one while another can come."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from handover.decide import claims, holds, marks, pods, targets
+from handover.decide import holds, marks, pods, targets, termination
 from handover.decide.holds import Backing
 from handover.decide.verdicts import (
     Decision,
@@ -35,6 +35,9 @@ class Leaving:
     backings: Mapping[str, Backing] = field(default_factory=dict)
     refusals: Mapping[str, str] = field(default_factory=dict)  # by pod UID, in this step
     ahead: Ahead = field(default_factory=Ahead)
+    zonal: frozenset[str] = frozenset()  # balancers with cross-zone off, where that matters
+    can_surge: frozenset[str] = frozenset()  # pod UIDs
+    awaiting_node: frozenset[str] = frozenset()  # UIDs of the pods that a coming node would suit
 
 
 def must_leave(balancer: Balancer, reading: Reading, node: Node | None, action: Action) -> bool:
@@ -51,17 +54,19 @@ def decide(facts: Leaving, action: Action, settings: Settings, now: float) -> De
         return do(then=Wait("waiting for a fresh reading of the load balancers", until=now))
 
     # Release 0.1.0 claimed the targets once it had settled that they could go.
-    reserved = action.instance_id in facts.reservations.leaving_instances
-    last_of = [] if reserved else [b for b in facts.balancers if _is_last(b, facts, action)]
-    if (
-        facts.node
-        and not action.is_hurried
-        and (hold := _hold(last_of, facts, action, settings, now))
-    ):
-        return hold
+    is_settled = action.instance_id in facts.reservations.leaving_instances
+    cases = [] if is_settled else _cases(facts, action, settings, now)
+    last_of = [case for case in cases if case.zone or _is_last(case.balancer, facts, action)]
+    if facts.node and not action.is_hurried:
+        remedies = [*map(holds.keep_target, last_of), *filter(None, map(holds.keep_budget, cases))]
+        if hold := holds.decide(remedies, facts.refusals, action, now):
+            has_others = all(case.zone for case in last_of)
+            if isinstance(hold.then, Wait) and has_others:
+                return do(then=replace(hold.then, in_line=True))
+            return hold
 
     effects: list[Effect] = [
-        Warn(f"{balancer} loses its last healthy target") for balancer in last_of
+        Warn(f"{case.place} loses its last healthy target") for case in last_of
     ]
     planned, ours = _plan(facts, action, settings, now)
     effects.append(remember(departures=planned))
@@ -69,14 +74,92 @@ def decide(facts: Leaving, action: Action, settings: Settings, now: float) -> De
     return do(*effects, *(marks.exclude(facts.node) if facts.node else ()), *ours, then=Next())
 
 
-def _is_last(balancer: Balancer, facts: Leaving, action: Action) -> bool:
-    healthy = facts.readings[balancer.id].having(Health.HEALTHY)
+def _cases(facts: Leaving, action: Action, settings: Settings, now: float) -> list[holds.Case]:
+    """One for each balancer that this node serves."""
+    cases = []
+    for balancer in (found for found in facts.balancers if _serves(found, facts, action)):
+        is_zonal = balancer.id in facts.zonal and is_last_in_zone(balancer, facts, action)
+        zone = facts.node.zone if facts.node and is_zonal else ""
+        backing, reading = facts.backings.get(balancer.id, Backing()), facts.readings[balancer.id]
+        starting = reading.having(Health.INITIAL) - _going(balancer, facts, action)
+        moves = bool(backing.here) and not backing.here[0].stays_with_node
+        uid = backing.here[0].uid if moves else ""
+        cases.append(
+            holds.Case(
+                balancer=balancer,
+                reading=reading,
+                backing=backing,
+                zone=zone,
+                target_is_starting=bool(_within(zone, starting, balancer, facts)),
+                node_can_come=uid in facts.awaiting_node
+                if moves
+                else _target_can_come(balancer, zone, facts, action, settings, now),
+                can_surge=uid in facts.can_surge,
+                nodes_ahead=facts.ahead.nodes,
+                action=action,
+                settings=settings,
+                now=now,
+            )
+        )
+    return cases
+
+
+def _serves(balancer: Balancer, facts: Leaving, action: Action) -> bool:
+    healths = {target.health for target in facts.readings[balancer.id].of(action.instance_id)}
     backing = facts.backings.get(balancer.id)
-    if action.instance_id not in healthy or (backing and not backing.here):
-        return False
-    others = healthy - _going(balancer, facts, action)
+    return Health.HEALTHY in healths and (backing is None or bool(backing.here))
+
+
+def _others(balancer: Balancer, facts: Leaving, action: Action) -> set[str]:
+    """The targets that this node can count on."""
+    others = facts.readings[balancer.id].having(Health.HEALTHY) - _going(balancer, facts, action)
+    backing = facts.backings.get(balancer.id)
     # A slow health check still says "healthy" long after the node's pod has gone.
-    return not (others & backing.serving_instances if backing else others)
+    return others & backing.serving_instances if backing else others
+
+
+def _is_last(balancer: Balancer, facts: Leaving, action: Action) -> bool:
+    return not _others(balancer, facts, action)
+
+
+def is_last_in_zone(balancer: Balancer, facts: Leaving, action: Action) -> bool:
+    if not (facts.node and facts.node.zone and _serves(balancer, facts, action)):
+        return False
+    others = _others(balancer, facts, action)
+    return bool(others) and not _within(facts.node.zone, others, balancer, facts)
+
+
+def _within(zone: str, instances: set[str], balancer: Balancer, facts: Leaving) -> set[str]:
+    """ELB does not give a target's zone. One that is not known may be this one."""
+    if not zone:
+        return instances
+    zones = {m.instance_id: m.zone for group in facts.groups for m in group.members}
+    hosts = facts.backings.get(balancer.id, Backing()).hosts
+    zones |= {host.instance_id: host.zone for host in hosts.values()}
+    return {found for found in instances if zones.get(found, "") in (zone, "")}
+
+
+def _target_can_come(
+    balancer: Balancer, zone: str, facts: Leaving, action: Action, settings: Settings, now: float
+) -> bool:
+    """From a group whose nodes join this balancer, or that has no node to tell by."""
+    reading = facts.readings[balancer.id]
+
+    def supplies(group: Group) -> bool:
+        coming = set(group.launching(besides=action.instance_id))
+        if coming and not _within(zone, coming, balancer, facts):
+            return False
+        if group.name == action.group:
+            return True
+        if balancer.owner is Owner.ATTACHED:
+            return balancer.id in (*group.target_groups, *group.classic_balancers)
+        serving = [member for member in group.members if member.is_in_service]
+        return not serving or any(reading.of(member.instance_id) for member in serving)
+
+    return pods.is_early(action, settings, now) and any(
+        termination.is_supplying(group, action, settings, now) and supplies(group)
+        for group in facts.groups
+    )
 
 
 def _going(balancer: Balancer, facts: Leaving, action: Action) -> set[str]:
@@ -86,31 +169,6 @@ def _going(balancer: Balancer, facts: Leaving, action: Action) -> set[str]:
         members = (member for group in facts.groups for member in group.members)
         going |= {m.instance_id for m in members if not (m.is_in_service or m.is_launching)}
     return going
-
-
-def _hold(
-    last_of: list[Balancer], facts: Leaving, action: Action, settings: Settings, now: float
-) -> Decision | None:
-    newcomer = any(group.expects_newcomer(action.instance_id) for group in facts.groups)
-    remedies = [
-        holds.remedy(
-            holds.Case(
-                balancer=balancer,
-                backing=facts.backings.get(balancer.id),
-                target_can_come=newcomer or _has_starting_target(balancer, facts, action),
-                newcomer=newcomer,
-                awaits_surge=claims.awaits_surge(action, settings, now),
-                is_tired=pods.is_tired_of_chasing(action),
-            )
-        )
-        for balancer in last_of
-    ]
-    return holds.decide(remedies, facts.refusals)
-
-
-def _has_starting_target(balancer: Balancer, facts: Leaving, action: Action) -> bool:
-    starting = facts.readings[balancer.id].having(Health.INITIAL)
-    return bool(starting - _going(balancer, facts, action))
 
 
 def _plan(

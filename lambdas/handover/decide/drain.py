@@ -17,6 +17,7 @@ from handover.decide.verdicts import (
     Warn,
     do,
     remember,
+    surging,
 )
 from handover.model.action import Action
 from handover.model.balancers import Reading
@@ -24,8 +25,8 @@ from handover.model.objects import Pod
 from handover.settings import Settings
 from handover.text import summary
 
-# Left between a shortened grace period and the hard deadline.
-KILL_MARGIN_SECONDS = 10
+# Left between a shortened grace period and the end of the action.
+KILL_MARGIN_SECONDS = 5
 
 
 def watch_targets(
@@ -41,11 +42,11 @@ def watch_targets(
 
 
 def move_pods(facts: Residents, action: Action, settings: Settings, now: float) -> Decision:
-    return act_on(fates.judge(facts, action, settings, now), action, settings, now)
+    return act_on(fates.judge(facts, action, settings, now), facts, action, settings, now)
 
 
 def act_on(
-    verdicts: tuple[Verdict, ...], action: Action, settings: Settings, now: float
+    verdicts: tuple[Verdict, ...], facts: Residents, action: Action, settings: Settings, now: float
 ) -> Decision:
     effects: list[Effect] = [
         Warn(found.reason)
@@ -53,38 +54,47 @@ def act_on(
         if found.reason and found.fate in (Fate.GOES, Fate.LEFT_BEHIND)
     ]
     going = [found.pod for found in verdicts if found.fate is Fate.GOES]
-    effects += [_remove(pod, action, now) for pod in going]
-    has_more = going or any(found.fate is Fate.UNREAD for found in verdicts)
-    then = Again() if has_more else _wait(verdicts, action, settings, now) or Next()
+    held = [found.pod for found in verdicts if found.fate is Fate.HELD]
+    if lingering := [pod.uid for pod in held if pod.uid in facts.asked - set(action.asked)]:
+        effects.append(remember(asked=(*action.asked, *lingering)))
+    surges = surging((pod for pod in held if pod.uid in facts.can_surge - facts.asked), action, now)
+    effects += [*surges, *(_remove(pod, action, settings, now) for pod in going)]
+    has_more = going or surges or any(found.fate is Fate.UNREAD for found in verdicts)
+    then = Again() if has_more else _wait(verdicts, facts, action, settings, now) or Next()
     return Decision(then, tuple(effects), verdicts)
 
 
-def _remove(pod: Pod, action: Action, now: float) -> Evict | Delete:
+def _remove(pod: Pod, action: Action, settings: Settings, now: float) -> Evict | Delete:
     if not action.is_forced:
         return Evict(pod)
-    grace = pod.spec.termination_grace_period_seconds
-    if action.reclaim_at is not None:
-        grace = min(grace, max(1, int(action.reclaim_at - now) - KILL_MARGIN_SECONDS))
-    return Delete(pod, grace)
+    seconds_left = int(deadlines.final_limit(action, settings) - now) - KILL_MARGIN_SECONDS
+    grace = pod.deletion_grace or pod.spec.termination_grace_period_seconds
+    return Delete(pod, min(grace, max(1, seconds_left)))
 
 
 def _wait(
-    verdicts: tuple[Verdict, ...], action: Action, settings: Settings, now: float
+    verdicts: tuple[Verdict, ...], facts: Residents, action: Action, settings: Settings, now: float
 ) -> Wait | None:
     in_order = sorted(verdicts, key=lambda found: str(found.pod))  # so that the reason stands still
-    held = [found.reason for found in in_order if found.fate is Fate.HELD]
-    stopping = [found for found in in_order if found.fate is Fate.STOPPING]
+    held, finishing, stopping = (
+        [found for found in in_order if found.fate is fate]
+        for fate in (Fate.HELD, Fate.FINISHING, Fate.STOPPING)
+    )
     draining = targets.waiting(action.departures)
-    reasons = [*held, *([draining.reason] if draining else []), *(f.reason for f in stopping)]
+    reasons = [found.reason for found in (*held, *finishing)]
+    reasons += [*([draining.reason] if draining else []), *(found.reason for found in stopping)]
     if not reasons:
         return None
     moments = [draining.until] if draining and draining.until is not None else []
+    blocked = any(found.blocked for found in held) and not facts.is_stranded
     if stopping:
         moments.append(now + settings.poll_seconds)
         expected = max(pods.expected_gone_at(found.pod) for found in stopping)
         # Just after the expected moment it is most likely a matter of one more second.
         if expected > now - 2:
             moments.append(expected)
-    elif held:
-        moments.append(now + deadlines.backoff(now - (action.blocked_since or now), settings))
-    return Wait(summary(reasons), until=min(moments), blocked=bool(held))
+    elif held or finishing:
+        since = (action.blocked_since or now) if blocked else action.phase_started_at
+        moments.append(now + deadlines.backoff(now - since, settings))
+    stranded = facts.is_stranded and not finishing
+    return Wait(summary(reasons), min(moments), blocked, moved_at=facts.moved_at, stranded=stranded)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from handover.decide import claims, pods
+from handover.decide import deadlines, pods
 from handover.decide.verdicts import Fate, Verdict
-from handover.model.action import Action
+from handover.model.action import Action, Phase
 from handover.model.balancers import Health, Reading
 from handover.model.line import Ahead
 from handover.model.objects import Node, Pod, Service, Workload
@@ -27,6 +27,11 @@ class Residents:
     address_readings: AddressReadings = ()
     ahead: Ahead = field(default_factory=Ahead)
     unread: frozenset[str] = frozenset()  # UIDs of the pods that this step had no time for
+    asked: frozenset[str] = frozenset()  # UIDs of the pods that this step has evicted
+    can_surge: frozenset[str] = frozenset()
+    # These are looked up only for pods that were refused.
+    is_stranded: bool = False
+    moved_at: float = 0
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,10 @@ class Case:
     settings: Settings
     now: float
     earlier: list[Verdict]  # on the pods that were judged before this one
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return deadlines.is_out_of_time(self.action, self.settings, self.now)
 
 
 Filter = Callable[[Pod, Case], Verdict | None]
@@ -50,7 +59,7 @@ def apply(filters: tuple[Filter, ...], case: Case) -> tuple[Verdict, ...]:
     # Each step starts with another pod, so that slow answers for some cannot starve the rest.
     first = action.ticket % max(1, len(facts.pods))
     in_turn = facts.pods[first:] + facts.pods[:first]
-    for pod in sorted(in_turn, key=lambda pod: pod.is_critical):
+    for pod in sorted(in_turn, key=lambda pod: (pod.is_critical, pod.uid not in action.asked)):
         verdicts = (verdict for rule in filters if (verdict := rule(pod, case)))
         case.earlier.append(next(verdicts, Verdict(pod, Fate.GOES)))
     return tuple(case.earlier)
@@ -63,6 +72,9 @@ def _stays_with_node(pod: Pod, case: Case) -> Verdict | None:
 def _is_stopping(pod: Pod, case: Case) -> Verdict | None:
     if not (pod.is_deleting and case.facts.node):
         return None
+    outlasts = (pod.deletion_due or 0) > deadlines.final_limit(case.action, case.settings)
+    if case.is_out_of_time and outlasts and pod.uid not in case.facts.asked:
+        return Verdict(pod, Fate.GOES, f"pod {pod} cannot have its whole grace period")
     if case.now < pods.give_up_at(pod, case.facts.node):
         return Verdict(pod, Fate.STOPPING, f"waiting for pod {pod} to stop")
     holder = f"finalizer {pod.finalizers[0]}" if pod.finalizers else "its kubelet"
@@ -76,17 +88,26 @@ def _keeps_arriving(pod: Pod, case: Case) -> Verdict | None:
     return None
 
 
+def _asks_to_finish(pod: Pod, case: Case) -> Verdict | None:
+    can_run = case.facts.node and not case.facts.node.has_dead_kubelet
+    if can_run and not case.action.is_forced and pods.may_finish(pod, case.settings, case.now):
+        return Verdict(pod, Fate.FINISHING, f"waiting for pod {pod} to finish")
+    return None
+
+
 def _is_critical(pod: Pod, case: Case) -> Verdict | None:
-    others = (found for found in case.earlier if found.fate not in (Fate.STAYS, Fate.LEFT_BEHIND))
-    if pod.is_critical and any(not found.pod.is_critical for found in others):
+    if not pod.is_critical or case.is_out_of_time:
+        return None
+    others = (found for found in case.earlier if not found.pod.is_critical)
+    if any(found.fate not in (Fate.STAYS, Fate.LEFT_BEHIND, Fate.FINISHING) for found in others):
         return Verdict(pod, Fate.LAST, "the other pods may need it while they stop")
     return None
 
 
 def _takes_local_traffic(pod: Pod, case: Case) -> Verdict | None:
     action = case.action
-    has_time = action.reclaim_at is None or not action.is_forced
-    is_routed_to = has_time and not action.targets_drained
+    is_registered = action.phase is Phase.DEREGISTER or not action.targets_drained
+    is_routed_to = is_registered and not case.is_out_of_time
     if is_routed_to and pods.takes_local_traffic(pod, case.facts.services):
         return Verdict(pod, Fate.AFTER_TARGETS, "the node's targets still send it requests")
     return None
@@ -94,7 +115,18 @@ def _takes_local_traffic(pod: Pod, case: Case) -> Verdict | None:
 
 def _was_refused(pod: Pod, case: Case) -> Verdict | None:
     refusal = case.facts.refusals.get(pod.uid)
-    return Verdict(pod, Fate.HELD, refusal) if refusal else None
+    return Verdict(pod, Fate.HELD, refusal, blocked=True) if refusal else None
+
+
+def _was_asked(pod: Pod, case: Case) -> Verdict | None:
+    """A webhook can accept an eviction and move the pod in its own time. Ask once a step."""
+    if pod.uid in case.facts.asked:
+        return Verdict(pod, Fate.HELD, lingering(str(pod)), blocked=True)
+    return None
+
+
+def lingering(pod: str) -> str:
+    return f"waiting for pod {pod}, whose eviction was accepted, to stop"
 
 
 def _is_unread(pod: Pod, case: Case) -> Verdict | None:
@@ -106,17 +138,49 @@ def _is_unread(pod: Pod, case: Case) -> Verdict | None:
 def _is_last_of_workload(pod: Pod, case: Case) -> Verdict | None:
     facts, action = case.facts, case.action
     workload = facts.workloads.get(pod.uid)
-    if workload is None:
+    if workload is None or pods.waives_keep_last(pod):
         return None
-    gone = facts.reservations.pods_of_others(action.instance_id)
+    ahead = {other.uid for other in workload.pods if other.spec.node_name in facts.ahead.nodes}
+    gone = {
+        *ahead,
+        *action.asked,
+        *facts.asked,
+        *facts.reservations.pods_of_others(action.instance_id),
+    }
     gone |= {found.pod.uid for found in case.earlier if found.fate is Fate.GOES}
-    gone |= {other.uid for other in workload.pods if other.spec.node_name in facts.ahead.nodes}
     if not is_last(pod, workload, gone, facts.address_readings):
         return None
-    is_surging = bool(pod.surged_from) and claims.awaits_surge(action, case.settings, case.now)
-    if (workload.replicas > 1 or is_surging) and workload.has_room and not action.is_forced:
-        return Verdict(pod, Fate.HELD, f"waiting for another pod of {workload.name} to serve")
-    return Verdict(pod, Fate.GOES, f"{workload.name} will have no Ready pod while {pod} moves")
+    if action.is_forced or not _can_another_serve(pod, workload, case):
+        return Verdict(pod, Fate.GOES, f"{workload.name} will have no Ready pod while {pod} moves")
+    # Each of these ends by itself, or is for the node ahead to report.
+    has_its_own_end = (
+        bool(ahead or pod.surged_from)
+        or workload.awaits_node
+        or _all_siblings(pod, workload, lambda other: pods.may_stand_by(other, pod))
+    )
+    reason = f"waiting for another pod of {workload.name} to serve"
+    return Verdict(pod, Fate.HELD, reason, blocked=not has_its_own_end)
+
+
+def _can_another_serve(pod: Pod, workload: Workload, case: Case) -> bool:
+    settings, now = case.settings, case.now
+    if not workload.has_room:
+        return False
+    if workload.replicas <= 1:
+        return bool(pod.surged_from) and pods.awaits_surge(case.action, settings, now)
+    return not _all_siblings(pod, workload, lambda other: pods.stands_by(other, pod, settings, now))
+
+
+def _all_siblings(pod: Pod, workload: Workload, holds: Callable[[Pod], bool]) -> bool:
+    siblings = [other for other in workload.pods if other.uid != pod.uid and not other.is_deleting]
+    return len(siblings) >= max(1, workload.replicas - 1) and all(map(holds, siblings))
+
+
+def _is_cut_short(pod: Pod, case: Case) -> Verdict | None:
+    if pods.runs_to_completion(pod) and pod.controller:
+        owner = f"{pod.controller.kind} {pod.namespace}/{pod.controller.name}"
+        return Verdict(pod, Fate.GOES, f"pod {pod} of {owner} is cut short")
+    return None
 
 
 def _has_no_controller(pod: Pod, case: Case) -> Verdict | None:
@@ -130,13 +194,16 @@ WHEN: tuple[Filter, ...] = (
     _stays_with_node,
     _is_stopping,
     _keeps_arriving,
+    _asks_to_finish,
     _is_critical,
     _takes_local_traffic,
 )
 WHETHER: tuple[Filter, ...] = (
     _was_refused,
+    _was_asked,
     _is_unread,
     _is_last_of_workload,
+    _is_cut_short,
     _has_no_controller,
 )
 

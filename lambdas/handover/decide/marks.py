@@ -1,13 +1,45 @@
 """Handover's marks on a Node. Each records enough to undo it, and nothing of anyone else's."""
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 from handover import names
-from handover.decide.verdicts import PatchNode
+from handover.decide import targets
+from handover.decide.verdicts import Again, Decision, PatchNode, do
+from handover.model.action import Action, ActionChanges, Phase
 from handover.model.objects import Node
+from handover.settings import Settings
 
 # The cloud provider's service controller takes these values to mean "not excluded".
 FALSE_SPELLINGS = ("0", "f", "F", "false", "False", "FALSE")
+# If something keeps removing a mark, the drain starts over only so often.
+MOST_REMARKS = 3
+
+
+@dataclass(frozen=True)
+class Marked:
+    node: Node | None
+    tried: frozenset[str] = frozenset()  # the purposes of this step's patches
+
+
+def keep(facts: Marked, action: Action, settings: Settings, now: float) -> Decision | None:
+    """Sets a mark again that has gone, and distrusts what happened without it."""
+    if facts.node is None:
+        return None
+    is_out = action.phase in (Phase.DRAIN, Phase.VOLUMES)
+    reopened = tuple(targets.reopened(found, now) for found in action.departures)
+    wanted: list[tuple[list[PatchNode], ActionChanges]] = [
+        (cordon(facts.node), {"cordoned_at": now, "late_rounds": 0}),
+        (exclude(facts.node) if is_out else [], {"departures": reopened}),
+    ]
+    for patches, changes in wanted:
+        if patches and patches[0].purpose not in facts.tried:
+            changes["remarks"] = action.remarks + 1
+            again = replace(
+                patches[0], once_done=changes if action.remarks < MOST_REMARKS else None
+            )
+            return do(again, then=Again())
+    return None
 
 
 def cordon(node: Node) -> list[PatchNode]:

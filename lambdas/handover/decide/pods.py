@@ -1,9 +1,12 @@
 """What can be said of one pod on a leaving node. `fates` puts it together."""
 
+import re
+
+from handover import names
 from handover.model.action import Action
 from handover.model.objects import Node, Pod, Service
 from handover.model.selectors import Taint
-from handover.names import EVICT_LAST_ANNOTATION
+from handover.settings import Settings
 
 # How long past its grace period a pod is awaited. Finalizers and dead kubelets outlast any wait.
 PATIENCE_SECONDS = 60
@@ -11,13 +14,17 @@ PATIENCE_SECONDS = 60
 MOST_LATE_ROUNDS = 3
 SCHEDULER_LAG_SECONDS = 10
 CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
+KARPENTER_ANNOTATION = "karpenter.sh/do-not-disrupt"
+AUTOSCALER_ANNOTATION = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+GO_DURATION = re.compile(r"(\d+(?:\.\d+)?)(h|ms|m|s)")
+UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
 
 def takes_local_traffic(pod: Pod, services: tuple[Service, ...]) -> bool:
     return (
         pod.spec.host_network
         or any(port.host_port for container in pod.spec.containers for port in container.ports)
-        or pod.annotations.get(EVICT_LAST_ANNOTATION) == "true"
+        or _annotation(pod, names.EVICT_LAST_ANNOTATION) == "true"
         or any(service.is_local and service.selects(pod) for service in services)
     )
 
@@ -44,3 +51,58 @@ def expected_gone_at(pod: Pod) -> float:
 
 def is_tired_of_chasing(action: Action) -> bool:
     return action.late_rounds >= MOST_LATE_ROUNDS
+
+
+def waives_keep_last(pod: Pod) -> bool:
+    return _annotation(pod, names.KEEP_LAST_ANNOTATION) == "false"
+
+
+def runs_to_completion(pod: Pod) -> bool:
+    return pod.restart_policy != "Always"
+
+
+def may_finish(pod: Pod, settings: Settings, now: float) -> bool:
+    asked = _annotation(pod, names.LET_FINISH_ANNOTATION)
+    if not runs_to_completion(pod) or settings.wait_for_jobs == "none" or asked == "false":
+        return False
+    protection = _annotation(pod, KARPENTER_ANNOTATION)
+    seconds = sum(float(n) * UNIT_SECONDS[unit] for n, unit in GO_DURATION.findall(protection))
+    return (
+        settings.wait_for_jobs == "all"
+        or "true" in (asked, protection)
+        or _annotation(pod, AUTOSCALER_ANNOTATION) == "false"
+        or (seconds > 0 and now < (pod.started_at or now) + seconds)
+    )
+
+
+def may_stand_by(sibling: Pod, pod: Pod) -> bool:
+    """It may be unready only because `pod` holds a lease, a volume or a zone that it needs."""
+    if sibling.is_ready or sibling.is_deleting:
+        return False
+    if not sibling.spec.node_name:
+        keys = {term.get("topologyKey") for term in sibling.anti_affinities}
+        return bool(keys - {"kubernetes.io/hostname"})
+    is_up = sibling.phase == "Running" and all(found.started for found in sibling.containers)
+    return is_up or not set(sibling.claims).isdisjoint(pod.claims)
+
+
+def stands_by(sibling: Pod, pod: Pod, settings: Settings, now: float) -> bool:
+    """It has been so for longer than a pod takes to start."""
+    return may_stand_by(sibling, pod) and now >= sibling.unready_since + patience(settings)
+
+
+def patience(settings: Settings) -> float:
+    """For what may never come."""
+    return settings.drain_timeout_seconds / 3
+
+
+def is_early(action: Action, settings: Settings, now: float) -> bool:
+    return now < action.started_at + patience(settings)
+
+
+def awaits_surge(action: Action, settings: Settings, now: float) -> bool:
+    return action.surged_at is not None and now < action.surged_at + patience(settings)
+
+
+def _annotation(pod: Pod, key: str) -> str:
+    return pod.annotations.get(key, "").strip().lower()

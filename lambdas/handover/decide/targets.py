@@ -28,6 +28,12 @@ def left_to_controller(departure: Deregistration, groups: int, now: float) -> De
     return departure.but(look_at=now + one_pass, step_in_at=now + max(one_pass, 2 * groups - 4))
 
 
+def reopened(departure: Deregistration, now: float) -> Deregistration:
+    """A controller may have registered the node again."""
+    since = departure.since if departure.drained else None
+    return left_to_controller(departure.but(drained=False, since=since), 1, now)
+
+
 def after_deregistering(departure: Deregistration, now: float) -> Deregistration:
     quiet = max(departure.delay, departure.propagation)
     return departure.but(since=now, look_at=now + quiet, overdue=False)

@@ -44,6 +44,14 @@ def await_replacement(
     return do(then=Wait(f"waiting for a replacement: {capacity}"))
 
 
+def is_supplying(group: Group, action: Action, settings: Settings, now: float) -> bool:
+    """Another group that is short and launches nothing has troubles of its own."""
+    if group.launching(besides=action.instance_id):
+        return True
+    is_soon = now < action.started_at + LAUNCH_START_POLLS * settings.poll_seconds
+    return group.expects_newcomer(action.instance_id) and (group.name == action.group or is_soon)
+
+
 def asks_for_surge(pod: Pod) -> bool:
     wanted = pod.annotations.get(SURGE_ANNOTATION) == "true"
     return wanted and pod.is_serving and not pod.surged_from and not pod.stays_with_node

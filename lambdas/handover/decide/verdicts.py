@@ -1,12 +1,12 @@
 """What a phase can decide: some effects, in order, and then what happens next."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Unpack
 
 from handover.errors import Unavailable
-from handover.model.action import ActionChanges, Outcome, Phase
+from handover.model.action import Action, ActionChanges, Outcome, Phase
 from handover.model.balancers import Balancer, describe
 from handover.model.line import Place
 from handover.model.objects import Node, Pod
@@ -51,6 +51,7 @@ class PatchNode:
     node: Node
     patch: Mapping[str, Any]
     purpose: str
+    once_done: ActionChanges | None = None  # remembered unless the cluster refuses
 
     def __str__(self) -> str:
         return f"{self.purpose} node {self.node}"
@@ -98,6 +99,11 @@ class Surge:
         return f"start a replacement for pod {self.pod}"
 
 
+def surging(pods: Iterable[Pod], action: Action, now: float) -> list[Remember | Surge]:
+    surges = [Surge(pod) for pod in pods]
+    return [remember(surged_at=action.surged_at or now), *surges] if surges else []
+
+
 @dataclass(frozen=True)
 class StopRefresh:
     why: str
@@ -118,6 +124,7 @@ class Fate(Enum):
     STOPPING = auto()
     AFTER_TARGETS = auto()
     LAST = auto()
+    FINISHING = auto()
     UNREAD = auto()
     HELD = auto()
     GOES = auto()
@@ -130,6 +137,7 @@ class Verdict:
     pod: Pod
     fate: Fate
     reason: str = ""
+    blocked: bool = False  # time alone will not end its wait
 
 
 @dataclass(frozen=True)
@@ -138,6 +146,9 @@ class Wait:
     until: float | None = None  # when nothing can change before then; otherwise poll
     blocked: bool = False  # time alone will not end this wait
     error: Unavailable | None = None  # the outage that it waits out
+    moved_at: float = 0  # when the queue behind the obstacle last moved, if that was looked up
+    stranded: bool = False  # for budgets that no replacement can ever satisfy
+    in_line: bool = False  # for its targets' turn, which need not hold up its other pods
 
 
 @dataclass(frozen=True)

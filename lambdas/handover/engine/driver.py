@@ -17,11 +17,14 @@ from handover.decide.verdicts import (
     Evict,
     Finish,
     Next,
+    PatchNode,
     Remember,
     Reserve,
     StopRefresh,
+    Surge,
     Wait,
     Warn,
+    Write,
 )
 from handover.engine import lifecycle
 from handover.engine.perform import Performer
@@ -74,15 +77,28 @@ class Driver:
             if isinstance(effect, Warn):
                 self._warn(effect.text)
                 continue
-            refusal = self.performer.perform(effect)
-            match effect:
-                case Deregister(balancer_id):
-                    # Timed after the call, since throttling can make the call itself take seconds.
-                    step.action = lifecycle.deregistered(step.action, balancer_id, step.now)
-                case Evict(pod) | Delete(pod) if refusal:
-                    step.refusals[pod.uid] = refusal
-                case Evict(pod) | Delete(pod) if pods.arrived_late(pod, step.action):
+            self._note(effect, self.performer.perform(effect), late_rounds)
+
+    def _note(self, effect: Write, refusal: str | None, late_rounds: int) -> None:
+        """What came of a write. An answer is not the fact, so none is tried twice in a step."""
+        step = self.step
+        match effect:
+            case Deregister(balancer_id):
+                # Timed after the call, since throttling can make the call itself take seconds.
+                step.action = lifecycle.deregistered(step.action, balancer_id, step.now)
+            case Evict(pod) | Delete(pod) if refusal:
+                step.refusals[pod.uid] = refusal
+            case Evict(pod) | Delete(pod):
+                step.asked[pod.uid] = str(pod)
+                if pods.arrived_late(pod, step.action):
                     step.action = step.action.but(late_rounds=late_rounds + 1)
+            case PatchNode() | Surge():
+                step.tried.add(effect.pod.uid if isinstance(effect, Surge) else effect.purpose)
+                if refusal:
+                    self._warn(f"cannot {effect}, and goes on without: {refusal}")
+                elif isinstance(effect, PatchNode) and effect.once_done:
+                    step.action = step.action.but(**effect.once_done)
+                    self._warn(f"had to {effect} again")
 
     def _advance(self) -> Wait | Finish:
         step = self.step
@@ -107,7 +123,11 @@ class Driver:
     def _out_of_time(self) -> Wait | Finish:
         """A step that never gets as far as a wait must still meet its deadlines."""
         step, refusals = self.step, list(self.step.refusals.values())
-        wait = Wait(summary(refusals) or step.action.reason, until=step.now, blocked=bool(refusals))
+        wait = Wait(
+            summary(refusals) or f"still at work in phase {step.action.phase}",
+            until=step.now,
+            blocked=bool(refusals),
+        )
         with suppress(Conflict, Unavailable):
             if not isinstance(verdict := self._escalate(wait), Again):
                 return verdict
@@ -154,6 +174,7 @@ class Driver:
         self.perform(decision.effects)
         if step.action.is_forced and not was_forced:
             step.refusals.clear()
+            step.asked.clear()
         if isinstance(decision.then, Next):
             self._move(lifecycle.enter(step.action, decision.then.phase, step.now))
             return Again()

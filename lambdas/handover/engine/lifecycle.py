@@ -20,7 +20,7 @@ Every function here returns a new action or a decision. The driver stores and pe
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from handover.decide import (
@@ -30,6 +30,7 @@ from handover.decide import (
     drain,
     gate,
     launch,
+    marks,
     targets,
     termination,
     volumes,
@@ -75,14 +76,18 @@ LAUNCH: tuple[Stage[Any], ...] = (
 DEPARTURE: tuple[Stage[Any], ...] = (
     Stage(Phase.CORDON, observe.node, volumes.note),
     Stage(Phase.CORDON, observe.node, termination.mark_leaving),
+    Stage(Phase.REPLACEMENT, observe.marked, marks.keep),
     Stage(Phase.REPLACEMENT, observe.group_of_node, termination.await_replacement),
     Stage(Phase.SURGE, observe.surge_candidates, termination.surge),
+    Stage(Phase.DEREGISTER, observe.marked, marks.keep),
     Stage(Phase.DEREGISTER, observe.node_name, claims.line_up),
     Stage(Phase.DEREGISTER, observe.leaving, deregister.decide),
+    Stage(Phase.DRAIN, observe.marked, marks.keep),
     Stage(Phase.DRAIN, observe.node_name, claims.line_up),
     Stage(Phase.DRAIN, observe.due_readings, drain.watch_targets),
     Stage(Phase.DRAIN, observe.node, volumes.note),
     Stage(Phase.DRAIN, observe.residents, drain.move_pods),
+    Stage(Phase.VOLUMES, observe.marked, marks.keep),
     Stage(Phase.VOLUMES, observe.node, volumes.note),
     Stage(Phase.VOLUMES, observe_volumes.detaching, volumes.await_detach),
 )
@@ -150,7 +155,13 @@ def succeed(news: Action, last: Action) -> Action:
 
 
 def decide(step: Step) -> Decision:
-    return redirect(step) or ask_stages(step.action.phase, step)
+    decision = redirect(step) or ask_stages(step.action.phase, step)
+    if isinstance(decision.then, Wait) and decision.then.in_line:
+        # The pods that do not serve its targets need not wait for their turn.
+        meanwhile = drain.move_pods(observe.residents(step), step.action, step.settings, step.now)
+        if isinstance(meanwhile.then, Again):
+            return meanwhile
+    return decision
 
 
 def ask_stages(phase: Phase, step: Step) -> Decision:
@@ -174,6 +185,10 @@ def redirect(step: Step) -> Decision | None:
     # A Node can join after its instance has begun to leave. It then starts from the top.
     if action.phase is not Phase.CORDON and action.cordoned_at is None and step.node:
         return do(remember(in_line_as_hurried=None), then=Next(Phase.CORDON))
+    # A mark had to be set again, so pods or traffic may have come back.
+    was_remarked = (action.cordoned_at or 0) > action.phase_started_at or not action.targets_drained
+    if action.phase is Phase.VOLUMES and was_remarked and step.node:
+        return do(then=Next(Phase.DRAIN))
     if action.phase is Phase.DRAIN and step.is_dead:
         return do(then=Next())
     return None
@@ -197,11 +212,16 @@ def escalate(
         ending = action.but(forced_at=now, fault=action.fault or wait.reason)
         warning = f"out of time while {wait.reason}"
         return do(Warn(warning), then=termination.conclusion(ending, None))
-    is_half_time = deadlines.is_routine(action) and now >= deadlines.half_time(action, settings)
-    if is_half_time and wait.blocked and not action.alarmed:
-        why = f"blocked for half the drain timeout, {wait.reason}"
+    if deadlines.may_sound_alarm(action, settings, now) and deadlines.is_blocked(
+        wait, action, settings, now
+    ):
+        why = f"blocked with half the drain timeout gone, {wait.reason}"
         stop = StopRefresh(why, last_try=overdue)
         return do(Warn(why), stop, remember(alarmed=True), then=Again())
+    if wait.stranded and now >= deadlines.stranded_limit(action, settings) and not action.is_forced:
+        # Turns would only let pods start elsewhere, and there is no such place.
+        nowhere = replace(wait, reason=f"{wait.reason}, with no node left to move to")
+        return _give_up_waiting(nowhere, None, action, settings, now)
     if overdue and not action.is_forced:
         return _give_up_waiting(wait, reservations, action, settings, now)
     return None
@@ -214,7 +234,8 @@ def _give_up_waiting(
     if reservations is not None:
         others = reservations.others(action.instance_id)
         if ahead := next((owner for owner, claim in others.items() if claim.turn), None):
-            return do(then=Wait(f"past the deadline, behind {ahead}; {wait.reason}", blocked=True))
+            reason = f"past the deadline, behind {ahead}; {wait.reason}"
+            return do(then=Wait(reason, blocked=wait.blocked, moved_at=wait.moved_at))
         turn.append(claims.claim(reservations, action, settings, turn=True))
     if settings.on_drain_timeout == "retain" and deadlines.is_routine(action):
         reason = f"retained at the deadline while {wait.reason}"
@@ -243,6 +264,10 @@ def deregistered(action: Action, balancer_id: str, now: float) -> Action:
 def waiting(action: Action, wait: Wait, now: float) -> Action:
     if wait.reason != action.reason:
         action = action.but(reason=wait.reason).noting(wait.reason, now)
+    if not wait.error:
+        action = action.but(
+            stranded_since=(action.stranded_since or now) if wait.stranded else None
+        )
     return action.but(blocked_since=(action.blocked_since or now) if wait.blocked else None)
 
 

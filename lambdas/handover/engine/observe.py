@@ -2,20 +2,23 @@
 
 from dataclasses import replace
 
-from handover.decide import deregister, fates, termination
+from handover.decide import deadlines, deregister, fates, marks, termination
 from handover.decide.verdicts import Fate
-from handover.engine import siblings
+from handover.engine import backings, room, siblings
 from handover.engine.step import Step
-from handover.kube import workloads
 from handover.model.balancers import Reading
 from handover.model.groups import Group
 from handover.model.objects import Node
 
-FORCED_LOOK_SECONDS = 2
+LOOK_SECONDS = 3
 
 
 def node(step: Step) -> Node | None:
     return step.node
+
+
+def marked(step: Step) -> marks.Marked:
+    return marks.Marked(step.node, frozenset(step.tried))
 
 
 def node_name(step: Step) -> str | None:
@@ -29,19 +32,18 @@ def group_of_node(step: Step) -> Group | None:
 def surge_candidates(step: Step) -> list[termination.SurgeCandidate]:
     if step.action.is_forced:
         return []
-    return [
-        termination.SurgeCandidate(
-            pod, siblings.bare_workload(step, pod), workloads.claims_of(step.outside.cluster, pod)
-        )
-        for pod in filter(termination.asks_for_surge, step.pods)
-    ]
+    asking = filter(termination.asks_for_surge, step.pods)
+    return [siblings.surge_candidate(step, pod) for pod in asking]
 
 
 def leaving(step: Step) -> deregister.Leaving:
     elb, node, balancers = step.outside.balancers, step.node, step.balancers()
     readings = elb.read((balancer.id for balancer in balancers), since=step.action.started_at)
     left = [b for b in balancers if deregister.must_leave(b, readings[b.id], node, step.action)]
-    return deregister.Leaving(
+    backed = backings.backings_of(step, left, readings)
+    movable = [b for b in backed.values() if b.here and not b.here[0].stays_with_node]
+    lingering = {uid: fates.lingering(name) for uid, name in step.asked.items()}
+    facts = deregister.Leaving(
         node=node,
         reservations=step.reservations(),
         ahead=step.ahead(),
@@ -49,9 +51,15 @@ def leaving(step: Step) -> deregister.Leaving:
         balancers=balancers,
         readings=readings,
         delays=elb.delays(balancer.id for balancer in left),
-        backings=siblings.backings_of(step, left),
-        refusals=step.refusals,
+        backings=backed,
+        refusals=step.refusals | lingering,
+        can_surge=siblings.able_to_surge(step, (backing.here[0] for backing in movable)),
+        awaiting_node=frozenset(
+            b.here[0].uid for b in movable if not b.has_room and room.can_come(step, b.here[0])
+        ),
     )
+    alone = (b.id for b in left if deregister.is_last_in_zone(b, facts, step.action))
+    return replace(facts, zonal=frozenset(found for found in alone if not elb.crosses_zones(found)))
 
 
 def due_readings(step: Step) -> dict[str, Reading]:
@@ -68,13 +76,20 @@ def residents(step: Step) -> fates.Residents:
         pods=step.pods,
         services=step.outside.balancers.services(step.action.started_at),
         refusals=step.refusals,
+        asked=frozenset(step.asked),
     )
     verdicts = fates.judge(facts, step.action, step.settings, step.now)
     due = tuple(found.pod for found in verdicts if found.fate is Fate.GOES)
+    refused = [found.pod for found in verdicts if found.pod.uid in step.refusals]
+    facts = replace(facts, can_surge=siblings.able_to_surge(step, (*due, *refused)))
+    if refused:
+        is_late = deadlines.may_sound_alarm(step.action, step.settings, step.now)
+        moved_at = siblings.last_moved_at(step, refused) if is_late else 0
+        facts = replace(facts, is_stranded=room.is_stranded(step), moved_at=moved_at)
     if not due:
         return facts
-    # Some time must be left to act on what was read. Once forced, it is read only to warn.
-    seconds = FORCED_LOOK_SECONDS if step.action.is_forced else (step.stop_by - step.now) / 2
+    # In short rounds, so that one failed read does not waste many.
+    seconds = min(LOOK_SECONDS, (step.stop_by - step.now) / 2)
     found, unread = siblings.workloads_within(step, due, step.now + seconds)
     return replace(
         facts,

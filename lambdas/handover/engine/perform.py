@@ -1,6 +1,7 @@
 """Every write that a step makes. `rehearse` has the other performer, which makes none."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol, assert_never
@@ -22,7 +23,7 @@ from handover.decide.verdicts import (
 )
 from handover.engine.report import Counted, Event, Note, Performed, RefreshStopped, report
 from handover.engine.step import Step
-from handover.errors import Conflict, Unavailable
+from handover.errors import Conflict, Refused, Unavailable
 from handover.model.action import Action, Outcome, Transition
 from handover.model.groups import HOOKS
 from handover.model.notice import Notice
@@ -37,7 +38,7 @@ class Performer(Protocol):
     def decided(self, decision: Decision) -> None: ...
 
     def perform(self, effect: Write) -> str | None:
-        """Why a pod would not leave, if the effect was to remove it and it stays."""
+        """Why the cluster refuses, if it does."""
 
     def save(self, action: Action) -> Action: ...
 
@@ -75,20 +76,20 @@ class Live:
                 return None
             case PatchNode(node, patch):
                 step.forget_reads()
-                outside.cluster.patch("nodes", node, patch)
+                refusal = self._unless_refused(lambda: outside.cluster.patch("nodes", node, patch))
             case Register(balancer):
                 outside.balancers.register(balancer.id, instance_id)
             case Deregister(balancer_id, ports):
                 outside.balancers.deregister(balancer_id, instance_id, ports)
             case Evict(pod):
-                step.forget_pods()
+                step.forget_reads()
                 refusal = outside.cluster.evict(pod)
             case Delete(pod, grace_seconds):
                 step.forget_pods()
                 refusal = outside.cluster.delete(pod, grace_seconds)
             case Surge(pod):
                 step.forget_pods()
-                outside.cluster.surge(pod)
+                refusal = self._unless_refused(lambda: outside.cluster.surge(pod))
             case _:
                 assert_never(effect)
         if refusal is None:
@@ -147,6 +148,16 @@ class Live:
             if not (last_try or error.code.startswith("AccessDenied")):
                 raise
             self.report(Note(f"cannot stop the instance refresh: {error}", logging.ERROR))
+
+    def _unless_refused(self, patch: Callable[[], None]) -> str | None:
+        """A departure does all that is still allowed. A launch cannot do without its patch."""
+        try:
+            patch()
+        except Refused as error:
+            if self.step.action.phase.is_launching:
+                raise
+            return str(error)
+        return None
 
     def _undo_surges(self) -> None:
         self.step.forget_reads()

@@ -155,8 +155,16 @@ def whole_departure(outside: Outside, action: Action) -> Recorder:
 
 def _let_it_come(recorder: Recorder, wait: Wait) -> None:
     step, action = recorder.step, recorder.step.action
-    held = [found.pod for found in recorder.verdicts if found.fate is Fate.HELD]
-    for pod in (*held, *(pod for pod in step.pods if pod.is_deleting)):
+    awaited = {f.pod.uid: f for f in recorder.verdicts if f.fate in (Fate.HELD, Fate.FINISHING)}
+    for pod in (found.pod for found in awaited.values() if found.fate is Fate.HELD):
+        # Its budget is the next thing that it would meet.
+        is_untried = pod.uid not in {*recorder.refusals, *step.assumed_pods}
+        if is_untried and (refusal := step.outside.cluster.evict(pod, dry_run=True)):
+            recorder.refusals[pod.uid] = refusal
+    for pod in (
+        *(found.pod for found in awaited.values()),
+        *(pod for pod in step.pods if pod.is_deleting),
+    ):
         step.assumed_pods[pod.uid] = None
     step.forget_pods()
     if action.phase is Phase.DRAIN:

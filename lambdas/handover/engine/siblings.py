@@ -1,12 +1,16 @@
-"""Fetches what would go on serving if this node's pods and targets left."""
+"""Fetches what would go on serving if this node's pods left."""
 
+from collections.abc import Iterable
+
+from handover.decide import termination
 from handover.decide.fates import AddressReadings
-from handover.decide.holds import Backing
+from handover.engine import room
 from handover.engine.step import Step
 from handover.kube import workloads
-from handover.model.balancers import Balancer
-from handover.model.objects import Node, Pod, Service, Workload
+from handover.model.objects import Pod, Workload
 from handover.model.selectors import Selector
+
+SMALL_WORKLOAD = 20
 
 
 def bare_workload(step: Step, pod: Pod) -> Workload | None:
@@ -45,28 +49,49 @@ def address_readings(step: Step, pods: tuple[Pod, ...]) -> AddressReadings:
     return tuple((balancer.service, readings[balancer.id]) for balancer in relevant)
 
 
-def backings_of(step: Step, balancers: list[Balancer]) -> dict[str, Backing]:
-    if step.node is None:
-        return {}
-    by_service: dict[str, Backing] = {}
-    found = {}
-    for balancer in balancers:
-        # A Service without a selector has endpoints that say nothing about its pods.
-        if (service := balancer.local_service) and service.selector:
-            if str(service) not in by_service:
-                by_service[str(service)] = _backing(step, service)
-            found[balancer.id] = by_service[str(service)]
-    return found
+def surge_candidate(step: Step, pod: Pod) -> termination.SurgeCandidate:
+    claims = workloads.claims_of(step.outside.cluster, pod)
+    return termination.SurgeCandidate(pod, bare_workload(step, pod), claims)
+
+
+def able_to_surge(step: Step, pods: Iterable[Pod]) -> frozenset[str]:
+    if not step.settings.surge or step.action.is_forced:
+        return frozenset()
+    asking = (pod for pod in pods if termination.asks_for_surge(pod) and pod.uid not in step.tried)
+    return frozenset(
+        pod.uid
+        for pod in asking
+        if not termination.surge_obstacle(surge_candidate(step, pod), step.settings)
+    )
+
+
+def last_moved_at(step: Step, pods: Iterable[Pod]) -> float:
+    """When the workload that has stood still for longest last got a new pod."""
+    selectors = {(pod.namespace, str(workloads.twin_selector(pod))) for pod in pods}
+    newest = (
+        max(
+            (
+                twin.created_at
+                for twin in step.outside.cluster.each(
+                    Pod, "pods", namespace, labelSelector=selector
+                )
+            ),
+            default=0,
+        )
+        for namespace, selector in selectors
+        if selector
+    )
+    return min(newest, default=0)
 
 
 def _workload(step: Step, pod: Pod, lineage: tuple[str, str, str]) -> Workload | None:
     cluster, leaving = step.outside.cluster, _leaving_nodes(step)
 
-    def siblings(selector: Selector) -> tuple[tuple[Pod, ...], bool]:
+    def siblings(selector: Selector, running_only: bool = True) -> tuple[tuple[Pod, ...], bool]:
         # Selectors can overlap. Only the owner says whose a pod is.
         pods = step.as_seen(workloads.sample(
             cluster, pod.namespace, selector, leaving,
-            running_only=True, counts=lambda other: workloads.lineage(other) == lineage,
+            running_only=running_only, counts=lambda other: workloads.lineage(other) == lineage,
         ))  # fmt: skip
         return tuple(pods), any(p.is_serving and p.spec.node_name not in leaving for p in pods)
 
@@ -78,36 +103,11 @@ def _workload(step: Step, pod: Pod, lineage: tuple[str, str, str]) -> Workload |
     if not (found := workloads.top_owner(cluster, pod)):
         return None
     kind, owner = found
-    pods, one_stays = siblings(owner.selector)
-    return Workload(f"{kind} {owner}", owner.replicas, pods, one_stays or _has_room(step, pod))
-
-
-def _backing(step: Step, service: Service) -> Backing:
-    cluster = step.outside.cluster
-    selected = [pod for pod in step.pods if service.selects(pod) and not pod.is_finished]
-    if not (here := tuple(pod for pod in selected if pod.is_serving)):
-        return Backing()
-    leaving, selector = _leaving_nodes(step), Selector(match_labels=service.selector)
-    pods = step.as_seen(workloads.sample(cluster, service.namespace, selector, leaving))
-    elsewhere = [p for p in pods if p.spec.node_name != step.node_name and not p.is_finished]
-    hosts = {pod.spec.node_name for pod in elsewhere if pod.is_serving} - leaving
-    nodes = (cluster.get(Node, "nodes", name) for name in sorted(hosts))
-    _, owner = workloads.top_owner(cluster, here[0]) or ("", None)
-    # A Service for one pod, such as a broker or a primary, selects on a label that others lack.
-    shared = owner is not None and service.selector.items() <= owner.template_labels.items()
-    return Backing(
-        here=here,
-        elsewhere=tuple(elsewhere),
-        serving_instances=frozenset(node.instance_id for node in nodes if node),
-        idle_here=tuple(pod for pod in selected if not pod.is_serving),
-        is_replicated=bool(shared and owner and owner.replicas > 1),
-        has_room=bool(hosts) or _has_room(step, here[0]),
-    )
-
-
-def _has_room(step: Step, pod: Pod) -> bool:
-    newcomer = any(group.expects_newcomer(step.action.instance_id) for group in step.groups())
-    return newcomer or workloads.has_room(step.outside.cluster, pod)
+    # Pending siblings say why none serves, but a large workload can have thousands.
+    pods, one_stays = siblings(owner.selector, running_only=owner.replicas > SMALL_WORKLOAD)
+    has_node = one_stays or room.on_a_node(step, pod)
+    awaits_node = not has_node and room.can_come(step, pod)
+    return Workload(f"{kind} {owner}", owner.replicas, pods, has_node or awaits_node, awaits_node)
 
 
 def _leaving_nodes(step: Step) -> set[str]:

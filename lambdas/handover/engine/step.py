@@ -26,6 +26,8 @@ class Step:
     stop_by: float = float("inf")
     without_cluster: bool = False
     refusals: dict[str, str] = field(default_factory=dict)  # why each pod would not leave, by UID
+    asked: dict[str, str] = field(default_factory=dict)  # the pods that it evicted, by UID
+    tried: set[str] = field(default_factory=set)  # its patches, by purpose or by the pod's UID
     _ahead: Ahead | None = None
 
     @property
@@ -60,7 +62,7 @@ class Step:
         if self.without_cluster or self.is_dead:
             return None
         if action.node:
-            node = self.outside.cluster.node(action.node, action.instance_id)
+            node = self.outside.nodes.again(action.node, action.instance_id)
             if node or not action.phase.is_launching:
                 return node
         age = NODE_SCAN_POLLS * self.settings.poll_seconds if action.phase.is_launching else 0

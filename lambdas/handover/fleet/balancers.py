@@ -128,13 +128,21 @@ class Balancers:
         wanted = list(balancer_ids)
         return {found: self._delay(found) for found in self._rng.sample(wanted, len(wanted))}
 
+    def crosses_zones(self, balancer_id: str) -> bool:
+        return bool(
+            self._attribute("cross-zone", balancer_id, self.adapter(balancer_id).crosses_zones)
+        )
+
     def _delay(self, balancer_id: str) -> float:
-        def read() -> int:
+        return float(self._attribute("delay", balancer_id, self.adapter(balancer_id).delay))
+
+    def _attribute(self, name: str, balancer_id: str, read: Callable[[str], int]) -> int:
+        def within_ration() -> int:
             self._reads.take()
-            return self.adapter(balancer_id).delay(balancer_id)
+            return read(balancer_id)
 
         not_before = self._clock() - DESCRIPTION_SECONDS
-        return float(self._cache.get(f"delay/{balancer_id}", not_before, read).value)
+        return int(self._cache.get(f"{name}/{balancer_id}", not_before, within_ration).value)
 
     def _refresh(self, wanted: list[str], not_before: float) -> None:
         """The oldest first, so that every action gets what it needs within one pass."""

@@ -7,17 +7,30 @@ from handover.kube.cluster import Cluster
 from handover.model.groups import Machine
 from handover.model.objects import Node
 
+IDENTITY_REUSE_SECONDS = 60
+
 
 class Nodes:
     def __init__(self, cluster: Cluster, clock: Callable[[], float]) -> None:
         self._cluster = cluster
+        self._clock = clock
         self._memo = Memo(clock)
+
+    def named(self, name: str) -> Node | None:
+        """For what does not change, such as its instance and its zone."""
+        since = self._clock() - IDENTITY_REUSE_SECONDS
+        return self._memo.get(f"node/{name}", since, lambda: self._cluster.get(Node, "nodes", name))
+
+    def again(self, name: str, instance_id: str) -> Node | None:
+        """The Node that was found before, unless a later instance has taken its name."""
+        node = self._cluster.get(Node, "nodes", name)
+        return node if node and node.instance_id in (instance_id, "") else None
 
     def find(self, instance_id: str, machine: Machine | None, since: float) -> Node | None:
         """A custom name is found only by listing every Node. That is done again only on a miss."""
         usual_names = [machine.private_dns_name if machine else "", instance_id]
         for name in filter(None, usual_names):
-            if node := self._cluster.node(name, instance_id):
+            if (node := self.again(name, instance_id)) and not _is_leftover(node, machine):
                 return node
         for not_before in (0, since):
             names = self._memo.get("names", not_before, self._cluster.node_names)
@@ -26,3 +39,10 @@ class Nodes:
             ):
                 return node
         return None
+
+
+def _is_leftover(node: Node, machine: Machine | None) -> bool:
+    """With no providerID only the name is left, which an earlier instance may have had too."""
+    launched_at = machine.launched_at if machine else None
+    is_newer = launched_at is not None and node.created_at >= launched_at
+    return not node.provider_id and node.has_dead_kubelet and not is_newer

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from pydantic import ValidationError
 
 from handover import names
-from handover.errors import ClusterUnavailable, Conflict, first_problem
+from handover.errors import ClusterUnavailable, Conflict, Refused, first_problem
 from handover.kube.api import Answer, Kube
 from handover.model.objects import Binding, Node, Object, Pod, Service
 from handover.text import printable
@@ -97,6 +97,10 @@ class Cluster:
         answer = self.kube.request("PATCH", where, body={**patch, "metadata": metadata})
         if answer.status == 409 or _is_not_found(answer):
             raise Conflict(f"{target} changed since it was read")
+        # A webhook that is down refuses with a 500.
+        if answer.status in (400, 403, 422) or (not answer.ok and "webhook" in answer.message):
+            detail = f"the cluster answered {answer.status} to patch {resource}: {answer.message}"
+            raise Refused(detail, str(answer.status))
         require(answer, f"patch {resource}")
 
     def evict(self, pod: Pod, *, dry_run: bool = False) -> str | None:

@@ -138,6 +138,9 @@ class ActionChanges(TypedDict, total=False):
     cordoned_at: float | None
     surged_at: float | None
     late_rounds: int
+    remarks: int
+    asked: tuple[str, ...]
+    stranded_since: float | None
     warnings: tuple[str, ...]
     blocked_since: float | None
     cluster_down_since: float | None
@@ -190,10 +193,13 @@ class Action(Stored):
     cordoned_at: float | None = None
     surged_at: float | None = None
     late_rounds: int = 0
+    remarks: int = 0  # how often a mark had to be set again
+    asked: tuple[str, ...] = ()  # UIDs of pods that stayed although their eviction was accepted
     warnings: tuple[str, ...] = ()
 
     # Trouble.
-    blocked_since: float | None = None
+    blocked_since: float | None = None  # since then nothing has moved
+    stranded_since: float | None = None  # since then its pods have had no node to go to
     cluster_down_since: float | None = None
     alarmed: bool = False
     gave_up_at: float | None = None

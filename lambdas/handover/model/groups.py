@@ -87,6 +87,7 @@ class Machine:
     state: str
     private_dns_name: str = ""
     spot_request: str | None = None
+    launched_at: float | None = None
 
     @property
     def is_dead(self) -> bool:

@@ -26,6 +26,7 @@ Moment = Annotated[float, BeforeValidator(_epoch)]
 class Condition(View):
     type: str
     status: str
+    last_transition_time: Moment | None = None
 
 
 class OwnerReference(View):
@@ -90,6 +91,16 @@ class Node(Conditioned):
         return {name for name, amount in self.allocatable.items() if "/" in name and amount != "0"}
 
     @property
+    def zone(self) -> str:
+        from_provider = self.provider_id.rpartition("/")[0].rpartition("/")[2]
+        return self.labels.get("topology.kubernetes.io/zone", from_provider)
+
+    @property
+    def is_fargate(self) -> bool:
+        """It runs the one pod that it was made for."""
+        return self.labels.get("eks.amazonaws.com/compute-type") == "fargate"
+
+    @property
     def exclusion(self) -> str | None:
         return self.labels.get(names.EXCLUSION_LABEL)
 
@@ -123,6 +134,7 @@ class Volume(View):
     name: str
     claim: str | None = at("persistentVolumeClaim.claimName", None)
     ephemeral: dict[str, Any] | None = None
+    empty_dir: dict[str, Any] | None = None
 
 
 class PodSpec(View):
@@ -154,6 +166,10 @@ class PodSpec(View):
         )
 
 
+class ContainerStatus(View):
+    started: bool = True  # false while it is restarting, or its startup probe has not passed
+
+
 class Pod(Conditioned):
     spec: PodSpec = PodSpec()
     phase: str = at("status.phase", "Pending")
@@ -162,6 +178,17 @@ class Pod(Conditioned):
     deletion_due: Moment | None = at("metadata.deletionTimestamp", None)
     deletion_grace: int = at("metadata.deletionGracePeriodSeconds", 0)
     finalizers: tuple[str, ...] = at("metadata.finalizers", ())
+    restart_policy: str = at("spec.restartPolicy", "Always")
+    anti_affinities: tuple[dict[str, Any], ...] = at(
+        "spec.affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution", ()
+    )
+    started_at: Moment | None = at("status.startTime", None)
+    containers: tuple[ContainerStatus, ...] = at("status.containerStatuses", ())
+
+    @property
+    def unready_since(self) -> float:
+        changes = (found.last_transition_time for found in self.conditions if found.type == "Ready")
+        return next(changes, None) or self.created_at
 
     @property
     def is_deleting(self) -> bool:
@@ -248,6 +275,16 @@ class Controller(Object):
     template: PodSpec = at("spec.template.spec", PodSpec())
 
 
+class DisruptionBudget(Object):
+    selector: Selector | None = at("spec.selector", None)
+    desired_healthy: int = at("status.desiredHealthy", 0)
+    expected_pods: int = at("status.expectedPods", 0)
+
+    def covers(self, pod: Pod) -> bool:
+        selected = self.selector is not None and self.selector.matches(pod.labels)
+        return selected and pod.namespace == self.namespace
+
+
 class VolumeClaim(Object):
     access_modes: tuple[str, ...] = at("spec.accessModes", ())
     volume: str = at("spec.volumeName", "")
@@ -274,6 +311,7 @@ class Workload:
     replicas: int
     pods: tuple[Pod, ...] = ()
     has_room: bool = True  # a replacement pod has, or will have, a node to run on
+    awaits_node: bool = False  # that node has yet to come
 
     @property
     def is_deployment(self) -> bool:

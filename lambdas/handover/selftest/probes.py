@@ -120,6 +120,7 @@ def _balancers(outside: Outside, worker: str) -> list[Probe]:
         _probe("resourcegroupstaggingapi", "GetResources", TagFilters=tags),
         _probe("elbv2", "DescribeTargetGroups", TargetGroupArns=[arn]),
         _probe("elbv2", "DescribeTargetGroupAttributes", TargetGroupArn=arn),
+        _probe("elb", "DescribeLoadBalancerAttributes", LoadBalancerName=name),
         _probe("elbv2", "DescribeTargetHealth", TargetGroupArn=arn),
         _probe("elbv2", "DeregisterTargets", **targets),
         _probe("elb", "DescribeLoadBalancers", LoadBalancerNames=[name]),

@@ -1,0 +1,87 @@
+"""Fetches the pods behind a Local Service, where they run, and the budget that they are under."""
+
+from handover.decide.holds import Backing, Host
+from handover.engine import room
+from handover.engine.step import Step
+from handover.kube import workloads
+from handover.model.balancers import Balancer, Health, Reading
+from handover.model.objects import DisruptionBudget, Pod, Service
+from handover.model.selectors import Selector
+
+
+def backings_of(
+    step: Step, balancers: list[Balancer], readings: dict[str, Reading]
+) -> dict[str, Backing]:
+    if step.node is None:
+        return {}
+    by_service: dict[str, list[Balancer]] = {}
+    for balancer in balancers:
+        # A Service without a selector has endpoints that say nothing about its pods.
+        if (service := balancer.local_service) and service.selector:
+            by_service.setdefault(str(service), []).append(balancer)
+    found: dict[str, Backing] = {}
+    for sharing in by_service.values():
+        assert sharing[0].service
+        healthy = [readings[b.id].having(Health.HEALTHY) for b in sharing if b.id in readings]
+        found |= dict.fromkeys((b.id for b in sharing), _backing(step, sharing[0].service, healthy))
+    return found
+
+
+def _backing(step: Step, service: Service, healthy: list[set[str]]) -> Backing:
+    selected = [pod for pod in step.pods if service.selects(pod) and not pod.is_finished]
+    if not (here := tuple(pod for pod in selected if pod.is_serving)):
+        return Backing()
+    if here[0].stays_with_node:
+        # It goes only with its node, so its targets' health says all. There may be thousands.
+        return Backing(here=here, serving_instances=frozenset().union(*healthy))
+    selector = Selector(match_labels=service.selector)
+    pods = _pods(step, service.namespace, selector)
+    elsewhere = [pod for pod in pods if pod.spec.node_name != step.node_name]
+    hosts = _hosts(step, elsewhere, healthy)
+    staying = {pod.spec.node_name for pod in elsewhere if pod.is_serving} - step.ahead().nodes
+    serving = {hosts[name].instance_id for name in staying if name in hosts}
+    _, owner = workloads.top_owner(step.outside.cluster, here[0]) or ("", None)
+    # A Service for one pod, such as a broker or a primary, selects on a label that others lack.
+    shared = owner is not None and service.selector.items() <= owner.template_labels.items()
+    replicas = owner.replicas if owner and shared else 0
+    budget = _budget(step, here[0])
+    if budget and budget.selector and budget.selector != selector:
+        pods = _pods(step, service.namespace, budget.selector)
+    return Backing(
+        here=here,
+        elsewhere=tuple(elsewhere),
+        # With no providerID to go by, ELB's word has to do.
+        serving_instances=frozenset(serving.union(*healthy) if "" in serving else serving),
+        idle_here=tuple(pod for pod in selected if not pod.is_serving),
+        is_replicated=replicas > 1,
+        has_room=bool(staying) or room.on_a_node(step, here[0]),
+        replicas=replicas,
+        hosts=hosts,
+        budget=budget,
+        budgeted=tuple(pod for pod in pods if budget and pod.is_serving),
+    )
+
+
+def _pods(step: Step, namespace: str, selector: Selector) -> list[Pod]:
+    listed = step.outside.cluster.each(Pod, "pods", namespace, labelSelector=str(selector))
+    return [pod for pod in step.as_seen(listed) if not pod.is_finished]
+
+
+def _hosts(step: Step, pods: list[Pod], healthy: list[set[str]]) -> dict[str, Host]:
+    """All of their nodes, or as many as it takes to find one that serves this node's zone."""
+    ahead, hosts = step.ahead().nodes, {}
+    zone = step.node.zone if step.node else ""
+    for pod in sorted(pods, key=lambda pod: not pod.is_serving or pod.spec.node_name in ahead):
+        name = pod.spec.node_name
+        if name and name not in hosts and (node := step.outside.nodes.named(name)):
+            hosts[name] = Host(node.instance_id, node.zone)
+            serves = pod.is_serving and all(node.instance_id in found for found in healthy)
+            if serves and name not in ahead and node.zone == zone:
+                break
+    return hosts
+
+
+def _budget(step: Step, pod: Pod) -> DisruptionBudget | None:
+    budgets = step.outside.cluster.each(DisruptionBudget, "poddisruptionbudgets", pod.namespace)
+    covering = (budget for budget in budgets if budget.covers(pod))
+    return max(covering, key=lambda budget: budget.desired_healthy, default=None)

@@ -1,0 +1,49 @@
+"""Finds out whether a pod's replacement has a node to run on, or can get one."""
+
+from itertools import islice
+
+from handover.decide import pods, termination
+from handover.engine.step import Step
+from handover.kube import workloads
+from handover.model.groups import Group
+from handover.model.objects import Node, Pod
+
+NODES_ASKED = 2
+
+
+def on_a_node(step: Step, pod: Pod) -> bool:
+    return workloads.has_room(step.outside.cluster, pod)
+
+
+def can_come(step: Step, pod: Pod) -> bool:
+    """Some group is bringing a node that would suit it, and there is still time to wait for it."""
+    if not pods.is_early(step.action, step.settings, step.now):
+        return False
+    return any(
+        termination.is_supplying(group, step.action, step.settings, step.now)
+        and (group.name == step.action.group or _would_suit(step, group, pod))
+        for group in step.groups()
+    )
+
+
+def is_stranded(step: Step) -> bool:
+    """No schedulable node is left in the cluster, and no group wants one."""
+    action = step.action
+    if any(termination.is_supplying(g, action, step.settings, step.now) for g in step.groups()):
+        return False
+    schedulable = step.outside.cluster.each(
+        Node, "nodes", page=workloads.SMALL_PAGE, fieldSelector="spec.unschedulable=false"
+    )
+    leaving = {step.node_name, *step.ahead().nodes}
+    return all(node.name in leaving or node.is_fargate for node in schedulable)
+
+
+def _would_suit(step: Step, group: Group, pod: Pod) -> bool:
+    """Going by the nodes that the group has. With none to go by, it may."""
+    members = sorted(group.members, key=lambda member: not member.is_in_service)
+    for member in islice(members, NODES_ASKED):
+        machine = step.outside.ec2.machine(member.instance_id)
+        if node := step.outside.nodes.find(member.instance_id, machine, since=0):
+            lasting = tuple(taint for taint in node.taints if not taint.key.startswith("node."))
+            return pod.spec.fits(node.model_copy(update={"taints": lasting}))
+    return True
