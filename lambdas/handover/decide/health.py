@@ -43,7 +43,10 @@ class Case:
     def witnesses(self) -> set[Health]:
         # Under policy Local a node without a pod is unhealthy, so the peers alone prove nothing.
         others = self.facts.cluster if self.balancer.local_service else frozenset()
-        return self.states_of(self.facts.peers | others)
+        # A node on its way in or out can show that the group works, though not that it fails.
+        passing = self.states_of(frozenset(m.instance_id for m in self.facts.group.members))
+        works = passing & {Health.HEALTHY}
+        return self.states_of(self.facts.peers | others) | works
 
     def objection(self, weight: Weight, why: str) -> Objection:
         state = min(self.own - {Health.HEALTHY}, default="not registered")
@@ -126,7 +129,11 @@ def _service_fails_on_peers(case: Case) -> Objection | None:
     """One broken Service must not stop all scaling. Other clusters' targets prove nothing."""
     if is_ours_to_fill(case.balancer) or Health.HEALTHY in case.witnesses:
         return None
-    weight = Weight.UNPROVEN if Health.INITIAL in case.own | case.witnesses else Weight.EXCUSED
+    weight = Weight.EXCUSED
+    if Health.INITIAL in case.own | case.witnesses:
+        weight = Weight.UNPROVEN
+    elif case.own <= {Health.DRAINING} and not case.witnesses:
+        weight = Weight.UNLIKELY  # it may be the first, which the controller is about to add
     return case.objection(weight, "nor is any of its peers")
 
 
