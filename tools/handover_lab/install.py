@@ -40,9 +40,8 @@ class Installed:
     record: deployment.Deployment
 
     def actions(self, instance_id: str = "") -> list[Action]:
-        items = storage.call("dynamodb", "Scan", TableName=self.record.wiring.table)["Items"]
-        ours = (item for item in items if item["pk"]["S"].startswith(instance_id or "i-"))
-        actions = (Action.model_validate_json(item["body"]["S"]) for item in ours)
+        stored = storage.documents(self.record.wiring.table, instance_id or "i-")
+        actions = map(Action.model_validate_json, stored)
         return sorted(actions, key=lambda action: action.started_at)
 
     def reason(self, instance_id: str) -> str:

@@ -52,5 +52,13 @@ def bodies(queue_url: str) -> list[str]:
     return [message.body for message in _queue(queue_url)._messages]
 
 
+def documents(table: str, key_prefix: str) -> list[str]:
+    """Read in place: tests poll this, and moto's Scan copies the whole table each time."""
+    items = dynamodb_backends[ACCOUNT][REGION].get_table(table).all_items()
+    return [
+        item.attrs["body"].value for item in items if item.hash_key.value.startswith(key_prefix)
+    ]
+
+
 def _queue(url: str) -> Any:
     return sqs_backends[ACCOUNT][REGION].get_queue(url.rpartition("/")[2])
