@@ -85,7 +85,11 @@ def _wait(
     reasons += [*([draining.reason] if draining else []), *(found.reason for found in stopping)]
     if not reasons:
         return None
-    moments = [draining.until] if draining and draining.until is not None else []
+    moments = []
+    if draining and draining.until is not None:
+        # A look that is already overdue is waiting for the ration of reads, so do not hurry it.
+        is_rationed = draining.until < now - 1
+        moments.append(now + settings.poll_seconds if is_rationed else draining.until)
     blocked = any(found.blocked for found in held) and not facts.is_stranded
     if stopping:
         moments.append(now + settings.poll_seconds)
