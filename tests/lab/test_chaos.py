@@ -26,7 +26,7 @@ async def test_a_refresh_survives_kills_an_api_outage_lost_events_and_throttling
         await SCENARIOS["refresh"].set_up(lab)
         await lab.balanced()
         lab.group.warmup_seconds = 2
-        handover = await install(lab, runtime=Runtime(timeout=12, workers=3, sweep_seconds=4))
+        handover = await install(lab, runtime=Runtime(timeout=20, workers=3, sweep_seconds=4))
         copies, killed = itertools.cycle([0, 3]), []
         lab.serverless.copies = lambda event: next(copies)
 

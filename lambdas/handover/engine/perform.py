@@ -64,10 +64,11 @@ class Live:
         refusal = None
         match effect:
             case Reserve(reservations):
+                step.forget_claims()
                 outside.state.reserve(reservations)
                 return None
             case LineUp(place):
-                step.forget_line()
+                step.forget_claims()
                 outside.state.line_up(place)
                 return None
             case StopRefresh(why, last_try):

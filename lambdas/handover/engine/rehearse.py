@@ -86,7 +86,7 @@ class Recorder:
                 return None
             case LineUp(place):
                 step.assumed_place = place.model_copy(update={"rank": sys.maxsize})
-                step.forget_line()
+                step.forget_claims()
                 return None
             case PatchNode(node, patch):
                 step.assumed_node = _patched(node, patch)

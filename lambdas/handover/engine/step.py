@@ -29,6 +29,8 @@ class Step:
     asked: dict[str, str] = field(default_factory=dict)  # the pods that it evicted, by UID
     tried: set[str] = field(default_factory=set)  # its patches, by purpose or by the pod's UID
     _ahead: Ahead | None = None
+    _reservations: Reservations | None = None
+    _groups: tuple[Group, ...] = ()
 
     @property
     def settings(self) -> Settings:
@@ -90,8 +92,8 @@ class Step:
             self._ahead = ahead_of(self.action.instance_id, places.values())
         return self._ahead
 
-    def forget_line(self) -> None:
-        self._ahead = None
+    def forget_claims(self) -> None:
+        self._ahead = self._reservations = None
 
     def line(self) -> list[Place]:
         return self.outside.state.line()
@@ -105,14 +107,19 @@ class Step:
         ]
 
     def reservations(self) -> Reservations:
-        return self.outside.state.reservations()
+        if self._reservations is None:
+            self._reservations = self.outside.state.reservations()
+        return self._reservations
 
     def group(self) -> Group:
-        return self.outside.group(self.action.group)
+        return self.groups()[0]
 
     def groups(self) -> tuple[Group, ...]:
-        own = self.group()
-        return own, *(group for group in self.outside.groups.all() if group.name != own.name)
+        """Its own comes first. One reading lasts for the step."""
+        if not self._groups:
+            own = self.outside.group(self.action.group)
+            self._groups = own, *(g for g in self.outside.groups.all() if g.name != own.name)
+        return self._groups
 
     def balancers(self, *, by_address: bool = False) -> tuple[Balancer, ...]:
         found = self.outside.balancers.of(
