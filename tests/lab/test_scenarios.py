@@ -16,8 +16,13 @@ FAILING_BALANCERS = {
     "both-leave": {"ingress"},
     "surge": {"ingress"},
     "ip-targets": {"web"},
+    "zones": {"ingress"},
 }
-VIOLATIONS = {"crowded-node": "a system-critical pod left before the application pods"}
+VIOLATIONS = {
+    "crowded-node": "a system-critical pod left before the application pods",
+    "local-budget": "fewer ingress pods took traffic than their budget needs",
+    "incident-scale-out": "a new node was abandoned for a fault that every node has",
+}
 # An ALB answers for a target that is not there. An NLB can only drop the connection.
 ALB_CAUSES = {"HTTP 502", "HTTP 503"}
 DROPPED = {"ServerDisconnectedError", "ClientOSError", "ClientConnectionResetError", "TimeoutError"}

@@ -5,15 +5,18 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from handover.names import EXCLUDED_AT_BIRTH, EXCLUSION_LABEL, SURGE_ANNOTATION
+from handover.names import EXCLUDED_AT_BIRTH, EXCLUSION_LABEL, SURGE_ANNOTATION, TEMPLATE_HASH_LABEL
+from handover_lab.aws.basics import REGION
 from handover_lab.aws.elb import Group
 from handover_lab.cluster import manifests
 from handover_lab.cluster.admin import is_deleting
 from handover_lab.cluster.kube_proxy import HEALTHZ_PORT, POD_PORT
 from handover_lab.cluster.machine import Machine
 from handover_lab.lab import Lab
+from handover_lab.processes import until
 
 WEB_PORT, INGRESS_PORT = 30080, 30443
+DATABASE_CHECK_PORT = 30999  # nothing answers there
 
 
 @dataclass
@@ -157,6 +160,72 @@ async def _ip_targets(lab: Lab) -> Play:
     return scale_in(lab, crowded)
 
 
+async def _local_budget(lab: Lab) -> Play:
+    await lab.start_nodes(3)
+    apart = {
+        "topologyKey": "kubernetes.io/hostname",
+        "labelSelector": {"matchLabels": {"app": "ingress"}},
+    }
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
+    # The drains last long enough to overlap, even if one of them starts late.
+    group = await local_ingress(lab, 3, pod={"affinity": affinity}, delay=8)
+    await asyncio.gather(lab.run(manifests.budget("ingress", minAvailable=2)), lab.start_nodes(2))
+    play = scale_in(lab, *lab.hosts_of("ingress")[:2])
+
+    async def watch() -> None:
+        while True:
+            gone = {t.id for t in group.targets.values() if t.deregistered_at is not None}
+            cut_off = {lab.machines[instance_id].name for instance_id in gone}
+            if sum(pod["spec"]["nodeName"] not in cut_off for pod in lab.ready_pods("ingress")) < 2:
+                play.violations.append("fewer ingress pods took traffic than their budget needs")
+            await asyncio.sleep(0.1)
+
+    lab.tasks.start(watch())
+    return play
+
+
+async def _zones(lab: Lab) -> Play:
+    lab.group.zones = (f"{REGION}a", f"{REGION}b")
+    await lab.start_nodes(4)
+    ingress = manifests.deployment("ingress", 2, annotations={SURGE_ANNOTATION: "true"})
+    # A surged pod has no hash label, so it does not count, and its replacement comes to its zone.
+    ingress["spec"]["template"]["spec"]["topologySpreadConstraints"][0] |= {
+        "topologyKey": manifests.ZONE_LABEL,
+        "whenUnsatisfiable": "DoNotSchedule",
+        "matchLabelKeys": [TEMPLATE_HASH_LABEL],
+    }
+    await lab.run(ingress, manifests.service("ingress", INGRESS_PORT, local=True))
+    group = Group("ingress", "nlb", INGRESS_PORT, check_port=INGRESS_PORT + 1, delay=4)
+    await lab.add_balancer(group, "controller", "ingress")
+    return scale_in(lab, lab.hosts_of("ingress")[0])
+
+
+async def _incident_scale_out(lab: Lab) -> Play:
+    await lab.start_nodes(2)
+    group = await attached_web(lab, 4)
+
+    def is_any_abandoned() -> bool:
+        return any(action.result == "ABANDON" for action in lab.autoscaling.actions)
+
+    async def act() -> None:
+        # With every target unhealthy the ALB fails open, and what needs no database still works.
+        group.check_port = DATABASE_CHECK_PORT
+        await until(
+            lambda: {t.health for t in group.targets.values()} == {"unhealthy"}, "the incident"
+        )
+        lab.group.desired += 2
+        await until(
+            lambda: is_any_abandoned() or len(lab.group.having("InService")) == lab.group.desired,
+            "the new nodes",
+            90,
+        )
+        if is_any_abandoned():
+            play.violations.append("a new node was abandoned for a fault that every node has")
+
+    play = Play(act)
+    return play
+
+
 SCENARIOS = {
     "refresh": Scenario(
         "An instance refresh of three nodes, behind an attached ALB and a Local NLB",
@@ -199,5 +268,22 @@ SCENARIOS = {
     ),
     "ip-targets": Scenario(
         "IP targets with a preStop delay and no readiness gate", "address-health", _ip_targets
+    ),
+    "local-budget": Scenario(
+        "Two of three ingress nodes leave a Local NLB at once, under a budget that spares one pod",
+        "local-budget",
+        _local_budget,
+    ),
+    "zones": Scenario(
+        "An NLB with cross-zone off has one ingress pod in each zone, and one of them must move",
+        "zone-floor",
+        _zones,
+        {"surge": True},
+    ),
+    "incident-scale-out": Scenario(
+        "A database is down, so every node fails its health check, and the group scales out",
+        "shared-fault",
+        _incident_scale_out,
+        {"launch_timeout_seconds": 30},
     ),
 }
