@@ -12,8 +12,14 @@ class Controller:
     def __init__(self, world):
         self.world = world
         self.may_write = lambda: True
+        self.foreign = set()  # other clusters' targets, which it leaves alone
+        self.ports = {}  # by group: the node port, where that is not the group's own port
+        self._passed_over = {}  # by group: the instances that its node selector leaves out
         self._wanted = None
         self._behind = {}  # the groups to bring up to date, longest waiting first
+
+    def pass_over(self, group, instance_ids):
+        self._passed_over[group.id], self._behind[group.id] = set(instance_ids), group
 
     def tick(self):
         world = self.world
@@ -29,15 +35,19 @@ class Controller:
                 self._set_targets(group, world.passing(group))
 
     def _set_targets(self, group, wanted):
-        elb = self.world.elb
+        elb, node_port = self.world.elb, self.ports.get(group.id, group.port)
+        if passed_over := self._passed_over.get(group.id):
+            wanted = wanted - passed_over
         present = {key for key, target in group.targets.items() if target.deregistered_at is None}
-        if missing := wanted - {found for found, port in present if port == group.port}:
+        if missing := wanted - {found for found, port in present if port == node_port}:
             if not self.may_write():
                 return False
             for target_id in sorted(missing):
                 with suppress(AwsError):
-                    elb.register(group, target_id)
-        if unwanted := [key for key in present if key[0] not in wanted]:
+                    elb.register(group, target_id, node_port)
+        if unwanted := [
+            key for key in present if key[0] not in wanted and key[0] not in self.foreign
+        ]:
             if not self.may_write():
                 return False
             for key in unwanted:

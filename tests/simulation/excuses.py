@@ -1,6 +1,6 @@
 """Who is let off promises 3 to 5: an instance, and the workloads that it takes down with it."""
 
-from tests.simulation.cluster import app_of
+from tests.simulation.cluster import app_of, ready
 
 BYPASS_TAG = "node-handover/bypass"
 WITHDRAWAL_SECONDS = 300
@@ -11,6 +11,7 @@ class Excuses:
         self.world = world
         self._named_instances, self._named_apps = set(), set()
         self._hurt = set()  # workloads with a pod on an excused instance, until they recover
+        self._stranded_since = None  # no node takes pods, and no group wants one
 
     def grant(self, *, instance=None, app=None):
         """For a test that itself makes a promise impossible to keep. It lasts for the whole run."""
@@ -18,16 +19,22 @@ class Excuses:
         self._named_apps |= {app} - {None}
 
     def cover_instance(self, instance_id):
-        """Its deadline has passed, it is dead, or an operator or Spot has taken over."""
+        """It is overdue, dead or stranded, or an operator or Spot has taken over."""
         world = self.world
         return (
             instance_id in self._named_instances
             or self._is_overdue(instance_id)
+            or self.is_stranded
             or world.ec2.instances[instance_id].marked_at is not None
             or not world.ec2.is_running(instance_id)
             or world.settings.dry_run
             or BYPASS_TAG in world.group_of(instance_id).tags
         )
+
+    @property
+    def is_stranded(self):
+        since, patience = self._stranded_since, self.world.settings.launch_timeout_seconds / 3
+        return since is not None and self.world.now >= since + patience
 
     def cover_app(self, name):
         return name in self._named_apps or name in self._hurt
@@ -38,6 +45,12 @@ class Excuses:
 
     def review(self):
         world, cluster = self.world, self.world.cluster
+        has_prospects = any(group.desired for group in world.groups) or any(
+            ready(node) and not node["spec"].get("unschedulable") for node in cluster.nodes.values()
+        )
+        self._stranded_since = (
+            None if has_prospects else self._stranded_since or world.now - world.tick_seconds
+        )
         self._hurt = {
             name for name in self._hurt if cluster.count_serving(name) < cluster.apps[name].replicas
         }

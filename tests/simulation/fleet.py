@@ -4,19 +4,18 @@ import math
 from collections import deque
 from dataclasses import dataclass
 
-from handover_lab.aws.basics import REGION
 from handover_lab.aws.elb import Group
 from handover_lab.aws.groups import AutoScalingGroup
 from handover_lab.cluster import manifests
 from tests.simulation.ideal import Ideal
 from tests.simulation.lambdas import MOST_WORKERS, Lambdas
+from tests.simulation.layouts import ZONES
 from tests.simulation.limits import Limits
 from tests.simulation.scheduler import ZONE_LABEL
 from tests.simulation.traffic import Traffic
 from tests.simulation.workloads import NAMESPACE, App
 from tests.simulation.world import World
 
-ZONES = tuple(f"{REGION}{letter}" for letter in "abc")
 REPLICAS = 20
 KEPT_RECORDS = 50_000
 

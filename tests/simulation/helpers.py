@@ -21,3 +21,45 @@ def duration(world, instance_id):
 def deregistrations(world, group):
     calls = (call for call in world.calls if call[2] == "DeregisterTargets")
     return [at for at, _, _, parameters in calls if parameters["TargetGroupArn"] == group.arn]
+
+
+def launch(world, **image):
+    """One more node, whose image differs from the others' in these ways."""
+    before = dict(world.image)
+    world.image |= image
+    instance_id = world.launch()
+    world.run_until(lambda: world.hook(instance_id))
+    world.image = before
+    return instance_id
+
+
+def warned(world, *instance_ids):
+    actions = (action for found in instance_ids for action in world.actions(found))
+    return " ".join(text for action in actions for text in action.warnings)
+
+
+def finish(world, *instance_ids, seconds=1800):
+    """Runs until their present hooks have ended."""
+    world.run_until(lambda: all(map(world.hook, instance_ids)))
+    hooks = [world.hook(found) for found in instance_ids]
+    world.run_until(lambda: all(hook.result for hook in hooks), seconds)
+
+
+def watch(world, measure):
+    """A list that gets the measure's value at every tick from now on."""
+    values = []
+    world.meddlers.append(lambda: values.append(measure()))
+    return values
+
+
+def take_down(world, group):
+    """The application behind the target group fails on every node, until the result is called."""
+    passes = world.passes_check
+
+    def set_health(check, health):
+        world.passes_check = check
+        for target in group.targets.values():
+            target.health, target.streak = health, 0
+
+    set_health(lambda checked, found: checked is not group and passes(checked, found), "unhealthy")
+    return lambda: set_health(passes, "healthy")

@@ -1,10 +1,13 @@
-"""The eight promises, checked against the world's own state and never against Handover's."""
+"""The nine promises, checked against the world's own state and never against Handover's."""
 
 import re
 
-from handover.names import EXCLUSION_LABEL, LEAVING_LABEL
+from handover.names import EXCLUSION_LABEL, KEEP_LAST_ANNOTATION, LEAVING_LABEL
+from tests.simulation import floors
 from tests.simulation.cluster import app_of, deleting, ready
 from tests.simulation.excuses import Excuses
+from tests.simulation.faults import Faults
+from tests.simulation.obstacles import Obstacles
 from tests.simulation.waits import Waits
 
 
@@ -27,6 +30,7 @@ class Promises:
         self.world = world
         self.foreign_marks = {}  # by node name: what someone else put there
         self.excuses, self.waits = Excuses(world), Waits(world)
+        self.faults, self.obstacles = Faults(world), Obstacles(world)
         self.expected_errors = []  # patterns for the exceptions that may leave a handler
         self.stops_at_first = True
         self.broken = {}  # otherwise: when each breach was first seen
@@ -55,6 +59,13 @@ class Promises:
                     self._require_other_targets(instance_id, [group])
         elif operation == "CompleteLifecycleAction":
             self._before_completion(parameters["InstanceId"], parameters["LifecycleActionResult"])
+        elif operation in ("CancelInstanceRefresh", "RollbackInstanceRefresh"):
+            group = world.autoscaling.groups[parameters["AutoScalingGroupName"]]
+            self._require(
+                self.obstacles.last_in(group),
+                9,
+                f"the refresh of {group.name} was stopped for no lasting trouble",
+            )
 
     def around_cluster_write(self, method, path, body):
         cluster = self.world.cluster
@@ -72,6 +83,10 @@ class Promises:
     def before_work(self):
         self.excuses.review()
         self.waits.review()
+        self.faults.review()
+        for instance_id in self.obstacles.review():
+            excused = self.excuses.cover_instance(instance_id) and not self.excuses.is_stranded
+            self._require(excused, 9, f"{instance_id} waits for what cannot come")
 
     def after_tick(self):
         world = self.world
@@ -111,25 +126,30 @@ class Promises:
     def _before_completion(self, instance_id, result):
         world, state = self.world, self._state(instance_id)
         if state == "Pending:Wait" and result == "CONTINUE":
-            lack, policy = self.waits.lack(instance_id), world.settings.on_launch_timeout
+            lack, policy = self.faults.lack(instance_id), world.settings.on_launch_timeout
             waived = policy == "continue" or self.excuses.cover_instance(instance_id)
             self._require(waived or not lack, 1, f"{instance_id} let in before {lack}")
+        elif state == "Pending:Wait":
+            is_lost = world.ec2.instances[instance_id].marked_at is not None
+            is_bad = is_lost or self.faults.condemn(instance_id)
+            self._require(is_bad, 9, f"{instance_id} was abandoned for a fault that is not its own")
+            self._require_emptiness(instance_id)
         elif state == "Warmed:Pending:Wait" and world.member(instance_id).origin == "EC2":
             self._require(result == "CONTINUE", 7, f"{instance_id} was kept out of the warm pool")
-        elif state.endswith(":Wait") and not self.excuses.cover_instance(instance_id):
-            for group in world.elb.groups.values():
-                self._require(
-                    not self.is_reachable(group, instance_id), 3, f"{instance_id} in {group.name}"
-                )
-            node = world.node_of(instance_id)
-            if node and not world.leftovers_expected:
-                left = world.cluster.movable_pods_on(node["metadata"]["name"])
-                self._require(not left, 3, "pods were left")
-                self._require(
-                    not world.cluster.storage.attached_to(node["metadata"]["name"]),
-                    3,
-                    "volumes were left",
-                )
+        elif state.endswith(":Wait"):
+            self._require_emptiness(instance_id)
+
+    def _require_emptiness(self, instance_id):
+        world, name = self.world, self.world.node_name(instance_id)
+        if self.excuses.cover_instance(instance_id):
+            return
+        for group in world.elb.groups.values():
+            self._require(
+                not self.is_reachable(group, instance_id), 3, f"{instance_id} in {group.name}"
+            )
+        if world.node_of(instance_id) and not world.leftovers_expected:
+            self._require(not world.cluster.movable_pods_on(name), 3, "pods were left")
+            self._require(not world.cluster.storage.attached_to(name), 3, "volumes were left")
 
     def _after_node_patch(self, node, was_excluded, patch):
         world, name = self.world, node["metadata"]["name"]
@@ -159,8 +179,9 @@ class Promises:
         self._require(evicted, 5, f"{pod['metadata']['name']} was deleted before the deadline")
         self._require_replacement(instance_id)
         self._require_order(pod, app, instance_id)
-        if ready(pod) and app.replicas > 1 and not self.excuses.cover_app(app.name):
-            self._require_other_pods(pod, app)
+        is_replicated = app.replicas > 1 and not app.elects_leader
+        if ready(pod) and is_replicated and not self.excuses.cover_app(app.name):
+            self._require_other_pods(pod, app, instance_id)
 
     def _require_replacement(self, instance_id):
         early = self.waits.awaits_replacement(instance_id)
@@ -173,7 +194,8 @@ class Promises:
         world, cluster, node = self.world, self.world.cluster, pod["spec"]["nodeName"]
         self._require(app.kind != "DaemonSet", 3, f"a pod of DaemonSet {app.name} was evicted")
         if app.is_critical and not world.leftovers_expected:
-            last = all(cluster.apps[app_of(p)].is_critical for p in cluster.movable_pods_on(node))
+            left = (cluster.apps[app_of(p)] for p in cluster.movable_pods_on(node))
+            last = all(other.is_critical or other.kind == "Job" for other in left)
             self._require(last, 3, f"a critical pod left {instance_id} before the ordinary pods")
         if any(self.is_reachable(group, instance_id) for group in world.groups_of(app.name)):
             # The exceptions: another pod here serves on, or no other can until this one has gone.
@@ -183,9 +205,10 @@ class Promises:
                 is_allowed, 3, f"a Local pod left {instance_id} before its target drained"
             )
 
-    def _require_other_pods(self, pod, app):
+    def _require_other_pods(self, pod, app, instance_id):
         world = self.world
-        if not world.has_room():
+        waiver = pod["metadata"].get("annotations", {}).get(KEEP_LAST_ANNOTATION)
+        if not floors.can_be_replaced(world, instance_id, app) or waiver == "false":
             return
         others = {other["status"]["podIP"] for other in world.cluster.serving(app.name)}
         self._require(others, 4, f"the last pod of {app.name} was evicted")
@@ -195,22 +218,12 @@ class Promises:
 
     def _require_other_targets(self, instance_id, groups):
         world = self.world
-        if self.excuses.cover_instance(instance_id) or not world.has_room():
+        if self.excuses.cover_instance(instance_id):
             return
         for group in groups:
-            backend = world.cluster.apps.get(world.backends.get(group.id))
-            is_single = backend and backend.replicas == 1
-            if group not in world.controlled or is_single or self.excuses.cover_group(group):
-                continue
-            is_healthy = "healthy" in world.elb.states(group, instance_id)
-            if is_healthy and world.passes_check(group, instance_id):
-                staying = any(
-                    found != instance_id
-                    and world.passes_check(group, found)
-                    and world.is_wanted(found)
-                    for found in world.each_healthy(group)
-                )
-                self._require(staying, 4, f"the last healthy target of {group.name} was taken")
+            if group in world.controlled and not self.excuses.cover_group(group):
+                for promise, how in floors.breaches(world, group, instance_id):
+                    self._require(False, promise, how)
 
     def is_reachable(self, group, instance_id):
         elb = self.world.elb

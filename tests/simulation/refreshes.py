@@ -11,9 +11,10 @@ from handover.names import EXCLUDED_AT_BIRTH, EXCLUSION_LABEL
 from handover_lab.aws.basics import Unknowns
 from tests.simulation.cluster import ready, set_ready
 from tests.simulation.helpers import vault
+from tests.simulation.layouts import Layout
+from tests.simulation.quirks import QUIRKS
 from tests.simulation.workers import CANNOT_SEND, Chaos
 from tests.simulation.workloads import CRITICAL, App, DaemonSet
-from tests.simulation.world import World
 
 STYLES = {
     "launch first, one by one": {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 100},
@@ -38,6 +39,7 @@ class Case:
     nodes: int = 3
     style: str = "launch first, one by one"
     twist: str = "none"
+    quirk: str = "none"
     api_hosts: tuple[int, int] = (0, 1)  # which of the first nodes run the two pods of `api`
     read_lag: int = 0
     chaos: Chaos = field(default_factory=Chaos)
@@ -54,6 +56,7 @@ cases = st.builds(
     nodes=st.integers(2, 3),
     style=st.sampled_from(list(STYLES)),
     twist=st.sampled_from(TWISTS),
+    quirk=st.sampled_from(list(QUIRKS)),
     api_hosts=st.tuples(st.integers(0, 2), st.integers(0, 2)),
     read_lag=st.sampled_from([0, 3, 8]),
     chaos=st.builds(
@@ -86,12 +89,15 @@ def _workloads():
 
 def play(case):
     """Raises `Broken` if a promise does not hold."""
-    stuck = case.twist == "stuck budget"
-    world = World(
-        case.nodes, case.seed, case.unknowns, _workloads() + ([vault()] if stuck else []),
-        tick=2, by_address=["api"],
-        drain_timeout_seconds=400 if stuck else 3600,
-        launch_timeout_seconds=200 if case.twist == "bad image" else 900,
+    stuck, quirk = case.twist == "stuck budget", QUIRKS[case.quirk]
+    is_hasty = case.twist == "bad image" or quirk.holds_launches
+    world = Layout(
+        case.nodes + quirk.more_nodes, case.seed, case.unknowns,
+        _workloads() + quirk.apps() + ([vault()] if stuck else []),
+        by_address=["api"],
+        drain_timeout_seconds=400 if stuck else quirk.drain_timeout,
+        launch_timeout_seconds=200 if is_hasty else 900,
+        **quirk.layout,
     )  # fmt: skip
     world.chaos, world.elb.read_lag = case.chaos, case.read_lag
     world.mesh.registration_seconds = 10  # later than the attached group
@@ -104,10 +110,11 @@ def play(case):
         world.image["labels"] = {EXCLUSION_LABEL: EXCLUDED_AT_BIRTH}
     elif case.twist.startswith("root volume"):
         _swap_a_root_volume(world, "cordon" if case.twist.endswith("cordoned") else "label")
+    quirk.begin(world)
     world.image["works"] = case.twist != "bad image"
     refresh = world.refresh(STYLES[case.style])
     world.run_until(lambda: world.autoscaling.actions and world.now > refresh.progressed_at + 6)
-    world.image["works"] = True
+    world.image |= {"works": True, "taints": ()}
 
     for _ in range(2):
         world.run(world.rng.randrange(2, 30))

@@ -1,5 +1,7 @@
 """Claims, volumes and the attach-detach controller. Each takes its name from the pod it is for."""
 
+import hashlib
+
 from tests.simulation.listing import Shelf
 from tests.simulation.workloads import NAMESPACE
 
@@ -10,8 +12,7 @@ class Storage:
     def __init__(self, clock):
         self.clock = clock
         self.claims, self.volumes, self.attachments = Shelf(), Shelf(), Shelf()
-        self.listed_while_detaching = True
-        self._detaching = {}  # by attachment: when it is over, and what is left to do then
+        self._detaching = {}  # by attachment: when it is over
 
     def provide(self, name):
         self.claims[name] = {
@@ -27,11 +28,11 @@ class Storage:
         }
 
     def attach(self, name, node):
-        if _attachment(name) in self.attachments:
+        if _attachment(name, node) in self.attachments:
             return
-        node["status"]["volumesAttached"].append({"name": name})
-        self.attachments[_attachment(name)] = {
-            "metadata": {"name": _attachment(name)},
+        node["status"]["volumesAttached"].append({"name": _listed(name)})
+        self.attachments[_attachment(name, node)] = {
+            "metadata": {"name": _attachment(name, node)},
             "spec": {
                 "attacher": DRIVER,
                 "nodeName": node["metadata"]["name"],
@@ -42,27 +43,30 @@ class Storage:
 
     def detach(self, name, node, seconds):
         """The Node stops listing the volume at once. Only its VolumeAttachment tells the truth."""
-
-        def unlist():
-            status = node["status"]
-            status["volumesAttached"] = [v for v in status["volumesAttached"] if v["name"] != name]
-
-        if attachment := self.attachments.get(_attachment(name)):
+        status = node["status"]
+        status["volumesAttached"] = [
+            v for v in status["volumesAttached"] if v["name"] != _listed(name)
+        ]
+        if attachment := self.attachments.get(_attachment(name, node)):
             attachment["metadata"]["deletionTimestamp"] = self.clock()
-            self._detaching[_attachment(name)] = self.clock() + seconds, unlist
-            if not self.listed_while_detaching:
-                unlist()
+            self._detaching[_attachment(name, node)] = self.clock() + seconds
 
     def attached_to(self, node_name):
         specs = (attachment["spec"] for attachment in self.attachments.values())
         return [s["source"]["persistentVolumeName"] for s in specs if s["nodeName"] == node_name]
 
     def tick(self):
-        for name, (over_at, unlist) in list(self._detaching.items()):
+        for name, over_at in list(self._detaching.items()):
             if over_at <= self.clock():
-                unlist()
                 del self._detaching[name], self.attachments[name]
 
 
-def _attachment(volume):
-    return f"csi-{volume}"
+def _listed(handle):
+    return f"kubernetes.io/csi/{DRIVER}^{handle}"
+
+
+def _attachment(handle, node):
+    """As the attach-detach controller names it."""
+    return (
+        "csi-" + hashlib.sha256(f"{handle}{DRIVER}{node['metadata']['name']}".encode()).hexdigest()
+    )

@@ -1,5 +1,6 @@
 """Terminations that go wrong, in virtual time and at the real default timings."""
 
+import re
 from itertools import pairwise
 
 import pytest
@@ -136,7 +137,7 @@ def test_volumes_detach_before_the_hook_completes_but_not_at_any_price(detach_se
     world.cluster.detach_seconds, world.leftovers_expected = detach_seconds, detach_seconds > 300
     leaving = leave(world, "store")
     world.run(80)
-    assert world.action(leaving).reason.startswith("waiting for volume store-")
+    assert re.match("waiting for volume .*store-", world.action(leaving).reason)
     world.settle()
 
     assert least <= duration(world, leaving) <= most

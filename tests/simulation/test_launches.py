@@ -8,20 +8,12 @@ from handover_lab.aws.basics import Unknowns
 from handover_lab.aws.elb import Group
 from handover_lab.cluster import manifests
 from tests.simulation.cluster import set_ready
+from tests.simulation.helpers import launch
 from tests.simulation.workers import Chaos
 from tests.simulation.workloads import App
 from tests.simulation.world import LAUNCH_FIRST, World
 
 OURS = {"elbv2.k8s.aws/cluster": "shop"}
-
-
-def launch(world, **image):
-    before = dict(world.image)
-    world.image |= image
-    instance_id = world.launch()
-    world.run_until(lambda: world.hook(instance_id))
-    world.image = before
-    return instance_id
 
 
 def test_a_node_that_never_joins_is_abandoned_at_the_deadline():

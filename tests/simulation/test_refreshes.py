@@ -1,6 +1,8 @@
+import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 
-from tests.simulation.refreshes import cases, play
+from tests.simulation.quirks import QUIRKS
+from tests.simulation.refreshes import Case, cases, play
 
 FIXED = settings(
     max_examples=40,
@@ -19,3 +21,10 @@ def test_every_promise_holds_through_a_refresh(case):
     world = play(case)
 
     assert world.group.refreshes[0].status in ("Successful", "Cancelled")
+
+
+@pytest.mark.parametrize("quirk", QUIRKS)
+def test_no_quirk_of_a_real_cluster_stops_a_refresh(quirk):
+    world = play(Case(nodes=2, style="launch first, all at once", quirk=quirk))
+
+    assert world.group.refreshes[0].status == "Successful"

@@ -8,6 +8,7 @@ from handover_lab.sabotage import removing
 from tests.simulation.promises import Broken
 from tests.simulation.refreshes import Case, play
 from tests.simulation.workers import Chaos
+from tests.simulation.workloads import App
 from tests.simulation.world import World
 
 PLAIN = Case(nodes=2)
@@ -19,6 +20,10 @@ CROWDED = Case(nodes=2, api_hosts=(0, 0))
 RACE = Case(nodes=4, style="launch first, all at once", api_hosts=(2, 3), chaos=Chaos(slow=1))
 LOSSY = Case(nodes=2, chaos=Chaos(lost=0.3))
 MARKED = Case(nodes=2, twist="root volume, cordoned")
+INCIDENT = Case(nodes=2, quirk="incident")
+LEADER = Case(nodes=2, quirk="leader")
+ZONED = Case(nodes=2, style=ALL_AT_ONCE.style, quirk="zones")
+LOCAL_BUDGET = Case(nodes=2, style=ALL_AT_ONCE.style, quirk="Local budget")
 
 EXPECTED = {
     "health-gate": (PLAIN, "1: .* let in before it was healthy in web"),
@@ -35,10 +40,14 @@ EXPECTED = {
     "last-pod": (CROWDED, "4: the last pod of api was evicted"),
     "pod-claims": (RACE, "4: the last pod of api was evicted"),
     "address-health": (CROWDED, "4: the last healthy address of api left"),
+    "zone-floor": (ZONED, "4: the last healthy target of ingress in eu-west-1. was taken"),
+    "local-budget": (LOCAL_BUDGET, "5: ingress is down to 1 pods that get traffic"),
     "budgets": (PLAIN, "5: .* was deleted before the deadline"),
     "state-check": (PLAIN, "6: .* which is in service"),
     "sweep": (LOSSY, "7: the hook of .* timed out"),
     "own-marks": (MARKED, "8: cordon removed"),
+    "shared-fault": (INCIDENT, "9: .* was abandoned for a fault that is not its own"),
+    "standby": (LEADER, "9: .* waits for what cannot come"),
 }
 play_intact = cache(play)
 
@@ -57,4 +66,13 @@ def test_without_the_wait_for_readiness_a_node_is_registered_too_early():
     world.launch()
 
     with removing("readiness"), pytest.raises(Broken, match=r"2: .* registered before Ready"):
+        world.settle()
+
+
+def test_without_the_test_for_lasting_trouble_a_slow_pod_stops_a_refresh():
+    slow = App("slow", 1, stop_seconds=150, spec={"terminationGracePeriodSeconds": 150})
+    world = World(2, apps=[slow], tick=2, drain_timeout_seconds=200)
+    world.refresh()
+
+    with removing("lasting-trouble"), pytest.raises(Broken, match=r"9: the refresh .* was stopped"):
         world.settle()

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 NAMESPACE = "shop"
 REVISION = "abc"
+TYPE_LABEL = "node.kubernetes.io/instance-type"
+GPU = "nvidia.com/gpu"
 CRITICAL = {"priorityClassName": "system-cluster-critical", "priority": 2_000_000_000}
 
 

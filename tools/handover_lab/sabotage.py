@@ -9,6 +9,7 @@ from unittest import mock
 from handover import names, sweep
 from handover.decide import (
     causes,
+    deadlines,
     deregister,
     drain,
     fates,
@@ -67,6 +68,8 @@ MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     "budgets": [(drain, "_remove", lambda pod, *_: Delete(pod, 30))],
     "sweep": [(sweep, "run", lambda *_: [])],
     "own-marks": [(names, "FOREIGN_CORDON", names.OUR_CORDON)],
+    "standby": [(pods, "stands_by", lambda *_: False)],
+    "lasting-trouble": [(deadlines, "is_blocked", lambda *_: True)],
     "state-check": [
         (verify, "mismatch", lambda *_: None),
         (verify, "heartbeat", lambda *_: True),

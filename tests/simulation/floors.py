@@ -1,0 +1,63 @@
+"""What must be left of a target group when a node is taken out of it."""
+
+from handover.names import SURGE_ANNOTATION, SURGED_FROM_ANNOTATION
+from tests.simulation.cluster import deleting, ready
+
+
+def breaches(world, group, instance_id):
+    """Each is a promise's number, and how taking the instance out now would break it."""
+    is_healthy = "healthy" in world.elb.states(group, instance_id)
+    if not (is_healthy and world.passes_check(group, instance_id)):
+        return
+
+    def stays(found):
+        return found != instance_id and world.is_wanted(found) and world.passes_check(group, found)
+
+    app = world.cluster.apps.get(world.backends.get(group.id))
+    if not can_be_replaced(world, instance_id, app):
+        return
+    if not (app and app.replicas == 1):
+        if not any(map(stays, world.each_healthy(group))):
+            yield 4, f"the last healthy target of {group.name} was taken"
+        elif app and not group.crosses_zones:
+            zone = world.ec2.instances[instance_id].zone
+            near = {i for i in world.booted - {instance_id} if world.ec2.instances[i].zone == zone}
+            is_served = any(map(stays, near & world.healthy_in(group)))
+            if not is_served and _can_be_served(world, app, instance_id, near):
+                yield 4, f"the last healthy target of {group.name} in {zone} was taken"
+    if app and app.min_available and app.replicas > 1:
+        hosts = (world.instance_of(p["spec"]["nodeName"]) for p in world.cluster.serving(app.name))
+        if (left := sum(map(stays, hosts))) < app.min_available:
+            yield 5, f"{app.name} is down to {left} pods that get traffic"
+
+
+def can_be_replaced(world, instance_id, app):
+    """A node that has yet to take pods is awaited only so long, unless a sibling needs it too."""
+    if not world.has_room():
+        return False
+    patience = world.settings.drain_timeout_seconds / 3
+    began = world.member(instance_id).since
+    return (
+        world.now < began + patience
+        or (app and any(not pod["spec"]["nodeName"] for pod in world.cluster.pods_of(app.name)))
+        or any(
+            ready(node) and not (node["spec"].get("unschedulable") or node["spec"].get("taints"))
+            for node in world.cluster.nodes.values()
+        )
+    )
+
+
+def _can_be_served(world, app, instance_id, near):
+    """A node of the zone stays, and could get a pod: one that moves there, or a surged one."""
+    in_service = near.intersection(world.in_service())
+    staying = set(filter(world.is_wanted, in_service))
+    pods = [pod for pod in world.cluster.pods_of(app.name) if not deleting(pod)]
+    hosts = {pod["spec"]["nodeName"] for pod in pods}
+    has_surged = any(
+        SURGED_FROM_ANNOTATION in pod["metadata"].get("annotations", {})
+        for pod in pods
+        if pod["spec"]["nodeName"] == world.node_name(instance_id)
+    )
+    surges = world.settings.surge and SURGE_ANNOTATION in app.metadata.get("annotations", {})
+    hopes = map(world.node_name, staying | (near - in_service))
+    return staying and ((surges and not has_surged) or not hosts.isdisjoint(hopes))

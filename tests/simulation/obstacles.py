@@ -1,0 +1,88 @@
+"""What a leaving node has good reason to wait for, going by the world's own state."""
+
+from tests.simulation.cluster import app_of, deleting
+from tests.simulation.workloads import Job
+
+# Longer than a lost message, a crash and the longest lag of a load balancer take together.
+IDLE_SECONDS = 420
+LASTING_SECONDS = 100
+BAD_LAUNCHES = 3
+
+
+class Obstacles:
+    def __init__(self, world):
+        self.world = world
+        # Both by the hook's token.
+        self._busy_at = {}  # when it last had something to wait for
+        self._blocked_for = {}  # how long something has stood in its way
+        self._progress, self._moved_at, self._reviewed_at = None, world.now, world.now
+
+    def review(self):
+        """The instances that have been waiting for nothing."""
+        world = self.world
+        elapsed, self._reviewed_at = world.now - self._reviewed_at, world.now
+        progress = world.cluster.removals, len(world.autoscaling.history)
+        if progress != self._progress:
+            self._progress, self._moved_at = progress, world.now
+        leavers = (m for group in world.groups for m in group.having("Terminating:Wait"))
+        hooks = [hook for member in leavers for hook in member.actions if not hook.result]
+        for hook in (blocked := [hook for hook in hooks if self._is_blocked(hook.instance_id)]):
+            self._blocked_for[hook.token] = self._blocked_for.get(hook.token, 0) + elapsed
+        if world.now - self._moved_at < IDLE_SECONDS / 2:
+            return
+        busy = blocked + [
+            h for h in hooks if self._is_busy(h.instance_id, world.now - h.started_at)
+        ]
+        # A node may have to wait behind another with which it shares a workload.
+        held = {app.name for hook in busy for app in self._apps_on(hook.instance_id)}
+        for hook in hooks:
+            if hook in busy or any(app.name in held for app in self._apps_on(hook.instance_id)):
+                self._busy_at[hook.token] = world.now
+            if world.now - max(self._moved_at, self._busy_at.get(hook.token, 0)) > IDLE_SECONDS:
+                yield hook.instance_id
+
+    def last_in(self, group):
+        """Whether the group has had trouble that lasted."""
+        world = self.world
+        hooks = [h for h in world.autoscaling.actions if world.group_of(h.instance_id) is group]
+        abandoned = sum(h.result == "ABANDON" and "LAUNCH" in h.hook.transition for h in hooks)
+        lasting = min(LASTING_SECONDS, world.settings.drain_timeout_seconds / 4)
+        blocked = any(self._blocked_for.get(hook.token, 0) >= lasting for hook in hooks)
+        return blocked or abandoned >= BAD_LAUNCHES
+
+    def _is_blocked(self, instance_id):
+        world, cluster = self.world, self.world.cluster
+        if world.down:
+            return True
+        for app in self._apps_on(instance_id):
+            serving = cluster.count_serving(app.name)
+            if app.min_available and serving <= app.min_available:
+                retains = world.settings.on_drain_timeout == "retain"
+                if retains or not world.promises.excuses.is_stranded:
+                    return True
+            if serving == 1 < app.replicas and not app.elects_leader and world.has_room():
+                return True
+        return False
+
+    def _is_busy(self, instance_id, age):
+        world, cluster, name = self.world, self.world.cluster, self.world.node_name(instance_id)
+        apps, group = self._apps_on(instance_id), world.group_of(instance_id)
+        may_come = len(group.having("InService")) < group.desired or any(
+            app.elects_leader or cluster.count_serving(app.name) < len(cluster.pods_of(app.name))
+            for app in apps
+            if world.has_room()
+        )
+        return (
+            (may_come and age < world.settings.drain_timeout_seconds / 3)
+            or any(isinstance(app, Job) for app in apps)
+            or any(map(deleting, cluster.pods_on(name)))
+            or cluster.storage.attached_to(name)
+            or any(
+                "draining" in world.elb.states(g, instance_id) for g in world.elb.groups.values()
+            )
+        )
+
+    def _apps_on(self, instance_id):
+        cluster = self.world.cluster
+        pods = cluster.movable_pods_on(self.world.node_name(instance_id))
+        return [cluster.apps[name] for name in {app_of(p) for p in pods if not deleting(p)}]
