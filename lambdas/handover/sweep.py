@@ -24,6 +24,8 @@ from handover.time_limit import LONGEST_CALL_SECONDS
 RECLAIM_SLACK_SECONDS = 600
 # Of Auto Scaling's calls, a sweep spends at most so many on each of these. The rest take turns.
 MOST_HOOK_CHECKS, MOST_HEARTBEATS = 10, 100
+# In a backlog every action looks lost, and more messages would only deepen it.
+MOST_NUDGES = 100
 
 T = TypeVar("T")
 
@@ -96,6 +98,7 @@ class _Sweep:
 
     def _revive_overdue_actions(self) -> None:
         stalled = [a for a in self._overdue() if self._outside.clock() > a.leased_until]
+        stalled = list(self._this_minutes(stalled, MOST_NUDGES))
         self._outside.queues.send_all(map(Notice.of, stalled))
         for action in stalled:
             tell(self._outside, Counted(Metric.REVIVED))
@@ -115,6 +118,7 @@ class _Sweep:
             if member.state in WAIT_STATES[transition]
             and (member.instance_id, member.state) not in known
         ]
+        lost = list(self._this_minutes(lost, MOST_NUDGES))
         self._outside.queues.send_all(notice for _, notice in lost)
         for member, _ in lost:
             self._log(f"found {member.state} with no open action", member.instance_id)
@@ -154,7 +158,8 @@ class _Sweep:
                     node, self._outside.settings.startup_taints
                 )
                 if ready and not self._is_leaving(node):
-                    self._patch(marks.clear(node))
+                    with self._noting_trouble():
+                        self._patch(marks.clear(node))
 
     def _is_leaving(self, node: Node) -> bool:
         # Asked after the Node was read: an action is always stored before it marks anything.

@@ -239,7 +239,7 @@ def test_a_bound_group_is_filled_only_on_the_port_of_its_service(node_port, regi
 )
 def test_an_outage_of_ours_at_the_deadline(down_since, in_refresh, now, expected):
     wait = Wait("down", blocked=True, error=Unavailable("down", "500"))
-    action = launch(blocked_since=down_since, in_refresh=in_refresh)
+    action = launch(failing_since=down_since, in_refresh=in_refresh)
     decision = out_of_time(wait, action, settings(), now)
     assert (decision and told(decision)[-1]) == expected
 

@@ -88,12 +88,17 @@ def may_sound_alarm(action: Action, settings: Settings, now: float) -> bool:
     return is_routine(action) and not action.alarmed and now >= half_time(action, settings)
 
 
+def stuck_since(wait: Wait, action: Action) -> float | None:
+    return action.failing_since if wait.error else action.blocked_since
+
+
 def is_blocked(wait: Wait, action: Action, settings: Settings, now: float) -> bool:
     """One error, or a queue that moves, is no block."""
-    if not wait.blocked or action.blocked_since is None:
+    since = stuck_since(wait, action)
+    if not wait.blocked or since is None:
         return False
     lasting = min(BLOCKED_SECONDS, settings.drain_timeout_seconds / 4)
-    return now - max(action.blocked_since, wait.moved_at) >= lasting
+    return now - max(since, wait.moved_at) >= lasting
 
 
 def next_limit(action: Action, settings: Settings, now: float) -> float | None:
@@ -134,8 +139,8 @@ def pause_seconds(wait: Wait, action: Action, settings: Settings, now: float, ji
     if wait.until is not None:
         seconds = wait.until - now
     elif wait.blocked and not action.is_hurried:
-        seconds = round(backoff(now - (action.blocked_since or now), settings) * jitter)
-    elif wait.in_line:
+        seconds = round(backoff(now - (stuck_since(wait, action) or now), settings) * jitter)
+    elif wait.in_line and not action.is_hurried:
         seconds = backoff(now - action.phase_started_at, settings)
     else:
         seconds = settings.poll_seconds

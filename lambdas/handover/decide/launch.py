@@ -58,7 +58,9 @@ def enter_balancers(facts: Admitting, action: Action, settings: Settings, now: f
         effects += marks.clear(facts.node)
     # One that was noted and then not registered is found missing in the next phase.
     ours = [b for b in facts.balancers if health.is_ours_to_fill(b) and b.in_use]
-    effects += _register([b for b in ours if action.fault or b.id not in action.registered], action)
+    # If there is to be no next phase, the last one that was noted is made sure of here.
+    done = action.registered[:-1] if action.fault else action.registered
+    effects += _register([balancer for balancer in ours if balancer.id not in done], action)
     if action.fault:  # the gate has given up, and the policy is to continue
         return do(*effects, then=Finish(Outcome.UNVERIFIED, action.fault))
     hearing = gate.Hearing(fitness.unready(facts.node, action, settings), action, settings, now)
@@ -89,7 +91,7 @@ def out_of_time(wait: Wait, action: Action, settings: Settings, now: float) -> D
     if is_decided or now >= due + OUTAGE_IN_REFRESH_SECONDS:
         return gate.give_up(wait.reason, None, settings, now)
     # An outage of ours is not the node's fault, and a blip is no reason to stop checking.
-    since = (action.blocked_since or now) if wait.error else due
+    since = (action.failing_since or now) if wait.error else due
     patience = min(deadlines.HEALTH_CHECK_SECONDS, settings.launch_timeout_seconds / 3)
     if now < since + patience or action.in_refresh is not False:
         return None

@@ -32,12 +32,14 @@ def keep(facts: Marked, action: Action, settings: Settings, now: float) -> Decis
         (cordon(facts.node), {"cordoned_at": now, "late_rounds": 0}),
         (exclude(facts.node) if is_out else [], {"departures": reopened}),
     ]
+    if action.phase is Phase.DEREGISTER and action.is_hurried:
+        # Nothing will hold it, and controllers can start while ELB is still being read.
+        wanted[1] = exclude(facts.node), {}
     for patches, changes in wanted:
         if patches and patches[0].purpose not in facts.tried:
+            is_counted = bool(changes) and action.remarks < MOST_REMARKS
             changes["remarks"] = action.remarks + 1
-            again = replace(
-                patches[0], once_done=changes if action.remarks < MOST_REMARKS else None
-            )
+            again = replace(patches[0], once_done=changes if is_counted else None)
             return do(again, then=Again())
     return None
 

@@ -146,6 +146,7 @@ class Wait:
     until: float | None = None  # when nothing can change before then; otherwise poll
     blocked: bool = False  # time alone will not end this wait
     error: Unavailable | None = None  # the outage that it waits out
+    undecided: bool = False  # the step ended before its rule could say what it waits for
     moved_at: float = 0  # when the queue behind the obstacle last moved, if that was looked up
     stranded: bool = False  # for budgets that no replacement can ever satisfy
     in_line: bool = False  # for its targets' turn, which need not hold up its other pods

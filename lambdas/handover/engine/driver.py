@@ -56,7 +56,7 @@ class Driver:
 
     def end_step(self, verdict: Wait | Finish) -> None:
         step = self.step
-        if step.action.blocked_since is not None:
+        if step.action.blocked_since or step.action.failing_since:
             blocked_for = step.now - step.action.stepped_at
             self.performer.report(Counted(Metric.BLOCKED_SECONDS, blocked_for))
         if isinstance(verdict, Wait):
@@ -123,11 +123,8 @@ class Driver:
     def _out_of_time(self) -> Wait | Finish:
         """A step that never gets as far as a wait must still meet its deadlines."""
         step, refusals = self.step, list(self.step.refusals.values())
-        wait = Wait(
-            summary(refusals) or f"still at work in phase {step.action.phase}",
-            until=step.now,
-            blocked=bool(refusals),
-        )
+        reason = summary(refusals) or f"still at work in phase {step.action.phase}"
+        wait = Wait(reason, until=step.now, blocked=bool(refusals), undecided=not refusals)
         with suppress(Conflict, Unavailable):
             if not isinstance(verdict := self._escalate(wait), Again):
                 return verdict
@@ -142,7 +139,7 @@ class Driver:
             step.action = step.action.but(node=step.node_name)
             verdict = self._apply(decision)
         except Rationed as error:
-            return Wait(str(error))
+            return Wait(str(error), undecided=True)
         except ClusterUnavailable as error:
             return self._without_cluster(error)
         except Unavailable as error:

@@ -48,6 +48,7 @@ from handover.decide.verdicts import (
 )
 from handover.engine import observe, observe_launch, observe_volumes
 from handover.engine.step import Step
+from handover.errors import Rationed
 from handover.model.action import Action, Outcome, Phase, Transition
 from handover.model.groups import WARMING, Member
 from handover.model.notice import Notice
@@ -109,7 +110,7 @@ def begin(notice: Notice, member: Member, sequence: int, now: float) -> Action:
         started_at=now,
         phase=stages[0].phase,
         phase_started_at=now,
-        beat_at=now,
+        beat_at=min(now, notice.raised_at or now),
     ).noting(f"started in {member.state}", now)
 
 
@@ -155,7 +156,12 @@ def succeed(news: Action, last: Action) -> Action:
 
 
 def decide(step: Step) -> Decision:
-    decision = redirect(step) or ask_stages(step.action.phase, step)
+    try:
+        decision = redirect(step) or ask_stages(step.action.phase, step)
+    except Rationed as error:
+        # A node with no time to wait for readings does what it can without them.
+        is_pressed = step.action.is_hurried and step.action.phase is Phase.DEREGISTER
+        decision = do(then=Wait(str(error), undecided=True, in_line=is_pressed))
     if isinstance(decision.then, Wait) and decision.then.in_line:
         # The pods that do not serve its targets need not wait for their turn.
         meanwhile = drain.move_pods(observe.residents(step), step.action, step.settings, step.now)
@@ -264,11 +270,15 @@ def deregistered(action: Action, balancer_id: str, now: float) -> Action:
 def waiting(action: Action, wait: Wait, now: float) -> Action:
     if wait.reason != action.reason:
         action = action.but(reason=wait.reason).noting(wait.reason, now)
-    if not wait.error:
-        action = action.but(
-            stranded_since=(action.stranded_since or now) if wait.stranded else None
-        )
-    return action.but(blocked_since=(action.blocked_since or now) if wait.blocked else None)
+    if wait.error:
+        return action.but(failing_since=action.failing_since or now)
+    if wait.undecided:
+        return action.but(failing_since=None)
+    return action.but(
+        failing_since=None,
+        blocked_since=max(action.blocked_since or now, wait.moved_at) if wait.blocked else None,
+        stranded_since=(action.stranded_since or now) if wait.stranded else None,
+    )
 
 
 def paused(action: Action, seconds: int, now: float) -> Action:

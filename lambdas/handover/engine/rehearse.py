@@ -1,5 +1,6 @@
 """The real driver with a performer that only takes notes, for `plan`, `replay` and `dry_run`."""
 
+import math
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -133,9 +134,9 @@ class Recorder:
         self.step.assume(pod, deletion_due=due, deletion_grace=grace_seconds)
 
 
-def next_step(outside: Outside, action: Action) -> list[str]:
+def next_step(outside: Outside, action: Action, stop_by: float = math.inf) -> list[str]:
     """Each line completes the sentence "It would ..."."""
-    recorder = Recorder(Rehearsal(outside, action))
+    recorder = Recorder(Rehearsal(outside, action, stop_by))
     Driver(recorder.step, recorder).run()
     return list(dict.fromkeys(recorder.lines))
 

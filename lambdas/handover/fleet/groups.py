@@ -57,12 +57,17 @@ class Groups:
         return self._groups[name]
 
     def member(self, instance_id: str, confirms: Callable[[Member], bool]) -> Member | None:
-        for read in (self.all, self._refresh):
-            read()
-            if (member := self._members.get(instance_id)) and confirms(member):
+        self.all()
+        member = self._members.get(instance_id)
+        if member and confirms(member):
+            return member
+        if member is None:
+            # It has gone, or is in a warm pool, which a group does not list. Or else it is new.
+            member = self._autoscaling.member(instance_id)
+            if member is None or member.state.startswith("Warmed:"):
                 return member
-        # A group does not list the instances in its warm pool.
-        return member or self._autoscaling.member(instance_id)
+        self._refresh()
+        return self._members.get(instance_id) or self._autoscaling.member(instance_id)
 
     def is_refreshing(self, name: str) -> bool:
         def read() -> bool:

@@ -15,6 +15,9 @@ from handover.model.action import Outcome
 from handover.model.notice import Notice
 from handover.outside import Outside
 
+# The hook waits meanwhile, and the invocation has to outlast it.
+REHEARSAL_SECONDS = 10
+
 
 def wave_through(delivery: Delivery) -> bool:
     """True if the message was dealt with here."""
@@ -32,7 +35,7 @@ def wave_through(delivery: Delivery) -> bool:
     if member and not why_not:
         if not bypassed:
             action = lifecycle.begin(notice, member, 1, outside.clock())
-            lines = rehearse.next_step(outside, action)
+            lines = rehearse.next_step(outside, action, action.started_at + REHEARSAL_SECONDS)
             delivery.log(logging.INFO, "dry run; would " + ", then ".join(lines), plan=lines)
         done = outside.autoscaling.complete(
             notice.group, notice.hook, notice.instance_id, "CONTINUE", notice.token

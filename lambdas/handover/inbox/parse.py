@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
@@ -97,7 +98,7 @@ def _interpret(message: dict[str, Any]) -> Notice | Irrelevant:
     for transition, spelling in AWS_TRANSITIONS.items():
         if hook.transition == spelling:
             fields = hook.model_dump(exclude={"transition"}) | chain.model_dump()
-            return Notice(transition, **fields)
+            return Notice(transition, **fields, raised_at=_time(message))
     raise MalformedMessage(f"LifecycleTransition: unknown value {printable(hook.transition, 100)}")
 
 
@@ -106,3 +107,12 @@ def _detail(envelope: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(detail, dict):
         raise MalformedMessage("detail: an EventBridge event needs an object here")
     return detail
+
+
+def _time(message: dict[str, Any]) -> float | None:
+    """It only brings the first heartbeat forward, so one that cannot be read is no error."""
+    try:
+        moment = datetime.fromisoformat(message.get("time", message.get("Time", "")))
+        return moment.astimezone(UTC).timestamp()
+    except (TypeError, ValueError, OverflowError):
+        return None

@@ -63,11 +63,15 @@ def confirm(
         return Denied(why_not or "", certain=is_repeat)
     news = lifecycle.begin(notice, member, sequence, outside.clock())
     timeout = _hook_timeout(outside, notice)
+    news = news.but(heartbeat_seconds=timeout or news.heartbeat_seconds)
     # The state does not say which hook holds the instance. Ask where it may not be ours.
     is_in_doubt = is_repeat or timeout is None or member.state == WARMING
-    if news.has_hook and is_in_doubt and not heartbeat(outside, notice):
-        return Denied("its action has finished", certain=is_repeat)
-    return news.but(heartbeat_seconds=timeout or news.heartbeat_seconds)
+    is_late = notice.raised_at is None or deadlines.needs_heartbeat(news, news.started_at)
+    if not (news.has_hook and (is_in_doubt or is_late)):
+        return news
+    if heartbeat(outside, notice):
+        return news.but(beat_at=news.started_at)
+    return Denied("its action has finished", certain=is_repeat)
 
 
 def member_for(outside: Outside, notice: Notice) -> Member | None:

@@ -141,6 +141,7 @@ class ActionChanges(TypedDict, total=False):
     remarks: int
     asked: tuple[str, ...]
     stranded_since: float | None
+    failing_since: float | None
     warnings: tuple[str, ...]
     blocked_since: float | None
     cluster_down_since: float | None
@@ -199,6 +200,7 @@ class Action(Stored):
 
     # Trouble.
     blocked_since: float | None = None  # since then nothing has moved
+    failing_since: float | None = None  # since then every step has met an error
     stranded_since: float | None = None  # since then its pods have had no node to go to
     cluster_down_since: float | None = None
     alarmed: bool = False

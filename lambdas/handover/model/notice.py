@@ -1,7 +1,8 @@
 """What a queue message says. It is only a hint: nothing in it is trusted until AWS agrees."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from typing import Any, Self
 
 from handover.model.action import Action, Transition
@@ -31,6 +32,7 @@ class Notice:
     destination: str | None = None
     ticket: str | None = None  # marks the one message that carries an action's chain
     attempt: int = 0  # how often it has come back without reaching an action
+    raised_at: float | None = field(default=None, compare=False)  # by the event's own word
 
     @classmethod
     def of(cls, action: Action) -> Self:
@@ -55,6 +57,8 @@ class Notice:
                 "Destination": self.destination,
             }
         message["Handover"] = {"ticket": self.ticket, "attempt": self.attempt}
+        if self.raised_at is not None:
+            message["Time"] = datetime.fromtimestamp(self.raised_at, UTC).isoformat()
         return json.dumps({key: value for key, value in message.items() if value is not None})
 
 
