@@ -7,10 +7,10 @@ from handover.model.action import Transition
 from handover.model.groups import Member
 from handover.model.notice import Notice
 from handover.names import SURGE_ANNOTATION
-from handover_cli import planning
+from handover_cli import overview, planning
 from tests.simulation.helpers import vault
 from tests.simulation.workers import Process
-from tests.simulation.workloads import App
+from tests.simulation.workloads import App, Job
 from tests.simulation.world import World
 
 SURGING = {"annotations": {SURGE_ANNOTATION: "true"}}
@@ -79,3 +79,30 @@ def test_a_plan_looks_past_what_holds_the_node():
     assert plan.holds == ["waiting for another healthy target in target group ingress"]
     assert notes("pair") == ["", "waiting for another pod of Deployment shop/pair to serve"]
     assert notes("vault") == ["waiting for PodDisruptionBudget shop/vault: needs 1 healthy, has 1"]
+
+
+def test_plan_and_status_say_which_jobs_finish_and_what_is_lost():
+    asks = {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}
+    scratch = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
+    world = World(nodes=1, apps=[Job("backup", metadata=asks), Job("report", spec=scratch)])
+    (leaving,) = world.in_service()
+    world.launch()
+    world.settle()
+    world.run(3)
+    outside = Process(world).services
+    plan = planning.lay_out(outside, termination_of(world, leaving))
+
+    (backup,) = [item for item in plan.items if "backup" in item.what]
+    assert backup.note == "is left to finish, up to the drain timeout"
+    about_jobs = [
+        text.split(" ", 2)[2] for text in plan.warnings if "report" in text or "backup" in text
+    ]
+    assert about_jobs == [
+        "of Job shop/report is cut short",
+        "loses the data in its emptyDir scratch",
+    ]
+
+    world.terminate(leaving)
+    world.run(200)
+    (action,) = overview.timeline(outside, leaving)["actions"]
+    assert action["reason"] == f"waiting for {backup.what} to finish"
