@@ -54,12 +54,12 @@ def test_lists_may_be_json_or_comma_separated(groups):
     )
 
 
-@pytest.mark.parametrize(("drain", "heartbeat"), [(3600, 300), (86400, 900), (169200, 1728)])
-def test_aws_never_ends_a_hook_before_its_deadline_and_an_hour(drain, heartbeat):
+@pytest.mark.parametrize("drain", [3600, 86400, 169200])
+def test_aws_never_ends_a_hook_before_its_deadline_and_an_hour(drain):
     settings = StackSettings.parse(GIVEN | {"drain_timeout_seconds": drain})
 
-    assert settings.heartbeat_seconds == heartbeat
-    assert drain + 3600 <= min(100 * heartbeat, 172800)
+    assert settings.heartbeat_seconds == 1800
+    assert drain + 3600 <= settings.hook_limit_seconds <= min(100 * 1800, 172800)
 
 
 def test_cdks_own_context_is_not_taken_for_settings(monkeypatch):
