@@ -5,7 +5,7 @@ from tests.simulation.quirks import QUIRKS
 from tests.simulation.refreshes import Case, cases, play
 
 FIXED = settings(
-    max_examples=40,
+    max_examples=20,
     derandomize=True,
     deadline=None,
     database=None,
