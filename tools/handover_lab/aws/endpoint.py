@@ -29,6 +29,8 @@ IAM_PREFIXES = {
     "elbv2": "elasticloadbalancing",
     "resourcegroupstaggingapi": "tag",
 }
+# The operations that IAM knows by another name.
+IAM_ACTIONS = {"Invoke": "InvokeFunction", "SendMessageBatch": "SendMessage"}
 REST_OPERATIONS = {"eks": ("DescribeCluster", "name", 2), "lambda": ("Invoke", "FunctionName", 3)}
 
 
@@ -42,7 +44,7 @@ class Call:
 
     @property
     def action(self) -> str:
-        operation = "InvokeFunction" if self.operation == "Invoke" else self.operation
+        operation = IAM_ACTIONS.get(self.operation, self.operation)
         return f"{IAM_PREFIXES.get(self.service, self.service)}:{operation}"
 
 
