@@ -104,7 +104,7 @@ async def _early_health_check(lab: Lab) -> Play:
     await lab.start_nodes(1)
     await attached_web(lab, 2, check_port=HEALTHZ_PORT)
     await lab.add_balancer(Group("eager", "nlb", check_port=HEALTHZ_PORT), "provider", "web")
-    lab.image.ready_seconds = 5
+    lab.image.ready_seconds = 12  # outlasts a first step on a busy machine
     lab.image.labels = {EXCLUSION_LABEL: EXCLUDED_AT_BIRTH}
     return Play(lambda: lab.start_nodes(1))
 
