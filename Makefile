@@ -1,6 +1,6 @@
 # Every target sets up what it needs. Only Python 3.11 or newer, make and git have to be there.
 PYTHON ?= python3
-LABS ?= 4
+LABS ?= 3
 BIN := .venv/bin
 READY := .venv/.ready
 LOCK := $(BIN)/uv pip compile --quiet --no-header --no-annotate
