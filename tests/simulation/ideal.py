@@ -26,7 +26,7 @@ class Ideal:
         if member.id in world.booted:
             for attached in group.attached:
                 world.elb.register(world.elb.groups[attached], member.id)
-            if not world.promises.waits.lack(member.id):
+            if not world.promises.faults.lack(member.id):
                 self._complete(member)
 
     def _see_off(self, member):
