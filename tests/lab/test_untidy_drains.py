@@ -214,7 +214,7 @@ async def a_spot_reclaim_shortens_a_grace_period_that_has_begun(drain):
     lab.serverless.publish(warning)
 
     def is_shortened():
-        return drain.pods()["slow"]["metadata"]["deletionGracePeriodSeconds"] < 900
+        return drain.pods()["slow"]["metadata"].get("deletionGracePeriodSeconds", 900) < 900
 
     await until(is_shortened, "a shorter grace period")
     (action,) = drain.handover.actions(instance_id)

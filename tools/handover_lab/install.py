@@ -29,7 +29,7 @@ SCALED_SETTINGS = {
 
 @dataclass(frozen=True)
 class Runtime:
-    timeout: int = 10
+    timeout: int = 20  # the delays are scaled down, but cold starts are not
     workers: int = 2
     sweep_seconds: float = 15
 
