@@ -10,7 +10,7 @@ from handover.model.notice import Notice
 from handover.outside import Outside
 
 # The sweep looks at the start of each minute, and sends a message for each of these.
-LOOK_AFTER_SECONDS = (15, 30, 45)
+LOOK_AFTER_SECONDS = (10, 20, 30, 40, 50)
 
 
 def watched(outside: Outside) -> list[Group]:
