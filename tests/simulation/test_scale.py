@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.simulation.cases import CASES
+from tests.simulation.cases import CASES, departure
 
 
 def played(case, size):
@@ -33,3 +33,17 @@ def test_many_auto_scaling_groups_are_described_together():
 
 def test_the_last_node_leaves_though_thousands_of_pods_are_pending():
     assert played("last-node", 0.25)["against_floor"] <= 1.15
+
+
+def test_a_refresh_under_requests_is_about_as_quick_as_it_safely_can_be():
+    figures = CASES["refresh"](0.01)
+
+    assert (figures["breaches"], figures["failed_requests"]) == ([], 0)
+    assert figures["against_ideal"] <= 1.15
+
+
+def test_hooks_that_end_together_do_not_use_up_auto_scalings_limit():
+    figures = departure(leaving=120, nodes=130, pods=0, attached=True, delay=30)
+
+    assert figures["outcomes"] == {"Drained": 120}
+    assert "autoscaling" not in figures["throttled"]

@@ -4,6 +4,7 @@ A worker can die between any two calls. So each effect is safe to repeat, and wh
 back from outside is stored before it is done.
 """
 
+import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -28,7 +29,7 @@ from handover.decide.verdicts import (
 )
 from handover.engine import lifecycle
 from handover.engine.perform import Performer
-from handover.engine.report import Counted, Ended, Left, Paused, Warned
+from handover.engine.report import Counted, Ended, Left, Note, Paused, Warned
 from handover.engine.step import Step
 from handover.errors import ClusterUnavailable, Conflict, OutOfTime, Rationed, Unavailable
 from handover.model.action import Action
@@ -123,7 +124,7 @@ class Driver:
     def _out_of_time(self) -> Wait | Finish:
         """A step that never gets as far as a wait must still meet its deadlines."""
         step, refusals = self.step, list(self.step.refusals.values())
-        reason = summary(refusals) or f"still at work in phase {step.action.phase}"
+        reason = summary(refusals) or "waiting for the next step, to go on with this phase"
         wait = Wait(reason, until=step.now, blocked=bool(refusals), undecided=not refusals)
         with suppress(Conflict, Unavailable):
             if not isinstance(verdict := self._escalate(wait), Again):
@@ -192,7 +193,16 @@ class Driver:
         # Stored first: if this worker dies after the call, the next one knows who ended the hook.
         ending = self.step.action.but(outcome=finish.outcome, reason=printable(finish.reason))
         self.step.action = self.performer.save(ending)
-        return finish if self.performer.complete_hook(finish) else Wait(finish.reason)
+        try:
+            if self.performer.complete_hook(finish):
+                return finish
+            self.step.action = self.step.action.but(misses=1)
+        except Rationed as error:
+            self.step.action = self.step.action.but(outcome=None)
+            return Wait(str(error), undecided=True)
+        except Unavailable as error:
+            self.performer.report(Note(f"cannot complete the hook: {error}", logging.WARNING))
+        return Wait(finish.reason)
 
     def _pause(self, wait: Wait) -> None:
         step, is_news = self.step, wait.reason != self.step.action.reason

@@ -46,7 +46,8 @@ class Performer(Protocol):
 
     def requeue(self, seconds: int) -> None: ...
 
-    def complete_hook(self, finish: Finish) -> bool: ...
+    def complete_hook(self, finish: Finish) -> bool:
+        """False if Auto Scaling says that it is not open."""
 
     def tidy_up(self, outcome: Outcome) -> None:
         """Safe to repeat."""
@@ -111,15 +112,12 @@ class Live:
         )
 
     def complete_hook(self, finish: Finish) -> bool:
-        action = self.step.action
-        try:
-            return self.step.outside.autoscaling.complete(
-                action.group, HOOKS[action.transition], action.instance_id,
-                finish.outcome.hook_result, action.token,
-            )  # fmt: skip
-        except Unavailable as error:
-            self.report(Note(f"cannot complete the hook: {error}", logging.WARNING))
-            return False
+        outside, action = self.step.outside, self.step.action
+        outside.groups.completions.take()
+        return outside.autoscaling.complete(
+            action.group, HOOKS[action.transition], action.instance_id,
+            finish.outcome.hook_result, action.token,
+        )  # fmt: skip
 
     def tidy_up(self, outcome: Outcome) -> None:
         step, state, action = self.step, self.step.outside.state, self.step.action

@@ -12,11 +12,14 @@ from typing import Any
 from handover.aws.autoscaling import RUNNING_REFRESH, AutoScaling
 from handover.errors import GroupMissing
 from handover.fleet.cache import Cached, SharedCache
+from handover.fleet.ration import Ration
 from handover.model.groups import Group, Member
 from handover.settings import Settings
 
 GROUP_REUSE_SECONDS = 2
 HOOK_REUSE_SECONDS = 1800
+# A burst and a rate, out of the 50 and 10 a second that Auto Scaling is assumed to allow.
+COMPLETION_RATION = (35, 7)
 REFRESH_REUSE_SECONDS = 10
 # One that is being cancelled or rolled back is still replacing instances.
 REFRESHING = (*RUNNING_REFRESH, "Cancelling", "RollbackInProgress")
@@ -36,6 +39,7 @@ class Groups:
         self.cache = cache
         self._settings = settings
         self._clock = clock
+        self.completions = Ration("Auto Scaling", *COMPLETION_RATION, cache.table, clock)
         self._reading: Cached[Any] | None = None
         self._groups: dict[str, Group] = {}
         self._members: dict[str, Member] = {}

@@ -106,10 +106,11 @@ def _must_be_sure(action: Action, outside: Outside, now: float) -> bool:
     """Where a reading that is some seconds old could make us disturb a node in service."""
     if not action.has_hook:
         return False
-    if action.outcome or action.misses or action.wait_state not in ORDINARY_WAITS:
+    if action.misses or action.wait_state not in ORDINARY_WAITS:
         return True
     is_overdue = now >= deadlines.deadline(action, outside.settings)
-    return action.transition is Transition.LAUNCH and (is_overdue or not action.phase.is_launching)
+    is_ending = is_overdue or bool(action.outcome) or not action.phase.is_launching
+    return action.transition is Transition.LAUNCH and is_ending
 
 
 def is_sighting(notice: Notice, member: Member) -> bool:
