@@ -23,6 +23,10 @@ def departure(size=1, *, leaving, nodes, pods, **more):
     leaving, nodes = _scaled(leaving, size), _scaled(nodes, size)
     capacity = math.ceil(1.1 * pods * nodes / (nodes - leaving)) + 1
     world = Fleet(_shape(size, nodes, pods, capacity, **more))
+    # A deployment has been sweeping for a while. The worst moment to leave is just after a look.
+    while world.shape.attached and not world.count("SweepSucceeded"):
+        world.tick()
+        world.started_at = world.now
     world.terminate(*world.rng.sample(world.in_service(), leaving))
     return _play(world, floor=world.shape.delay)
 
