@@ -38,6 +38,8 @@ def surge_candidates(step: Step) -> list[termination.SurgeCandidate]:
 
 def leaving(step: Step) -> deregister.Leaving:
     elb, node, balancers = step.outside.balancers, step.node, step.balancers()
+    # These first: they last, while readings age and would use up the ration again and again.
+    delays = elb.delays(balancer.id for balancer in balancers)
     readings = elb.read((balancer.id for balancer in balancers), since=step.action.started_at)
     left = [b for b in balancers if deregister.must_leave(b, readings[b.id], node, step.action)]
     backed = backings.backings_of(step, left, readings)
@@ -50,7 +52,7 @@ def leaving(step: Step) -> deregister.Leaving:
         groups=step.groups(),
         balancers=balancers,
         readings=readings,
-        delays=elb.delays(balancer.id for balancer in left),
+        delays={balancer.id: delays[balancer.id] for balancer in left},
         backings=backed,
         refusals=step.refusals | lingering,
         can_surge=siblings.able_to_surge(step, (backing.here[0] for backing in movable)),

@@ -141,8 +141,13 @@ class Balancers:
             self._reads.take()
             return read(balancer_id)
 
-        not_before = self._clock() - DESCRIPTION_SECONDS
-        return int(self._cache.get(f"{name}/{balancer_id}", not_before, within_ration).value)
+        key, not_before = f"{name}/{balancer_id}", self._clock() - DESCRIPTION_SECONDS
+        try:
+            return int(self._cache.get(key, not_before, within_ration).value)
+        except Rationed:
+            if old := self._cache.held(key):  # these seldom change
+                return int(old.value)
+            raise
 
     def _refresh(self, wanted: list[str], not_before: float) -> None:
         """The oldest first, so that every action gets what it needs within one pass."""
