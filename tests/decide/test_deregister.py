@@ -207,6 +207,10 @@ ONLY = (
             backed_by(ONE, TWO) | {"refusals": {"web-2": "refused"}},
             ["blocked: refused"],
         ),
+        "a pod can waive being kept": (
+            backed_by(pod(annotations={"node-handover/keep-last": "false"}), is_replicated=True),
+            [LAST, *LEAVES],
+        ),
         "the only pod goes before its target": (
             backed_by(ONE),
             [ONLY, "evict pod shop/web-1", "again"],
