@@ -16,6 +16,9 @@ long, and `without_hook` that the hook is no longer open.
 A departure is one thing, whatever began it. Its cause is data, in `decide.causes`. A hook or a hard
 deadline that comes later attaches to the same action, so nothing that it has done is forgotten.
 
+A launch's own rules know whose fault a wait is, so they are what gives it up: see `decide.gate`. If
+the policy is to let it in all the same, they send it through ADMIT once more.
+
 Every function here returns a new action or a decision. The driver stores and performs them.
 """
 
