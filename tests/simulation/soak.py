@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import HealthCheck, Phase, given, seed, settings
 
 from tests.simulation.refreshes import cases, play
 
@@ -19,7 +19,11 @@ def run_batch(batch_seed):
 
     @seed(batch_seed)
     @settings(
-        max_examples=BATCH, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+        max_examples=BATCH,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+        phases=[Phase.generate],
     )
     @given(cases)
     def keeps_its_promises(case):
