@@ -10,6 +10,7 @@ from tests.simulation.cluster import app_of, deleting
 from tests.simulation.helpers import duration, finish, leave, warned, watch
 from tests.simulation.layouts import Layout
 from tests.simulation.workloads import CRITICAL, App
+from tests.simulation.world import World
 
 
 def gather(world, app):
@@ -158,3 +159,31 @@ def test_in_a_spot_reclaim_a_long_grace_period_holds_up_no_critical_pod(is_stopp
     world.run(118)
 
     assert [app_of(pod) for pod in world.cluster.pods_on(name)] == []
+
+
+def test_a_node_without_a_provider_id_is_not_taken_for_absent_while_ec2_is_down():
+    world = Layout(image={"has_provider_id": False})
+    world.down = {"ec2"}
+    leaving = leave(world, "store")
+    world.run(60)
+    world.down = set()
+    finish(world, leaving)
+
+    assert world.action(leaving).node == world.node_name(leaving)
+
+
+def test_a_sibling_on_a_node_without_a_provider_id_counts_only_once_its_own_target_is_healthy():
+    world = World(nodes=4)
+    leaving, other = world.hosts_of("ingress")
+    (pod,) = [p for p in world.cluster.pods_on(world.node_name(other)) if app_of(p) == "ingress"]
+    spare = next(found for found in world.in_service() if found not in (leaving, other))
+    del world.node_of(spare)["spec"]["providerID"]
+    # The old node still reads healthy, and the new one does not yet.
+    world.ingress.healthy_threshold = world.ingress.unhealthy_threshold = 60
+    world.cluster.move(pod, world.node_name(spare))
+    world.terminate(leaving)
+    world.run(40)
+
+    assert "another healthy target in target group ingress" in world.action(leaving).reason
+    world.settle()
+    assert world.action(leaving).outcome is Outcome.DRAINED

@@ -21,7 +21,7 @@ SETTLING_POLLS = 12
 
 @dataclass(frozen=True)
 class Host:
-    instance_id: str  # empty for a Node with no providerID
+    instance_id: str  # empty if it is not known
     zone: str = ""
 
 
@@ -217,6 +217,8 @@ def _hopefuls(case: Case) -> list[Pod]:
         if not pod.is_serving:
             return not (pod.is_deleting or pods.stands_by(pod, case.pod, case.settings, case.now))
         host = case.backing.hosts.get(pod.spec.node_name)
+        if host and not host.instance_id:  # there is no telling which target is its
+            return pods.is_early(case.action, case.settings, case.now)
         states = {target.health for target in case.reading.of(host.instance_id)} if host else set()
         return bool(states & {Health.INITIAL, Health.UNHEALTHY, Health.UNHEALTHY_DRAINING})
 

@@ -50,8 +50,7 @@ def _backing(step: Step, service: Service, healthy: list[set[str]]) -> Backing:
     return Backing(
         here=here,
         elsewhere=tuple(elsewhere),
-        # With no providerID to go by, ELB's word has to do.
-        serving_instances=frozenset(serving.union(*healthy) if "" in serving else serving),
+        serving_instances=frozenset(serving),
         idle_here=tuple(pod for pod in selected if not pod.is_serving),
         is_replicated=replicas > 1,
         has_room=bool(staying) or room.on_a_node(step, here[0]),
@@ -74,11 +73,20 @@ def _hosts(step: Step, pods: list[Pod], healthy: list[set[str]]) -> dict[str, Ho
     for pod in sorted(pods, key=lambda pod: not pod.is_serving or pod.spec.node_name in ahead):
         name = pod.spec.node_name
         if name and name not in hosts and (node := step.outside.nodes.named(name)):
-            hosts[name] = Host(node.instance_id, node.zone)
-            serves = pod.is_serving and all(node.instance_id in found for found in healthy)
+            instance_id = node.instance_id or _by_name(step, name, set().union(*healthy))
+            hosts[name] = Host(instance_id, node.zone)
+            serves = pod.is_serving and all(instance_id in found for found in healthy)
             if serves and name not in ahead and node.zone == zone:
                 break
     return hosts
+
+
+def _by_name(step: Step, node_name: str, instance_ids: set[str]) -> str:
+    """For a Node with no providerID. Empty if it is none of these."""
+    for found in sorted(instance_ids):
+        if node_name in (found, step.outside.ec2.machine(found).private_dns_name):
+            return found
+    return ""
 
 
 def _budget(step: Step, pod: Pod) -> DisruptionBudget | None:

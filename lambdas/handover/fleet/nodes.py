@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from handover.errors import Unavailable
 from handover.fleet.cache import Memo
 from handover.kube.cluster import Cluster
 from handover.model.groups import Machine
@@ -38,6 +39,9 @@ class Nodes:
                 node := self._cluster.node(names[instance_id], instance_id)
             ):
                 return node
+        if machine is None and "" in names:
+            why = "a Node has no providerID, and EC2 does not give the name to compare it with"
+            raise Unavailable(f"cannot tell whether {instance_id} has a Node: {why}")
         return None
 
 
