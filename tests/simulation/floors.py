@@ -27,8 +27,14 @@ def breaches(world, group, instance_id):
                 yield 4, f"the last healthy target of {group.name} in {zone} was taken"
     if app and app.min_available and app.replicas > 1:
         hosts = (world.instance_of(p["spec"]["nodeName"]) for p in world.cluster.serving(app.name))
-        if (left := sum(map(stays, hosts))) < app.min_available:
+        left = sum(stays(found) or _was_never_served(world, found) for found in hosts)
+        if left < app.min_available:
             yield 5, f"{app.name} is down to {left} pods that get traffic"
+
+
+def _was_never_served(world, instance_id):
+    """Someone else keeps it out of the balancers, so Handover has not cut its pods off."""
+    return "label" in world.promises.foreign_marks.get(world.node_name(instance_id), ())
 
 
 def can_be_replaced(world, instance_id, app):

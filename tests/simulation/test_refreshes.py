@@ -28,3 +28,10 @@ def test_no_quirk_of_a_real_cluster_stops_a_refresh(quirk):
     world = play(Case(nodes=2, style="launch first, all at once", quirk=quirk))
 
     assert world.group.refreshes[0].status == "Successful"
+
+
+def test_a_pod_that_someone_else_keeps_from_its_traffic_still_counts_for_its_budget():
+    style = "terminate and launch, one by one"
+    world = play(Case(nodes=2, style=style, twist="root volume, labelled", quirk="Local budget"))
+
+    assert world.group.refreshes[0].status == "Successful"
