@@ -160,7 +160,7 @@ class Elb:
         for target in group.targets.values():
             self._record(group, target)
             at, state = target.history[-1]
-            if at > as_of:
+            if self.read_lag and at > as_of:
                 state = next((was for at, was in reversed(target.history) if at <= as_of), None)
             if state:
                 found.append((target, state))
