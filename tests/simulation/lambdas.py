@@ -21,6 +21,7 @@ from tests.simulation.workers import TIMEOUT_SECONDS, Crash, Process
 
 KUBERNETES_SECONDS, AWS_SECONDS, DYNAMODB_SECONDS = 0.030, 0.060, 0.008
 ATTEMPTS = CLIENT_CONFIG.retries["total_max_attempts"]
+TABLE_BACKOFF_SECONDS = 0.05
 MOST_WORKERS = getattr(deployment, "MOST_WORKERS", 10)
 FIRST_POLLERS, MORE_POLLERS_A_SECOND = 5, 300 / 60
 SWEEP_SECONDS = 60
@@ -38,7 +39,7 @@ class TimedProcess(Process):
         return int((self.ends_at - self.world.now) * 1000)
 
     def call(self, service, operation, /, **parameters):
-        """With the retries of boto3's standard mode."""
+        """With boto3's retries."""
         latency = DYNAMODB_SECONDS if service == "dynamodb" else AWS_SECONDS
         attempt = 0
         while True:
@@ -52,7 +53,8 @@ class TimedProcess(Process):
             except Unavailable as error:
                 if attempt == ATTEMPTS or error.code not in (TABLE_THROTTLED, *THROTTLED.values()):
                     raise
-            self._sleep(self.world.rng.random() * 2 ** (attempt - 1))
+            pause = TABLE_BACKOFF_SECONDS if service == "dynamodb" else self.world.rng.random()
+            self._sleep(pause * 2 ** (attempt - 1))
 
     def request(self, method, path, query=None, body=None):
         self._sleep(KUBERNETES_SECONDS * self._lambdas.slowness)

@@ -25,6 +25,9 @@ CLIENT_CONFIG = Config(
     retries={"mode": "standard", "total_max_attempts": 3},
     user_agent_extra="node-handover",
 )
+# A step makes many calls to the table, of milliseconds each. The legacy mode backs off from
+# DynamoDB by 50 ms, where the standard one would spend the step's time in pauses of a second.
+TABLE_CONFIG = Config(retries={"mode": "legacy", "total_max_attempts": 3})
 PAGE_TOKENS = {
     "elb": ("Marker", "NextMarker"),
     "elbv2": ("Marker", "NextMarker"),
@@ -49,7 +52,9 @@ class BotoAws:
         try:
             with self._lock:  # clients can be shared between threads, but sessions cannot
                 if service not in self._clients:
-                    self._clients[service] = self._session.client(service, config=self._config)
+                    is_table = service == "dynamodb"
+                    config = self._config.merge(TABLE_CONFIG) if is_table else self._config
+                    self._clients[service] = self._session.client(service, config=config)
             reply: Reply = getattr(self._clients[service], xform_name(operation))(**parameters)
         except ClientError as error:
             code, message = (error.response["Error"].get(key, "") for key in ("Code", "Message"))
