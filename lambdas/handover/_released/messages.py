@@ -54,7 +54,7 @@ def wave_through(delivery: Delivery) -> bool:
 
 
 def self_test(services: Outside, worker: str) -> list[checks.Problem]:
-    return checks.self_test(services, worker)
+    return checks.self_test(services, worker).problems
 
 
 def for_worker(services: Outside, worker: str) -> list[probes.Probe]:

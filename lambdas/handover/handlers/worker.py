@@ -36,16 +36,18 @@ def terminate(event: Event, context: LambdaContext) -> object:
 
 def sweep(event: Event, context: LambdaContext) -> object:
     if event == SELF_TEST:
-        if not (problems := checks.self_test(outside(), "sweep")):
+        result = checks.self_test(outside(), "sweep")
+        if not result.problems:
             # A new stack's alarm would otherwise go off before the first sweep.
             tell(outside(), Counted(Metric.SWEEP_SUCCEEDED))
-        return checks.report(problems)
+        return checks.report(result.problems, result.warnings)
     return {"problems": sweeping.run(outside(), context.get_remaining_time_in_millis() / 1000)}
 
 
 def _consume(event: Event, context: LambdaContext, role: Transition) -> object:
     if event == SELF_TEST:
-        return checks.report(checks.self_test(outside(), role))
+        result = checks.self_test(outside(), role)
+        return checks.report(result.problems, result.warnings)
     half_of_it = context.get_remaining_time_in_millis() / 2
 
     def handle(record: SQSRecord) -> None:

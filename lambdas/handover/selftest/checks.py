@@ -1,6 +1,7 @@
 """The self-test: can this Lambda, with its own role and network, do all that it will have to?"""
 
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -14,7 +15,8 @@ from handover.aws import eks
 from handover.aws.api import Aws
 from handover.aws.functions import invoke
 from handover.aws.target_groups import TargetGroups
-from handover.errors import GroupMissing, Unavailable
+from handover.engine.report import Note, tell
+from handover.errors import Unavailable
 from handover.kube.cluster import require
 from handover.outside import Outside
 from handover.selftest import probes
@@ -24,7 +26,10 @@ NETWORK_CODES = (
     "ProxyConnectionError", "ReadTimeoutError", "SSLError",
 )  # fmt: skip
 DENIED_CODES = ("AccessDenied", "UnauthorizedOperation", "AuthorizationError")
-BUSY_CODES = ("Throttling", "RequestLimitExceeded", "ServiceUnavailable", "Internal")
+BUSY_CODES = (
+    "Internal", "RateExceeded", "RequestLimitExceeded", "ResourceContention", "ServiceUnavailable",
+    "Throttling",
+)  # fmt: skip
 ENDPOINT_NAMES = {
     "elb": "elasticloadbalancing",
     "elbv2": "elasticloadbalancing",
@@ -50,32 +55,50 @@ class Problem:
         return f"{self.fault}: {self.text}"
 
 
-def report(problems: list[Problem]) -> dict[str, Any]:
-    return {"problems": [asdict(problem) for problem in dict.fromkeys(problems)]}
+@dataclass(frozen=True)
+class Result:
+    """Problems fail a deployment. Warnings may be the self-test's own mistake, and never do."""
+
+    problems: list[Problem]
+    warnings: list[Problem]
+
+
+def report(problems: Iterable[Problem], warnings: Iterable[Problem] = ()) -> dict[str, Any]:
+    return asdict(Result(_distinct(problems), _distinct(warnings)))
 
 
 def ask(aws: Aws, functions: list[str], event: dict[str, Any]) -> list[Problem]:
-    """Invokes the functions side by side, and gathers the problems that they report."""
+    return gather(aws, functions, event).problems
 
-    def answer(function: str) -> list[Problem]:
+
+def gather(aws: Aws, functions: list[str], event: dict[str, Any]) -> Result:
+    """Invokes the functions side by side, and joins their reports."""
+
+    def answer(function: str) -> Result:
         try:
-            reported = invoke(aws, function, event)["problems"]
+            reply = invoke(aws, function, event)
         except Unavailable as error:
-            return [aws_problem("lambda", error) or Problem(Fault.BUSY, f"{error}. See its log.")]
-        return [Problem(Fault(found["fault"]), found["text"]) for found in reported]
+            unknown = Problem(Fault.BUSY, f"{error}. See its log.")
+            return Result([aws_problem("lambda", error) or unknown], [])
+        # The functions of 0.1.0 report no warnings.
+        return Result(_parsed(reply["problems"]), _parsed(reply.get("warnings", [])))
 
-    with ThreadPoolExecutor(len(functions)) as pool:
-        return list(dict.fromkeys(p for found in pool.map(answer, functions) for p in found))
+    return _side_by_side([partial(answer, function) for function in functions])
 
 
-def self_test(outside: Outside, worker: str) -> list[Problem]:
-    # Side by side, because each endpoint that cannot be reached takes many seconds to say so.
-    checks: list[Callable[[], Iterator[Problem]]] = [partial(_kubernetes, outside)]
-    for _, calls in groupby(probes.for_worker(outside, worker), lambda probe: probe.service):
-        checks.append(partial(_aws, outside.aws, list(calls)))
-    checks.append(partial(_groups, outside, worker))
-    with ThreadPoolExecutor(len(checks)) as pool:
-        return [problem for found in pool.map(lambda run: list(run()), checks) for problem in found]
+def self_test(outside: Outside, worker: str) -> Result:
+    by_service = groupby(probes.for_worker(outside, worker), lambda probe: probe.service)
+    # Each endpoint that cannot be reached takes many seconds to say so.
+    result = _side_by_side(
+        [
+            lambda: Result(list(_kubernetes(outside)), []),
+            *(partial(_aws, outside.aws, list(calls)) for _, calls in by_service),
+            lambda: Result(list(_groups(outside, worker)), []),
+        ]
+    )
+    for warning in result.warnings:
+        tell(outside, Note(warning.text, logging.WARNING))
+    return result
 
 
 def cluster_setup(aws: Aws, cluster: str) -> Problem | None:
@@ -112,7 +135,7 @@ def cluster_problem(error: Unavailable) -> Problem:
 
 
 def aws_problem(service: str, error: Unavailable) -> Problem | None:
-    """None if the API was reached and allowed the call, whatever it made of it."""
+    """None for an error that only the caller can make sense of."""
     if error.code in NETWORK_CODES:
         name = ENDPOINT_NAMES.get(service, service)
         fix = f"Give the subnets a NAT gateway, or a VPC endpoint for {name}."
@@ -126,15 +149,46 @@ def aws_problem(service: str, error: Unavailable) -> Problem | None:
     )
 
 
-def _aws(aws: Aws, calls: list[probes.Probe]) -> Iterator[Problem]:
+def _side_by_side(checks: list[Callable[[], Result]]) -> Result:
+    with ThreadPoolExecutor(len(checks)) as pool:
+        results = list(pool.map(lambda check: check(), checks))
+    return Result(
+        _distinct(problem for result in results for problem in result.problems),
+        _distinct(warning for result in results for warning in result.warnings),
+    )
+
+
+def _distinct(problems: Iterable[Problem]) -> list[Problem]:
+    return list(dict.fromkeys(problems))
+
+
+def _parsed(reported: list[dict[str, str]]) -> list[Problem]:
+    return [Problem(Fault(found["fault"]), found["text"]) for found in reported]
+
+
+def _aws(aws: Aws, calls: list[probes.Probe]) -> Result:
+    result = Result([], [])
     for probe in calls:
-        try:
-            aws.call(probe.service, probe.operation, **probe.parameters)
-        except Unavailable as error:
-            if problem := aws_problem(probe.service, error):
-                yield problem
-                if problem.fault is Fault.NETWORK:
-                    return
+        if not (problem := _try(aws, probe)):
+            continue
+        if probe.only_warns:
+            text = f"the self-test could not confirm {probe.operation}: {problem.text}"
+            result.warnings.append(Problem(problem.fault, text))
+        else:
+            result.problems.append(problem)
+        if problem.fault is Fault.NETWORK:
+            break
+    return result
+
+
+def _try(aws: Aws, probe: probes.Probe) -> Problem | None:
+    try:
+        aws.call(probe.service, probe.operation, **probe.parameters)
+    except Unavailable as error:
+        if error.code not in probe.expected:
+            text = f"{str(error).rstrip('.')}. A working deployment does not get this answer."
+            return aws_problem(probe.service, error) or Problem(Fault.BUSY, text)
+    return None
 
 
 def _kubernetes(outside: Outside) -> Iterator[Problem]:
@@ -170,16 +224,17 @@ def _is_allowed(outside: Outside, group: str, resource: str, verb: str) -> bool:
 
 
 def _groups(outside: Outside, worker: str) -> Iterator[Problem]:
-    """An API that does not answer is left for the probes to report."""
     settings = outside.settings
+    try:
+        groups = {g.name: g for g in outside.autoscaling.groups(settings.auto_scaling_groups)}
+    except Unavailable as error:
+        yield aws_problem("autoscaling", error) or Problem(Fault.BUSY, f"{error}. Try again.")
+        return
     for name in settings.auto_scaling_groups:
-        try:
-            group = outside.autoscaling.group(name)
-        except GroupMissing as error:
-            yield Problem(Fault.SETUP, f"{error}. Correct auto_scaling_groups.")
+        if not (group := groups.get(name)):
+            missing = f"Auto Scaling reports no group named {name}"
+            yield Problem(Fault.SETUP, f"{missing}. Correct auto_scaling_groups.")
             continue
-        except Unavailable:
-            return
         if "eks:nodegroup-name" in group.tags:
             why = "belongs to an EKS managed node group, which EKS drains itself"
             yield Problem(Fault.SETUP, f"group {name} {why}. Remove it from auto_scaling_groups.")
@@ -189,7 +244,7 @@ def _groups(outside: Outside, worker: str) -> Iterator[Problem]:
                 f"group {name} would terminate a node that on_drain_timeout=retain should keep. "
                 "Set its InstanceLifecyclePolicy to retain on TerminateHookAbandon.",
             )
-    with suppress(Unavailable):
+    with suppress(Unavailable):  # the probes report an API that does not answer
         named = [] if worker == "sweep" else [*settings.target_group_arns]
         found = TargetGroups(outside.aws).describe(named)
         for arn in (arn for arn in named if arn not in found):

@@ -1,10 +1,10 @@
 """One harmless call to each AWS operation that a worker uses.
 
 Each write names something that does not exist or is out of range. AWS then refuses it either for
-lack of permission or on its merits, and the self-test tells the two apart.
+lack of permission or on its merits. A probe passes on success or on a refusal that it expects.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from handover import names
@@ -13,86 +13,97 @@ from handover.outside import Outside
 
 NOBODY = "i-00000000000000000"
 
+# Expected refusals. Where a call is wrong in two ways, AWS does not say which it will name.
+INVALID = ("ValidationError",)  # all that Auto Scaling says of a missing group, hook or action
+NO_REFRESH = ("ActiveInstanceRefreshNotFound", *INVALID)
+NO_INSTANCE = ("InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed")
+NO_SPOT_REQUEST = (
+    "InvalidSpotInstanceRequestID.NotFound",
+    "InvalidSpotInstanceRequestID.Malformed",
+)
+NO_TARGET_GROUP = ("TargetGroupNotFound", "InvalidTarget", *INVALID)
+NO_BALANCER = ("LoadBalancerNotFound", "InvalidInstance", *INVALID)
+OUT_OF_RANGE = ("InvalidParameterValue",)
+NO_ITEM = ("ConditionalCheckFailedException",)
+
 
 @dataclass(frozen=True)
 class Probe:
     service: str
     operation: str
     parameters: dict[str, Any]
-
-
-def _probe(service: str, operation: str, /, **parameters: Any) -> Probe:
-    return Probe(service, operation, parameters)
+    expected: tuple[str, ...] = ()  # error codes
+    only_warns: bool = False  # for a probe that rests on what AWS does not document
 
 
 def for_worker(outside: Outside, worker: str) -> list[Probe]:
-    """Sorted by service."""
-    wiring, groups = outside.wiring, outside.settings.auto_scaling_groups
+    """Sorted by service, and within one, those that can fail first."""
+    wiring, settings = outside.wiring, outside.settings
+    # One statement grants all the named groups, so one of them speaks for the rest.
+    group = next(iter(settings.auto_scaling_groups), names.PROBE_GROUP)
+    action = {"LifecycleHookName": names.LAUNCH_HOOK, "InstanceId": NOBODY}
     queues = [wiring.launch_queue, wiring.terminate_queue]
     probes = [
-        _probe("autoscaling", "DescribeAutoScalingGroups", AutoScalingGroupNames=[groups[0]]),
-        _probe("autoscaling", "DescribeLifecycleHooks", AutoScalingGroupName=groups[0]),
+        _probe("autoscaling", "DescribeAutoScalingGroups", AutoScalingGroupNames=[group]),
+        _read(group, "DescribeLifecycleHooks"),
+        _write(group, "RecordLifecycleActionHeartbeat", **action),
         *_table(wiring.table),
-        *_heartbeats(groups),
     ]
     if worker == "sweep":
         probes += [
-            _probe("autoscaling", "DescribeWarmPool", AutoScalingGroupName=groups[0]),
+            _read(group, "DescribeWarmPool"),
             _query(wiring.table, "is_open", IndexName=OPEN_INDEX),
         ]
     else:
         queues.append(wiring.dead_letter_queue)
-        probes.append(_probe("ec2", "DescribeInstances", InstanceIds=[NOBODY]))
-        probes += [*_hooks(outside), *_balancers(outside, worker)]
-    if worker == "terminate" and outside.settings.spot_interruptions:
-        request = ["sir-00000000"]
-        probes.append(_probe("ec2", "DescribeSpotInstanceRequests", SpotInstanceRequestIds=request))
+        probes += [
+            _probe("autoscaling", "DescribeAutoScalingInstances", INVALID, InstanceIds=[NOBODY]),
+            _write(group, "CompleteLifecycleAction", **action, LifecycleActionResult="CONTINUE"),
+            _probe("ec2", "DescribeInstances", NO_INSTANCE, InstanceIds=[NOBODY]),
+            *_balancers(outside, worker),
+        ]
+    if worker != "sweep" and settings.stop_refresh_on_failure:
+        probes += [
+            _read(group, "DescribeInstanceRefreshes"),
+            _write(names.PROBE_GROUP, "CancelInstanceRefresh", NO_REFRESH),
+        ]
+    if worker == "terminate" and settings.spot_interruptions:
+        request = {"SpotInstanceRequestIds": ["sir-00000000"]}
+        probes.append(_probe("ec2", "DescribeSpotInstanceRequests", NO_SPOT_REQUEST, **request))
     probes += [
-        _probe("sqs", "SendMessage", QueueUrl=url, MessageBody="{}", DelaySeconds=901)
+        _probe("sqs", "SendMessage", OUT_OF_RANGE, QueueUrl=url, MessageBody="{}", DelaySeconds=901)
         for url in queues
     ]
-    return sorted(probes, key=lambda probe: probe.service)
+    return sorted(probes, key=lambda probe: (probe.service, probe.only_warns))
 
 
-def _no_action(group: str) -> dict[str, str]:
-    hook = names.LAUNCH_HOOK
-    return {"AutoScalingGroupName": group, "LifecycleHookName": hook, "InstanceId": NOBODY}
+def _probe(
+    service: str, operation: str, expected: tuple[str, ...] = (), /, **parameters: Any
+) -> Probe:
+    return Probe(service, operation, parameters, expected)
 
 
-def _heartbeats(groups: tuple[str, ...]) -> list[Probe]:
-    return [
-        _probe("autoscaling", "RecordLifecycleActionHeartbeat", **_no_action(g)) for g in groups
-    ]
+def _read(group: str, operation: str) -> Probe:
+    return _probe("autoscaling", operation, INVALID, AutoScalingGroupName=group)
 
 
-def _hooks(outside: Outside) -> list[Probe]:
-    probes = [_probe("autoscaling", "DescribeAutoScalingInstances", InstanceIds=[NOBODY])]
-    for group in outside.settings.auto_scaling_groups:
-        action = _no_action(group) | {"LifecycleActionResult": "CONTINUE"}
-        probes.append(_probe("autoscaling", "CompleteLifecycleAction", **action))
-    if outside.settings.stop_refresh_on_failure:
-        probes += [
-            _probe(
-                "autoscaling", "DescribeInstanceRefreshes", AutoScalingGroupName=names.PROBE_GROUP
-            ),
-            _probe("autoscaling", "CancelInstanceRefresh", AutoScalingGroupName=names.PROBE_GROUP),
-        ]
-    return probes
+def _write(
+    group: str, operation: str, expected: tuple[str, ...] = INVALID, /, **parameters: Any
+) -> Probe:
+    """A call that could change a real group must name `PROBE_GROUP`."""
+    probe = _probe("autoscaling", operation, expected, AutoScalingGroupName=group, **parameters)
+    # A group's ARN holds its UUID. AWS does not say what IAM is asked about one that has none.
+    return replace(probe, only_warns=group == names.PROBE_GROUP)
 
 
 def _table(table: str) -> list[Probe]:
     key = {"pk": {"S": NOBODY}, "sk": {"S": "-"}}
+    never = {"ConditionExpression": "attribute_exists(pk)"}
     return [
         _query(table, "pk"),
         _probe("dynamodb", "GetItem", TableName=table, Key=key),
         _probe("dynamodb", "DeleteItem", TableName=table, Key=key),
-        _probe(
-            "dynamodb",
-            "PutItem",
-            TableName=table,
-            Item=key,
-            ConditionExpression="attribute_exists(pk)",
-        ),
+        _probe("dynamodb", "PutItem", NO_ITEM, TableName=table, Item=key, **never),
     ]
 
 
@@ -118,16 +129,16 @@ def _balancers(outside: Outside, worker: str) -> list[Probe]:
     tags = [{"Key": names.CONTROLLER_CLUSTER_TAG, "Values": [name]}]
     probes = [
         _probe("resourcegroupstaggingapi", "GetResources", TagFilters=tags),
-        _probe("elbv2", "DescribeTargetGroups", TargetGroupArns=[arn]),
-        _probe("elbv2", "DescribeTargetGroupAttributes", TargetGroupArn=arn),
-        _probe("elb", "DescribeLoadBalancerAttributes", LoadBalancerName=name),
-        _probe("elbv2", "DescribeTargetHealth", TargetGroupArn=arn),
-        _probe("elbv2", "DeregisterTargets", **targets),
-        _probe("elb", "DescribeLoadBalancers", LoadBalancerNames=[name]),
-        _probe("elb", "DescribeInstanceHealth", LoadBalancerName=name),
-        _probe("elb", "DeregisterInstancesFromLoadBalancer", **instances),
+        _probe("elbv2", "DescribeTargetGroups", NO_TARGET_GROUP, TargetGroupArns=[arn]),
+        _probe("elbv2", "DescribeTargetGroupAttributes", NO_TARGET_GROUP, TargetGroupArn=arn),
+        _probe("elbv2", "DescribeTargetHealth", NO_TARGET_GROUP, TargetGroupArn=arn),
+        _probe("elbv2", "DeregisterTargets", NO_TARGET_GROUP, **targets),
+        _probe("elb", "DescribeLoadBalancers", NO_BALANCER, LoadBalancerNames=[name]),
+        _probe("elb", "DescribeLoadBalancerAttributes", NO_BALANCER, LoadBalancerName=name),
+        _probe("elb", "DescribeInstanceHealth", NO_BALANCER, LoadBalancerName=name),
+        _probe("elb", "DeregisterInstancesFromLoadBalancer", NO_BALANCER, **instances),
     ]
     if worker == "launch":
-        probes.append(_probe("elbv2", "RegisterTargets", **targets))
-        probes.append(_probe("elb", "RegisterInstancesWithLoadBalancer", **instances))
+        probes.append(_probe("elbv2", "RegisterTargets", NO_TARGET_GROUP, **targets))
+        probes.append(_probe("elb", "RegisterInstancesWithLoadBalancer", NO_BALANCER, **instances))
     return probes

@@ -4,6 +4,7 @@ from collections import Counter
 
 from rich.console import Console
 
+from handover.aws.api import Aws
 from handover.deployment import SELF_TEST
 from handover.errors import HandoverError
 from handover.selftest import checks
@@ -35,14 +36,25 @@ def examine(connection: Connection, cluster: str | None, chosen: list[str] | Non
     names = tuple(chosen or ()) if cluster else connection.groups(chosen)
     surveyed = survey.take(services, names, deployed=not cluster)
     if not cluster:
-        functions = list(connection.deployment.workers.values())
-        findings += map(
-            _self_test_finding, checks.ask(connection.patient_aws, functions, SELF_TEST)
-        )
+        findings += self_test(connection.patient_aws, list(connection.deployment.workers.values()))
     findings += (finding for check in CHECKS for finding in check(surveyed))
     return sorted(
         dict.fromkeys(findings), key=lambda finding: list(Severity).index(finding.severity)
     )
+
+
+def self_test(aws: Aws, functions: list[str]) -> list[Finding]:
+    result = checks.gather(aws, functions, SELF_TEST)
+    failing = "Hooks may time out, which abandons launches and leaves nodes undrained."
+    doubtful = "Possibly none: AWS does not document how it answers this probe."
+    return [
+        Finding("self-test", severity, "Handover's Lambdas", consequence, str(problem))
+        for severity, consequence, problems in (
+            (Severity.LOSES_TRAFFIC, failing, result.problems),
+            (Severity.NOTE, doubtful, result.warnings),
+        )
+        for problem in problems
+    ]
 
 
 def show(findings: list[Finding], console: Console) -> None:
@@ -59,11 +71,4 @@ def show(findings: list[Finding], console: Console) -> None:
     console.print(
         f"{counts[Severity.LOSES_TRAFFIC]} would lose traffic, {counts[Severity.STALLS]} would "
         f"stall a refresh, {counts[Severity.NOTE]} to note."
-    )
-
-
-def _self_test_finding(problem: checks.Problem) -> Finding:
-    consequence = "Hooks may time out, which abandons launches and leaves nodes undrained."
-    return Finding(
-        "self-test", Severity.LOSES_TRAFFIC, "Handover's Lambdas", consequence, str(problem)
     )

@@ -1,0 +1,170 @@
+"""Which answers to a probe pass, which fail a deployment, and which only warn."""
+
+import io
+import json
+import logging
+from types import SimpleNamespace
+
+import pytest
+
+from handover import names
+from handover.deployment import SELF_TEST
+from handover.errors import Unavailable
+from handover.handlers import worker
+from handover.kube.api import Answer
+from handover.outside import Outside
+from handover.selftest import checks
+from handover.settings import Settings, Wiring
+from handover.telemetry import Metric
+from handover_cli import doctor
+from handover_cli.doctor.findings import Severity
+
+WORKERS = ("launch", "terminate", "sweep")
+CLUSTER = {
+    "endpoint": "https://127.0.0.1",
+    "certificateAuthority": {"data": ""},
+    "accessConfig": {"authenticationMode": "API"},
+}
+# What a healthy account makes of calls about things that are not there.
+REFUSALS = {
+    "autoscaling": "ValidationError",
+    "ec2 DescribeInstances": "InvalidInstanceID.Malformed",
+    "ec2 DescribeSpotInstanceRequests": "InvalidSpotInstanceRequestID.NotFound",
+    "elb": "LoadBalancerNotFound",
+    "elbv2": "TargetGroupNotFound",
+    "sqs": "InvalidParameterValue",
+    "dynamodb PutItem": "ConditionalCheckFailedException",
+}
+
+
+class Deployed:
+    """The workers' handlers, in an account that is healthy but for `faults`."""
+
+    def __init__(self, monkeypatch, faults, groups):
+        self.faults, self.calls, self.logs, self.metrics = faults, [], [], []
+        settings = Settings(cluster_name="shop", auto_scaling_groups="a", spot_interruptions=True)
+        settings = settings.model_copy(update={"auto_scaling_groups": tuple(groups)})
+        wiring = Wiring(**{field: field for field in Wiring.model_fields})
+        monkeypatch.setattr(worker, "outside", lambda: Outside(settings, wiring, self, self, self))
+
+    def call(self, service, operation, **parameters):
+        if service == "lambda":
+            reply = getattr(worker, parameters["FunctionName"])(SELF_TEST, None)
+            return {"Payload": io.StringIO(json.dumps(reply))}
+        self.calls.append((service, operation, parameters))
+        keys = (f"{service} {operation}", service)
+        code = next((self.faults[key] for key in keys if key in self.faults), None)
+        if not code and operation == "DescribeAutoScalingGroups":
+            asked = parameters["AutoScalingGroupNames"]
+            found = [
+                {"AutoScalingGroupName": n, "DesiredCapacity": 1} for n in asked if n != "gone"
+            ]
+            return {"AutoScalingGroups": found}
+        if code := code or next((REFUSALS[key] for key in keys if key in REFUSALS), None):
+            raise Unavailable(f"{service} {operation}: {code}: no", code)
+        return {"cluster": CLUSTER}
+
+    def request(self, *request):
+        return Answer(201, {"status": {"allowed": True}})
+
+    def log(self, level, text, **fields):
+        self.logs.append((level, text))
+
+    def measure(self, metric, value=1):
+        self.metrics.append(metric)
+
+    def problems(self, workers=WORKERS):
+        """As the gate sees them."""
+        return [str(problem) for problem in checks.ask(self, list(workers), SELF_TEST)]
+
+
+@pytest.fixture
+def deploy(monkeypatch):
+    return lambda faults=(), groups=("a",): Deployed(monkeypatch, dict(faults), groups)
+
+
+@pytest.mark.parametrize("groups", [(), ("a",)])
+def test_a_healthy_account_passes_in_silence(deploy, groups):
+    deployed = deploy(groups=groups)
+
+    assert (deployed.problems(), deployed.logs) == ([], [])
+
+
+@pytest.mark.parametrize("code", ["InvalidClientTokenId", "NonExistentQueue", "RateExceeded"])
+@pytest.mark.parametrize(
+    "service", ["autoscaling", "dynamodb", "ec2", "elb", "elbv2", "resourcegroupstaggingapi", "sqs"]
+)
+def test_an_answer_that_is_not_expected_fails_and_is_quoted(deploy, service, code):
+    problems = deploy({service: code}).problems()
+
+    assert problems
+    assert all(service in problem and code in problem for problem in problems)
+
+
+def test_one_probes_expected_answer_does_not_excuse_another(deploy):
+    (problem,) = deploy({"dynamodb GetItem": "ConditionalCheckFailedException"}).problems()
+
+    assert "dynamodb GetItem" in problem
+
+
+@pytest.mark.parametrize("code", ["AccessDenied", "Throttling", "ReadTimeoutError", "Novel"])
+def test_a_write_to_a_made_up_group_can_only_warn(deploy, code):
+    deployed = deploy({"autoscaling CancelInstanceRefresh": code})
+
+    assert deployed.problems(["launch"]) == []
+    ((level, text),) = deployed.logs
+    assert level == logging.WARNING
+    assert "CancelInstanceRefresh" in text
+
+
+def test_a_denied_write_fails_on_a_named_group_and_warns_where_none_is_named(deploy):
+    denied = {"autoscaling RecordLifecycleActionHeartbeat": "AccessDenied"}
+    (problem,) = deploy(denied).problems()
+    assert problem.startswith("IAM: autoscaling RecordLifecycleActionHeartbeat is denied")
+
+    unnamed = deploy(denied, groups=())
+    assert unnamed.problems() == []
+    assert len(unnamed.logs) == len(WORKERS)
+    assert unnamed.metrics == [Metric.SWEEP_SUCCEEDED]
+
+
+def test_an_api_out_of_reach_fails_after_one_call_though_no_group_is_named(deploy):
+    deployed = deploy({"autoscaling": "ConnectTimeoutError"}, groups=())
+
+    (problem,) = deployed.problems(["launch"])
+    assert problem.startswith("Network: cannot reach the autoscaling API")
+    assert [call[0] for call in deployed.calls].count("autoscaling") == 1
+
+
+def test_no_refresh_of_a_real_group_is_ever_cancelled(deploy):
+    deployed = deploy()
+    deployed.problems()
+
+    cancelled = [given for _, name, given in deployed.calls if name == "CancelInstanceRefresh"]
+    assert cancelled == [{"AutoScalingGroupName": names.PROBE_GROUP}] * 2
+
+
+def test_a_hundred_groups_cost_no_more_calls_than_one_and_each_is_still_checked(deploy):
+    one = deploy()
+    one.problems()
+    many = deploy(groups=[*(f"group-{number}" for number in range(99)), "gone"])
+
+    assert many.problems() == [
+        "Setup: Auto Scaling reports no group named gone. Correct auto_scaling_groups."
+    ]
+    assert len(many.calls) == len(one.calls)
+
+
+def test_doctor_notes_a_warning_and_takes_a_problem_seriously(deploy):
+    deployed = deploy({"autoscaling CancelInstanceRefresh": "AccessDenied", "sqs": "AccessDenied"})
+
+    problem, warning = doctor.self_test(deployed, list(WORKERS))
+    assert (problem.severity, warning.severity) == (Severity.LOSES_TRAFFIC, Severity.NOTE)
+    assert "SendMessage" in problem.fix
+    assert "CancelInstanceRefresh" in warning.fix
+
+
+def test_the_reply_of_an_earlier_release_has_no_warnings():
+    earlier = SimpleNamespace(call=lambda *_, **__: {"Payload": io.StringIO('{"problems": []}')})
+
+    assert doctor.self_test(earlier, ["launch"]) == []
