@@ -39,7 +39,9 @@ class Stack:
         self._name = name
         self._assembly = Path()
         self._template: Reply = {}
-        self._dirty: set[str] = set()
+        self._template_assets = ""
+        self._dirty: dict[str, Reply] = {}  # what a custom resource's failed update asked for
+        self._policies: dict[str, Reply] = {}
         self._made: dict[str, Reply] = {}
         self._deployed: dict[str, tuple[str, Reply]] = {}
         self._providers: dict[str, str] = {}
@@ -68,10 +70,10 @@ class Stack:
                 await self.delete()
             elif template is not self._template:
                 self._lab.stacks.status = "UPDATE_ROLLBACK_IN_PROGRESS"
-                await self.deploy(self._template, assets)
+                await self.deploy(self._template, self._template_assets)
                 self._lab.stacks.status = "UPDATE_ROLLBACK_COMPLETE"
             raise
-        self._template = template
+        self._template, self._template_assets = template, assets
         for name in [name for name in reversed(self._deployed) if name not in resources]:
             await self._remove(name)
         self._lab.stacks.outputs[self._name] = [
@@ -93,10 +95,12 @@ class Stack:
         self.log.append((verb, kind))
         self._made.setdefault(name, {"Ref": name, "Arn": name})
         if kind.startswith("Custom::"):
+            old = {}
             if verb == "Update":
-                self._dirty.add(name)  # even if it fails, a rollback will update it back
-            await self._call_provider(verb, name, kind, given)
-            self._dirty.discard(name)
+                old = {"OldResourceProperties": self._dirty.get(name, self._deployed[name][1])}
+                self._dirty[name] = given  # even if it fails, a rollback will update it back
+            await self._call_provider(verb, name, kind, given, **old)
+            self._dirty.pop(name, None)
         elif kind not in INERT:
             maker: Callable[[str, Reply], Awaitable[Reply | None]]
             maker = getattr(self, "_make_" + kind.rpartition("::")[2].lower())
@@ -115,13 +119,17 @@ class Stack:
             self._lab.account.call("autoscaling", "DeleteLifecycleHook", given)
         elif kind == "AWS::DynamoDB::Table":
             storage.call("dynamodb", "DeleteTable", TableName=name)
+        elif kind == "AWS::IAM::Policy":
+            self._attach_policies(self._policies.pop(name)["Roles"][0])
         elif kind == "AWS::EKS::AccessEntry":
             self._lab.iam.named(given["PrincipalArn"]).cluster_groups = None
 
-    async def _call_provider(self, verb: str, name: str, kind: str, given: Reply) -> None:
+    async def _call_provider(
+        self, verb: str, name: str, kind: str, given: Reply, **more: Reply
+    ) -> None:
         """Stands in for CDK's provider framework, which relays the event and the answer."""
         handler = self._lab.serverless.function(self._providers[given["ServiceToken"]])
-        event = {"RequestType": verb, "ResourceType": kind, "ResourceProperties": given}
+        event = {"RequestType": verb, "ResourceType": kind, "ResourceProperties": given, **more}
         result = await handler.invoke(
             event | {"PhysicalResourceId": self._made[name]["Ref"], "StackId": self._name}
         )
@@ -150,7 +158,16 @@ class Stack:
         return {"Arn": self._lab.iam.add(Role(name, statements=[])).arn}
 
     async def _make_policy(self, name: str, given: Reply) -> None:
-        self._lab.iam.named(given["Roles"][0]).statements = given["PolicyDocument"]["Statement"]
+        self._policies[name] = given
+        self._attach_policies(given["Roles"][0])
+
+    def _attach_policies(self, role: str) -> None:
+        self._lab.iam.named(role).statements = [
+            statement
+            for policy in self._policies.values()
+            if role in policy["Roles"]
+            for statement in policy["PolicyDocument"]["Statement"]
+        ]
 
     async def _make_accessentry(self, name: str, given: Reply) -> None:
         if self._lab.eks.authentication_mode == "CONFIG_MAP":

@@ -13,14 +13,15 @@ class Eks:
     certificate: str
     authentication_mode: str = "API"
     exists: bool = True
+    others: set[str] = field(default_factory=set)  # more clusters, which can only be described
 
     def describe_cluster(self, request: Reply) -> Reply:
-        if request["name"] != CLUSTER or not self.exists:
+        if request["name"] not in self.others | ({CLUSTER} if self.exists else set()):
             message = f"No cluster found for name: {request['name']}."
             raise AwsError("ResourceNotFoundException", message, 404)
         return {
             "cluster": {
-                "name": CLUSTER,
+                "name": request["name"],
                 "endpoint": self.endpoint,
                 "certificateAuthority": {
                     "data": base64.b64encode(self.certificate.encode()).decode()
