@@ -102,6 +102,7 @@ class NodeHandover(Construct):
             permissions,
             self.workers,
         )
+        self._delivery.node.add_dependency(gate.cluster_check)
         gate.self_test.node.add_dependency(self._delivery, self._storage, *self.workers.values())
         # A launch hook with nothing working behind it would stop the group from scaling.
         self.hooks = Construct(self, "Hooks")

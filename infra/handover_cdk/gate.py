@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import aws_cdk as cdk
 from aws_cdk import aws_eks as eks
+from aws_cdk import aws_iam as iam
 from aws_cdk import custom_resources
 from constructs import Construct
 
@@ -14,6 +15,7 @@ from handover_cdk.permissions import Permissions
 from handover_cdk.settings import StackSettings
 
 GATE_SECONDS = 600
+FORMER_CLUSTER = "An update asks whether the former cluster exists, and no template knows its name."
 
 
 class Gate(Construct):
@@ -41,10 +43,12 @@ class Gate(Construct):
         self._gate.allow(["cloudformation:DescribeStacks"], [cdk.Aws.STACK_ID])
         self._token = self._provider().service_token
         # First of all, or a cluster without access entries would fail with AWS's terser message.
-        permissions.grant_cluster(self._gate)
-        checked = self._resource("Cluster", [], Cluster=settings.cluster_name)
+        # It also refuses a change of cluster, so nothing that serves the first may change sooner.
+        clusters = cdk.Stack.of(self).format_arn(service="eks", resource="cluster/*")
+        self._gate.allow(["eks:DescribeCluster"], [clusters], wildcard=FORMER_CLUSTER)
+        self.cluster_check = self._resource("Cluster", [], Cluster=settings.cluster_name)
         for worker in workers.values():
-            worker.node.find_child("AccessEntry").node.add_dependency(checked)
+            worker.node.add_dependency(self.cluster_check)
         self.self_test = self._resource(
             "SelfTest",
             list(workers.values()),
@@ -80,7 +84,8 @@ class Gate(Construct):
             access_policies=[
                 eks.CfnAccessEntry.AccessPolicyProperty(policy_arn=admin, access_scope=everywhere)
             ],
-        ).node.add_dependency(checked)
+        )
+        installer.node.add_dependency(self.cluster_check)
         installed = self._resource(
             "Rbac",
             [installer],
@@ -108,9 +113,7 @@ class Gate(Construct):
 
     def _resource(self, id: str, invoked: list[Function], **properties: str) -> cdk.CustomResource:
         arns = [found.function.function_arn for found in invoked]
-        if arns:
-            self._gate.allow(["lambda:InvokeFunction"], arns)
-        return cdk.CustomResource(
+        resource = cdk.CustomResource(
             self,
             id,
             service_token=self._token,
@@ -118,3 +121,9 @@ class Gate(Construct):
             service_timeout=cdk.Duration.seconds(GATE_SECONDS + 60),
             properties={"Functions": arns, **properties},
         )
+        if arns:
+            # Apart from the gate's own policy, or it could not run before these functions change.
+            invoking = iam.PolicyStatement(actions=["lambda:InvokeFunction"], resources=arns)
+            policy = iam.Policy(self, f"{id}Policy", roles=[self._gate.role], statements=[invoking])
+            resource.node.add_dependency(policy)
+        return resource

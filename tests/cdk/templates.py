@@ -5,6 +5,8 @@ import json
 from cfnlint.api import lint
 from cfnlint.config import ManualArgs
 
+from handover_lab.aws import intrinsics
+
 HOOK = "AWS::AutoScaling::LifecycleHook"
 EVERYTHING = {
     "surge": True,
@@ -18,11 +20,21 @@ EVERYTHING = {
     "target_group_arns": "arn:aws:elasticloadbalancing:eu-west-1:123456789012:targetgroup/a/1",
     "alarm_topic_arn": "arn:aws:sns:eu-west-1:123456789012:pager",
 }
+SECOND_CLUSTER = {"cluster_name": "blog", "auto_scaling_groups": "writers"}
 
 
 def of_type(template, kind):
     resources = template["Resources"].items()
     return {name: found.get("Properties", {}) for name, found in resources if found["Type"] == kind}
+
+
+def awaited_by(template, name):
+    needs = intrinsics.dependencies(template["Resources"])
+    before, pending = set(), [name]
+    while pending:
+        pending += (found := needs[pending.pop()] - before)
+        before |= found
+    return before
 
 
 def statements(template, role):

@@ -11,7 +11,15 @@ from handover_lab.aws import storage
 from handover_lab.aws.cloudformation import Stack, StackFailed
 from handover_lab.aws.elb import Group
 from handover_lab.aws.groups import AutoScalingGroup
-from tests.cdk.templates import EVERYTHING, HOOK, granted, listed, of_type, statements
+from tests.cdk.templates import (
+    EVERYTHING,
+    HOOK,
+    SECOND_CLUSTER,
+    granted,
+    listed,
+    of_type,
+    statements,
+)
 from tests.commands import handover
 
 
@@ -76,6 +84,15 @@ async def test_install_update_and_delete(lab, synth):
     await stack.deploy(plain, assets)
     assert await pod_verbs() == {"list", "delete"}
     launch_hook = lab.group.hooks["node-handover-launch"]
+
+    # A second cluster under the same stack name is refused before anything else changes.
+    second, _ = await asyncio.to_thread(synth, **SECOND_CLUSTER)
+    lab.eks.others.add("blog")
+    stack.log.clear()
+    with pytest.raises(StackFailed, match=r"serves cluster shop, which still exists.*stack_name"):
+        await stack.deploy(second, assets)
+    assert stack.log == [("Update", "Custom::NodeHandoverCluster")] * 2
+    assert lab.stacks.status == "UPDATE_ROLLBACK_COMPLETE"
 
     lab.autoscaling.add(AutoScalingGroup("batch", retains=True, tags={"eks:nodegroup-name": "x"}))
     with pytest.raises(StackFailed) as failed:

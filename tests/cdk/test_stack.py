@@ -7,8 +7,17 @@ from pathlib import Path
 import pytest
 
 from handover import rbac
-from handover_lab.aws import intrinsics
-from tests.cdk.templates import EVERYTHING, HOOK, granted, lint_errors, listed, of_type, statements
+from tests.cdk.templates import (
+    EVERYTHING,
+    HOOK,
+    SECOND_CLUSTER,
+    awaited_by,
+    granted,
+    lint_errors,
+    listed,
+    of_type,
+    statements,
+)
 
 ROOT = Path(__file__).parents[2]
 WORKERS = ("LaunchRole", "TerminateRole", "SweepRole")
@@ -80,17 +89,22 @@ def test_workers_in_a_vpc_are_woken_daily(synth):
 def test_hooks_wait_for_the_self_test_and_for_all_that_delivers_their_events(synth):
     template, _ = synth()
     resources = template["Resources"]
-    needs = intrinsics.dependencies(resources)
     skipped = ("AWS::CloudWatch::", "AWS::SNS::", HOOK)
 
     for hook in of_type(template, HOOK):
-        before, pending = set(), [hook]
-        while pending:
-            pending += (found := needs[pending.pop()] - before)
-            before |= found
-        assert before >= {
+        assert awaited_by(template, hook) >= {
             name for name in resources if not resources[name]["Type"].startswith(skipped)
         }
+
+
+def test_nothing_that_serves_a_cluster_changes_before_the_cluster_is_checked(synth):
+    first, second = synth()[0], synth(**SECOND_CLUSTER)[0]
+    (check,) = of_type(second, "Custom::NodeHandoverCluster")
+    changed = {
+        name for name, found in second["Resources"].items() if found != first["Resources"].get(name)
+    }
+
+    assert {name for name in changed if check not in awaited_by(second, name)} == {check}
 
 
 def test_reordering_or_adding_groups_replaces_no_hook(synth):

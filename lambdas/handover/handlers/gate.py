@@ -37,7 +37,8 @@ def on_event(event: dict[str, Any], context: LambdaContext) -> dict[str, str]:
         return {"PhysicalResourceId": event["PhysicalResourceId"]}
 
     passing = set(Fault) - {Fault.SETUP} - ({Fault.IDENTITY} if kind == "Cluster" else set())
-    if problems := _persist(lambda: CHECKS[kind](aws, given), passing, patience):
+    problems = _persist(lambda: _check_move(aws, event), passing, patience)
+    if problems := problems or _persist(lambda: CHECKS[kind](aws, given), passing, patience):
         # A rollback meets the same fault, and failing it too would wedge the whole stack.
         if event["RequestType"] == "Create" or not _is_rolling_back(aws, event["StackId"]):
             raise HandoverError(printable(" ".join(map(str, problems)), LONGEST_REASON))
@@ -70,6 +71,26 @@ def _is_rolling_back(aws: Aws, stack_id: str) -> bool:
 def _warn(what: str, problems: list[Problem]) -> None:
     for problem in problems:
         Powertools("gate").log(logging.WARNING, f"{what}. {problem}")
+
+
+def _check_move(aws: Aws, event: dict[str, Any]) -> list[Problem]:
+    """A second cluster that is deployed under the first one's stack name would take its hooks."""
+    if event["ResourceType"] != "Custom::NodeHandoverCluster" or event["RequestType"] != "Update":
+        return []
+    old, new = (event[key]["Cluster"] for key in ("OldResourceProperties", "ResourceProperties"))
+    if old == new:
+        return []
+    try:
+        aws.call("eks", "DescribeCluster", name=old)
+    except Unavailable as error:
+        if error.code == "ResourceNotFoundException":
+            return []
+        return [Problem(Fault.BUSY, f"cannot tell whether cluster {old} still exists: {error}.")]
+    refusal = (
+        f"this stack serves cluster {old}, which still exists and would lose its hooks. Give "
+        f"{new} a stack of its own with -c stack_name=NAME, or uninstall from {old} first."
+    )
+    return [Problem(Fault.SETUP, refusal)]
 
 
 def _check_cluster(aws: Aws, given: dict[str, Any]) -> list[Problem]:

@@ -1,0 +1,63 @@
+"""What the gate answers CloudFormation when an update names another cluster."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from handover.errors import HandoverError, Unavailable
+from handover.handlers import gate
+from tests.handover.scripted import Scripted
+
+CLUSTER = {
+    "cluster": {
+        "endpoint": "https://127.0.0.1:9",
+        "certificateAuthority": {"data": ""},
+        "accessConfig": {"authenticationMode": "API"},
+    }
+}
+UPDATING = {"Stacks": [{"StackStatus": "UPDATE_IN_PROGRESS"}]}
+ROLLING_BACK = {"Stacks": [{"StackStatus": "UPDATE_ROLLBACK_IN_PROGRESS"}]}
+
+
+@pytest.fixture
+def update(monkeypatch):
+    def from_shop_to(cluster, *answers):
+        aws = Scripted(*answers)
+        monkeypatch.setattr(gate, "BotoAws", lambda *_: aws)
+        event = {
+            "RequestType": "Update",
+            "ResourceType": "Custom::NodeHandoverCluster",
+            "StackId": "NodeHandover",
+            "OldResourceProperties": {"Cluster": "shop"},
+            "ResourceProperties": {"Cluster": cluster},
+        }
+        gate.on_event(event, SimpleNamespace(get_remaining_time_in_millis=lambda: 0))
+        return [asked["name"] for asked in aws.asked if "name" in asked]
+
+    return from_shop_to
+
+
+@pytest.mark.parametrize(
+    ("answer", "reason"),
+    [
+        (CLUSTER, "^Setup: this stack serves cluster shop, .* Give blog a stack of its own"),
+        (Unavailable("denied", "AccessDenied"), "cannot tell whether cluster shop still exists"),
+    ],
+)
+def test_a_stack_stays_with_a_cluster_that_may_still_exist(update, answer, reason):
+    with pytest.raises(HandoverError, match=reason):
+        update("blog", answer, UPDATING)
+
+
+def test_a_stack_may_move_on_from_a_cluster_that_is_gone(update):
+    gone = Unavailable("no cluster", "ResourceNotFoundException")
+
+    assert update("blog", gone, CLUSTER) == ["shop", "blog"]
+
+
+def test_a_rollback_may_return_to_the_former_cluster(update):
+    assert update("blog", CLUSTER, ROLLING_BACK) == ["shop"]
+
+
+def test_the_same_cluster_is_no_move(update):
+    assert update("shop", CLUSTER) == ["shop"]
