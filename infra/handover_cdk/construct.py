@@ -85,12 +85,7 @@ class NodeHandover(Construct):
         for transition in HOOKS:
             permissions.grant_worker(self.workers[transition], transition)
             self._connect(transition)
-        self._schedule("Sweep", "sweep", "rate(1 minute)", {})
-        for transition in HOOKS if self._network else ():
-            # After 14 idle days Lambda takes a function's network away, and its next call fails.
-            self._schedule(
-                f"{transition.capitalize()}Wake", transition, "rate(1 day)", deployment.SELF_TEST
-            )
+        self._schedule("Sweep", self.workers["sweep"], "rate(1 minute)", {})
 
         gate = Gate(
             self,
@@ -102,6 +97,10 @@ class NodeHandover(Construct):
             permissions,
             self.workers,
         )
+        # After 14 idle days Lambda takes a function's network away, and its next call fails.
+        for idle in (*(self.workers[transition] for transition in HOOKS), gate.installer):
+            if idle and self._network:
+                self._schedule(f"{idle.node.id}Wake", idle, "rate(1 day)", deployment.SELF_TEST)
         self._delivery.node.add_dependency(gate.cluster_check)
         gate.self_test.node.add_dependency(self._delivery, self._storage, *self.workers.values())
         # A launch hook with nothing working behind it would stop the group from scaling.
@@ -207,8 +206,8 @@ class NodeHandover(Construct):
                 )
             )
 
-    def _schedule(self, name: str, worker: str, rate: str, event: dict[str, str]) -> None:
-        arn = self.workers[worker].function.function_arn
+    def _schedule(self, name: str, called: Function, rate: str, event: dict[str, str]) -> None:
+        arn = called.function.function_arn
         target = events.CfnRule.TargetProperty(id="function", arn=arn, input=json.dumps(event))
         rule = events.CfnRule(
             self._delivery, f"{name}Rule", schedule_expression=rate, targets=[target]

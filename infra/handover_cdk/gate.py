@@ -59,9 +59,10 @@ class Gate(Construct):
                 settings.model_dump(mode="json") | settings.for_workers()
             ),
         )
+        self.installer: Function | None = None
         if settings.rbac == "manual":
             return
-        installer = Function(
+        self.installer = installer = Function(
             self,
             "Installer",
             code=code,

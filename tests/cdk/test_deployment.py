@@ -152,6 +152,14 @@ async def test_install_update_and_delete(lab, synth):
         "autoscaling:CompleteLifecycleAction", AutoScalingGroup("theirs").arn, {}
     )
 
+    (wake,) = [
+        rule["Targets"][0]
+        for name, rule in of_type(everything, "AWS::Events::Rule").items()
+        if "InstallerWake" in name
+    ]
+    installer = lab.serverless.function(wake["Arn"]["Fn::GetAtt"][0])
+    assert (await installer.invoke(json.loads(wake["Input"]))).payload == {"problems": []}
+
     stack.log.clear()
     await stack.delete()
     assert await pod_verbs() == set()

@@ -77,13 +77,20 @@ def test_hooks_queues_and_workers(synth):
     )
 
 
-def test_workers_in_a_vpc_are_woken_daily(synth):
-    def rates(**settings):
-        rules = of_type(synth(**settings)[0], "AWS::Events::Rule").values()
-        return sorted(filter(None, (rule.get("ScheduleExpression") for rule in rules)))
+def test_every_function_in_a_vpc_is_called_at_least_daily(synth):
+    def rates(template):
+        return {
+            rule["Targets"][0]["Arn"]["Fn::GetAtt"][0]: rule["ScheduleExpression"]
+            for rule in of_type(template, "AWS::Events::Rule").values()
+            if "ScheduleExpression" in rule
+        }
 
-    assert rates() == ["rate(1 minute)"]
-    assert rates(**EVERYTHING) == ["rate(1 day)", "rate(1 day)", "rate(1 minute)"]
+    private, _ = synth(**EVERYTHING)
+    functions = of_type(private, "AWS::Lambda::Function")
+
+    assert list(rates(synth()[0]).values()) == ["rate(1 minute)"]
+    assert set(rates(private)) == {name for name in functions if "VpcConfig" in functions[name]}
+    assert set(rates(private).values()) == {"rate(1 day)", "rate(1 minute)"}
 
 
 def test_hooks_wait_for_the_self_test_and_for_all_that_delivers_their_events(synth):

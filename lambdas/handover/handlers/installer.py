@@ -7,7 +7,7 @@ import boto3
 
 from handover import rbac
 from handover.aws.api import BotoAws
-from handover.deployment import RBAC_NAME_VARIABLE
+from handover.deployment import RBAC_NAME_VARIABLE, SELF_TEST
 from handover.errors import ClusterUnavailable
 from handover.kube.api import Kube
 from handover.kube.cluster import require
@@ -16,6 +16,8 @@ from handover.selftest import checks
 
 
 def on_request(event: dict[str, Any], context: object) -> dict[str, Any]:
+    if event == SELF_TEST:  # the daily call that keeps its place in a VPC
+        return checks.report([])
     session = boto3.Session()
     aws = BotoAws(session)
     if problem := checks.cluster_setup(aws, event["cluster"]):
