@@ -8,7 +8,7 @@ from aws_cdk import aws_iam as iam
 from aws_cdk import custom_resources
 from constructs import Construct
 
-from handover.deployment import GATE, INSTALLER, RBAC_NAME_VARIABLE
+from handover.deployment import GATE, INSTALLER, LOG_GROUP_VARIABLE, RBAC_NAME_VARIABLE
 from handover_cdk.acknowledgements import acknowledge, acknowledge_wildcard
 from handover_cdk.functions import Code, Function, LoggingRole, Network
 from handover_cdk.permissions import Permissions
@@ -40,6 +40,7 @@ class Gate(Construct):
             timeout=GATE_SECONDS,
             description="node-handover: runs the installer and the self-test for CloudFormation",
         )
+        self._gate.function.add_environment(LOG_GROUP_VARIABLE, self._gate.log_group.log_group_name)
         self._gate.allow(["cloudformation:DescribeStacks"], [cdk.Aws.STACK_ID])
         self._token = self._provider().service_token
         # First of all, or a cluster without access entries would fail with AWS's terser message.

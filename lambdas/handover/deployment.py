@@ -18,6 +18,7 @@ WORKERS = {name: f"handover.handlers.worker.{name}" for name in ("launch", "term
 GATE = "handover.handlers.gate.on_event"
 INSTALLER = "handover.handlers.installer.on_request"
 RBAC_NAME_VARIABLE = "HANDOVER_RBAC_NAME"
+LOG_GROUP_VARIABLE = "HANDOVER_LOG_GROUP"
 SELF_TEST = {"handover": "self-test"}
 # CPU comes with memory, and a step is mostly imports and TLS.
 MEMORY_MB = 1024

@@ -176,6 +176,8 @@ async def test_each_kind_of_fault_is_told_apart_and_no_hook_is_made(lab, synth):
             await stack.deploy(broken, assets)
         assert ("Create", HOOK) not in stack.log
         assert await lab.admin.get("clusterroles", "node-handover") == {}, "it was rolled back"
+        (logs,) = [name for name in template["Resources"] if "GateHandlerLogs" in name]
+        assert f"The log group is {logs}," in str(failed.value)
         return str(failed.value)
 
     lab.eks.authentication_mode = "CONFIG_MAP"

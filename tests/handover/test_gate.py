@@ -61,3 +61,10 @@ def test_a_rollback_may_return_to_the_former_cluster(update):
 
 def test_the_same_cluster_is_no_move(update):
     assert update("shop", CLUSTER) == ["shop"]
+
+
+def test_a_crash_names_the_log_group_too(update, monkeypatch):
+    monkeypatch.setenv("HANDOVER_LOG_GROUP", "gate-logs")
+
+    with pytest.raises(HandoverError, match=r"^KeyError\('x'\)\. The log group is gate-logs,"):
+        update("shop", KeyError("x"))

@@ -1,6 +1,7 @@
 """Answers CloudFormation. An exception here fails the deployment, with its text as the reason."""
 
 import logging
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +12,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from handover.aws.api import Aws, BotoAws
 from handover.aws.functions import INVOKE_CONFIG
-from handover.deployment import SELF_TEST
+from handover.deployment import LOG_GROUP_VARIABLE, SELF_TEST
 from handover.errors import HandoverError, Unavailable
 from handover.selftest import checks
 from handover.selftest.checks import Fault, Problem
@@ -25,6 +26,16 @@ LONGEST_REASON = 1800
 
 
 def on_event(event: dict[str, Any], context: LambdaContext) -> dict[str, str]:
+    try:
+        return _answer(event, context)
+    except Exception as error:
+        # CDK's provider goes on to name Lambda's default log group, whichever one is in use.
+        where = f"The log group is {os.environ.get(LOG_GROUP_VARIABLE)}, not the one named below."
+        reason = str(error) if isinstance(error, HandoverError) else f"{error!r}."
+        raise HandoverError(f"{printable(reason, LONGEST_REASON)} {where}") from error
+
+
+def _answer(event: dict[str, Any], context: LambdaContext) -> dict[str, str]:
     kind = event["ResourceType"].removeprefix("Custom::NodeHandover")
     given = event["ResourceProperties"]
     aws = BotoAws(boto3.Session(), INVOKE_CONFIG)
@@ -41,7 +52,7 @@ def on_event(event: dict[str, Any], context: LambdaContext) -> dict[str, str]:
     if problems := problems or _persist(lambda: CHECKS[kind](aws, given), passing, patience):
         # A rollback meets the same fault, and failing it too would wedge the whole stack.
         if event["RequestType"] == "Create" or not _is_rolling_back(aws, event["StackId"]):
-            raise HandoverError(printable(" ".join(map(str, problems)), LONGEST_REASON))
+            raise HandoverError(" ".join(map(str, problems)))
         _warn("let the rollback go on", problems)
     # Stable, or CloudFormation would follow each update by deleting what was just installed.
     return {
