@@ -21,7 +21,7 @@ from handover.model.groups import HOOKS
 from handover.model.notice import AWS_TRANSITIONS
 from handover.settings import SETTINGS_VARIABLE, WIRING_VARIABLE
 from handover_cdk import bundle
-from handover_cdk.functions import Code, Function, Network
+from handover_cdk.functions import Code, Function, Network, keep_logs
 from handover_cdk.gate import Gate
 from handover_cdk.monitoring import Monitoring
 from handover_cdk.permissions import Permissions
@@ -113,6 +113,7 @@ class NodeHandover(Construct):
         # No sweep can succeed before the hooks exist.
         for alarm in monitoring.sweep_alarms:
             alarm.node.add_dependency(self.hooks)
+        keep_logs(self, self.settings.log_retention_days)
         self._add_outputs()
 
     def _make_network(self, cluster: Cluster | None) -> Network | None:

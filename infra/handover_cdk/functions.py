@@ -39,10 +39,7 @@ class Code:
 class LoggingRole(Construct):
     def __init__(self, scope: Construct, id: str) -> None:
         super().__init__(scope, id)
-        self.log_group = logs.LogGroup(
-            self, "Logs", retention=logs.RetentionDays.THREE_MONTHS,
-            removal_policy=cdk.RemovalPolicy.RETAIN,
-        )  # fmt: skip
+        self.log_group = logs.LogGroup(self, "Logs", removal_policy=cdk.RemovalPolicy.RETAIN)
         self.role = iam.Role(self, "Role", assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
         self.allow(["logs:CreateLogStream", "logs:PutLogEvents"], [self.log_group.log_group_arn])
 
@@ -60,6 +57,15 @@ class LoggingRole(Construct):
         )
         for resource in resources if wildcard else ():
             acknowledge_wildcard(self.role, resource, wildcard)
+
+
+def keep_logs(scope: Construct, days: int) -> None:
+    """Sets the retention of every log group in the scope."""
+    for owner in scope.node.find_all():
+        if isinstance(owner, LoggingRole):
+            resource = owner.log_group.node.default_child
+            assert isinstance(resource, logs.CfnLogGroup)
+            resource.retention_in_days = days
 
 
 class Function(LoggingRole):

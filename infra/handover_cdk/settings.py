@@ -1,7 +1,7 @@
 """The settings that only the stack needs, and the checks that can be made at synth."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, Self, TypedDict
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
@@ -20,6 +20,11 @@ SHAPES = {
     "security_group_ids": r"sg-\w+",
     "alarm_topic_arn": r"arn:[\w-]+:sns:[\w-]+:\d{12}:[\w-]+",
 }
+# CloudWatch Logs takes no others.
+RETENTION_DAYS = (
+    1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922,
+    3288, 3653,
+)  # fmt: skip
 
 
 def is_token(value: str) -> bool:
@@ -53,6 +58,7 @@ class SettingKeywords(TypedDict, total=False):
     architecture: Literal["arm64", "x86_64"]
     rbac: Literal["install", "manual"]
     alarm_topic_arn: str | None
+    log_retention_days: int | str
 
 
 class StackSettings(Settings):
@@ -62,6 +68,16 @@ class StackSettings(Settings):
     architecture: Literal["arm64", "x86_64"] = Field(default="arm64", description="arm64 or x86_64")
     rbac: Literal["install", "manual"] = Field(default="install", description="install or manual")
     alarm_topic_arn: str | None = Field(default=None, description="the ARN of an SNS topic")
+    log_retention_days: int = Field(
+        default=90, description=f"one of {', '.join(map(str, RETENTION_DAYS))}"
+    )
+
+    @field_validator("log_retention_days", mode="wrap")
+    @classmethod
+    def _offered(cls, given: object, as_number: Callable[[object], int]) -> int:
+        if isinstance(given, bool) or as_number(given) not in RETENTION_DAYS:
+            raise ValueError("not offered")
+        return as_number(given)
 
     @field_validator(*SHAPES)
     @classmethod

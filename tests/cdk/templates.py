@@ -10,6 +10,7 @@ from handover_lab.aws import intrinsics
 HOOK = "AWS::AutoScaling::LifecycleHook"
 EVERYTHING = {
     "surge": True,
+    "log_retention_days": " 14",
     "spot_interruptions": True,
     "auto_scaling_groups": "workers,batch",
     "on_drain_timeout": "retain",

@@ -35,6 +35,8 @@ GIVEN = {"cluster_name": "shop", "auto_scaling_groups": "workers"}
         (GIVEN | {"on_drain_timeout": "keep"}, "set it to terminate or retain"),
         (GIVEN | {"surge": "maybe"}, "set it to true or false"),
         (GIVEN | {"target_group_arns": "web"}, "set it to target group ARNs"),
+        (GIVEN | {"log_retention_days": "10"}, "cannot be '10': set it to one of 1, 3, 5, 7, 14"),
+        (GIVEN | {"log_retention_days": True}, "log_retention_days cannot be True"),
         (GIVEN | {"subnet_ids": "subnet-1"}, "vpc_id is missing"),
     ],
 )

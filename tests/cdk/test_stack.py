@@ -72,9 +72,13 @@ def test_hooks_queues_and_workers(synth):
         "on_request",
     }
     assert all("LogGroup" in function["LoggingConfig"] for function in functions.values())
-    assert all(
-        group["RetentionInDays"] for group in of_type(template, "AWS::Logs::LogGroup").values()
-    )
+
+
+@pytest.mark.parametrize(("settings", "days"), [({}, 90), (EVERYTHING, 14)])
+def test_every_log_expires(synth, settings, days):
+    groups = of_type(synth(**settings)[0], "AWS::Logs::LogGroup").values()
+
+    assert {group["RetentionInDays"] for group in groups} == {days}
 
 
 def test_every_function_in_a_vpc_is_called_at_least_daily(synth):
