@@ -2,7 +2,11 @@
 
 LAUNCH_HOOK = "node-handover-launch"
 TERMINATE_HOOK = "node-handover-terminate"
+
+# On an Auto Scaling group. The other tags with this prefix override settings.
+PREFIX = "node-handover/"
 BYPASS_TAG = "node-handover/bypass"
+CLUSTER_TAG = "node-handover/cluster"
 
 EXCLUSION_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
 # The label's value says whose it is, so that Handover removes only its own.

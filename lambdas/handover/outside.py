@@ -20,6 +20,7 @@ from handover.fleet.groups import Groups
 from handover.fleet.nodes import Nodes
 from handover.kube.api import EksKube, Kube
 from handover.kube.cluster import Cluster
+from handover.model.action import Action
 from handover.model.groups import Group
 from handover.settings import SETTINGS_VARIABLE, WIRING_VARIABLE, Settings, Wiring
 from handover.store import State
@@ -66,6 +67,9 @@ class Outside:
         aws = BotoAws(session)
         kube = connect(session, aws, settings.cluster_name)
         return cls(settings, wiring, aws, kube, Powertools(wiring.name))
+
+    def settings_for(self, action: Action) -> Settings:
+        return self.settings.overridden(action.overrides)
 
     def group(self, name: str, since: float = 0) -> Group:
         return self.groups.get(name, since)

@@ -103,6 +103,10 @@ class Settings(BaseModel):
         matches = get_close_matches(key.lower().replace("-", "_"), cls.model_fields, 1, 0.7)
         return matches[0] if matches else None
 
+    def overridden(self, values: Mapping[str, object]) -> Self:
+        """With values that have been checked already."""
+        return self.model_copy(update=values) if values else self
+
     @property
     def heartbeat_seconds(self) -> int:
         """AWS ends a hook after 100 of these, or 48 hours, which comes first."""

@@ -130,7 +130,7 @@ class _Sweep:
             action
             for action in self._overdue()
             if deadlines.needs_heartbeat(action, now)
-            and now < deadlines.deadline(action, outside.settings)
+            and now < deadlines.deadline(action, outside.settings_for(action))
         ]
         for action in self._this_minutes(silent, MOST_HEARTBEATS):
             with self._noting_trouble():

@@ -114,7 +114,7 @@ def _group(services: Outside, name: str, actions: list[Action]) -> Facts:
 
 
 def _action(services: Outside, action: Action) -> Facts:
-    now, deadline = services.clock(), deadlines.deadline(action, services.settings)
+    now, deadline = services.clock(), deadlines.deadline(action, services.settings_for(action))
     return action.model_dump(
         mode="json",
         include={

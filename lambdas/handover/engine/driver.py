@@ -8,7 +8,7 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from handover.decide import deadlines, pods
+from handover.decide import deadlines, overrides, pods
 from handover.decide.verdicts import (
     Again,
     Decision,
@@ -47,6 +47,7 @@ class Driver:
 
     def run(self) -> Wait | Finish:
         """The caller holds the action's lease, and has just seen that its hook is open."""
+        self._read_tags()
         verdict = self._advance()
         if isinstance(verdict, Finish) and self.step.action.awaits_hook:
             verdict = Wait("waiting for Auto Scaling to raise the hook")
@@ -79,6 +80,15 @@ class Driver:
                 self._warn(effect.text)
                 continue
             self._note(effect, self.performer.perform(effect), late_rounds)
+
+    def _read_tags(self) -> None:
+        """At each step, so that a tag can give more time to a drain that is under way."""
+        step = self.step
+        with suppress(Unavailable):
+            found = overrides.of(step.outside.group(step.action.group), step.outside.settings)
+            step.action = step.action.but(overrides=found.values)
+            for problem in found.problems:
+                self._warn(problem)
 
     def _note(self, effect: Write, refusal: str | None, late_rounds: int) -> None:
         """What came of a write. An answer is not the fact, so none is tried twice in a step."""

@@ -34,7 +34,7 @@ class Step:
 
     @property
     def settings(self) -> Settings:
-        return self.outside.settings
+        return self.outside.settings_for(self.action)
 
     @property
     def now(self) -> float:

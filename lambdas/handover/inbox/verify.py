@@ -108,7 +108,7 @@ def _must_be_sure(action: Action, outside: Outside, now: float) -> bool:
         return False
     if action.misses or action.wait_state not in ORDINARY_WAITS:
         return True
-    is_overdue = now >= deadlines.deadline(action, outside.settings)
+    is_overdue = now >= deadlines.deadline(action, outside.settings_for(action))
     is_ending = is_overdue or bool(action.outcome) or not action.phase.is_launching
     return action.transition is Transition.LAUNCH and is_ending
 

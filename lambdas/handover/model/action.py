@@ -126,6 +126,7 @@ class ActionChanges(TypedDict, total=False):
     leased_until: float
     misses: int
     is_listed: bool
+    overrides: dict[str, int | str]
     hooked_at: float | None
     beat_at: float
     heartbeat_seconds: int
@@ -169,6 +170,7 @@ class Action(Stored):
     timeline: tuple[Entry, ...] = ()
     outcome: Outcome | None = None  # set just before the hook is completed
     ended_at: float | None = None
+    overrides: dict[str, int | str] = {}  # of the settings, by its group's tags as last read
 
     # The chain of messages.
     revision: int = 0
