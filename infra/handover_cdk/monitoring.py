@@ -76,13 +76,11 @@ class Monitoring(Construct):
         ]
         for alarm in (*alarms, *self.sweep_alarms):
             alarm.add_alarm_action(actions.SnsAction(self.topic))
-        # Bad launches only: rolling back a blocked drain would drain yet more nodes. It stays
-        # raised for five minutes so that the refresh cannot miss it.
-        bad_launches = self._total(COUNT_ALARMS["AbandonedLaunch"][1])
+        # It stays raised for five minutes so that the refresh cannot miss it.
         self.rollback_alarm = self._alarm(
             "Rollback",
             "For an instance refresh to roll back on.",
-            bad_launches,
+            self._metric(Metric.BAD_REFRESH),
             minutes=5,
             needed=1,
         )

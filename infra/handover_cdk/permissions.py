@@ -40,6 +40,7 @@ class Permissions:
         settings, launching = self._settings, transition is Transition.LAUNCH
         reads = [
             "autoscaling:DescribeAutoScalingInstances",
+            "autoscaling:DescribeInstanceRefreshes",
             "ec2:DescribeInstances",
             "elasticloadbalancing:DescribeInstanceHealth",
             "elasticloadbalancing:DescribeLoadBalancerAttributes",
@@ -51,9 +52,8 @@ class Permissions:
         ]
         worker.allow(["autoscaling:CompleteLifecycleAction"], self._groups(), wildcard=GROUP_UUID)
         if settings.stop_refresh_on_failure:
-            reads.append("autoscaling:DescribeInstanceRefreshes")
             groups = self._groups(names.PROBE_GROUP)
-            worker.allow(["autoscaling:CancelInstanceRefresh"], groups, wildcard=GROUP_UUID)
+            worker.allow(_stopping(transition), groups, wildcard=GROUP_UUID)
         if settings.spot_interruptions and not launching:
             reads.append("ec2:DescribeSpotInstanceRequests")
         self._grant_common(worker, reads)
@@ -122,3 +122,8 @@ class Permissions:
 
 def _elb(*operations: str) -> list[str]:
     return [f"elasticloadbalancing:{operation}" for operation in operations]
+
+
+def _stopping(transition: Transition) -> list[str]:
+    verbs = ("Cancel", "Rollback") if transition is Transition.LAUNCH else ("Cancel",)
+    return [f"autoscaling:{verb}InstanceRefresh" for verb in verbs]

@@ -19,6 +19,7 @@ class Metric(StrEnum):
     BLOCKED_DRAIN = "BlockedDrain"
     BLOCKED_SECONDS = "BlockedSeconds"
     REFRESH_STOPPED = "RefreshStopped"
+    BAD_REFRESH = "BadLaunchInRefresh"
     MISSING = "MissingGroupOrHook"
     SWEEP_SUCCEEDED = "SweepSucceeded"
     REVIVED = "RevivedAction"

@@ -48,7 +48,16 @@ class Obstacles:
         abandoned = sum(h.result == "ABANDON" and "LAUNCH" in h.hook.transition for h in hooks)
         lasting = min(LASTING_SECONDS, world.settings.drain_timeout_seconds / 4)
         blocked = any(self._blocked_for.get(hook.token, 0) >= lasting for hook in hooks)
-        return blocked or abandoned >= BAD_LAUNCHES
+        return blocked or abandoned >= BAD_LAUNCHES or self._has_asked_to_stop(group, hooks)
+
+    def _has_asked_to_stop(self, group, hooks):
+        """It names the rollback alarm, and one of its own launches was abandoned or ran out."""
+        timeout = self.world.settings.launch_timeout_seconds
+        launches = (h for h in hooks if "LAUNCH" in h.hook.transition and h.result)
+        is_bad = any(
+            h.result == "ABANDON" or h.ended_at - h.started_at >= timeout for h in launches
+        )
+        return is_bad and "AlarmSpecification" in group.refreshes[0].preferences
 
     def _is_blocked(self, instance_id):
         world, cluster = self.world, self.world.cluster

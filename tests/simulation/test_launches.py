@@ -11,7 +11,7 @@ from tests.simulation.cluster import set_ready
 from tests.simulation.helpers import launch
 from tests.simulation.workers import Chaos
 from tests.simulation.workloads import App
-from tests.simulation.world import LAUNCH_FIRST, World
+from tests.simulation.world import World
 
 OURS = {"elbv2.k8s.aws/cluster": "shop"}
 
@@ -357,13 +357,3 @@ def test_the_sweep_uncordons_a_node_that_came_back_without_our_exclusion_label()
 
     assert not node["spec"].get("unschedulable")
     assert node["metadata"]["labels"][EXCLUSION_LABEL] == "theirs"
-
-
-def test_bad_launches_leave_a_refresh_to_its_rollback_alarm():
-    world = World(launch_timeout_seconds=60)
-    world.image["joins"] = False
-    rollback = {"AutoRollback": True, "AlarmSpecification": {"Alarms": ["rollback"]}}
-    refresh = world.refresh(LAUNCH_FIRST | rollback)
-    world.run_until(lambda: world.count("AbandonedLaunch") == 4)
-
-    assert refresh.status == "InProgress"

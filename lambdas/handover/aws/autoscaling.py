@@ -84,16 +84,27 @@ class AutoScaling:
         )  # fmt: skip
         return next(found, None)
 
+    def running_refresh(self, group: str) -> InstanceRefreshTypeDef | None:
+        """Not one that is being cancelled or rolled back."""
+        refresh = self.latest_refresh(group)
+        return refresh if refresh and refresh["Status"] in RUNNING_REFRESH else None
+
     def stop_refresh(self, group: str, unless_rolled_back_by: str | None = None) -> bool:
         """A rollback is left to run."""
-        refresh = self.latest_refresh(group)
-        if not refresh or refresh["Status"] not in RUNNING_REFRESH:
-            return False
-        preferences = refresh.get("Preferences", {})
-        alarms = preferences.get("AlarmSpecification", {}).get("Alarms", ())
-        if preferences.get("AutoRollback") and unless_rolled_back_by in alarms:
+        refresh = self.running_refresh(group)
+        if not refresh or (rolls_back(refresh) and unless_rolled_back_by in alarms_of(refresh)):
             return False
         return self.cancel_refresh(group)
+
+    def roll_back_refresh(self, group: str) -> bool:
+        """False if AWS will not, as for an image that comes from an SSM parameter."""
+        try:
+            self._aws.call("autoscaling", "RollbackInstanceRefresh", AutoScalingGroupName=group)
+        except Unavailable as error:
+            if error.code not in ("ActiveInstanceRefreshNotFound", "IrreversibleInstanceRefresh"):
+                raise
+            return False
+        return True
 
     def cancel_refresh(self, group: str) -> bool:
         try:
@@ -124,6 +135,14 @@ class AutoScaling:
                 return False
             raise
         return True
+
+
+def alarms_of(refresh: InstanceRefreshTypeDef) -> Sequence[str]:
+    return refresh.get("Preferences", {}).get("AlarmSpecification", {}).get("Alarms", ())
+
+
+def rolls_back(refresh: InstanceRefreshTypeDef) -> bool:
+    return refresh.get("Preferences", {}).get("AutoRollback", False)
 
 
 def as_group(raw: AutoScalingGroupTypeDef) -> Group:

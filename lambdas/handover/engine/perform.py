@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol, assert_never
 
+from handover.aws.autoscaling import alarms_of, rolls_back
 from handover.decide import claims
 from handover.decide.verdicts import (
     Decision,
@@ -130,23 +131,41 @@ class Live:
         if outcome in (Outcome.LAUNCHED, Outcome.ABANDONED):
             in_a_row = state.record_launch(action, abandoned=outcome is Outcome.ABANDONED)
             if in_a_row >= ABANDONED_IN_A_ROW:
-                self.stop_refresh(f"{in_a_row} launches in a row were abandoned")
+                self.stop_refresh(f"{in_a_row} launches in a row were abandoned; {action.reason}")
+        if outcome in (Outcome.ABANDONED, Outcome.UNVERIFIED):
+            why = f"the launch of {action.instance_id} failed: {action.reason}"
+            self.stop_refresh(why, only_if_asked=True)
         if action.surged_at is not None and outcome in CALLED_OFF:
             self._undo_surges()
 
-    def stop_refresh(self, why: str, *, last_try: bool = False) -> None:
+    def stop_refresh(
+        self, why: str, *, last_try: bool = False, only_if_asked: bool = False
+    ) -> None:
+        """A refresh asks to be stopped at its first bad launch by naming the rollback alarm.
+
+        All groups share that alarm, so it is raised only where we may not stop the refresh.
+        """
         outside, action = self.step.outside, self.step.action
-        if not outside.settings.stop_refresh_on_failure:
-            return
-        # Bad launches raise the rollback alarm, and cancelling would forestall the rollback.
-        alarm = outside.wiring.rollback_alarm if action.transition is Transition.LAUNCH else None
+        # Rolling back a blocked drain would drain yet more nodes.
+        is_launch, has_asked = action.transition is Transition.LAUNCH, False
         try:
-            if outside.autoscaling.stop_refresh(action.group, unless_rolled_back_by=alarm):
-                self.report(RefreshStopped(why))
+            if not (refresh := outside.autoscaling.running_refresh(action.group)):
+                return
+            has_asked = is_launch and outside.wiring.rollback_alarm in alarms_of(refresh)
+            if outside.settings.stop_refresh_on_failure and (has_asked or not only_if_asked):
+                with suppress(Unavailable):
+                    outside.state.note_stop(action.group, refresh["InstanceRefreshId"], why)
+                is_undone = is_launch and rolls_back(refresh)
+                is_undone = is_undone and outside.autoscaling.roll_back_refresh(action.group)
+                if is_undone or outside.autoscaling.cancel_refresh(action.group):
+                    self.report(RefreshStopped(why))
+                return
         except Unavailable as error:
             if not (last_try or error.code.startswith("AccessDenied")):
                 raise
             self.report(Note(f"cannot stop the instance refresh: {error}", logging.ERROR))
+        if has_asked:
+            self.report(Counted(Metric.BAD_REFRESH))
 
     def _unless_refused(self, patch: Callable[[], None]) -> str | None:
         """A departure does all that is still allowed. A launch cannot do without its patch."""

@@ -1,4 +1,4 @@
-"""Each instance's actions, and each group's run of abandoned launches."""
+"""Each instance's actions, and what they did to their group's refresh."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -90,6 +90,15 @@ class Actions(Shelf):
             return len(after)
 
         return despite_conflicts(attempt)
+
+    def note_stop(self, group: str, refresh_id: str, why: str) -> None:
+        """Auto Scaling keeps no reason for a cancellation."""
+        item = Item(f"stopped/{group}", refresh_id, json.dumps(why))
+        self._table.overwrite(item, self._clock() + KEEP_SECONDS)
+
+    def why_stopped(self, group: str, refresh_id: str) -> str | None:
+        item = self._table.get(f"stopped/{group}", refresh_id)
+        return json.loads(item.body) if item and not item.is_newer else None
 
 
 def _readable(items: Iterable[Item]) -> list[Action]:

@@ -79,6 +79,15 @@ class AutoScaling:
         group.refreshes.insert(0, refresh)
         return refresh
 
+    def roll_back(self, group: AutoScalingGroup, refresh: Refresh) -> None:
+        """What the refresh has launched is now what has to be replaced."""
+        group.generation += 1
+        for member in group.members.values():
+            if member.generation < refresh.generation:
+                member.generation = group.generation
+        refresh.status, refresh.generation = "RollbackInProgress", group.generation
+        refresh.progressed_at = self.clock()
+
     def end(self, action: LifecycleAction, result: str) -> None:
         if action.result is None:
             action.result, action.ended_at = result, self.clock()
@@ -162,9 +171,9 @@ class AutoScaling:
             refresh.status = "Cancelling" if group.in_transition else "Cancelled"
         elif not old:
             if not group.in_transition and len(warm) >= group.desired:
-                refresh.status = "Successful"
+                refresh.status = refresh.status.replace("InProgress", "Successful")
         elif self.unknowns.refresh_fails_after_an_hour and now > refresh.progressed_at + 3600:
-            refresh.status = "Failed"
+            refresh.status = refresh.status.replace("InProgress", "Failed")
         elif not (leaving and self.unknowns.refresh_waits_for_hooks):
             least = refresh.preferences.get("MinHealthyPercentage", 90)
             floor = group.desired * least // 100
@@ -177,14 +186,14 @@ class AutoScaling:
     def _scale(self, group: AutoScalingGroup) -> None:
         wanted, refresh = group.desired, group.refresh
         counted = [member for member in group.members.values() if member.counts]
-        if refresh and refresh.status == "InProgress" and _launches_first(refresh):
+        if refresh and refresh.is_replacing and _launches_first(refresh):
             headroom = group.desired * (refresh.preferences["MaxHealthyPercentage"] - 100) // 100
             old = sum(member.generation < refresh.generation for member in counted)
             wanted += min(max(1, headroom), old)
         for _ in range(0 if group.launches_suspended else wanted - len(counted)):
             self.launch(group)
         in_service = [member for member in group.having("InService") if not member.protected]
-        surplus = 0 if refresh and refresh.status == "InProgress" else len(in_service) - wanted
+        surplus = 0 if refresh and refresh.is_replacing else len(in_service) - wanted
         for member in in_service[: max(0, surplus)]:
             group.desired += 1
             self.terminate(group, member.id, shrink=True)

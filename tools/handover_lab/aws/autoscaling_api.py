@@ -104,6 +104,15 @@ class AutoScalingApi:
         refresh.status = "Cancelling"
         return {"InstanceRefreshId": refresh.id}
 
+    def rollback_instance_refresh(self, request: Reply) -> Reply:
+        group = self._group(request)
+        if not (refresh := group.refresh) or refresh.status != "InProgress":
+            raise AwsError("ActiveInstanceRefreshNotFound", "No in progress Instance Refresh found")
+        if not refresh.desired_configuration:
+            raise AwsError("IrreversibleInstanceRefresh", "It has no desired configuration")
+        self._model.roll_back(group, refresh)
+        return {"InstanceRefreshId": refresh.id}
+
     def describe_instance_refreshes(self, request: Reply) -> Reply:
         wanted = request.get("InstanceRefreshIds")
         found = [

@@ -68,6 +68,10 @@ class Refresh:
     remaining: int = 0
     desired_configuration: Reply | None = None
 
+    @property
+    def is_replacing(self) -> bool:
+        return self.status in ("InProgress", "RollbackInProgress")
+
 
 @dataclass
 class AutoScalingGroup:
@@ -96,7 +100,7 @@ class AutoScalingGroup:
 
     @property
     def refresh(self) -> Refresh | None:
-        running = (r for r in self.refreshes if r.status in ("InProgress", "Cancelling"))
+        running = (r for r in self.refreshes if r.is_replacing or r.status == "Cancelling")
         return next(running, None)
 
     @property
