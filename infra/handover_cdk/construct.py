@@ -15,12 +15,14 @@ from aws_cdk import aws_lambda as lambda_
 from constructs import Construct
 
 from handover import deployment, rbac
+from handover.decide.hooks import BY_STACK, mark
 from handover.errors import SettingsError
+from handover.fleet.roster import Stance
 from handover.model.action import Transition
 from handover.model.groups import HOOKS
 from handover.model.notice import AWS_TRANSITIONS
 from handover.settings import SETTINGS_VARIABLE, WIRING_VARIABLE
-from handover_cdk import bundle
+from handover_cdk import bundle, limits
 from handover_cdk.functions import Code, Function, Network, keep_logs
 from handover_cdk.gate import Gate
 from handover_cdk.monitoring import Monitoring
@@ -79,6 +81,10 @@ class NodeHandover(Construct):
         }
 
         permissions = Permissions(self, self.settings, self._storage)
+        self._environment = {
+            SETTINGS_VARIABLE: self._stack.to_json_string(self.settings.for_environment()),
+            WIRING_VARIABLE: self._stack.to_json_string(self._wiring),
+        }
         self.workers = {name: self._add_worker(name) for name in deployment.WORKERS}
         permissions.grant_sweep(self.workers["sweep"])
         self._delivery = Construct(self, "Delivery")
@@ -86,6 +92,8 @@ class NodeHandover(Construct):
             permissions.grant_worker(self.workers[transition], transition)
             self._connect(transition)
         self._schedule("Sweep", self.workers["sweep"], "rate(1 minute)", {})
+        for worker in self.workers.values():
+            limits.check_worker(worker, self._environment)
 
         gate = Gate(
             self,
@@ -107,7 +115,8 @@ class NodeHandover(Construct):
         self.hooks = Construct(self, "Hooks")
         self.hooks.node.add_dependency(gate.self_test)
         for name in self.settings.auto_scaling_groups:
-            self._add_hooks(name)
+            gate.guard(self._add_hooks(name), name)
+        gate.serve_groups(Stance.DISCOVERING if self.settings.discover_groups else Stance.NAMED)
 
         monitoring.add_dashboard(self.workers)
         # No sweep can succeed before the hooks exist.
@@ -155,10 +164,7 @@ class NodeHandover(Construct):
             handler=deployment.WORKERS[name],
             description=f"node-handover: {name}",
             network=self._network,
-            environment={
-                SETTINGS_VARIABLE: self._stack.to_json_string(self.settings.for_workers()),
-                WIRING_VARIABLE: self._stack.to_json_string(self._wiring),
-            },
+            environment=self._environment,
             requeues=name != "sweep",
         )
         eks.CfnAccessEntry(
@@ -172,9 +178,10 @@ class NodeHandover(Construct):
 
     def _connect(self, transition: Transition) -> None:
         name = transition.capitalize()
-        self._route(
-            name, deployment.event_pattern(transition, self.settings.sorted_groups), transition
-        )
+        pattern = deployment.event_pattern(transition, self.settings.sorted_groups)
+        if self.settings.discover_groups or limits.size(self, pattern) > limits.PATTERN_CHARACTERS:
+            pattern = deployment.event_pattern(transition, ())  # the workers check the group
+        self._route(name, pattern, transition)
         if transition is Transition.TERMINATE and self.settings.spot_interruptions:
             self._route("Spot", deployment.SPOT_PATTERN, transition)
         lambda_.EventSourceMapping(
@@ -222,7 +229,7 @@ class NodeHandover(Construct):
             source_arn=rule.attr_arn,
         )
 
-    def _add_hooks(self, group: str) -> None:
+    def _add_hooks(self, group: str) -> Construct:
         # The id comes from what the name refers to, never from a position or a token's number:
         # replacing a launch hook abandons every instance that is waiting on it.
         identity = json.dumps(self._stack.resolve(group), sort_keys=True)
@@ -240,7 +247,9 @@ class NodeHandover(Construct):
                 lifecycle_transition=AWS_TRANSITIONS[transition],
                 heartbeat_timeout=self.settings.heartbeat_seconds,
                 default_result=results[transition],
+                notification_metadata=mark(self._wiring["name"], BY_STACK),
             )
+        return hooks
 
     def _add_outputs(self) -> None:
         record = {

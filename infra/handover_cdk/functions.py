@@ -36,6 +36,34 @@ class Code:
     digest: str
 
 
+@dataclass(frozen=True)
+class Grants:
+    """Where statements go: a role's default policy, or another policy of that role."""
+
+    holder: iam.Role | iam.Policy
+
+    def allow(
+        self,
+        actions: Sequence[str],
+        resources: Sequence[str],
+        *,
+        conditions: Mapping[str, object] | None = None,
+        wildcard: str = "",
+    ) -> None:
+        """`wildcard` says why the resources cannot be narrower."""
+        if not resources:
+            return
+        statement = iam.PolicyStatement(
+            actions=[*actions], resources=[*resources], conditions=conditions
+        )
+        if isinstance(self.holder, iam.Policy):
+            self.holder.add_statements(statement)
+        else:
+            self.holder.add_to_policy(statement)
+        for resource in resources if wildcard else ():
+            acknowledge_wildcard(self.holder, resource, wildcard)
+
+
 class LoggingRole(Construct):
     def __init__(self, scope: Construct, id: str) -> None:
         super().__init__(scope, id)
@@ -51,12 +79,11 @@ class LoggingRole(Construct):
         conditions: Mapping[str, object] | None = None,
         wildcard: str = "",
     ) -> None:
-        """`wildcard` says why the resources cannot be narrower."""
-        self.role.add_to_policy(
-            iam.PolicyStatement(actions=[*actions], resources=[*resources], conditions=conditions)
-        )
-        for resource in resources if wildcard else ():
-            acknowledge_wildcard(self.role, resource, wildcard)
+        Grants(self.role).allow(actions, resources, conditions=conditions, wildcard=wildcard)
+
+    def apart(self, scope: Construct, id: str) -> Grants:
+        """CloudFormation removes a policy only at the end of an update, unlike a statement."""
+        return Grants(iam.Policy(scope, id, roles=[self.role]))
 
 
 def keep_logs(scope: Construct, days: int) -> None:

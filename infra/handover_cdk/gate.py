@@ -1,4 +1,4 @@
-"""The custom resources that install the RBAC, and prove that the workers work."""
+"""The custom resources that install the RBAC, prove that the workers work, and see hooks off."""
 
 from collections.abc import Mapping
 
@@ -9,6 +9,7 @@ from aws_cdk import custom_resources
 from constructs import Construct
 
 from handover.deployment import GATE, INSTALLER, LOG_GROUP_VARIABLE, RBAC_NAME_VARIABLE
+from handover.fleet.roster import Stance
 from handover_cdk.acknowledgements import acknowledge, acknowledge_wildcard
 from handover_cdk.functions import Code, Function, LoggingRole, Network
 from handover_cdk.permissions import Permissions
@@ -31,6 +32,7 @@ class Gate(Construct):
         workers: Mapping[str, Function],
     ) -> None:
         super().__init__(scope, id)
+        self._permissions, self._sweep = permissions, workers["sweep"]
         # Outside the VPC, so that it needs no endpoint and can report one that is missing.
         self._gate = Function(
             self,
@@ -99,6 +101,26 @@ class Gate(Construct):
         installed.node.add_dependency(installer)
         self.self_test.node.add_dependency(installed)
 
+    def guard(self, hooks: Construct, group: str) -> None:
+        """Deleted just before a named group's hooks, so that no launch waits on one by then."""
+        guard = Construct(self, f"Guard{hooks.node.id}")
+        # A policy of its own, which lasts until the group has been taken out of the stack.
+        policy = self._gate.apart(guard, "Policy")
+        self._permissions.grant_guard(policy, group)
+        guard.node.add_dependency(self.cluster_check)
+        resource = self._custom(guard, "Guard", {"Group": group})
+        resource.node.add_dependency(hooks, policy.holder)
+
+    def serve_groups(self, stance: Stance) -> None:
+        """Made last, to start discovery. Deleted first, to wait for the last open action."""
+        resource = self._custom(
+            self,
+            "Groups",
+            {"Functions": [self._sweep.function.function_arn], "Stance": stance.value},
+        )
+        guards = (child for child in self.node.children if child.node.id.startswith("Guard"))
+        resource.node.add_dependency(self.self_test, *guards)
+
     def _provider(self) -> custom_resources.Provider:
         framework = LoggingRole(self, "Framework")
         provider = custom_resources.Provider(
@@ -115,17 +137,22 @@ class Gate(Construct):
 
     def _resource(self, id: str, invoked: list[Function], **properties: str) -> cdk.CustomResource:
         arns = [found.function.function_arn for found in invoked]
-        resource = cdk.CustomResource(
-            self,
-            id,
-            service_token=self._token,
-            resource_type=f"Custom::NodeHandover{id}",
-            service_timeout=cdk.Duration.seconds(GATE_SECONDS + 60),
-            properties={"Functions": arns, **properties},
-        )
+        resource = self._custom(self, id, {"Functions": arns, **properties})
         if arns:
             # Apart from the gate's own policy, or it could not run before these functions change.
             invoking = iam.PolicyStatement(actions=["lambda:InvokeFunction"], resources=arns)
             policy = iam.Policy(self, f"{id}Policy", roles=[self._gate.role], statements=[invoking])
             resource.node.add_dependency(policy)
         return resource
+
+    def _custom(
+        self, scope: Construct, id: str, properties: Mapping[str, object]
+    ) -> cdk.CustomResource:
+        return cdk.CustomResource(
+            scope,
+            id,
+            service_token=self._token,
+            resource_type=f"Custom::NodeHandover{id}",
+            service_timeout=cdk.Duration.seconds(GATE_SECONDS + 60),
+            properties=properties,
+        )

@@ -1,5 +1,7 @@
 """What each worker may do in AWS."""
 
+from collections.abc import Sequence
+
 import aws_cdk as cdk
 from aws_cdk import aws_iam as iam
 from constructs import Construct
@@ -7,7 +9,7 @@ from constructs import Construct
 from handover import names
 from handover.aws.table import OPEN_INDEX
 from handover.model.action import Transition
-from handover_cdk.functions import Function
+from handover_cdk.functions import Function, Grants
 from handover_cdk.settings import StackSettings, is_token
 from handover_cdk.storage import Storage
 
@@ -17,7 +19,14 @@ UNKNOWN_BALANCERS = (
     "Balancers come and go after the deployment. Tag conditions leave out those of other clusters' "
     "controllers; attached and bound groups carry no tag by which to narrow it further."
 )
+TAGGED_GROUPS = "Groups come and go after the deployment. A condition asks for the cluster's tag."
+UNTAGGED_GROUPS = "Once a group's tag has gone, its hooks must still be answered and then deleted."
 TAG = "aws:ResourceTag/"
+
+COMPLETE = "autoscaling:CompleteLifecycleAction"
+HEARTBEAT = "autoscaling:RecordLifecycleActionHeartbeat"
+PUT_HOOK, DELETE_HOOK = "autoscaling:PutLifecycleHook", "autoscaling:DeleteLifecycleHook"
+OUTLAST_THE_TAG = (COMPLETE, HEARTBEAT, DELETE_HOOK)
 
 
 class Permissions:
@@ -35,6 +44,12 @@ class Permissions:
     def grant_sweep(self, sweep: Function) -> None:
         self._grant_common(sweep, ["autoscaling:DescribeWarmPool"])
         sweep.allow(["dynamodb:Query"], [f"{self._storage.table.table_arn}/index/{OPEN_INDEX}"])
+        self._grant_groups(sweep, [HEARTBEAT], found=[PUT_HOOK, DELETE_HOOK])
+
+    def grant_guard(self, gate: Grants, group: str) -> None:
+        reads = ["autoscaling:DescribeAutoScalingGroups", "autoscaling:DescribeWarmPool"]
+        gate.allow(reads, ["*"], wildcard=NO_RESOURCE)
+        gate.allow([COMPLETE], self._groups(group), wildcard=GROUP_UUID)
 
     def grant_worker(self, worker: Function, transition: Transition) -> None:
         settings, launching = self._settings, transition is Transition.LAUNCH
@@ -50,10 +65,8 @@ class Permissions:
             "elasticloadbalancing:DescribeTargetHealth",
             "tag:GetResources",
         ]
-        worker.allow(["autoscaling:CompleteLifecycleAction"], self._groups(), wildcard=GROUP_UUID)
-        if settings.stop_refresh_on_failure:
-            groups = self._groups(names.PROBE_GROUP)
-            worker.allow(_stopping(transition), groups, wildcard=GROUP_UUID)
+        stopping = _stopping(transition) if settings.stop_refresh_on_failure else []
+        self._grant_groups(worker, [COMPLETE, HEARTBEAT, *stopping])
         if settings.spot_interruptions and not launching:
             reads.append("ec2:DescribeSpotInstanceRequests")
         self._grant_common(worker, reads)
@@ -67,11 +80,28 @@ class Permissions:
         common = ["autoscaling:DescribeAutoScalingGroups", "autoscaling:DescribeLifecycleHooks"]
         function.allow(sorted([*common, *reads]), ["*"], wildcard=NO_RESOURCE)
         function.allow(["sqs:SendMessage"], [q.queue_arn for q in self._storage.queues.values()])
-        heartbeat = ["autoscaling:RecordLifecycleActionHeartbeat"]
-        function.allow(heartbeat, self._groups(), wildcard=GROUP_UUID)
         items = ["dynamodb:DeleteItem", "dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Query"]
         function.allow(items, [self._storage.table.table_arn])
         self.grant_cluster(function)
+
+    def _grant_groups(
+        self, function: Function, actions: Sequence[str], found: Sequence[str] = ()
+    ) -> None:
+        """`found` are more actions, for discovered groups alone."""
+        # One statement, so that each name takes room in the policy only once.
+        named = self._groups(*self._settings.sorted_groups, names.PROBE_GROUP)
+        function.allow(actions, named, wildcard=GROUP_UUID)
+        if not self._settings.discover_groups:
+            return
+        discovery, anywhere = function.apart(function, "Discovery"), self._groups("*")
+        unmanaged = {"Null": {TAG + names.MANAGED_GROUP_TAG: "true"}}
+        tagged = {"StringEquals": {TAG + names.CLUSTER_TAG: self._settings.cluster_name}}
+        lasting = [action for action in (*actions, *found) if action in OUTLAST_THE_TAG]
+        discovery.allow(lasting, anywhere, conditions=unmanaged, wildcard=UNTAGGED_GROUPS)
+        if rest := [action for action in (*actions, *found) if action not in lasting]:
+            discovery.allow(rest, anywhere, conditions=unmanaged | tagged, wildcard=TAGGED_GROUPS)
+        if found:
+            discovery.allow(found, self._groups(names.PROBE_GROUP), wildcard=GROUP_UUID)
 
     def _grant_balancers(self, worker: Function, *, registers: bool) -> None:
         leave = _elb("DeregisterTargets", "DeregisterInstancesFromLoadBalancer")
@@ -110,11 +140,9 @@ class Permissions:
         paths = (f"targetgroup/{name}/*", f"loadbalancer/{name}")
         return [self._arn("elasticloadbalancing", path) for path in paths]
 
-    def _groups(self, *more: str) -> list[str]:
-        return [
-            self._arn("autoscaling", f"autoScalingGroup:*:autoScalingGroupName/{name}")
-            for name in (*self._settings.sorted_groups, *more)
-        ]
+    def _groups(self, *named: str) -> list[str]:
+        path = "autoScalingGroup:*:autoScalingGroupName"
+        return [self._arn("autoscaling", f"{path}/{name}") for name in named]
 
     def _arn(self, service: str, resource: str) -> str:
         return self._stack.format_arn(service=service, resource=resource)

@@ -36,6 +36,7 @@ class SettingKeywords(TypedDict, total=False):
     """`StackSettings` as the construct's keywords. Each also takes the text that `-c` would."""
 
     cluster_name: str
+    discover_groups: bool | str
     target_group_arns: Sequence[str] | str
     ignore_target_groups: Sequence[str] | str
     poll_seconds: int | str
@@ -108,6 +109,11 @@ class StackSettings(Settings):
         # Sorted, so that reordering the groups changes nothing in the stack.
         shown = self.model_dump(mode="json", include=set(Settings.model_fields))
         return shown | {"auto_scaling_groups": self.sorted_groups}
+
+    def for_environment(self) -> dict[str, object]:
+        """Without the defaults, since a Lambda's environment is small."""
+        changed = self.model_dump(exclude_defaults=True)
+        return {key: value for key, value in self.for_workers().items() if key in changed}
 
     @property
     def sorted_groups(self) -> list[str]:

@@ -20,6 +20,7 @@ INSTALLER = "handover.handlers.installer.on_request"
 RBAC_NAME_VARIABLE = "HANDOVER_RBAC_NAME"
 LOG_GROUP_VARIABLE = "HANDOVER_LOG_GROUP"
 SELF_TEST = {"handover": "self-test"}
+STANCE = "stance"  # the key of the event by which the stack tells the sweep what to serve
 # CPU comes with memory, and a step is mostly imports and TLS.
 MEMORY_MB = 1024
 BATCH = 5
@@ -44,8 +45,10 @@ class Deployment(BaseModel):
 
 
 def event_pattern(transition: Transition, groups: Sequence[str]) -> dict[str, Any]:
+    """With no groups, it matches our hook on any."""
+    named = {"AutoScalingGroupName": [*groups]} if groups else {}
     return {
         "source": ["aws.autoscaling"],
         "detail-type": [DETAIL_TYPES[transition]],
-        "detail": {"AutoScalingGroupName": [*groups], "LifecycleHookName": [HOOKS[transition]]},
+        "detail": named | {"LifecycleHookName": [HOOKS[transition]]},
     }

@@ -7,6 +7,7 @@ TERMINATE_HOOK = "node-handover-terminate"
 PREFIX = "node-handover/"
 BYPASS_TAG = "node-handover/bypass"
 CLUSTER_TAG = "node-handover/cluster"
+MANAGED_GROUP_TAG = "eks:nodegroup-name"  # set by EKS
 
 EXCLUSION_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
 # The label's value says whose it is, so that Handover removes only its own.
@@ -35,5 +36,5 @@ PROVIDER_CLUSTER_TAG_PREFIX = "kubernetes.io/cluster/"
 PROVIDER_SERVICE_TAG = "kubernetes.io/service-name"
 
 METRIC_NAMESPACE = "NodeHandover"
-# A group that does not exist, on which the self-test can safely try CancelInstanceRefresh.
+# A group that does not exist, on which the self-test can safely try writes.
 PROBE_GROUP = "node-handover-self-test"

@@ -18,6 +18,7 @@ from handover.fleet.balancers import Balancers
 from handover.fleet.cache import SharedCache
 from handover.fleet.groups import Groups
 from handover.fleet.nodes import Nodes
+from handover.fleet.roster import Roster
 from handover.kube.api import EksKube, Kube
 from handover.kube.cluster import Cluster
 from handover.model.action import Action
@@ -56,7 +57,8 @@ class Outside:
         self.table = Table(aws, wiring.table)
         self.state = State(self.table, clock)
         cache = SharedCache(self.table if shares_reads else None, clock)
-        self.groups = Groups(self.autoscaling, cache, settings, clock)
+        roster = Roster(self.table, clock, exists=bool(wiring.table))
+        self.groups = Groups(self.autoscaling, cache, settings, clock, roster, wiring.name)
         self.balancers = Balancers(aws, self.cluster, cache, settings, clock, self.rng)
 
     @classmethod

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from handover.errors import SettingsError
 
@@ -48,8 +48,9 @@ class Settings(BaseModel):
 
     cluster_name: str = Field(min_length=1, description="the name of the EKS cluster")
     auto_scaling_groups: Names = Field(
-        min_length=1, description=f"the names of the cluster's Auto Scaling groups, {LIST}"
+        default=(), description=f"the names of the cluster's Auto Scaling groups, {LIST}"
     )
+    discover_groups: bool = Field(default=False, description=FLAG)
     target_group_arns: Names = Field(default=(), description=f"target group ARNs, {LIST}")
     ignore_target_groups: Names = Field(default=(), description=f"names or ARNs, {LIST}")
     poll_seconds: Seconds = Field(default=5, description=DURATION)
@@ -74,6 +75,15 @@ class Settings(BaseModel):
     surge: bool = Field(default=False, description=FLAG)
     spot_interruptions: bool = Field(default=False, description=FLAG)
     dry_run: bool = Field(default=False, description=FLAG)
+
+    @model_validator(mode="after")
+    def _has_groups(self) -> Self:
+        if not (self.auto_scaling_groups or self.discover_groups):
+            raise ValueError(
+                "The setting auto_scaling_groups is missing: name the cluster's groups "
+                "(-c auto_scaling_groups=...), or tag them and set discover_groups."
+            )
+        return self
 
     @classmethod
     def parse(cls, values: Mapping[str, object]) -> Self:

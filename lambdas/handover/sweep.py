@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from handover import names
-from handover.decide import deadlines, marks, readiness
+from handover.decide import deadlines, marks, overrides, readiness
 from handover.decide.verdicts import PatchNode
 from handover.engine.report import Counted, Note, tell
 from handover.errors import Conflict, OutOfTime, Unavailable
@@ -19,11 +19,12 @@ from handover.model.objects import Node
 from handover.outside import Outside
 from handover.telemetry import Metric
 from handover.time_limit import LONGEST_CALL_SECONDS
+from handover.upkeep.hooks import Keeper
 
 # A node that was drained for a hard deadline reads InService until it has gone.
 RECLAIM_SLACK_SECONDS = 600
 # Of Auto Scaling's calls, a sweep spends at most so many on each of these. The rest take turns.
-MOST_HOOK_CHECKS, MOST_HEARTBEATS = 10, 100
+MOST_HOOK_CHECKS, MOST_HEARTBEATS = 20, 100
 # In a backlog every action looks lost, and more messages would only deepen it.
 MOST_NUDGES = 100
 
@@ -44,6 +45,7 @@ class _Sweep:
         self._missing = 0
         self._groups: tuple[Group, ...] = ()
         self._actions: list[Action] = []
+        self._has_all_actions = False
 
     def run(self, seconds_left: float) -> list[str]:
         outside = self._outside
@@ -57,13 +59,13 @@ class _Sweep:
             self._keep_hooks_open,
             self._check_hooks,
             self._admit_stragglers,
+            self._prune,
         ):
             # Half of what is left, so that a slow part cannot starve those after it.
             with self._noting_trouble(), outside.time_limit.until((outside.clock() + stop_by) / 2):
                 part()
-        with self._noting_trouble(), outside.time_limit.until(stop_by), suppress(OutOfTime):
-            outside.state.prune_line()
-            outside.state.prune_markers(self._actions)
+        with self._noting_trouble(), outside.time_limit.until(stop_by):
+            self._keep_discovered_hooks()
 
         tell(outside, Counted(Metric.MISSING, self._missing))
         if not self._problems:
@@ -76,6 +78,9 @@ class _Sweep:
         for name in self._outside.settings.auto_scaling_groups:
             if name not in found:
                 self._note_missing(f"Auto Scaling reports no group named {name}")
+        for group in self._groups:
+            for text in overrides.of(group, self._outside.settings).problems:
+                tell(self._outside, Note(f"sweep: {text}", logging.WARNING))
 
     def _watch_for_departures(self) -> None:
         if sightings.watched(self._outside):
@@ -86,6 +91,7 @@ class _Sweep:
         # One by one, so that running out of time keeps those that were read.
         for action in self._outside.state.each_open():
             self._actions.append(action)
+        self._has_all_actions = True
 
     def _overdue(self) -> list[Action]:
         outside, now = self._outside, self._outside.clock()
@@ -137,9 +143,9 @@ class _Sweep:
                 verify.heartbeat(outside, Notice.of(action))
 
     def _check_hooks(self) -> None:
-        groups = self._outside.groups
-        due = {group.name for group in self._this_minutes(self._groups, MOST_HOOK_CHECKS)}
-        for name in (group.name for group in self._groups):
+        groups, due = self._outside.groups, self._due_for_a_check()
+        named = self._outside.settings.auto_scaling_groups
+        for name in (g.name for g in self._groups if g.name in named and not g.is_released):
             with self._noting_trouble():
                 present = groups.known_hook_timeouts(name)
                 is_incomplete = present is not None and not set(HOOKS.values()) <= set(present)
@@ -147,6 +153,18 @@ class _Sweep:
                     present = groups.read_hook_timeouts(name)
                     for hook in (hook for hook in HOOKS.values() if hook not in present):
                         self._note_missing(f"group {name} has no hook {hook}")
+
+    def _keep_discovered_hooks(self) -> None:
+        keeper = Keeper(self._outside)
+        with suppress(OutOfTime):  # what is done stays done, and the next sweep goes on
+            keeper.add(self._due_for_a_check())
+            if self._has_all_actions:
+                keeper.remove(self._actions)
+        for text in keeper.problems:
+            self._note_missing(text)
+
+    def _due_for_a_check(self) -> set[str]:
+        return {group.name for group in self._this_minutes(self._groups, MOST_HOOK_CHECKS)}
 
     def _admit_stragglers(self) -> None:
         """A node that got past its launch hook with our marks on would never be used."""
@@ -160,6 +178,11 @@ class _Sweep:
                 if ready and not self._is_leaving(node):
                     with self._noting_trouble():
                         self._patch(marks.clear(node))
+
+    def _prune(self) -> None:
+        with suppress(OutOfTime):
+            self._outside.state.prune_line()
+            self._outside.state.prune_markers(self._actions)
 
     def _is_leaving(self, node: Node) -> bool:
         # Asked after the Node was read: an action is always stored before it marks anything.

@@ -10,6 +10,7 @@ from handover_lab.aws import intrinsics
 HOOK = "AWS::AutoScaling::LifecycleHook"
 EVERYTHING = {
     "surge": True,
+    "discover_groups": True,
     "log_retention_days": " 14",
     "spot_interruptions": True,
     "auto_scaling_groups": "workers,batch",
@@ -39,10 +40,10 @@ def awaited_by(template, name):
 
 
 def statements(template, role):
-    (policy,) = [
-        found for name, found in of_type(template, "AWS::IAM::Policy").items() if role in name
-    ]
-    return policy["PolicyDocument"]["Statement"]
+    policies = of_type(template, "AWS::IAM::Policy").values()
+    held = [found for found in policies if role in found["Roles"][0]["Ref"]]
+    assert held
+    return [statement for found in held for statement in found["PolicyDocument"]["Statement"]]
 
 
 def listed(value):

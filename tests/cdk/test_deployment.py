@@ -6,11 +6,14 @@ import json
 import pytest
 import yaml
 
+from handover import rbac
+from handover.names import CLUSTER_TAG, LAUNCH_HOOK
 from handover_lab import scenarios
 from handover_lab.aws import storage
 from handover_lab.aws.cloudformation import Stack, StackFailed
 from handover_lab.aws.elb import Group
-from handover_lab.aws.groups import AutoScalingGroup
+from handover_lab.aws.groups import LAUNCHING, AutoScalingGroup, Hook
+from handover_lab.processes import until
 from tests.cdk.templates import (
     EVERYTHING,
     HOOK,
@@ -84,6 +87,9 @@ async def test_install_update_and_delete(lab, synth):
     await stack.deploy(plain, assets)
     assert await pod_verbs() == {"list", "delete"}
     launch_hook = lab.group.hooks["node-handover-launch"]
+    (terminate,) = [role for role in lab.iam.roles.values() if "TerminateRole" in role.name]
+    theirs = AutoScalingGroup("theirs").arn
+    assert not terminate.allows("autoscaling:CompleteLifecycleAction", theirs, {})
 
     # A second cluster under the same stack name is refused before anything else changes.
     second, _ = await asyncio.to_thread(synth, **SECOND_CLUSTER)
@@ -130,7 +136,6 @@ async def test_install_update_and_delete(lab, synth):
             action for action in untried if not action.startswith(("logs:", "sqs:", "ec2:"))
         } == set()
 
-    (terminate,) = [role for role in lab.iam.roles.values() if "TerminateRole" in role.name]
     for group, allowed in (
         (Group("attached"), True),
         (Group("ours", tags={"elbv2.k8s.aws/cluster": "shop"}), True),
@@ -148,9 +153,14 @@ async def test_install_update_and_delete(lab, synth):
             terminate.allows("elasticloadbalancing:DeregisterTargets", group.arn, group.tags)
             is allowed
         )
-    assert not terminate.allows(
-        "autoscaling:CompleteLifecycleAction", AutoScalingGroup("theirs").arn, {}
-    )
+    for operation, tags, allowed in (
+        ("CancelInstanceRefresh", {CLUSTER_TAG: "shop"}, True),
+        ("CancelInstanceRefresh", {CLUSTER_TAG: "blog"}, False),
+        ("CompleteLifecycleAction", {}, True),
+        ("CompleteLifecycleAction", {CLUSTER_TAG: "shop", "eks:nodegroup-name": "x"}, False),
+    ):
+        found = AutoScalingGroup("found").arn
+        assert terminate.allows(f"autoscaling:{operation}", found, tags) is allowed
 
     (wake,) = [
         rule["Targets"][0]
@@ -158,13 +168,16 @@ async def test_install_update_and_delete(lab, synth):
         if "InstallerWake" in name
     ]
     installer = lab.serverless.function(wake["Arn"]["Fn::GetAtt"][0])
-    assert (await installer.invoke(json.loads(wake["Input"]))).payload == {"problems": []}
+    assert (await installer.invoke(json.loads(wake["Input"]))).payload["problems"] == []
 
     stack.log.clear()
     await stack.delete()
     assert await pod_verbs() == set()
     order = [kind for _, kind in stack.log if not kind.startswith(("AWS::CloudWatch", "AWS::SNS"))]
-    assert order[:4] == [HOOK] * 4
+    assert order[0] == "Custom::NodeHandoverGroups"
+    assert order.index("Custom::NodeHandoverSelfTest") > max(
+        position for position, kind in enumerate(order) if kind == HOOK
+    )
 
 
 async def test_each_kind_of_fault_is_told_apart_and_no_hook_is_made(lab, synth):
@@ -215,3 +228,38 @@ async def test_a_slow_access_entry_is_awaited_and_deletion_needs_no_cluster(lab,
     await asyncio.wait_for(stack.delete(), 30)
     assert lab.group.hooks == {}
     assert any("left the RBAC in the cluster" in entry["message"] for entry in lab.serverless.logs)
+
+
+@pytest.mark.long
+async def test_groups_come_and_go_under_the_stacks_own_policies_and_no_launch_is_lost(lab, synth):
+    named, assets = await asyncio.to_thread(synth, rbac="manual")
+    discovering, _ = await asyncio.to_thread(
+        synth, rbac="manual", auto_scaling_groups="", discover_groups=True
+    )
+    await lab.admin.create(*rbac.manifests())
+    found = lab.autoscaling.add(AutoScalingGroup("found", tags={CLUSTER_TAG: "shop"}))
+    stack = Stack(lab, patience=5)
+    await stack.deploy(named, assets)
+
+    # The named group is dropped while a launch that cannot succeed waits on its hook.
+    lab.image.joins = False
+    lab.group.desired = 1
+    (waiting,) = await until(lambda: lab.autoscaling.actions, "a launch hook")
+    await stack.deploy(discovering, assets)
+    assert (waiting.result, lab.group.hooks) == ("CONTINUE", {})
+
+    await until(lambda: len(found.hooks) == 2, "the tagged group's hooks")
+    found.tags.clear()
+    await until(lambda: not found.hooks, "the untagged group's hooks to go")
+
+    found.tags[CLUSTER_TAG] = "shop"
+    found.hooks[LAUNCH_HOOK] = Hook(LAUNCH_HOOK, LAUNCHING)
+    await until(lambda: len(found.hooks) == 2, "the hook that the group did not declare")
+    with pytest.raises(StackFailed, match="Hooks: group found declares Handover's hooks itself"):
+        await stack.delete()
+    assert list(found.hooks) == [LAUNCH_HOOK]
+    found.hooks.clear()
+    await stack.delete()
+    assert {call.parameters.get("AutoScalingGroupName") for call in lab.endpoint.denied} <= {
+        "workers"  # between the update of the workers' policies and that of their code
+    }

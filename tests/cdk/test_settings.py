@@ -26,7 +26,7 @@ GIVEN = {"cluster_name": "shop", "auto_scaling_groups": "workers"}
         ({"clustername": "shop"}, "no setting 'clustername': write cluster_name instead"),
         (GIVEN | {"dryRun": "true"}, "write dry_run instead"),
         (GIVEN | {"colour": "red"}, "no setting 'colour': remove it"),
-        (GIVEN | {"auto_scaling_groups": " , "}, "auto_scaling_groups cannot be ' , '"),
+        (GIVEN | {"auto_scaling_groups": " , "}, "auto_scaling_groups is missing"),
         (GIVEN | {"auto_scaling_groups": '["a"'}, "as a JSON list or separated by commas"),
         (GIVEN | {"poll_seconds": "0"}, "poll_seconds cannot be '0': set it to whole seconds"),
         (GIVEN | {"poll_seconds": "5s"}, "poll_seconds cannot be '5s'"),

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from handover import rbac
+from handover.errors import SettingsError
 from tests.cdk.templates import (
     EVERYTHING,
     HOOK,
@@ -29,7 +30,7 @@ def test_cfn_lint_finds_no_error(synth, settings):
 
 
 def test_hooks_queues_and_workers(synth):
-    template, _ = synth(**EVERYTHING)
+    template, _ = synth(**EVERYTHING | {"discover_groups": False})
 
     hooks = of_type(template, HOOK).values()
     assert {
@@ -101,6 +102,11 @@ def test_hooks_wait_for_the_self_test_and_for_all_that_delivers_their_events(syn
     template, _ = synth()
     resources = template["Resources"]
     skipped = ("AWS::CloudWatch::", "AWS::SNS::", HOOK)
+    resources = {
+        name: found
+        for name, found in resources.items()
+        if not re.search("Gate(Guard|Groups)", name)
+    }
 
     for hook in of_type(template, HOOK):
         assert awaited_by(template, hook) >= {
@@ -116,6 +122,44 @@ def test_nothing_that_serves_a_cluster_changes_before_the_cluster_is_checked(syn
     }
 
     assert {name for name in changed if check not in awaited_by(second, name)} == {check}
+
+
+def test_discovery_starts_after_all_else_and_each_hook_is_deleted_after_its_guard(synth):
+    template, _ = synth(**EVERYTHING)
+    (groups,) = of_type(template, "Custom::NodeHandoverGroups")
+    guards = of_type(template, "Custom::NodeHandoverGuard")
+
+    assert awaited_by(template, groups) >= {*guards, *of_type(template, HOOK)}
+    for name, hook in of_type(template, HOOK).items():
+        (guard,) = [g for g in guards if guards[g]["Group"] == hook["AutoScalingGroupName"]]
+        assert name in awaited_by(template, guard)
+
+
+def long_names(count):
+    return [f"production-eu-west-1-workers-general-purpose-{n:020}" for n in range(count)]
+
+
+def test_named_groups_that_overflow_the_event_pattern_still_fit(synth):
+    template, _ = synth(auto_scaling_groups=long_names(32))
+    rules = of_type(template, "AWS::Events::Rule").values()
+
+    assert max(len(json.dumps(rule.get("EventPattern", {}))) for rule in rules) < 2048
+    assert lint_errors(template) == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "what"),
+    [
+        ({"auto_scaling_groups": long_names(42)}, "IAM policy"),
+        (
+            {"target_group_arns": [f"{EVERYTHING['target_group_arns']}{n}" for n in range(50)]},
+            "env",
+        ),
+    ],
+)
+def test_what_cannot_fit_is_refused_at_synth(synth, settings, what):
+    with pytest.raises(SettingsError, match=f"Lambda's {what}.* set discover_groups"):
+        synth(**settings)
 
 
 def test_reordering_or_adding_groups_replaces_no_hook(synth):

@@ -32,6 +32,7 @@ class Promises:
         self.excuses, self.waits = Excuses(world), Waits(world)
         self.faults, self.obstacles = Faults(world), Obstacles(world)
         self.expected_errors = []  # patterns for the exceptions that may leave a handler
+        self.expected_timeouts = set()  # the names of other owners' hooks
         self.stops_at_first = True
         self.broken = {}  # otherwise: when each breach was first seen
 
@@ -91,7 +92,8 @@ class Promises:
     def after_tick(self):
         world = self.world
         for action in (action for action in world.autoscaling.actions if action.timed_out):
-            self._require(False, 7, f"the hook of {action.instance_id} timed out")
+            is_theirs = action.hook.name in self.expected_timeouts
+            self._require(is_theirs, 7, f"the hook of {action.instance_id} timed out")
         for app in world.cluster.apps.values():
             if app.min_available and not self.excuses.cover_app(app.name):
                 serving = world.cluster.count_serving(app.name)

@@ -143,8 +143,9 @@ class World:
         return self.autoscaling.start_refresh(self.group, preferences)
 
     def publish(self, event):
+        named = () if self.settings.discover_groups else self._group_names()
         for transition in HOOKS:
-            if matches(deployment.event_pattern(transition, self._group_names()), event):
+            if matches(deployment.event_pattern(transition, named), event):
                 self.send(event, transition)
         if matches(deployment.SPOT_PATTERN, event):
             self.send(event)
@@ -268,7 +269,7 @@ class World:
             (Transition.TERMINATE, TERMINATING, settings.terminate_default_result),
         ):
             name = HOOKS[transition]
-            for group in self.groups:
+            for group in (g for g in self.groups if g.name in settings.auto_scaling_groups):
                 group.hooks[name] = Hook(name, kind, settings.heartbeat_seconds, result)
 
     def _deliveries(self, body):

@@ -6,9 +6,10 @@ import re
 from functools import cached_property
 
 import boto3
+from botocore.config import Config
 from pydantic import ValidationError
 
-from handover.aws.api import BotoAws
+from handover.aws.api import CLIENT_CONFIG, BotoAws
 from handover.aws.autoscaling import AutoScaling
 from handover.aws.functions import INVOKE_CONFIG
 from handover.deployment import OUTPUT_DESCRIPTION, Deployment
@@ -17,9 +18,12 @@ from handover.model.groups import Member
 from handover.model.notice import INSTANCE_ID
 from handover.outside import Outside, connect
 from handover.settings import Settings, Wiring
+from handover.text import summary
 from handover_cli import output
 
 NO_WIRING = Wiring(**dict.fromkeys(Wiring.model_fields, ""))
+# With hundreds of groups a command meets Auto Scaling's rate limit, and should slow down to it.
+COMMAND_CONFIG = CLIENT_CONFIG.merge(Config(retries={"mode": "adaptive", "total_max_attempts": 4}))
 
 
 class NoStack(HandoverError):
@@ -40,7 +44,7 @@ class Connection:
         self._stack = stack
         region = region or os.environ.get("AWS_REGION")
         self.session = boto3.Session(profile_name=profile, region_name=region)
-        self.aws = BotoAws(self.session)
+        self.aws = BotoAws(self.session, COMMAND_CONFIG)
         self.patient_aws = BotoAws(self.session, INVOKE_CONFIG)
         self.autoscaling = AutoScaling(self.aws)
 
@@ -86,10 +90,15 @@ class Connection:
         return Outside(settings, wiring, self.aws, kube, TerminalLog(), shares_reads=False)
 
     def groups(self, chosen: list[str] | None = None) -> tuple[str, ...]:
-        ours = self.deployment.settings.auto_scaling_groups
+        """Named or tagged. It asks Auto Scaling alone, so that it works in an emergency."""
+        settings = self.deployment.settings
+        tagged = self.services().groups.tagged() if settings.discover_groups else ()
+        found = sorted(group.name for group in tagged)
+        ours = tuple(dict.fromkeys((*settings.auto_scaling_groups, *found)))
         if name := next((name for name in chosen or () if name not in ours), None):
-            raise HandoverError(f"Group {name} is not under Handover, which has {', '.join(ours)}.")
-        return tuple(chosen or ours)
+            listed = summary(list(ours), 10).replace(";", ",") or "none"
+            raise HandoverError(f"Group {name} is not under Handover, which has {listed}.")
+        return tuple(dict.fromkeys(chosen or ours))
 
     def member(self, instance_id: str) -> Member:
         member = self.autoscaling.member(checked_instance_id(instance_id))

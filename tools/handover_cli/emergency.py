@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
-from handover.errors import GroupMissing, HandoverError, Unavailable
-from handover.model.action import SHORTEST_HEARTBEAT_SECONDS
-from handover.model.groups import HOOKS, WAIT_STATES, Group, Member
-from handover.names import BYPASS_TAG, LAUNCH_HOOK, TERMINATE_HOOK
+from handover.decide import hooks
+from handover.errors import HandoverError, Unavailable
+from handover.model.groups import HOOKS, WAIT_STATES, Group, Hook, Member
+from handover.names import BYPASS_TAG
 from handover_cli import output
 from handover_cli.connection import Connection
 
@@ -42,18 +43,12 @@ def bypass(
         effect = "hooks complete at once, and one that times out continues"
         waiting = map(_consequence, _waiting(connection, groups))
         output.confirm([f"Stop protecting {names}: {effect}.", *waiting], yes)
-        results = {LAUNCH_HOOK: "CONTINUE", TERMINATE_HOOK: "CONTINUE"}
     else:
         output.confirm([f"Protect {names} again, with the hooks' deployed default results."], yes)
-        results = {
-            LAUNCH_HOOK: settings.launch_default_result,
-            TERMINATE_HOOK: settings.terminate_default_result,
-        }
 
-    timeout = SHORTEST_HEARTBEAT_SECONDS if on else settings.heartbeat_seconds
     for group in groups:
-        # The tag needs a Lambda to read it. The default result works without one.
-        _set_default_results(connection, group.name, results, timeout)
+        as_tagged = replace(group, tags={**group.tags, BYPASS_TAG: str(on)})
+        _set_default_results(connection, group.name, hooks.wanted(as_tagged, settings))
         tag = {"ResourceId": group.name, "ResourceType": "auto-scaling-group", "Key": BYPASS_TAG}
         if on:
             tags = [tag | {"Value": "true", "PropagateAtLaunch": False}]
@@ -61,7 +56,7 @@ def bypass(
         elif BYPASS_TAG in group.tags:
             connection.aws.call("autoscaling", "DeleteTags", Tags=[tag])
     # Looked up again: a hook that began before the change may keep its old default result.
-    fresh = [connection.autoscaling.group(group.name) for group in groups] if on else []
+    fresh = connection.autoscaling.groups([group.name for group in groups]) if on else []
     released = _complete(connection, _waiting(connection, fresh))
     facts = {"bypass": on, "groups": [group.name for group in groups], "instances": released}
     _report(
@@ -70,19 +65,15 @@ def bypass(
 
 
 def _existing(connection: Connection, chosen: list[str] | None) -> list[Group]:
-    found = []
-    for name in connection.groups(chosen):
-        try:
-            found.append(connection.autoscaling.group(name))
-        except GroupMissing:
-            output.complain(f"Skipping group {name}, which does not exist.")
-    return found
+    names = connection.groups(chosen)
+    found = {group.name: group for group in connection.autoscaling.groups(names)}
+    for name in (name for name in names if name not in found):
+        output.complain(f"Skipping group {name}, which does not exist.")
+    return [found[name] for name in names if name in found]
 
 
 def _waiting(connection: Connection, groups: Sequence[Group]) -> list[Member]:
-    members = [member for group in groups for member in group.members]
-    for group in (group for group in groups if group.has_warm_pool):
-        members += connection.autoscaling.warm_pool(group.name)
+    members = [member for group in groups for member in connection.autoscaling.members(group)]
     return [member for member in members if _hooks_of(member)]
 
 
@@ -116,19 +107,11 @@ def _complete(connection: Connection, members: list[Member]) -> dict[str, str]:
     return results
 
 
-def _set_default_results(
-    connection: Connection, group: str, results: dict[str, str], timeout: int
-) -> None:
-    for name, hook in connection.autoscaling.hooks(group).items():
-        if name in results and (hook["DefaultResult"], hook["HeartbeatTimeout"]) != (
-            results[name],
-            timeout,
-        ):
-            connection.aws.call(
-                "autoscaling", "PutLifecycleHook", AutoScalingGroupName=group,
-                LifecycleHookName=name, LifecycleTransition=hook["LifecycleTransition"],
-                HeartbeatTimeout=timeout, DefaultResult=results[name],
-            )  # fmt: skip
+def _set_default_results(connection: Connection, group: str, wanted: list[Hook]) -> None:
+    present = connection.autoscaling.our_hooks(group)
+    for hook in (hook for hook in wanted if hook.name in present):
+        if (changed := replace(hook, metadata=present[hook.name].metadata)) != present[hook.name]:
+            connection.autoscaling.put_hook(group, changed)
 
 
 def _report(facts: object, lines: dict[str, str], *, as_json: bool) -> None:

@@ -9,7 +9,8 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 
 from handover.decide import deadlines
-from handover.errors import GroupMissing, HandoverError, Unavailable
+from handover.errors import HandoverError, Unavailable
+from handover.model import groups
 from handover.model.action import Action
 from handover.outside import Outside
 from handover_cli import dead_letters, output
@@ -58,9 +59,14 @@ def show(connection: Connection, instance: str | None, *, watch: bool, as_json: 
 
 def overview(services: Outside) -> Facts:
     actions = sorted(services.state.open_actions(), key=lambda action: action.started_at)
+    names = services.groups.names()
+    described = {group.name: group for group in services.autoscaling.groups(names)}
     return {
         "groups": [
-            _group(services, name, actions) for name in services.settings.auto_scaling_groups
+            _group(services, described[name], actions)
+            if name in described
+            else {"name": name, "missing": True}
+            for name in names
         ],
         "actions": [_action(services, action) for action in actions],
         "dead_letters": dead_letters.count(services),
@@ -86,11 +92,8 @@ def timeline(services: Outside, instance_id: str) -> Facts:
     }
 
 
-def _group(services: Outside, name: str, actions: list[Action]) -> Facts:
-    try:
-        group = services.autoscaling.group(name)
-    except GroupMissing:
-        return {"name": name, "missing": True}
+def _group(services: Outside, group: groups.Group, actions: list[Action]) -> Facts:
+    name = group.name
     refresh = services.autoscaling.latest_refresh(name)
     attended = {action.instance_id for action in actions}
     return {

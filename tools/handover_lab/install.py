@@ -7,6 +7,7 @@ from typing import Any
 
 from handover import deployment, rbac
 from handover.aws.table import OPEN_INDEX
+from handover.fleet.roster import Stance
 from handover.model.action import Action, Transition
 from handover.model.groups import HOOKS
 from handover.settings import SETTINGS_VARIABLE, WIRING_VARIABLE, Settings, Wiring
@@ -78,7 +79,8 @@ async def install(
     await asyncio.gather(*(serverless.functions[name].warm() for name in queues))
     for transition, url in queues.items():
         serverless.connect(url, serverless.functions[transition], deployment.BATCH, runtime.workers)
-        pattern = deployment.event_pattern(transition, settings.auto_scaling_groups)
+        named = () if settings.discover_groups else settings.auto_scaling_groups
+        pattern = deployment.event_pattern(transition, named)
         serverless.rules[transition] = pattern, url
     if settings.spot_interruptions:
         serverless.rules["spot"] = deployment.SPOT_PATTERN, wiring.terminate_queue
@@ -92,6 +94,8 @@ async def install(
             )
             kind = LAUNCHING if launching else TERMINATING
             group.hooks[name] = Hook(name, kind, settings.heartbeat_seconds, result)
+    if settings.discover_groups:
+        await serverless.functions["sweep"].invoke({deployment.STANCE: Stance.DISCOVERING})
     record = deployment.Deployment(
         settings=settings,
         wiring=wiring,

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from handover.aws.api import Aws, listing
 from handover.errors import GroupMissing, Unavailable
-from handover.model.groups import Group, Member
+from handover.model.groups import HOOKS, Group, Hook, Member
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import (
@@ -45,14 +45,33 @@ class AutoScaling:
 
     def groups(self, names: Sequence[str]) -> list[Group]:
         """Those that do not exist are left out."""
+        return list(map(as_group, self.named(names)))
+
+    def named(self, names: Sequence[str]) -> list[AutoScalingGroupTypeDef]:
         return [
-            as_group(raw)
+            raw
             for start in range(0, len(names), MOST_GROUPS_PER_CALL)
             for raw in self.described(
                 AutoScalingGroupNames=list(names[start : start + MOST_GROUPS_PER_CALL]),
                 MaxRecords=MOST_GROUPS_PER_CALL,
             )
         ]
+
+    def tagged(self, key: str, value: str) -> list[Group]:
+        """Without their members."""
+        found = self.described(
+            Filters=[{"Name": f"tag:{key}", "Values": [value]}],
+            IncludeInstances=False,
+            MaxRecords=MOST_GROUPS_PER_CALL,
+        )
+        return list(map(as_group, found))
+
+    def members(self, group: Group) -> list[Member]:
+        """Those in its warm pool too."""
+        return [*group.members, *(self.warm_pool(group.name) if group.has_warm_pool else ())]
+
+    def has_member(self, name: str, matches: Callable[[Member], bool]) -> bool:
+        return any(map(matches, self.members(self.group(name))))
 
     def warm_pool(self, group: str) -> list[Member]:
         found: Iterator[InstanceTypeDef] = listing(
@@ -66,6 +85,30 @@ class AutoScaling:
             AutoScalingGroupName=group,
         )  # fmt: skip
         return {hook["LifecycleHookName"]: hook for hook in found}
+
+    def our_hooks(self, group: str) -> dict[str, Hook]:
+        """Those under our names, whoever made them."""
+        return {
+            name: Hook(
+                name, raw["LifecycleTransition"], raw["HeartbeatTimeout"], raw["DefaultResult"],
+                raw.get("NotificationMetadata", ""),
+            )
+            for name, raw in self.hooks(group).items()
+            if name in HOOKS.values()
+        }  # fmt: skip
+
+    def put_hook(self, group: str, hook: Hook) -> None:
+        metadata = {"NotificationMetadata": hook.metadata} if hook.metadata else {}
+        self._aws.call(
+            "autoscaling", "PutLifecycleHook", AutoScalingGroupName=group,
+            LifecycleHookName=hook.name, LifecycleTransition=hook.transition,
+            HeartbeatTimeout=hook.seconds, DefaultResult=hook.result, **metadata,
+        )  # fmt: skip
+
+    def delete_hook(self, group: str, hook: str) -> None:
+        self._aws.call(
+            "autoscaling", "DeleteLifecycleHook", AutoScalingGroupName=group, LifecycleHookName=hook
+        )
 
     def heartbeat(self, group: str, hook: str, instance_id: str, token: str | None = None) -> bool:
         """False if AWS says that no such action is open, which it sometimes says wrongly."""
@@ -148,9 +191,12 @@ def rolls_back(refresh: InstanceRefreshTypeDef) -> bool:
 def as_group(raw: AutoScalingGroupTypeDef) -> Group:
     name = raw["AutoScalingGroupName"]
     triggers = raw.get("InstanceLifecyclePolicy", {}).get("RetentionTriggers", {})
+    is_being_deleted = "Status" in raw  # it has no other status
     return Group(
         name=name,
-        desired=raw["DesiredCapacity"],
+        desired=0 if is_being_deleted else raw["DesiredCapacity"],
+        created_at=raw["CreatedTime"].timestamp() if "CreatedTime" in raw else 0,
+        is_being_deleted=is_being_deleted,
         members=tuple(_member(instance, name) for instance in raw.get("Instances", ())),
         target_groups=tuple(raw.get("TargetGroupARNs", ())),
         classic_balancers=tuple(raw.get("LoadBalancerNames", ())),

@@ -3,17 +3,23 @@
 Auto Scaling's rate limit is unpublished, and shared with Cluster Autoscaler. So one worker
 describes all our groups in one call, and the others use its reading. A shared reading may confirm
 what a message or an action says. Only a fresh one may deny it.
+
+A group is ours if the settings name it, if it is on the roster, or if it has the tag and the sweep
+has yet to enrol it.
 """
 
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
+from handover import names
 from handover.aws.autoscaling import RUNNING_REFRESH, AutoScaling
-from handover.errors import GroupMissing
-from handover.fleet.cache import Cached, SharedCache
+from handover.decide import hooks
+from handover.errors import GroupMissing, Unavailable
+from handover.fleet.cache import Cached, Memo, SharedCache
 from handover.fleet.ration import Ration
-from handover.model.groups import Group, Member
+from handover.fleet.roster import Enrolled, Roster, Stance
+from handover.model.groups import Group, Hook, Member
 from handover.settings import Settings
 
 GROUP_REUSE_SECONDS = 2
@@ -21,6 +27,7 @@ HOOK_REUSE_SECONDS = 1800
 # A burst and a rate, out of the 50 and 10 a second that Auto Scaling is assumed to allow.
 COMPLETION_RATION = (35, 7)
 REFRESH_REUSE_SECONDS = 10
+STRANGER_REUSE_SECONDS = 30
 # One that is being cancelled or rolled back is still replacing instances.
 REFRESHING = (*RUNNING_REFRESH, "Cancelling", "RollbackInProgress")
 # Named after its shape, so that releases which differ in that do not read each other's.
@@ -34,7 +41,14 @@ class Groups:
         cache: SharedCache,
         settings: Settings,
         clock: Callable[[], float],
+        roster: Roster,
+        deployment: str,
     ) -> None:
+        self.roster = roster
+        self._deployment = deployment
+        self._enrolled: Cached[Enrolled] | None = None
+        self._strangers = Memo(clock)
+        self._newcomers: dict[str, float] = {}  # when each was last seen to have the tag
         self._autoscaling = autoscaling
         self.cache = cache
         self._settings = settings
@@ -45,7 +59,35 @@ class Groups:
         self._members: dict[str, Member] = {}
 
     def is_ours(self, name: str) -> bool:
-        return name in self._settings.auto_scaling_groups
+        if name in self._settings.auto_scaling_groups or name in self.enrolled().groups:
+            return True
+        since = self._clock() - STRANGER_REUSE_SECONDS
+        return self._settings.discover_groups and self._strangers.get(
+            name, since, lambda: self._is_newcomer(name)
+        )
+
+    def names(self) -> tuple[str, ...]:
+        """Those that have gone too."""
+        since = self._clock() - 2 * STRANGER_REUSE_SECONDS
+        newcomers = (name for name, seen_at in self._newcomers.items() if seen_at >= since)
+        found = sorted({*self.enrolled().groups, *newcomers})
+        return tuple(dict.fromkeys((*self._settings.auto_scaling_groups, *found)))
+
+    def tagged(self) -> list[Group]:
+        """Without their members."""
+        found = self._autoscaling.tagged(names.CLUSTER_TAG, self._settings.cluster_name)
+        return [group for group in found if hooks.is_tagged(group, self._settings)]
+
+    def enrolled(self, *, fresh: bool = False) -> Enrolled:
+        now = self._clock()
+        if fresh or not self._enrolled or self._enrolled.read_at < now - GROUP_REUSE_SECONDS:
+            try:
+                self._enrolled = Cached(self.roster.read(), now)
+            except Unavailable:
+                # A bypass has to work without the table.
+                if fresh or (self._settings.discover_groups and not self._enrolled):
+                    raise
+        return self._enrolled.value if self._enrolled else Enrolled()
 
     def all(self) -> tuple[Group, ...]:
         """One that does not exist is left out. The sweep raises the alarm for that."""
@@ -55,7 +97,7 @@ class Groups:
     def get(self, name: str, since: float = 0) -> Group:
         self.all()
         if name not in self._groups or (self._reading and self._reading.read_at < since):
-            self._refresh()
+            self.refresh()
         if name not in self._groups:
             raise GroupMissing(f"Auto Scaling reports no group named {name}")
         return self._groups[name]
@@ -70,7 +112,7 @@ class Groups:
             member = self._autoscaling.member(instance_id)
             if member is None or member.state.startswith("Warmed:"):
                 return member
-        self._refresh()
+        self.refresh()
         return self._members.get(instance_id) or self._autoscaling.member(instance_id)
 
     def is_refreshing(self, name: str) -> bool:
@@ -83,7 +125,7 @@ class Groups:
         )
 
     def hook_timeouts(self, name: str) -> dict[str, int]:
-        """The heartbeat timeout of each of the group's hooks, by name."""
+        """The heartbeat timeout of each of our hooks that the group has, by name."""
         return self.known_hook_timeouts(name) or self.read_hook_timeouts(name)
 
     def known_hook_timeouts(self, name: str) -> dict[str, int] | None:
@@ -93,17 +135,38 @@ class Groups:
         return dict(known.value) if known and is_recent else None
 
     def read_hook_timeouts(self, name: str) -> dict[str, int]:
-        now, hooks = self._clock(), self._autoscaling.hooks(name)
-        timeouts = {found: hook["HeartbeatTimeout"] for found, hook in hooks.items()}
-        self.cache.put(f"hooks/{name}", timeouts, now)
-        return timeouts
+        return {hook.name: hook.seconds for hook in self.read_hooks(name).values()}
 
-    def _refresh(self) -> None:
-        now = self._clock()
+    def read_hooks(self, name: str) -> dict[str, Hook]:
+        self.note_hooks(name, present := self._autoscaling.our_hooks(name))
+        return present
+
+    def note_hooks(self, name: str, present: dict[str, Hook]) -> None:
+        timeouts = {hook.name: hook.seconds for hook in present.values()}
+        self.cache.put(f"hooks/{name}", timeouts, self._clock())
+
+    def refresh(self) -> None:
+        now, self._enrolled = self._clock(), self._enrolled and replace(self._enrolled, read_at=0)
         self._adopt(self.cache.put(KEY, self._describe(), now))
 
+    def _is_newcomer(self, name: str) -> bool:
+        found = self._autoscaling.groups([name])
+        if not (found and hooks.is_tagged(found[0], self._settings)):
+            return False
+        if hooks.other_deployment(self.read_hooks(name).values(), self._deployment):
+            return False
+        self._newcomers[name] = self._clock()
+        return True
+
     def _describe(self) -> list[dict[str, Any]]:
-        return list(map(_packed, self._autoscaling.groups(self._settings.auto_scaling_groups)))
+        settings, described = self._settings, self._autoscaling.groups(self.names())
+        is_withdrawing = self.enrolled().stance is Stance.WITHDRAWING
+
+        def is_served(group: Group) -> bool:
+            is_named = group.name in settings.auto_scaling_groups
+            return not is_withdrawing and (is_named or hooks.is_tagged(group, settings))
+
+        return [_packed(replace(group, is_released=not is_served(group))) for group in described]
 
     def _adopt(self, reading: Cached[Any]) -> None:
         if reading is not self._reading:

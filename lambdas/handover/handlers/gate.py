@@ -11,16 +11,23 @@ import boto3
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from handover.aws.api import Aws, BotoAws
+from handover.aws.autoscaling import AutoScaling
 from handover.aws.functions import INVOKE_CONFIG
-from handover.deployment import LOG_GROUP_VARIABLE, SELF_TEST
+from handover.deployment import LOG_GROUP_VARIABLE, SELF_TEST, STANCE
 from handover.errors import HandoverError, Unavailable
+from handover.fleet.roster import Stance
 from handover.selftest import checks
 from handover.selftest.checks import Fault, Problem
 from handover.telemetry import Powertools
 from handover.text import printable
+from handover.upkeep.hooks import let_launches_in
 
 # New roles, access entries and security group rules take a while to work.
 SETTLING_SHARE = 0.2
+# Open actions get most of an invocation to finish in.
+DRAINING_SHARE = 0.8
+LASTING = {Fault.SETUP, Fault.STRANDED}
+LONGEST_PAUSE_SECONDS = 6
 # CloudFormation refuses an answer of more than 4,096 bytes.
 LONGEST_REASON = 1800
 
@@ -39,15 +46,14 @@ def _answer(event: dict[str, Any], context: LambdaContext) -> dict[str, str]:
     kind = event["ResourceType"].removeprefix("Custom::NodeHandover")
     given = event["ResourceProperties"]
     aws = BotoAws(boto3.Session(), INVOKE_CONFIG)
-    patience = context.get_remaining_time_in_millis() / 1000 * SETTLING_SHARE
+    seconds = context.get_remaining_time_in_millis() / 1000
     if event["RequestType"] == "Delete":
-        if kind == "Rbac":
-            # Best effort: the cluster may be gone, and that must not keep the stack.
-            problems = _persist(lambda: _install(aws, given, remove=True), {Fault.BUSY}, patience)
-            _warn("left the RBAC in the cluster", problems)
+        if kind in REMOVALS:
+            REMOVALS[kind](aws, given, seconds)
         return {"PhysicalResourceId": event["PhysicalResourceId"]}
 
-    passing = set(Fault) - {Fault.SETUP} - ({Fault.IDENTITY} if kind == "Cluster" else set())
+    patience = seconds * (DRAINING_SHARE if kind == "Groups" else SETTLING_SHARE)
+    passing = set(Fault) - LASTING - ({Fault.IDENTITY} if kind == "Cluster" else set())
     problems = _persist(lambda: _check_move(aws, event), passing, patience)
     if problems := problems or _persist(lambda: CHECKS[kind](aws, given), passing, patience):
         # A rollback meets the same fault, and failing it too would wedge the whole stack.
@@ -55,9 +61,9 @@ def _answer(event: dict[str, Any], context: LambdaContext) -> dict[str, str]:
             raise HandoverError(" ".join(map(str, problems)))
         _warn("let the rollback go on", problems)
     # Stable, or CloudFormation would follow each update by deleting what was just installed.
-    return {
-        "PhysicalResourceId": f"{given['Cluster']}/{given['RbacName']}" if kind == "Rbac" else kind
-    }
+    if kind == "Rbac":
+        return {"PhysicalResourceId": f"{given['Cluster']}/{given['RbacName']}"}
+    return {"PhysicalResourceId": given.get("Group", kind)}
 
 
 def _persist(
@@ -68,7 +74,7 @@ def _persist(
     while (problems := check()) and time.monotonic() < give_up_at:
         if any(problem.fault not in passing for problem in problems):
             break
-        time.sleep(patience / 20)
+        time.sleep(min(patience / 20, LONGEST_PAUSE_SECONDS))
     return problems
 
 
@@ -122,8 +128,52 @@ def _self_test(aws: Aws, given: dict[str, Any]) -> list[Problem]:
     return checks.ask(aws, given["Functions"], SELF_TEST)
 
 
+def _take_stance(aws: Aws, given: dict[str, Any]) -> list[Problem]:
+    return checks.ask(aws, given["Functions"], {STANCE: given["Stance"]})
+
+
+def _uninstall(aws: Aws, given: dict[str, Any], seconds: float) -> None:
+    """Best effort: the cluster may be gone, and that must not keep the stack."""
+    patience = seconds * SETTLING_SHARE
+    problems = _persist(lambda: _install(aws, given, remove=True), {Fault.BUSY}, patience)
+    _warn("left the RBAC in the cluster", problems)
+
+
+def _withdraw(aws: Aws, given: dict[str, Any], seconds: float) -> None:
+    """Keeps the stack for as long as a hook depends on it."""
+    leaving = given | {"Stance": Stance.WITHDRAWING}
+    passing = set(Fault) - LASTING
+    problems = _persist(lambda: _take_stance(aws, leaving), passing, seconds * DRAINING_SHARE)
+    # A broken sweep need not keep a stack whose hooks CloudFormation itself deletes.
+    keeping = set(Fault) if given["Stance"] == Stance.DISCOVERING else {Fault.IN_USE, *LASTING}
+    if any(problem.fault in keeping for problem in problems):
+        raise HandoverError(" ".join(map(str, problems)))
+    _warn("could not wait for open actions", problems)
+
+
+def _open_the_gate(aws: Aws, given: dict[str, Any], seconds: float) -> None:
+    """Deleting a launch hook abandons every instance that waits on it."""
+
+    def launching() -> list[Problem]:
+        try:
+            waiting = let_launches_in(AutoScaling(aws), given["Group"])
+        except Unavailable as error:
+            return [checks.aws_problem("autoscaling", error) or Problem(Fault.BUSY, f"{error}.")]
+        return [Problem(Fault.IN_USE, f"{found} is still launching.") for found in waiting]
+
+    problems = _persist(launching, {Fault.BUSY, Fault.IN_USE}, seconds * SETTLING_SHARE)
+    _warn(f"went on to delete the hooks of {given['Group']}", problems)
+
+
 CHECKS: dict[str, Callable[[Aws, dict[str, Any]], list[Problem]]] = {
     "Cluster": _check_cluster,
     "Rbac": _install,
     "SelfTest": _self_test,
+    "Guard": lambda aws, given: [],
+    "Groups": _take_stance,
+}
+REMOVALS: dict[str, Callable[[Aws, dict[str, Any], float], None]] = {
+    "Rbac": _uninstall,
+    "Guard": _open_the_gate,
+    "Groups": _withdraw,
 }

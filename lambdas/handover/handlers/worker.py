@@ -14,12 +14,15 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from handover import inbox
 from handover import sweep as sweeping
-from handover.deployment import SELF_TEST
+from handover.deployment import SELF_TEST, STANCE
 from handover.engine.report import Counted, Note, tell
+from handover.fleet.roster import Stance
 from handover.model.action import Transition
 from handover.outside import Outside
 from handover.selftest import checks
+from handover.selftest.checks import Fault, Problem
 from handover.telemetry import Metric
+from handover.upkeep import stances
 
 Event = dict[str, Any]
 
@@ -41,6 +44,12 @@ def sweep(event: Event, context: LambdaContext) -> object:
             # A new stack's alarm would otherwise go off before the first sweep.
             tell(outside(), Counted(Metric.SWEEP_SUCCEEDED))
         return checks.report(result.problems, result.warnings)
+    if STANCE in event:
+        unfinished = stances.take(outside(), Stance(event[STANCE]))
+        return checks.report(
+            [Problem(Fault.IN_USE, text) for text in unfinished.busy]
+            + [Problem(Fault.STRANDED, text) for text in unfinished.stranded]
+        )
     return {"problems": sweeping.run(outside(), context.get_remaining_time_in_millis() / 1000)}
 
 

@@ -33,18 +33,20 @@ def receive(
 
 
 def handle(outside: Outside, notice: Notice, seconds_left: float) -> None:
-    delivery = Delivery(outside, notice)
+    delivery, is_ours = Delivery(outside, notice), False
     try:
         if why := verify.foreign(outside, notice):
             delivery.ignore(why)
-        elif not bypass.wave_through(delivery):
+            return
+        is_ours = True
+        if not bypass.wave_through(delivery):
             lease.take_step(delivery, seconds_left)
     except LeaseLost:
         delivery.give_way()
     except (Unavailable, Conflict) as error:
         if notice.attempt >= MOST_ATTEMPTS:
             raise
-        delivery.outlast(error)
+        delivery.outlast(error, is_ours=is_ours)
 
 
 def _look(outside: Outside, seconds_left: float) -> None:

@@ -1,4 +1,7 @@
-"""Bypass and dry run, which complete a hook at once and need neither table nor cluster."""
+"""Completes a hook at once: in a bypass, in a dry run, or for a group that has been released.
+
+The first two need neither table nor cluster.
+"""
 
 import logging
 from contextlib import suppress
@@ -12,11 +15,13 @@ from handover.errors import Conflict, GroupMissing, LeaseLost, Unavailable
 from handover.inbox import verify
 from handover.inbox.requeue import Delivery
 from handover.model.action import Outcome
+from handover.model.groups import Group
 from handover.model.notice import Notice
 from handover.outside import Outside
 
 # The hook waits meanwhile, and the invocation has to outlast it.
 REHEARSAL_SECONDS = 10
+DRY_RUN = "this is a dry run"
 
 
 def wave_through(delivery: Delivery) -> bool:
@@ -25,15 +30,15 @@ def wave_through(delivery: Delivery) -> bool:
     if not notice.hook:
         return False
     try:
-        bypassed = outside.group(notice.group).is_bypassed
+        group = outside.group(notice.group)
     except GroupMissing:
         return False  # its open actions still have to be closed
-    if not (bypassed or outside.settings.dry_run):
+    if not (reason := _reason(outside, group, notice)):
         return False
     member = verify.member_for(outside, notice)
     why_not = verify.mismatch(notice, member)
     if member and not why_not:
-        if not bypassed:
+        if reason == DRY_RUN:
             action = lifecycle.begin(notice, member, 1, outside.clock())
             lines = rehearse.next_step(outside, action, action.started_at + REHEARSAL_SECONDS)
             delivery.log(logging.INFO, "dry run; would " + ", then ".join(lines), plan=lines)
@@ -41,13 +46,23 @@ def wave_through(delivery: Delivery) -> bool:
             notice.group, notice.hook, notice.instance_id, "CONTINUE", notice.token
         )
         why_not = None if done else "its action has finished"
-    reason = "the group has the bypass tag" if bypassed else "this is a dry run"
     closed = _close_action(outside, notice, reason)
     if not why_not:
         delivery.log(logging.WARNING, f"completed the hook at once: {reason}")
     elif not closed:
         delivery.doubt(why_not, certain=notice.ticket is not None)
     return True
+
+
+def _reason(outside: Outside, group: Group, notice: Notice) -> str | None:
+    if group.is_bypassed:
+        return "the group has the bypass tag"
+    if outside.settings.dry_run:
+        return DRY_RUN
+    if group.is_released:
+        latest = outside.state.latest(notice.instance_id)
+        return None if latest and latest.is_open else "the group is no longer served"
+    return None
 
 
 def _close_action(outside: Outside, notice: Notice, reason: str) -> bool:

@@ -26,9 +26,10 @@ class Delivery:
             with suppress(Unavailable):
                 verify.heartbeat(self.outside, self.notice)
 
-    def outlast(self, error: Exception) -> None:
+    def outlast(self, error: Exception, *, is_ours: bool = True) -> None:
         """Without the table nothing can be done safely, but the hook must not time out."""
-        self.keep_hook_open()
+        if is_ours:
+            self.keep_hook_open()
         settings = self.outside.settings
         delay = backoff(self.notice.attempt * 10 * settings.poll_seconds / 2, settings)
         # Without its ticket it is an original event again, which is always valid.

@@ -16,7 +16,7 @@ LOOK_AFTER_SECONDS = (10, 20, 30, 40, 50)
 def watched(outside: Outside) -> list[Group]:
     if outside.settings.dry_run:
         return []
-    return [g for g in outside.groups.all() if g.has_attachments and not g.is_bypassed]
+    return [group for group in outside.groups.all() if group.has_attachments and group.is_served]
 
 
 def look(outside: Outside) -> None:

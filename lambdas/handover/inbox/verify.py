@@ -24,10 +24,10 @@ class Denied:
 def foreign(outside: Outside, notice: Notice) -> str | None:
     if not notice.hook:
         return None if outside.settings.spot_interruptions else "spot_interruptions is off"
-    if not outside.groups.is_ours(notice.group):
-        return f"group {notice.group} is not one of ours"
     if notice.hook != HOOKS[notice.transition]:
         return f"hook {notice.hook} is not our {notice.transition} hook"
+    if not outside.groups.is_ours(notice.group):
+        return f"group {notice.group} is not one of ours"
     return None
 
 
@@ -129,7 +129,7 @@ def _confirm_interruption(
 ) -> Action | Denied:
     if member is None or not outside.groups.is_ours(member.group):
         return Denied("not an instance of our groups", certain=True)
-    if outside.settings.dry_run or outside.group(member.group).is_bypassed:
+    if outside.settings.dry_run or not outside.group(member.group).is_served:
         return Denied("Handover is bypassed or in a dry run", certain=True)
     request = outside.ec2.machine(notice.instance_id).spot_request
     reclaim_at = outside.ec2.reclaim_time(request) if request else None

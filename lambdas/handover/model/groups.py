@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from handover.model.action import Transition
-from handover.names import BYPASS_TAG, LAUNCH_HOOK, TERMINATE_HOOK
+from handover.names import BYPASS_TAG, LAUNCH_HOOK, MANAGED_GROUP_TAG, TERMINATE_HOOK
 
 HOOKS = {Transition.LAUNCH: LAUNCH_HOOK, Transition.TERMINATE: TERMINATE_HOOK}
 MISSING_GROUP = "GroupNotFound"  # the error code for a group that Auto Scaling does not list
@@ -53,10 +53,22 @@ class Group:
     has_warm_pool: bool = False
     retains_abandoned: bool = False
     launches_suspended: bool = False
+    created_at: float = 0
+    is_being_deleted: bool = False
+    is_released: bool = False  # its open actions finish, and no new one begins
+
+    @property
+    def is_managed(self) -> bool:
+        """EKS drains a managed node group itself."""
+        return MANAGED_GROUP_TAG in self.tags
 
     @property
     def is_bypassed(self) -> bool:
         return self.tags.get(BYPASS_TAG, "").lower() == "true"
+
+    @property
+    def is_served(self) -> bool:
+        return not (self.is_bypassed or self.is_released)
 
     @property
     def has_attachments(self) -> bool:
@@ -78,6 +90,15 @@ class Group:
         filled = sum(m.weight for m in self.members if m.is_in_service or m.is_launching)
         will_launch = filled < self.desired and not self.launches_suspended
         return will_launch or bool(self.launching(besides))
+
+
+@dataclass(frozen=True)
+class Hook:
+    name: str
+    transition: str
+    seconds: int  # its heartbeat timeout
+    result: str  # when it times out
+    metadata: str = ""
 
 
 @dataclass(frozen=True)

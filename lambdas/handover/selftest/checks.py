@@ -44,6 +44,8 @@ class Fault(StrEnum):
     IAM = "IAM"
     BUSY = "AWS"
     SETUP = "Setup"
+    IN_USE = "In use"
+    STRANDED = "Hooks"
 
 
 @dataclass(frozen=True)
@@ -235,7 +237,7 @@ def _groups(outside: Outside, worker: str) -> Iterator[Problem]:
             missing = f"Auto Scaling reports no group named {name}"
             yield Problem(Fault.SETUP, f"{missing}. Correct auto_scaling_groups.")
             continue
-        if "eks:nodegroup-name" in group.tags:
+        if group.is_managed:
             why = "belongs to an EKS managed node group, which EKS drains itself"
             yield Problem(Fault.SETUP, f"group {name} {why}. Remove it from auto_scaling_groups.")
         if settings.on_drain_timeout == "retain" and not group.retains_abandoned:

@@ -58,15 +58,18 @@ def for_worker(outside: Outside, worker: str) -> list[Probe]:
         queues.append(wiring.dead_letter_queue)
         probes += [
             _probe("autoscaling", "DescribeAutoScalingInstances", INVALID, InstanceIds=[NOBODY]),
+            _read(group, "DescribeInstanceRefreshes"),
             _write(group, "CompleteLifecycleAction", **action, LifecycleActionResult="CONTINUE"),
             _probe("ec2", "DescribeInstances", NO_INSTANCE, InstanceIds=[NOBODY]),
             *_balancers(outside, worker),
         ]
+    if worker == "sweep" and settings.discover_groups:
+        for operation in ("PutLifecycleHook", "DeleteLifecycleHook"):
+            probes.append(_write(names.PROBE_GROUP, operation, LifecycleHookName=names.PROBE_GROUP))
     if worker != "sweep" and settings.stop_refresh_on_failure:
-        probes += [
-            _read(group, "DescribeInstanceRefreshes"),
-            _write(names.PROBE_GROUP, "CancelInstanceRefresh", NO_REFRESH),
-        ]
+        probes.append(_write(names.PROBE_GROUP, "CancelInstanceRefresh", NO_REFRESH))
+    if worker == "launch" and settings.stop_refresh_on_failure:
+        probes.append(_write(names.PROBE_GROUP, "RollbackInstanceRefresh", NO_REFRESH))
     if worker == "terminate" and settings.spot_interruptions:
         request = {"SpotInstanceRequestIds": ["sir-00000000"]}
         probes.append(_probe("ec2", "DescribeSpotInstanceRequests", NO_SPOT_REQUEST, **request))

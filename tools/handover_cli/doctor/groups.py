@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from handover.decide import overrides
 from handover.model.groups import HOOKS
 from handover_cli.doctor.findings import Finding, Severity
 from handover_cli.doctor.survey import Survey
@@ -47,7 +48,7 @@ def uncovered(survey: Survey) -> Iterator[Finding]:
             Severity.LOSES_TRAFFIC,
             f"group {name}",
             "It belongs to the cluster, but Handover does not drain its nodes.",
-            "Add it to auto_scaling_groups.",
+            "Add it to auto_scaling_groups, or tag it for discover_groups.",
         )
 
 
@@ -70,4 +71,24 @@ def switched_off(survey: Survey) -> Iterator[Finding]:
             )
 
 
-CHECKS = (launch_first, scale_in_protection, uncovered, switched_off)
+def missing(survey: Survey) -> Iterator[Finding]:
+    for name in survey.missing:
+        yield Finding(
+            "missing-group",
+            Severity.NOTE,
+            f"group {name}",
+            "It is in auto_scaling_groups but does not exist, so the next deployment would fail.",
+            "Remove it from auto_scaling_groups. For generated names, use discover_groups.",
+        )
+
+
+def bad_tags(survey: Survey) -> Iterator[Finding]:
+    for group in survey.groups:
+        for problem in overrides.of(group, survey.settings).problems:
+            consequence = f"The {problem}."
+            yield Finding(
+                "bad-tag", Severity.NOTE, f"group {group.name}", consequence, "Correct the tag."
+            )
+
+
+CHECKS = (launch_first, scale_in_protection, uncovered, switched_off, missing, bad_tags)

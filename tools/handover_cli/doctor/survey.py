@@ -74,6 +74,7 @@ class Survey:
     balancers: tuple[Timed, ...]
     apps: tuple[App, ...]
     budgets: tuple[Budget, ...]
+    missing: tuple[str, ...] = ()  # named groups that have gone
 
     @property
     def drained_apps(self) -> list[App]:
@@ -90,10 +91,11 @@ class Survey:
 
 def take(services: Outside, group_names: tuple[str, ...], *, deployed: bool) -> Survey:
     autoscaling = services.autoscaling
-    described = autoscaling.described(AutoScalingGroupNames=list(group_names))
+    described = autoscaling.named(group_names)
     groups = tuple(map(as_group, described))
-    if missing := set(group_names) - {group.name for group in groups}:
-        raise HandoverError(f"There is no Auto Scaling group named {min(missing)}.")
+    missing = tuple(sorted(set(group_names) - {group.name for group in groups}))
+    if missing and not deployed:
+        raise HandoverError(f"There is no Auto Scaling group named {missing[0]}.")
     by_default = _account_launches_first(services)
     balancers = {b.id: b for group in groups for b in services.balancers.of(group, 0) if b.in_use}
     return Survey(
@@ -104,6 +106,7 @@ def take(services: Outside, group_names: tuple[str, ...], *, deployed: bool) -> 
         ),
         hooks={group.name: autoscaling.hooks(group.name) for group in groups} if deployed else None,
         uncovered=_uncovered(services),
+        missing=missing,
         balancers=tuple(_timed(services, balancer) for balancer in balancers.values()),
         apps=_apps(services, groups),
         budgets=tuple(services.cluster.each(Budget, "poddisruptionbudgets")),

@@ -36,8 +36,12 @@ class AutoScaling:
         self.on_event: Callable[[Reply], None] = lambda event: None
 
     def add(self, group: AutoScalingGroup) -> AutoScalingGroup:
-        self.groups[group.name] = group
+        self.groups[group.name], group.created_at = group, self.clock()
         return group
+
+    def delete(self, group: AutoScalingGroup) -> None:
+        """As Terraform does it: the group scales to zero, through its hooks, and then goes."""
+        group.desired, group.is_being_deleted = 0, True
 
     def launch(self, group: AutoScalingGroup, *, into_pool: bool = False) -> Member:
         if not into_pool and (warm := group.having("Warmed:Stopped")):
@@ -93,12 +97,14 @@ class AutoScaling:
             action.result, action.ended_at = result, self.clock()
 
     def tick(self) -> None:
-        for group in self.groups.values():
+        for group in list(self.groups.values()):
             for member in list(group.members.values()):
                 self._advance(group, member)
             if refresh := group.refresh:
                 self._refresh(group, refresh)
             self._scale(group)
+            if group.is_being_deleted and not group.members:
+                del self.groups[group.name]
 
     def _advance(self, group: AutoScalingGroup, member: Member) -> None:
         state = member.state

@@ -1,5 +1,7 @@
 """The API calls of Auto Scaling."""
 
+from datetime import UTC, datetime
+
 from handover_lab.aws.autoscaling import AutoScaling
 from handover_lab.aws.basics import AwsError, Reply, page
 from handover_lab.aws.groups import LAUNCHING, AutoScalingGroup, Hook, LifecycleAction, Member
@@ -23,11 +25,11 @@ class AutoScalingApi:
             raise AwsError("ValidationError", f"MaxRecords must be from 1 to {LARGEST_PAGE}")
         if len(names or ()) > size:
             raise AwsError("ValidationError", f"At most {size} group names can be given")
-        keys = [value for rule in request.get("Filters", ()) for value in rule["Values"]]
-        found = [
-            _describe(group)
+        found: list[Reply] = [
+            _describe(group) | ({} if request.get("IncludeInstances", True) else {"Instances": []})
             for group in self._model.groups.values()
-            if (not names or group.name in names) and (not keys or set(keys) & set(group.tags))
+            if (not names or group.name in names)
+            and all(_passes(group, rule) for rule in request.get("Filters", ()))
         ]
         return page(found, "AutoScalingGroups", "NextToken", request.get("NextToken"), size)
 
@@ -58,6 +60,7 @@ class AutoScalingApi:
                     "GlobalTimeout": hook.global_timeout,
                     "DefaultResult": hook.default_result,
                 }
+                | ({"NotificationMetadata": hook.metadata} if hook.metadata else {})
                 for hook in self._group(request).hooks.values()
             ]
         }
@@ -68,9 +71,11 @@ class AutoScalingApi:
             hooks[name] = Hook(name, request["LifecycleTransition"])
         hooks[name].heartbeat = int(request.get("HeartbeatTimeout", hooks[name].heartbeat))
         hooks[name].default_result = request.get("DefaultResult", hooks[name].default_result)
+        hooks[name].metadata = request.get("NotificationMetadata", hooks[name].metadata)
 
     def delete_lifecycle_hook(self, request: Reply) -> None:
-        hook = self._group(request).hooks.pop(request["LifecycleHookName"])
+        if not (hook := self._group(request).hooks.pop(request["LifecycleHookName"], None)):
+            raise AwsError("ValidationError", "No Lifecycle Hook found with that name")
         for action in (action for action in self._model.actions if action.hook is hook):
             self._model.end(action, "ABANDON" if hook.transition == LAUNCHING else "CONTINUE")
 
@@ -146,6 +151,12 @@ class AutoScalingApi:
         raise AwsError("ValidationError", f"No active Lifecycle Action found with {which}")
 
 
+def _passes(group: AutoScalingGroup, rule: Reply) -> bool:
+    if rule["Name"] == "tag-key":
+        return any(key in group.tags for key in rule["Values"])
+    return group.tags.get(rule["Name"].removeprefix("tag:")) in rule["Values"]
+
+
 def _instance(member: Member) -> Reply:
     return {
         "InstanceId": member.id,
@@ -162,6 +173,8 @@ def _describe(group: AutoScalingGroup) -> Reply:
         "AutoScalingGroupName": group.name,
         "AutoScalingGroupARN": group.arn,
         "AvailabilityZones": list(group.zones),
+        "CreatedTime": datetime.fromtimestamp(int(group.created_at), UTC),
+        "Status": "Delete in progress" if group.is_being_deleted else None,
         "DesiredCapacity": group.desired,
         "LaunchTemplate": {"LaunchTemplateId": "lt-0123", "Version": group.template_version},
         "Instances": [_instance(m) for m in group.members.values() if not m.in_pool],

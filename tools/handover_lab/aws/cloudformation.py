@@ -108,14 +108,15 @@ class Stack:
         self._deployed[name] = kind, given
 
     async def _remove(self, name: str) -> None:
-        kind, given = self._deployed.pop(name)
+        kind, given = self._deployed[name]
+        if kind.startswith("Custom::"):  # if it fails, it stays, and so does all that it needs
+            await self._call_provider("Delete", name, kind, given)
+        del self._deployed[name]
         self.log.append(("Delete", kind))
         for task in self._tasks.pop(name, ()):
             task.cancel()
         self._lab.serverless.rules.pop(name, None)
-        if kind.startswith("Custom::"):
-            await self._call_provider("Delete", name, kind, given)
-        elif kind == HOOK:
+        if kind == HOOK:
             self._lab.account.call("autoscaling", "DeleteLifecycleHook", given)
         elif kind == "AWS::DynamoDB::Table":
             storage.call("dynamodb", "DeleteTable", TableName=name)

@@ -118,7 +118,9 @@ class Endpoint:
                     return group.arn, group.tags
                 classic = arn("elasticloadbalancing", f"loadbalancer/{name}")
                 return (name if call.service == "elbv2" else classic), {}
-        return AutoScalingGroup(given.get("AutoScalingGroupName", "")).arn, {}
+        model, name = self._account.autoscaling, given.get("AutoScalingGroupName", "")
+        owner = model.groups.get(name) if name else model.group_of.get(given.get("InstanceId", ""))
+        return (owner.arn, owner.tags) if owner else (AutoScalingGroup(name).arn, {})
 
 
 @cache

@@ -15,6 +15,7 @@ class Hook:
     transition: str
     heartbeat: int = 3600
     default_result: str = "ABANDON"
+    metadata: str = ""
 
     @property
     def global_timeout(self) -> int:
@@ -92,6 +93,8 @@ class AutoScalingGroup:
     refreshes: list[Refresh] = field(default_factory=list)
     generation: int = 0
     zones: tuple[str, ...] = (f"{REGION}a",)
+    created_at: float = 0
+    is_being_deleted: bool = False
 
     @property
     def arn(self) -> str:

@@ -1,0 +1,56 @@
+"""Which groups are to have our hooks, what those say, and whose a hook under our names is."""
+
+from collections.abc import Iterable
+
+from handover import names
+from handover.decide import overrides
+from handover.model.action import SHORTEST_HEARTBEAT_SECONDS, Transition
+from handover.model.groups import HOOKS, Group, Hook, Member
+from handover.model.notice import AWS_TRANSITIONS
+from handover.settings import Settings
+
+MARK = "node-handover"
+# Who made the hook, and so will remove it.
+BY_SWEEP, BY_STACK = "sweep", "stack"
+
+
+def mark(deployment: str, maker: str) -> str:
+    """For a hook's metadata. Tags would not do: whoever owns the group also removes those."""
+    return f"{MARK} {maker} {deployment}"
+
+
+def is_declared(hook: Hook) -> bool:
+    """By the group's owner, as with Terraform's `initial_lifecycle_hook`."""
+    return not hook.metadata.startswith(f"{MARK} ")
+
+
+def other_deployment(hooks: Iterable[Hook], deployment: str) -> str | None:
+    owners = (hook.metadata.split(" ", 2)[-1] for hook in hooks if not is_declared(hook))
+    return next((owner for owner in owners if owner != deployment), None)
+
+
+def is_tagged(group: Group, settings: Settings) -> bool:
+    is_for_us = group.tags.get(names.CLUSTER_TAG) == settings.cluster_name
+    return settings.discover_groups and is_for_us and not group.is_managed
+
+
+def wanted(group: Group, settings: Settings, metadata: str = "") -> list[Hook]:
+    """The launch hook comes last, since no node may be let in that could not be drained."""
+    own = overrides.settings_for(group, settings)
+    results = {
+        Transition.TERMINATE: own.terminate_default_result,
+        Transition.LAUNCH: own.launch_default_result,
+    }
+    seconds = own.heartbeat_seconds
+    if group.is_bypassed:
+        # The tag needs a Lambda to read it. These work without one.
+        results, seconds = dict.fromkeys(results, "CONTINUE"), SHORTEST_HEARTBEAT_SECONDS
+    return [
+        Hook(HOOKS[transition], AWS_TRANSITIONS[transition], seconds, result, metadata)
+        for transition, result in results.items()
+    ]
+
+
+def is_near_a_hook(member: Member) -> bool:
+    """Deleting a hook abandons the launches that wait on it, and cuts drains short."""
+    return member.state.endswith((":Wait", "Pending"))

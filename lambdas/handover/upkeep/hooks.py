@@ -1,0 +1,128 @@
+"""Gives tagged groups their hooks, and takes them back once the tag has gone.
+
+A group is on the roster before it gets a hook, and stays there for as long as it has one under our
+names. So no hook is ever left with nothing to answer it. Once a group is released, its open actions
+finish, its new hooks are completed at once, and ours are deleted when no instance is near one.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from handover import names
+from handover.aws.autoscaling import AutoScaling
+from handover.decide import hooks
+from handover.engine.report import Note, tell
+from handover.errors import GroupMissing, Unavailable
+from handover.fleet.roster import Stance
+from handover.model.action import Action
+from handover.model.groups import Group
+from handover.outside import Outside
+
+# Each takes three of Auto Scaling's calls. Throttling ends the round sooner.
+MOST_GROUPS_A_ROUND = 130
+
+
+@dataclass
+class Keeper:
+    outside: Outside
+    problems: list[str] = field(default_factory=list)
+    busy: list[str] = field(default_factory=list)  # released groups that cannot be left yet
+    declaring: list[str] = field(default_factory=list)  # released, with hooks of their own
+
+    def add(self, due: Collection[str]) -> None:
+        """Hooks are read only for a group that has changed, or is `due` for a check."""
+        outside = self.outside
+        if not outside.settings.discover_groups:
+            return
+        enrolled = outside.groups.enrolled(fresh=True)
+        may_add = enrolled.stance is Stance.DISCOVERING
+        stale = [
+            group
+            for group in outside.groups.tagged()
+            if group.name not in outside.settings.auto_scaling_groups
+            if group.name in due or enrolled.groups.get(group.name) != self._terms(group, may_add)
+        ]
+        # In another order each time, so that groups which keep failing cannot starve the rest.
+        for group in outside.rng.sample(stale, min(len(stale), MOST_GROUPS_A_ROUND)):
+            try:
+                self._equip(group, enrolled.groups.get(group.name), may_add)
+            except Unavailable as error:
+                if error.code.startswith(("Throttling", "RateExceeded")):
+                    return
+                self.problems.append(f"cannot give group {group.name} its hooks: {error}")
+
+    def remove(self, open_actions: Collection[Action]) -> None:
+        groups = self.outside.groups
+        served = {group.name for group in groups.all() if not group.is_released}
+        active = {action.group for action in open_actions}
+        for name in (name for name in groups.enrolled().groups if name not in served):
+            if name in active:
+                self.busy.append(name)
+            else:
+                self._leave(name)
+
+    def _terms(self, group: Group, may_add: bool) -> str:
+        wanted = hooks.wanted(group, self.outside.settings) if may_add else ()
+        # A group that is made again under its old name has no hooks.
+        return str([group.created_at, *((hook.seconds, hook.result) for hook in wanted)])
+
+    def _equip(self, group: Group, known: str | None, may_add: bool) -> None:
+        outside, terms = self.outside, self._terms(group, may_add)
+        present = outside.groups.read_hooks(group.name)
+        if other := hooks.other_deployment(present.values(), outside.wiring.name):
+            self.problems.append(f"group {group.name} still has the hooks of deployment {other}")
+            return
+        if known is None:
+            outside.groups.roster.enrol(group.name, "")
+        wanted = hooks.wanted(group, outside.settings, self._mark)
+        for hook in wanted if may_add and not group.is_being_deleted else ():
+            old = present.get(hook.name)
+            # Only a change on our side rewrites one, so that we fight nobody who has edited it.
+            if old is None or (old.metadata == self._mark and old != hook and terms != known):
+                outside.autoscaling.put_hook(group.name, hook)
+                present[hook.name] = hook
+                outside.groups.note_hooks(group.name, present)
+                self._log(f"set hook {hook.name}", group.name)
+        if terms != known:
+            outside.groups.roster.enrol(group.name, terms)
+
+    def _leave(self, name: str) -> None:
+        outside, groups = self.outside, self.outside.groups
+        try:
+            group = outside.autoscaling.group(name)
+            present = groups.read_hooks(name).values()
+            added = [hook.name for hook in present if hook.metadata == self._mark]
+            if added and outside.autoscaling.has_member(name, hooks.is_near_a_hook):
+                self.busy.append(name)
+                return
+        except GroupMissing:
+            groups.roster.strike_off(name)
+            return
+        for hook in sorted(added):
+            outside.autoscaling.delete_hook(name, hook)
+            self._log(f"deleted hook {hook}", name)
+        cluster = outside.settings.cluster_name
+        is_anothers = group.tags.get(names.CLUSTER_TAG, cluster) != cluster
+        if any(map(hooks.is_declared, present)) and not is_anothers:
+            self.declaring.append(name)
+        else:
+            groups.roster.strike_off(name)
+
+    @property
+    def _mark(self) -> str:
+        return hooks.mark(self.outside.wiring.name, hooks.BY_SWEEP)
+
+    def _log(self, text: str, group: str) -> None:
+        tell(self.outside, Note(f"sweep: {text}", fields={"group": group}))
+
+
+def let_launches_in(autoscaling: AutoScaling, name: str) -> list[str]:
+    """For just before the stack deletes a named group's hooks. Says which are still launching."""
+    try:
+        members = autoscaling.members(autoscaling.group(name))
+    except GroupMissing:
+        return []
+    launching = [m for m in members if "Pending" in m.state and hooks.is_near_a_hook(m)]
+    for member in launching:
+        autoscaling.complete(name, names.LAUNCH_HOOK, member.instance_id, "CONTINUE")
+    return [member.instance_id for member in launching]
