@@ -1,18 +1,20 @@
 """HTTP to the Kubernetes API: one attempt per request, with a timeout and a current token."""
 
 import json
+import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 from urllib.parse import urlencode
 
-from urllib3.exceptions import HTTPError
+from urllib3.exceptions import HTTPError, SSLError
 
 from handover.aws.eks import Endpoint, Tokens
 from handover.errors import ClusterUnavailable
 
 # To connect, and to read. The server can spend ten seconds on one eviction.
 TIMEOUTS = (3, 12)
+TLS_FAILED = "TLS"
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,9 @@ class EksKube:
 
         if self._client is None:
             endpoint = self._locate()
-            self._client = ApiClient(
-                Configuration(host=endpoint.url, ca_cert_data=endpoint.certificate, retries=False)
-            )
+            self._client = ApiClient(Configuration(host=endpoint.url, retries=False))
+            pools = self._client.rest_client.pool_manager
+            pools.connection_pool_kw["ssl_context"] = _trusting(endpoint.certificate)
         host = self._client.configuration.host
         headers = {
             "Authorization": f"Bearer {token}",
@@ -84,6 +86,8 @@ class EksKube:
             data = response.read()
         except (HTTPError, ApiException, OSError) as error:
             self._client = None  # the cluster's address or certificate may have changed
+            if isinstance(cause := error.__cause__ or error.__context__, SSLError):
+                raise ClusterUnavailable(f"TLS with {host} failed: {cause}", TLS_FAILED) from None
             raise ClusterUnavailable(f"cannot reach {host}: {type(error).__name__}") from None
         try:
             document = json.loads(data)
@@ -94,3 +98,11 @@ class EksKube:
         if not isinstance(document, dict):
             raise ClusterUnavailable(f"{host} answered {response.status} without a JSON object")
         return Answer(response.status, document)
+
+
+def _trusting(authority: str) -> ssl.SSLContext:
+    """Verifies the chain and the host name, against this authority alone."""
+    context = ssl.create_default_context(cadata=authority)
+    # Clusters created on Kubernetes 1.16 or earlier have certificates with no key identifiers.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context

@@ -17,6 +17,7 @@ from handover.aws.functions import invoke
 from handover.aws.target_groups import TargetGroups
 from handover.engine.report import Note, tell
 from handover.errors import Unavailable
+from handover.kube.api import TLS_FAILED
 from handover.kube.cluster import require
 from handover.outside import Outside
 from handover.selftest import probes
@@ -127,6 +128,8 @@ def cluster_problem(error: Unavailable) -> Problem:
         return Problem(Fault.IDENTITY, f"the cluster rejects the Lambda's token. {fix}")
     if error.code == "403":
         return Problem(Fault.RBAC, f"{error}. Check the role's access entry.")
+    if error.code == TLS_FAILED:
+        return Problem(Fault.IDENTITY, f"{error}. Look for a proxy on the way to the cluster.")
     if error.code:
         return Problem(Fault.BUSY, f"{error}. Try again.")
     return Problem(
