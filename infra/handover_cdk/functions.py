@@ -135,12 +135,12 @@ class Function(LoggingRole):
                 subnet_ids=[*network.subnet_ids], security_group_ids=[*network.security_group_ids]
             )
             self.allow(NETWORK_ACTIONS, ["*"], wildcard="Lambda needs this to attach to a VPC.")
-            # Lambda itself needs them. The function's own code does not.
+            # Lambda itself needs the writes. The function's own code does not.
             from_code = {"Null": {"lambda:SourceFunctionArn": "false"}}
             self.role.add_to_policy(
                 iam.PolicyStatement(
                     effect=iam.Effect.DENY,
-                    actions=NETWORK_ACTIONS,
+                    actions=[action for action in NETWORK_ACTIONS if ":Describe" not in action],
                     resources=["*"],
                     conditions=from_code,
                 )

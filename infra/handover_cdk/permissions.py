@@ -27,6 +27,16 @@ COMPLETE = "autoscaling:CompleteLifecycleAction"
 HEARTBEAT = "autoscaling:RecordLifecycleActionHeartbeat"
 PUT_HOOK, DELETE_HOOK = "autoscaling:PutLifecycleHook", "autoscaling:DeleteLifecycleHook"
 OUTLAST_THE_TAG = (COMPLETE, HEARTBEAT, DELETE_HOOK)
+# AWS has documented that ELB makes these calls as its caller, when targets come and go.
+ELB_MAY_READ = (
+    "ec2:DescribeAccountAttributes",
+    "ec2:DescribeClassicLinkInstances",
+    "ec2:DescribeInternetGateways",
+    "ec2:DescribeSecurityGroups",
+    "ec2:DescribeSubnets",
+    "ec2:DescribeVpcClassicLink",
+    "ec2:DescribeVpcs",
+)
 
 
 class Permissions:
@@ -67,6 +77,7 @@ class Permissions:
         ]
         stopping = _stopping(transition) if settings.stop_refresh_on_failure else []
         self._grant_groups(worker, [COMPLETE, HEARTBEAT, *stopping])
+        reads += ELB_MAY_READ
         if settings.spot_interruptions and not launching:
             reads.append("ec2:DescribeSpotInstanceRequests")
         self._grant_common(worker, reads)

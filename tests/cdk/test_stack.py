@@ -21,6 +21,13 @@ from tests.cdk.templates import (
 )
 
 ROOT = Path(__file__).parents[2]
+READ_BY_ELB = [
+    f"Describe{what}"
+    for what in (
+        "AccountAttributes", "ClassicLinkInstances", "Instances", "InternetGateways",
+        "SecurityGroups", "Subnets", "VpcClassicLink", "Vpcs",
+    )
+]  # fmt: skip
 WORKERS = ("LaunchRole", "TerminateRole", "SweepRole")
 
 
@@ -194,11 +201,20 @@ def test_no_action_is_granted_that_no_code_uses(synth):
     by_lambda_itself = re.compile(
         r"logs:|ec2:.*(NetworkInterface|PrivateIp|Subnets)|sqs:(Receive|Delete|GetQueue)"
     )
-    used = operations_in_the_code() | {"InvokeFunction"}
+    used = operations_in_the_code() | {"InvokeFunction", *READ_BY_ELB}
 
     for role in (*WORKERS, "GateHandlerRole", "GateInstallerRole"):
         ours = {action for action in granted(template, role) if not by_lambda_itself.match(action)}
         assert {action.partition(":")[2] for action in ours} - used == set()
+
+
+@pytest.mark.parametrize("role", ["LaunchRole", "TerminateRole"])
+def test_the_reads_that_elb_may_make_are_granted_even_in_a_vpc(synth, role):
+    template, _ = synth(**EVERYTHING)
+    denials = (found for found in statements(template, role) if found["Effect"] == "Deny")
+    denied = {action for found in denials for action in listed(found["Action"])}
+
+    assert {f"ec2:{read}" for read in READ_BY_ELB} <= granted(template, role) - denied
 
 
 def test_every_granted_action_is_in_the_manual(synth):
