@@ -76,6 +76,7 @@ class Monitoring(Construct):
         ]
         for alarm in (*alarms, *self.sweep_alarms):
             alarm.add_alarm_action(actions.SnsAction(self.topic))
+            alarm.add_ok_action(actions.SnsAction(self.topic))
         # It stays raised for five minutes so that the refresh cannot miss it.
         self.rollback_alarm = self._alarm(
             "Rollback",

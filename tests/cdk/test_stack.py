@@ -270,4 +270,5 @@ def test_each_alarm_notifies_the_topic_and_has_a_runbook_entry(synth):
         name for name, alarm in alarms.items() if alarm["TreatMissingData"] != "notBreaching"
     ] == ["SweepFailing"]
     assert alarms["SweepFailing"]["TreatMissingData"] == "breaching"
+    assert all(alarm["OKActions"] == alarm["AlarmActions"] for alarm in alarms.values())
     assert any("RollbackAlarm" in key for key in template["Outputs"])

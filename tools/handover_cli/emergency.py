@@ -1,4 +1,4 @@
-"""The emergency exits. They use the stack's outputs and Auto Scaling, and nothing else."""
+"""The emergency exits. They need the stack's outputs and Auto Scaling, and nothing else."""
 
 import time
 from collections.abc import Sequence
@@ -31,6 +31,7 @@ def release(
     if members:
         output.confirm(list(map(_consequence, members)), yes)
     results = _complete(connection, members)
+    _own_up(connection, [found for found, result in results.items() if result == "released"])
     _report({"instances": results}, results or {"": "No instance is waiting."}, as_json=as_json)
 
 
@@ -105,6 +106,15 @@ def _complete(connection: Connection, members: list[Member]) -> dict[str, str]:
                 results[member.instance_id] = f"failed: {error}"
         pending = [member for member in pending if results[member.instance_id] != "released"]
     return results
+
+
+def _own_up(connection: Connection, instance_ids: list[str]) -> None:
+    """Afterwards, so that a table that is down delays no hook."""
+    try:
+        for instance_id in instance_ids:
+            connection.services().state.note_release(instance_id)
+    except Unavailable as error:
+        output.complain(f"Expect the alarm CompletedElsewhere: the table was not told ({error}).")
 
 
 def _set_default_results(connection: Connection, group: str, wanted: list[Hook]) -> None:

@@ -6,7 +6,7 @@ chain's old message then lapses.
 """
 
 from handover.decide import deadlines
-from handover.decide.verdicts import Wait
+from handover.decide.verdicts import Finish, Wait
 from handover.engine import lifecycle
 from handover.engine.driver import Driver
 from handover.engine.perform import Live
@@ -14,7 +14,7 @@ from handover.engine.step import Step
 from handover.errors import Unavailable
 from handover.inbox import verify
 from handover.inbox.requeue import Delivery
-from handover.model.action import Action, Transition
+from handover.model.action import Action, Outcome, Transition
 from handover.model.notice import Notice
 from handover.outside import Outside
 from handover.time_limit import LONGEST_CALL_SECONDS
@@ -95,4 +95,7 @@ def _resume(driver: Driver) -> None:
         driver.run()
     else:
         step.action, verdict = lifecycle.without_hook(action, found)
+        was_taken = isinstance(verdict, Finish) and verdict.outcome is Outcome.TAKEN
+        if was_taken and step.outside.state.was_released(action):
+            verdict = Finish(Outcome.BYPASSED, f"released by an operator while {action.reason}")
         driver.end_step(verdict)

@@ -10,7 +10,7 @@ from handover.errors import Conflict, LeaseLost, Unavailable
 from handover.model.action import Action
 from handover.store.shelf import KEEP_SECONDS, PAGE, Shelf, despite_conflicts
 
-OPEN = "open"
+OPEN, RELEASED = "open", "released"
 UNCLAIMED_SECONDS = 120
 MOST_ABANDONED_KEPT = 10
 
@@ -99,6 +99,15 @@ class Actions(Shelf):
     def why_stopped(self, group: str, refresh_id: str) -> str | None:
         item = self._table.get(f"stopped/{group}", refresh_id)
         return json.loads(item.body) if item and not item.is_newer else None
+
+    def note_release(self, instance_id: str) -> None:
+        """An operator has ended its hook."""
+        now = self._clock()
+        self._table.overwrite(Item(RELEASED, instance_id, json.dumps(now)), now + KEEP_SECONDS)
+
+    def was_released(self, action: Action) -> bool:
+        item = self._table.get(RELEASED, action.instance_id)
+        return bool(item and not item.is_newer and json.loads(item.body) >= action.started_at)
 
 
 def _readable(items: Iterable[Item]) -> list[Action]:
