@@ -19,7 +19,7 @@ PLATFORMS = {"arm64": "aarch64-manylinux_2_34", "x86_64": "x86_64-manylinux_2_34
 # botocore carries models of some 400 services, which would be most of the bundle.
 SERVICES = (
     "autoscaling", "cloudformation", "dynamodb", "ec2", "eks", "elb", "elbv2", "lambda",
-    "resourcegroupstaggingapi", "sqs",
+    "resourcegroupstaggingapi", "sns", "sqs",
 )  # fmt: skip
 # These record where, or by what, the bundle was built.
 MACHINE_SPECIFIC = ("bin", ".lock", "*.dist-info/RECORD", "*.dist-info/uv_*", "**/__pycache__")

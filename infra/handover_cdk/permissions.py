@@ -55,6 +55,8 @@ class Permissions:
         self._grant_common(sweep, ["autoscaling:DescribeWarmPool"])
         sweep.allow(["dynamodb:Query"], [f"{self._storage.table.table_arn}/index/{OPEN_INDEX}"])
         self._grant_groups(sweep, [HEARTBEAT], found=[PUT_HOOK, DELETE_HOOK])
+        if topic := self._settings.notification_topic_arn:
+            sweep.allow(["sns:Publish"], [topic])
 
     def grant_guard(self, gate: Grants, group: str) -> None:
         reads = ["autoscaling:DescribeAutoScalingGroups", "autoscaling:DescribeWarmPool"]

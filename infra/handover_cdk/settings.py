@@ -8,6 +8,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from handover.settings import LIST, Names, Settings
 
+TOPIC = r"arn:[\w-]+:sns:[\w-]+:\d{12}:[\w-]+"
 SHAPES = {
     "cluster_name": r"[0-9A-Za-z][\w-]{0,99}",
     "auto_scaling_groups": r"[ -9;-~]{1,255}",
@@ -18,7 +19,8 @@ SHAPES = {
     "vpc_id": r"vpc-\w+",
     "subnet_ids": r"subnet-\w+",
     "security_group_ids": r"sg-\w+",
-    "alarm_topic_arn": r"arn:[\w-]+:sns:[\w-]+:\d{12}:[\w-]+",
+    "alarm_topic_arn": TOPIC,
+    "notification_topic_arn": TOPIC,
 }
 # CloudWatch Logs takes no others.
 RETENTION_DAYS = (
@@ -52,6 +54,7 @@ class SettingKeywords(TypedDict, total=False):
     stop_refresh_on_failure: bool | str
     surge: bool | str
     spot_interruptions: bool | str
+    notification_topic_arn: str | None
     dry_run: bool | str
     vpc_id: str | None
     subnet_ids: Sequence[str] | str

@@ -19,6 +19,7 @@ from handover.model.objects import Node
 from handover.outside import Outside
 from handover.telemetry import Metric
 from handover.time_limit import LONGEST_CALL_SECONDS
+from handover.upkeep import notifications
 from handover.upkeep.hooks import Keeper
 
 # A node that was drained for a hard deadline reads InService until it has gone.
@@ -59,6 +60,7 @@ class _Sweep:
             self._keep_hooks_open,
             self._check_hooks,
             self._admit_stragglers,
+            self._notify,
             self._prune,
         ):
             # Half of what is left, so that a slow part cannot starve those after it.
@@ -178,6 +180,10 @@ class _Sweep:
                 if ready and not self._is_leaving(node):
                     with self._noting_trouble():
                         self._patch(marks.clear(node))
+
+    def _notify(self) -> None:
+        with suppress(Conflict):  # two sweeps overlapped
+            notifications.send(self._outside)
 
     def _prune(self) -> None:
         with suppress(OutOfTime):

@@ -20,6 +20,7 @@ EVERYTHING = {
     "security_group_ids": "sg-0123456789abcdef0",
     "ignore_target_groups": "legacy",
     "target_group_arns": "arn:aws:elasticloadbalancing:eu-west-1:123456789012:targetgroup/a/1",
+    "notification_topic_arn": "arn:aws:sns:eu-west-1:123456789012:chat",
     "alarm_topic_arn": "arn:aws:sns:eu-west-1:123456789012:pager",
 }
 SECOND_CLUSTER = {"cluster_name": "blog", "auto_scaling_groups": "writers"}

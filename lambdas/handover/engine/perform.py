@@ -22,7 +22,7 @@ from handover.decide.verdicts import (
     Surge,
     Write,
 )
-from handover.engine.report import Counted, Event, Note, Performed, RefreshStopped, report
+from handover.engine.report import Blocked, Counted, Event, Note, Performed, RefreshStopped, report
 from handover.engine.step import Step
 from handover.errors import Conflict, Refused, Unavailable
 from handover.model.action import Action, Outcome, Transition
@@ -74,7 +74,7 @@ class Live:
                 outside.state.line_up(place)
                 return None
             case StopRefresh(why, last_try):
-                self.report(Counted(Metric.BLOCKED_DRAIN))
+                self.report(Blocked(why))
                 self.stop_refresh(why, last_try=last_try)
                 return None
             case PatchNode(node, patch):

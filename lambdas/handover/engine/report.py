@@ -1,4 +1,4 @@
-"""Turns what happens into logs, metrics and Kubernetes Events. Nothing else writes any of them."""
+"""Turns what happens into logs, metrics, Kubernetes Events and news. Nothing else writes any."""
 
 import logging
 from contextlib import suppress
@@ -8,11 +8,18 @@ from typing import assert_never
 from handover.decide.verdicts import Write
 from handover.errors import OutOfTime, Unavailable
 from handover.model.action import Action, Outcome, Phase
+from handover.model.news import Kind, News
 from handover.model.notice import Notice
 from handover.outside import Outside
 from handover.telemetry import Metric, phase_metric
 
 QUIET_OUTCOMES = (Outcome.LAUNCHED, Outcome.WARMED, Outcome.DRAINED, Outcome.SUPERSEDED)
+NEWSWORTHY = {
+    Outcome.FORCED: Kind.DRAIN_FORCED,
+    Outcome.RETAINED: Kind.NODE_RETAINED,
+    Outcome.ABANDONED: Kind.LAUNCH_ABANDONED,
+    Outcome.UNVERIFIED: Kind.LAUNCH_UNVERIFIED,
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,11 @@ class Paused:
 
 
 @dataclass(frozen=True)
+class Blocked:
+    why: str
+
+
+@dataclass(frozen=True)
 class RefreshStopped:
     why: str
 
@@ -62,7 +74,7 @@ class Ended:
     outcome: Outcome
 
 
-Progress = Left | Performed | Warned | Paused | RefreshStopped | Ended
+Progress = Left | Performed | Warned | Paused | Blocked | RefreshStopped | Ended
 Event = Note | Counted | Progress
 
 
@@ -100,12 +112,18 @@ def report(outside: Outside, action: Action, event: Event) -> None:
             log(logging.INFO, reason, reason=reason, next_step_seconds=seconds)
             if is_news:
                 post_on_node(outside, action, reason)
+        case Blocked(why):
+            measure(Metric.BLOCKED_DRAIN)
+            _post_news(outside, action, Kind.DRAIN_BLOCKED, why)
         case RefreshStopped(why):
+            _post_news(outside, action, Kind.REFRESH_STOPPED, why)
             measure(Metric.REFRESH_STOPPED)
             log(logging.WARNING, f"stopped the instance refresh: {why}")
         case Ended(outcome):
             quiet = outcome in QUIET_OUTCOMES
             measure(outcome)
+            if outcome in NEWSWORTHY:
+                _post_news(outside, action, NEWSWORTHY[outcome], reason)
             log(logging.INFO if quiet else logging.WARNING, reason, reason=reason, outcome=outcome)
             post_on_node(outside, action, reason, warning=not quiet)
         case _:
@@ -118,6 +136,14 @@ def post_on_node(outside: Outside, action: Action, text: str, *, warning: bool =
         with suppress(Unavailable, OutOfTime):
             reason = f"Handover{action.phase.capitalize()}"
             outside.cluster.record_event(action.node, reason, text, warning, outside.clock())
+
+
+def _post_news(outside: Outside, action: Action, kind: Kind, why: str) -> None:
+    """Best effort too, since an alarm says the same."""
+    if outside.settings.notification_topic_arn:
+        node, now = action.node or action.instance_id, outside.clock()
+        with suppress(Unavailable, OutOfTime):
+            outside.state.post(News(kind, action.group, action.instance_id, node, why, now))
 
 
 def _identity(about: Action | Notice) -> dict[str, object]:

@@ -24,6 +24,7 @@ NO_SPOT_REQUEST = (
 NO_TARGET_GROUP = ("TargetGroupNotFound", "InvalidTarget", *INVALID)
 NO_BALANCER = ("LoadBalancerNotFound", "InvalidInstance", *INVALID)
 OUT_OF_RANGE = ("InvalidParameterValue",)
+NO_MESSAGE = ("InvalidParameter", *INVALID)
 NO_ITEM = ("ConditionalCheckFailedException",)
 
 
@@ -66,6 +67,9 @@ def for_worker(outside: Outside, worker: str) -> list[Probe]:
     if worker == "sweep" and settings.discover_groups:
         for operation in ("PutLifecycleHook", "DeleteLifecycleHook"):
             probes.append(_write(names.PROBE_GROUP, operation, LifecycleHookName=names.PROBE_GROUP))
+    if worker == "sweep" and (topic := settings.notification_topic_arn):
+        empty = {"TopicArn": topic, "Message": ""}
+        probes.append(Probe("sns", "Publish", empty, NO_MESSAGE, only_warns=True))
     if worker != "sweep" and settings.stop_refresh_on_failure:
         probes.append(_write(names.PROBE_GROUP, "CancelInstanceRefresh", NO_REFRESH))
     if worker == "launch" and settings.stop_refresh_on_failure:

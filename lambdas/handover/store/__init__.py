@@ -2,7 +2,8 @@
 
 from handover.store.actions import Actions
 from handover.store.claims import Claims
+from handover.store.outbox import Outbox
 
 
-class State(Actions, Claims):
+class State(Actions, Claims, Outbox):
     pass

@@ -11,6 +11,7 @@ from handover_lab.aws.basics import AwsError, Reply, Unknowns
 from handover_lab.aws.ec2 import Ec2
 from handover_lab.aws.elb import Elb
 from handover_lab.aws.elb_api import ClassicApi, TaggingApi, TargetGroupApi
+from handover_lab.aws.sns import Sns
 
 
 class Account:
@@ -18,12 +19,14 @@ class Account:
         self.ec2 = Ec2(clock)
         self.elb = Elb(clock, self.ec2)
         self.autoscaling = AutoScaling(clock, self.ec2, self.elb, unknowns or Unknowns())
+        self.sns = Sns()
         self.apis: dict[str, object] = {
             "autoscaling": AutoScalingApi(self.autoscaling),
             "ec2": self.ec2,
             "elb": ClassicApi(self.elb),
             "elbv2": TargetGroupApi(self.elb),
             "resourcegroupstaggingapi": TaggingApi(self.elb),
+            "sns": self.sns,
         }
 
     def tick(self) -> None:

@@ -106,6 +106,8 @@ class Endpoint:
                 return arn("dynamodb", f"table/{given['TableName']}{index}"), {}
             case "cloudformation":
                 return given["StackName"], {}
+            case "sns":
+                return given["TopicArn"], {}
             case "eks":
                 return arn("eks", f"cluster/{given['name']}"), {}
             case "lambda":

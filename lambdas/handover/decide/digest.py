@@ -1,0 +1,116 @@
+"""Turns news into one message for people, in the custom format of AWS's chat integration."""
+
+import html
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from handover.model.news import Kind, News
+from handover.text import printable
+
+PAUSE_SECONDS = 300  # between two messages
+MUTE_SECONDS = 6 * 3600  # between two that are about the same matter
+# These keep a message within the format's 8,000 characters.
+MOST_MATTERS, MOST_NAMES, LONGEST_NAME, LONGEST_REASON = 6, 3, 80, 500
+
+# What happened, and what to do about it.
+WORDS = {
+    Kind.DRAIN_FORCED: (
+        "A drain was forced",
+        "Check the workload that is named: its pods were deleted despite their budget.",
+    ),
+    Kind.NODE_RETAINED: (
+        "A node was retained",
+        "Move what is left on the node, then terminate it: it is still billed.",
+    ),
+    Kind.DRAIN_BLOCKED: (
+        "A drain is blocked",
+        "Clear the obstacle before the drain timeout. `handover status` shows the deadline.",
+    ),
+    Kind.LAUNCH_ABANDONED: (
+        "A launch was abandoned",
+        "Check the launch template and what the node waited for: `handover status INSTANCE`.",
+    ),
+    Kind.LAUNCH_UNVERIFIED: (
+        "A node was let in unverified",
+        "Check that the node works, and `handover replace` it if not.",
+    ),
+    Kind.REFRESH_STOPPED: (
+        "A refresh was stopped",
+        "Mend the cause, then go on with `handover refresh GROUP --outdated`.",
+    ),
+}
+OBSTACLE = re.compile(r"(?:waiting|blocked by) [^:;]+")
+
+
+def matter(news: News) -> str:
+    """The same for all nodes that one obstacle holds."""
+    if news.kind == Kind.REFRESH_STOPPED:
+        return f"{news.kind} {news.group} {news.at}"
+    found = OBSTACLE.search(news.why)
+    obstacle = found[0] if found else news.why
+    obstacle = re.sub(rf"{re.escape(news.node)}|\bi-[0-9a-f]+", "", obstacle)
+    # A budget holds the nodes of any group, but a bad image is one group's.
+    where = news.group if news.kind.startswith("launch") else ""
+    return f"{news.kind} {where} {obstacle}"[:200]
+
+
+def remembered(told: Mapping[str, float], now: float) -> dict[str, float]:
+    return {found: at for found, at in told.items() if now < at + MUTE_SECONDS}
+
+
+def is_too_soon(told: Mapping[str, float], now: float) -> bool:
+    return any(now < at + PAUSE_SECONDS for at in told.values())
+
+
+def by_matter(news: Iterable[News]) -> dict[str, list[News]]:
+    """The gravest first. A kind that only a later release knows is left out."""
+    found, order = defaultdict(list), list(Kind)
+    for item in sorted(
+        (n for n in news if n.kind in order), key=lambda n: order.index(Kind(n.kind))
+    ):
+        found[matter(item)].append(item)
+    return dict(found)
+
+
+def message(matters: Sequence[Sequence[News]], cluster: str) -> dict[str, Any]:
+    kinds = list(dict.fromkeys(Kind(alike[0].kind) for alike in matters))
+    lines = list(map(_sentence, matters[:MOST_MATTERS]))
+    if rest := matters[MOST_MATTERS:]:
+        lines.append(f"There are {len(rest)} more such matters: see the dashboard.")
+    title = f"{WORDS[kinds[0]][0]} in cluster {cluster}"
+    return {
+        "version": "1.0",
+        "source": "custom",
+        "content": {
+            "textType": "client-markdown",
+            "title": title,
+            "description": "\n".join(lines),
+            "nextSteps": [WORDS[kind][1] for kind in kinds],
+        },
+        "metadata": {"summary": title},
+    }
+
+
+def _sentence(alike: Sequence[News]) -> str:
+    first = alike[0]
+    nodes = _listed("node", [news.node for news in alike])
+    groups = _listed("group", [news.group for news in alike])
+    return (
+        f"{WORDS[Kind(first.kind)][0]}: {nodes} of {groups}, {_inert(first.why, LONGEST_REASON)}."
+    )
+
+
+def _listed(noun: str, given: list[str]) -> str:
+    names = sorted(set(given))
+    shown = ", ".join(_inert(name, LONGEST_NAME) for name in names[:MOST_NAMES])
+    if len(names) > MOST_NAMES:
+        return f"{len(names)} {noun}s ({shown} and others)"
+    return f"{noun}s {shown}" if len(names) > 1 else f"{noun} {shown}"
+
+
+def _inert(text: str, limit: int) -> str:
+    """Text from the cluster must not format, link or mention anyone."""
+    escaped = html.escape(printable(text, limit), quote=False)
+    return "`" + escaped.replace("`", "'").replace("@", "@\N{ZERO WIDTH SPACE}")[:limit] + "`"

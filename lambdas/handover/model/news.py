@@ -1,0 +1,25 @@
+"""Something that people should hear of."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    """The values of a notification's attribute `event`, the gravest first."""
+
+    DRAIN_FORCED = "drain-forced"
+    NODE_RETAINED = "node-retained"
+    DRAIN_BLOCKED = "drain-blocked"
+    LAUNCH_ABANDONED = "launch-abandoned"
+    LAUNCH_UNVERIFIED = "launch-unverified"
+    REFRESH_STOPPED = "refresh-stopped"
+
+
+@dataclass(frozen=True)
+class News:
+    kind: str
+    group: str
+    instance_id: str
+    node: str
+    why: str
+    at: float

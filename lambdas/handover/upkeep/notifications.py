@@ -1,0 +1,26 @@
+"""Tells people what the workers have posted. Only the sweep does, so no hook waits for SNS."""
+
+from handover.aws import topic
+from handover.decide import digest
+from handover.outside import Outside
+
+
+def send(outside: Outside) -> None:
+    settings, state, now = outside.settings, outside.state, outside.clock()
+    if not settings.notification_topic_arn or not (untold := state.untold()):
+        return
+    told = digest.remembered(state.told(), now)
+    if digest.is_too_soon(told, now):
+        return
+    fresh = {key: alike for key, alike in digest.by_matter(untold).items() if key not in told}
+    if fresh:
+        news = [item for alike in fresh.values() for item in alike]
+        attributes = {
+            "cluster": [settings.cluster_name],
+            "event": [item.kind for item in news],
+            "group": [item.group for item in news],
+        }
+        message = digest.message(list(fresh.values()), settings.cluster_name)
+        topic.publish(outside.aws, settings.notification_topic_arn, message, attributes)
+        state.note_told(told | dict.fromkeys(fresh, now))
+    state.discard(untold)
