@@ -52,9 +52,13 @@ class Permissions:
         function.allow(["eks:DescribeCluster"], [cluster])
 
     def grant_sweep(self, sweep: Function) -> None:
-        self._grant_common(sweep, ["autoscaling:DescribeWarmPool"])
+        reads, writes = ["autoscaling:DescribeWarmPool"], [HEARTBEAT]
+        if self._settings.scheduled_events:
+            reads += ["autoscaling:DescribeInstanceRefreshes", "ec2:DescribeInstanceStatus"]
+            writes.append("autoscaling:TerminateInstanceInAutoScalingGroup")
+        self._grant_common(sweep, reads)
         sweep.allow(["dynamodb:Query"], [f"{self._storage.table.table_arn}/index/{OPEN_INDEX}"])
-        self._grant_groups(sweep, [HEARTBEAT], found=[PUT_HOOK, DELETE_HOOK])
+        self._grant_groups(sweep, writes, found=[PUT_HOOK, DELETE_HOOK])
         if topic := self._settings.notification_topic_arn:
             sweep.allow(["sns:Publish"], [topic])
 

@@ -54,6 +54,7 @@ class SettingKeywords(TypedDict, total=False):
     stop_refresh_on_failure: bool | str
     surge: bool | str
     spot_interruptions: bool | str
+    scheduled_events: bool | str
     notification_topic_arn: str | None
     dry_run: bool | str
     vpc_id: str | None

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TypeVar
 
 from handover import names
@@ -19,7 +20,7 @@ from handover.model.objects import Node
 from handover.outside import Outside
 from handover.telemetry import Metric
 from handover.time_limit import LONGEST_CALL_SECONDS
-from handover.upkeep import notifications
+from handover.upkeep import maintenance, notifications
 from handover.upkeep.hooks import Keeper
 
 # A node that was drained for a hard deadline reads InService until it has gone.
@@ -60,7 +61,8 @@ class _Sweep:
             self._keep_hooks_open,
             self._check_hooks,
             self._admit_stragglers,
-            self._notify,
+            partial(notifications.send, outside),
+            partial(maintenance.replace_one, outside),
             self._prune,
         ):
             # Half of what is left, so that a slow part cannot starve those after it.
@@ -181,10 +183,6 @@ class _Sweep:
                     with self._noting_trouble():
                         self._patch(marks.clear(node))
 
-    def _notify(self) -> None:
-        with suppress(Conflict):  # two sweeps overlapped
-            notifications.send(self._outside)
-
     def _prune(self) -> None:
         with suppress(OutOfTime):
             self._outside.state.prune_line()
@@ -221,6 +219,8 @@ class _Sweep:
             yield
         except Unavailable as error:
             self._problem(str(error))
+        except Conflict:
+            pass  # two sweeps overlapped
         except OutOfTime:
             self._problem("a part of it ran out of time")
 

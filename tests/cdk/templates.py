@@ -8,8 +8,10 @@ from cfnlint.config import ManualArgs
 from handover_lab.aws import intrinsics
 
 HOOK = "AWS::AutoScaling::LifecycleHook"
+TERMINATE = "autoscaling:TerminateInstanceInAutoScalingGroup"
 EVERYTHING = {
     "surge": True,
+    "scheduled_events": True,
     "discover_groups": True,
     "log_retention_days": " 14",
     "spot_interruptions": True,

@@ -18,6 +18,7 @@ from tests.cdk.templates import (
     EVERYTHING,
     HOOK,
     SECOND_CLUSTER,
+    TERMINATE,
     granted,
     listed,
     of_type,
@@ -131,7 +132,7 @@ async def test_install_update_and_delete(lab, synth):
     # The self-test tries everything that a worker is granted, so a missing grant cannot deploy.
     for role in ("LaunchRole", "TerminateRole", "SweepRole"):
         tried = {call.action for call in lab.endpoint.calls if role in call.role}
-        untried = granted(everything, role) - tried
+        untried = granted(everything, role) - tried - {TERMINATE}  # no harmless call can try it
         assert {
             action for action in untried if not action.startswith(("logs:", "sqs:", "ec2:"))
         } == set()

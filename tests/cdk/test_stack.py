@@ -12,6 +12,7 @@ from tests.cdk.templates import (
     EVERYTHING,
     HOOK,
     SECOND_CLUSTER,
+    TERMINATE,
     awaited_by,
     granted,
     lint_errors,
@@ -229,6 +230,13 @@ def test_every_granted_action_is_in_the_manual(synth):
         for action in sorted(actions)
         if not re.search(rf"[`:]{action.partition(':')[2]}`", manual)
     ] == []
+
+
+def test_only_the_sweep_may_terminate_and_only_for_scheduled_events(synth):
+    def holders(**settings):
+        return [role for role in WORKERS if TERMINATE in granted(synth(**settings)[0], role)]
+
+    assert (holders(), holders(**EVERYTHING)) == ([], ["SweepRole"])
 
 
 def test_no_write_is_granted_on_everything(synth):

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from handover.deployment import Deployment
 from handover.errors import HandoverError
+from handover.kube.api import Answer
 from handover.outside import Outside
 from handover_cli.connection import Connection
 from handover_cli.main import app
@@ -36,6 +37,8 @@ class Simulated(Connection):
         return Outside(settings, WIRING, self, self, world, world.clock, shares_reads=False)
 
     def request(self, method, path, query=None, body=None):
+        if path.endswith(("/deployments", "/statefulsets")):
+            return Answer(200, {"items": [], "metadata": {}})
         return self._process.request(method, path, query, body)
 
     def call(self, service, operation, /, **parameters):
@@ -51,7 +54,7 @@ class Simulated(Connection):
                 }
             case "ChangeMessageVisibility":
                 return {}
-            case "CompleteLifecycleAction" | "CancelInstanceRefresh":
+            case _ if operation.startswith(("Complete", "Cancel", "Rollback", "Terminate")):
                 # The promises are Handover's, and an operator may do what they forbid.
                 return self._world.account.call(service, operation, parameters)
         return self._process.call(service, operation, **parameters)

@@ -60,6 +60,10 @@ class Promises:
                     self._require_other_targets(instance_id, [group])
         elif operation == "CompleteLifecycleAction":
             self._before_completion(parameters["InstanceId"], parameters["LifecycleActionResult"])
+        elif operation == "TerminateInstanceInAutoScalingGroup":
+            instance = world.ec2.instances[parameters["InstanceId"]]
+            is_due = any(event["Description"][0] != "[" for event in instance.events)
+            self._require(is_due, 6, f"{instance.id} was terminated with no maintenance due")
         elif operation in ("CancelInstanceRefresh", "RollbackInstanceRefresh"):
             group = world.autoscaling.groups[parameters["AutoScalingGroupName"]]
             self._require(

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     )
 
 RUNNING_REFRESH = ("Pending", "InProgress", "Baking")
+# One that is being cancelled or rolled back is still replacing instances.
+REFRESHING = (*RUNNING_REFRESH, "Cancelling", "RollbackInProgress")
 MOST_GROUPS_PER_CALL = 100
 
 
@@ -119,6 +121,13 @@ class AutoScaling:
     ) -> bool:
         operation = "CompleteLifecycleAction"
         return self._act(operation, group, hook, instance_id, token, LifecycleActionResult=result)
+
+    def replace(self, instance_id: str) -> None:
+        """Through the hooks. The group launches another at once."""
+        self._aws.call(
+            "autoscaling", "TerminateInstanceInAutoScalingGroup", InstanceId=instance_id,
+            ShouldDecrementDesiredCapacity=False,
+        )  # fmt: skip
 
     def latest_refresh(self, group: str) -> InstanceRefreshTypeDef | None:
         found: Iterator[InstanceRefreshTypeDef] = listing(

@@ -1,4 +1,4 @@
-"""Whether an instance is alive, and whether Spot is really taking it back."""
+"""Whether an instance is alive, whether Spot is taking it back, and what EC2 plans for it."""
 
 from __future__ import annotations
 
@@ -7,12 +7,22 @@ from typing import TYPE_CHECKING
 
 from handover.aws.api import Aws, listing
 from handover.errors import Unavailable
-from handover.model.groups import Machine
+from handover.model.groups import Machine, ScheduledEvent
 
 if TYPE_CHECKING:
-    from types_boto3_ec2.type_defs import ReservationTypeDef, SpotInstanceRequestTypeDef
+    from types_boto3_ec2.type_defs import (
+        InstanceStatusTypeDef,
+        ReservationTypeDef,
+        SpotInstanceRequestTypeDef,
+    )
 
 SPOT_NOTICE_SECONDS = 120
+EVENT_CODES = (
+    "instance-reboot", "instance-retirement", "instance-stop",
+    "system-maintenance", "system-reboot",
+)  # fmt: skip
+# EC2 goes on listing an event that is over, with one of these before its description.
+PAST_EVENTS = ("[Completed]", "[Canceled]")
 
 
 class Ec2:
@@ -42,3 +52,16 @@ class Ec2:
             if status["Code"].startswith("marked-for-"):
                 return status["UpdateTime"].timestamp() + SPOT_NOTICE_SECONDS
         return None
+
+    def scheduled_events(self) -> list[ScheduledEvent]:
+        """Of all running instances in the Region, the earliest first."""
+        found: Iterator[InstanceStatusTypeDef] = listing(
+            self._aws, "ec2", "DescribeInstanceStatus", "InstanceStatuses",
+            Filters=[{"Name": "event.code", "Values": list(EVENT_CODES)}],
+        )  # fmt: skip
+        return sorted(
+            ScheduledEvent(event["NotBefore"].timestamp(), status["InstanceId"], event["Code"])
+            for status in found
+            for event in status.get("Events", ())
+            if not event.get("Description", "").startswith(PAST_EVENTS)
+        )

@@ -13,7 +13,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from handover import names
-from handover.aws.autoscaling import RUNNING_REFRESH, AutoScaling
+from handover.aws.autoscaling import REFRESHING, AutoScaling
 from handover.decide import hooks
 from handover.errors import GroupMissing, Unavailable
 from handover.fleet.cache import Cached, Memo, SharedCache
@@ -28,8 +28,6 @@ HOOK_REUSE_SECONDS = 1800
 COMPLETION_RATION = (35, 7)
 REFRESH_REUSE_SECONDS = 10
 STRANGER_REUSE_SECONDS = 30
-# One that is being cancelled or rolled back is still replacing instances.
-REFRESHING = (*RUNNING_REFRESH, "Cancelling", "RollbackInProgress")
 # Named after its shape, so that releases which differ in that do not read each other's.
 KEY = f"groups/{len(fields(Group))}.{len(fields(Member))}"
 

@@ -113,3 +113,12 @@ class Machine:
     @property
     def is_dead(self) -> bool:
         return self.state in ("shutting-down", "terminated", "stopping", "stopped")
+
+
+@dataclass(frozen=True, order=True)
+class ScheduledEvent:
+    """EC2 will retire, stop or reboot the instance."""
+
+    at: float
+    instance_id: str
+    code: str

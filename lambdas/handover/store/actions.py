@@ -8,9 +8,10 @@ from dataclasses import replace
 from handover.aws.table import Item
 from handover.errors import Conflict, LeaseLost, Unavailable
 from handover.model.action import Action
+from handover.model.groups import Member
 from handover.store.shelf import KEEP_SECONDS, PAGE, Shelf, despite_conflicts
 
-OPEN, RELEASED = "open", "released"
+OPEN, RELEASED, MAINTENANCE = "open", "released", "maintenance"
 UNCLAIMED_SECONDS = 120
 MOST_ABANDONED_KEPT = 10
 
@@ -99,6 +100,15 @@ class Actions(Shelf):
     def why_stopped(self, group: str, refresh_id: str) -> str | None:
         item = self._table.get(f"stopped/{group}", refresh_id)
         return json.loads(item.body) if item and not item.is_newer else None
+
+    def note_replacement(self, member: Member) -> None:
+        """The latest instance that was replaced for maintenance."""
+        body = json.dumps([member.instance_id, member.group, self._clock()])
+        self._put(replace(self._shared(MAINTENANCE), body=body))
+
+    def last_replacement(self) -> tuple[str, str, float] | None:
+        body = self._shared(MAINTENANCE).body
+        return tuple(json.loads(body)) if body else None
 
     def note_release(self, instance_id: str) -> None:
         """An operator has ended its hook."""

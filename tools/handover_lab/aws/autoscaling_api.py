@@ -85,6 +85,15 @@ class AutoScalingApi:
     def complete_lifecycle_action(self, request: Reply) -> None:
         self._model.end(self._open_action(request), request["LifecycleActionResult"])
 
+    def terminate_instance_in_auto_scaling_group(self, request: Reply) -> None:
+        instance_id = request["InstanceId"]
+        group = self._model.group_of.get(instance_id)
+        if not group or instance_id not in group.members:
+            raise AwsError("ValidationError", f"Instance Id not found - {instance_id}")
+        if group.members[instance_id].counts:
+            shrink = request["ShouldDecrementDesiredCapacity"]
+            self._model.terminate(group, instance_id, shrink=shrink)
+
     def create_or_update_tags(self, request: Reply) -> None:
         for tag in request["Tags"]:
             self._group({"AutoScalingGroupName": tag["ResourceId"]}).tags[tag["Key"]] = tag["Value"]

@@ -1,7 +1,7 @@
-"""EC2 instances, and the two calls that describe them."""
+"""EC2 instances, and the calls that describe them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -16,6 +16,7 @@ class Instance:
     state: str = "pending"
     is_spot: bool = False
     marked_at: float | None = None
+    events: list[Reply] = field(default_factory=list)
 
     @cached_property
     def dns_name(self) -> str:
@@ -64,6 +65,24 @@ class Ec2:
                 {"InstanceId": instance.id, "State": state, "PrivateDnsName": name} | spot
             )
         return {"Reservations": [{"Instances": described}]}
+
+    def schedule(
+        self, instance_id: str, code: str, days: float = 14, description: str = ""
+    ) -> None:
+        at = datetime.fromtimestamp(self._clock() + days * 86400, UTC)
+        event = {"Code": code, "NotBefore": at, "Description": description or "Degraded hardware"}
+        self.instances[instance_id].events.append(event)
+
+    def describe_instance_status(self, request: Reply) -> Reply:
+        self.describe_instances({"InstanceIds": request.get("InstanceIds", ())})
+        codes = {code for rule in request.get("Filters", ()) for code in rule["Values"]}
+        return {
+            "InstanceStatuses": [
+                {"InstanceId": instance.id, "Events": instance.events}
+                for instance in self.instances.values()
+                if instance.state == "running" and codes & {e["Code"] for e in instance.events}
+            ]
+        }
 
     def describe_spot_instance_requests(self, request: Reply) -> Reply:
         described = []

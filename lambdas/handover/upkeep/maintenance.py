@@ -1,0 +1,60 @@
+"""Replaces instances that EC2 has scheduled an event for, one at a time, as soon as it says so."""
+
+import logging
+
+from handover.aws.autoscaling import REFRESHING
+from handover.decide import replacing
+from handover.engine.report import Note, tell
+from handover.model.groups import HOOKS, Group, Member
+from handover.outside import Outside
+
+# Auto Scaling's answers lag, so a replacement that has just begun may not show yet.
+SETTLING_SECONDS = 120
+
+
+def replace_one(outside: Outside) -> None:
+    if not outside.settings.scheduled_events:
+        return
+    ours = {m.instance_id: m.group for group in outside.groups.all() for m in group.members}
+    due = [event for event in outside.ec2.scheduled_events() if event.instance_id in ours]
+    if not due or _is_one_under_way(outside):
+        return
+    for event in due:
+        group = outside.group(ours[event.instance_id], since=outside.clock() - 1)
+        member = next((m for m in group.members if m.instance_id == event.instance_id), None)
+        about: dict[str, object] = {"instance_id": event.instance_id, "group": group.name}
+        if not (member and member.is_in_service):
+            continue
+        if why_not := _objection(outside, member, group):
+            text = f"sweep: cannot replace it ahead of its {event.code} yet: {why_not}"
+            tell(outside, Note(text, logging.WARNING, about))
+            continue
+        outside.state.note_replacement(member)
+        outside.autoscaling.replace(member.instance_id)
+        tell(outside, Note(f"sweep: replacing it ahead of its {event.code}", fields=about))
+        return
+
+
+def _is_one_under_way(outside: Outside) -> bool:
+    if not (last := outside.state.last_replacement()):
+        return False
+    instance_id, name, at = last
+    if outside.clock() < at + SETTLING_SECONDS:
+        return True
+    group = next((group for group in outside.groups.all() if group.name == name), None)
+    states = [m.state for m in group.members if m.instance_id == instance_id] if group else []
+    is_leaving = any(state in ("Terminating", "Terminating:Wait") for state in states)
+    return is_leaving or bool(group and group.is_short and group.expects_newcomer(instance_id))
+
+
+def _objection(outside: Outside, member: Member, group: Group) -> str | None:
+    if outside.settings.dry_run:
+        return "this is a dry run"
+    if why_not := replacing.objection(member, group):
+        return why_not
+    if not set(HOOKS.values()) <= set(outside.groups.read_hooks(group.name)):
+        return f"group {group.name} lacks a hook"
+    refresh = outside.autoscaling.latest_refresh(group.name)
+    if refresh and refresh["Status"] in REFRESHING:
+        return f"group {group.name} is being refreshed"
+    return None
