@@ -11,7 +11,7 @@ OR_NONE_CHOSEN = $(if $(ARGS),|| test $$? = 5)
 # The tests start Python hundreds of times, and would compile the SDKs anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test quick lint demo soak bench lock
+.PHONY: test quick lint demo soak bench terraform lock
 
 # Labs run in real time and mostly wait. They run side by side, once the tests that fill a core end.
 test: lint
@@ -35,6 +35,13 @@ soak: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m tests.bench $(ARGS)
+
+# Validates the example, and plans it against a mock. The provider is too large for `make test`.
+terraform: $(READY)
+	tools=$$($(BIN)/python -c 'from handover_lab import toolchain; print(toolchain.opentofu())') && \
+	cd examples/terraform && "$$tools/tofu" fmt -check && \
+	"$$tools/tofu" init -plugin-dir "$$tools/../plugins" >/dev/null && \
+	"$$tools/tofu" validate && "$$tools/tofu" test
 
 # Moves the pins: those of the project, and those of the Lambda bundle.
 lock: $(READY)

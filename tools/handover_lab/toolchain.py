@@ -14,6 +14,7 @@ SETS = {
     "kubernetes-1.34": ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"],
     "node-22": ["nodejs=22"],
     "python-3.13": ["python=3.13"],
+    "opentofu": ["opentofu", "terraform-provider-aws"],
 }
 
 
@@ -42,6 +43,10 @@ def node() -> Path:
 
 def lambda_python() -> Path:
     return _programs("python-3.13") / "python3.13"
+
+
+def opentofu() -> Path:
+    return _programs("opentofu")
 
 
 def _programs(name: str) -> Path:
