@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -13,6 +14,8 @@ from handover_cdk.settings import StackSettings
 
 # The CDK CLI's other context keys all contain one of these characters.
 FOREIGN_MARKS = "@:/."
+STACK_KEY = "stack_name"  # not a keyword of the construct, which is given its stack
+BUNDLING_KEY = "aws:cdk:bundling-stacks"
 CDK_KEYS = ("acknowledged-issue-numbers", "cli-telemetry", "availability-zones", "cdk-migrate")
 
 
@@ -41,7 +44,9 @@ def our_context(pairs: list[str]) -> dict[str, object]:
 
 
 def synthesize(context: dict[str, object]) -> None:
-    settings = StackSettings.parse(context)
+    name = _stack_name(context)
+    given = {key: value for key, value in context.items() if key != STACK_KEY}
+    settings = StackSettings.parse(given) if given or _builds_a_template() else None
     if not shutil.which(os.environ.get("JSII_NODE", "node")):
         raise HandoverError("CDK needs Node.js 22 or newer on the PATH.")
     try:
@@ -52,9 +57,27 @@ def synthesize(context: dict[str, object]) -> None:
 
     app = cdk.App(outdir=os.environ.get("CDK_OUTDIR", "cdk.out"))
     description = "Replaces EKS nodes in Auto Scaling groups without failing a request"
-    stack = cdk.Stack(app, DEFAULT_STACK, description=description)
-    NodeHandover(stack, "Handover", **settings.model_dump())
+    stack = cdk.Stack(app, name, description=description)
+    if settings:
+        NodeHandover(stack, "Handover", **settings.model_dump())
+    else:  # deploying an empty stack would delete the real one
+        cdk.Annotations.of(stack).add_error("The setting cluster_name is missing.")
     app.synth()
+
+
+def _stack_name(context: dict[str, object]) -> str:
+    name = str(context.get(STACK_KEY, DEFAULT_STACK)).strip()
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9-]{0,127}", name):
+        raise SettingsError(
+            f"The setting {STACK_KEY} cannot be {name!r}: set it to letters, digits and hyphens, "
+            "beginning with a letter."
+        )
+    return name
+
+
+def _builds_a_template() -> bool:
+    """For `bootstrap`, `list` and `destroy`, the CDK CLI says that no stack is to be bundled."""
+    return bool(json.loads(os.environ.get("CDK_CONTEXT_JSON", "{}")).get(BUNDLING_KEY, True))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ import pytest
 from handover.errors import SettingsError
 from handover_cdk.__main__ import our_context
 from handover_cdk.settings import SettingKeywords, StackSettings
+from tests.cdk.conftest import DEFAULTS
+from tests.cdk.templates import HOOK, of_type
 
 ROOT = Path(__file__).parents[2]
 GIVEN = {"cluster_name": "shop", "auto_scaling_groups": "workers"}
@@ -71,15 +73,37 @@ def test_cdks_own_context_is_not_taken_for_settings(monkeypatch):
     assert our_context(["surge=true"]) == {"cluster_name": "shop", "surge": "true"}
 
 
-def test_the_app_prints_just_that_sentence():
-    environment = os.environ | {"CDK_CONTEXT_JSON": '{"cluster_name": "shop"}'}
+@pytest.mark.parametrize(
+    ("context", "sentence"),
+    [
+        ({"cluster_name": "shop"}, "auto_scaling_groups is missing"),
+        ({"aws:cdk:bundling-stacks": ["**"]}, "cluster_name is missing"),
+        (GIVEN | {"stack_name": "my_stack"}, "stack_name cannot be 'my_stack'"),
+    ],
+)
+def test_the_app_prints_just_that_sentence(context, sentence):
+    environment = os.environ | {"CDK_CONTEXT_JSON": json.dumps(context)}
     finished = subprocess.run(
         [sys.executable, ROOT / "app.py"], capture_output=True, text=True, env=environment
     )
 
     assert finished.returncode == 1
-    assert finished.stderr.startswith("The setting auto_scaling_groups is missing")
+    assert finished.stderr.startswith(f"The setting {sentence}")
     assert finished.stderr.count("\n") == 1
+
+
+@pytest.mark.usefixtures("nodejs")
+def test_a_second_stack_shares_no_name_with_the_first(tmp_path, synth):
+    context = {"CDK_CONTEXT_JSON": json.dumps(DEFAULTS | {"stack_name": " Blog "})}
+    command = [sys.executable, ROOT / "app.py"]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | context, check=True)
+    first, second = synth()[0], json.loads((tmp_path / "cdk.out/Blog.template.json").read_text())
+
+    for kind, key in ((HOOK, "NotificationMetadata"), ("Custom::NodeHandoverRbac", "RbacName")):
+        ours, theirs = (
+            {found[key] for found in of_type(t, kind).values()} for t in (first, second)
+        )
+        assert ours.isdisjoint(theirs)
 
 
 def test_the_constructs_keywords_are_the_settings_and_their_text_forms():
