@@ -20,6 +20,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0 # one test upgrades from the first release
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"

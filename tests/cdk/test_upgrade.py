@@ -1,0 +1,60 @@
+"""From the template and bundle of release 0.1.0, as this repository's history has them."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from handover.model.action import Outcome
+from handover_lab import scenarios
+from handover_lab.aws.cloudformation import HOOK, Stack
+from handover_lab.cluster import manifests
+from handover_lab.processes import until
+from tests.cdk.conftest import DEFAULTS
+from tests.commands import handover
+
+ROOT = Path(__file__).parents[2]
+RELEASE = "846c9d0"
+
+
+@pytest.fixture
+def released(nodejs, tmp_path):
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"This clone lacks commit {RELEASE}: run git fetch --unshallow.")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=tmp_path, check=True)
+    variables = {"PYTHONPATH": "infra:lambdas", "CDK_CONTEXT_JSON": json.dumps(DEFAULTS)}
+    subprocess.run([sys.executable, "app.py"], cwd=tmp_path, env=os.environ | variables, check=True)
+    assembly = tmp_path / "cdk.out"
+    assert not list(assembly.glob("asset.*/handover/engine")), "this is today's bundle"
+    return json.loads((assembly / "NodeHandover.template.json").read_text()), str(assembly)
+
+
+@pytest.mark.long
+async def test_a_drain_that_the_first_release_began_is_finished_after_the_update(
+    released, lab, synth
+):
+    await lab.start_nodes(3)
+    await scenarios.local_ingress(lab, 3)
+    await lab.run(manifests.deployment("api", 3), manifests.budget("api", minAvailable=3))
+    stack = Stack(lab)
+    await stack.deploy(*released)
+    await lab.balanced()
+    lab.terminate(leaving := lab.hosts_of("api")[0], shrink=True)
+    await until(lambda: "default/api" in str(lab.serverless.logs), "the drain to be held")
+
+    stack.log.clear()
+    await stack.deploy(*await asyncio.to_thread(synth))
+    (hook,) = lab.autoscaling.actions
+    assert hook.result is None
+    assert {verb for verb, kind in stack.log if kind == HOOK} == {"Update"}
+    assert [kind for verb, kind in stack.log if verb == "Delete"] == []
+
+    await lab.admin.delete("poddisruptionbudgets", "api", "default")
+    await lab.settled(120)
+    (action,) = (await handover(lab, "status", leaving.instance_id, "--json")).json["actions"]
+    assert (hook.result, action["outcome"]) == ("CONTINUE", Outcome.DRAINED)
