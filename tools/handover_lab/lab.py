@@ -248,7 +248,7 @@ class Lab:
 
 
 async def _serve(exits: AsyncExitStack, handler: Any, listening: socket.socket) -> None:
-    application = web.Application(client_max_size=2**23)
+    application = web.Application(client_max_size=2**25)
     application.router.add_route("*", "/{path:.*}", handler)
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.1)
     await runner.setup()

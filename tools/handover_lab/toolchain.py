@@ -1,15 +1,19 @@
-"""Installs the programs that the lab and its tests run, from conda-forge, once per machine."""
+"""Installs the programs that the lab and its tests run, once per machine."""
 
 import asyncio
 import fcntl
 import os
 import platform
+import subprocess
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from handover.errors import HandoverError
 
+CDK_CLI = "aws-cdk@2.1149.0"
 SETS = {
     "kubernetes-1.34": ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"],
     "node-22": ["nodejs=22"],
@@ -41,6 +45,18 @@ def node() -> Path:
     return _programs("node-22")
 
 
+def cdk() -> Path:
+    """The CDK CLI, from npm. It needs `node()` on the PATH."""
+    programs, prefix = node(), cache_folder() / CDK_CLI
+    with _installing(prefix, [CDK_CLI]) as is_needed:
+        if is_needed:
+            command = [programs / "npm", "install", "--silent", "--prefix", prefix, CDK_CLI]
+            path = {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
+            if subprocess.run(list(map(str, command)), env=os.environ | path).returncode:
+                raise LabError(f"Cannot install {CDK_CLI} with npm.")
+    return prefix / "node_modules" / ".bin" / "cdk"
+
+
 def lambda_python() -> Path:
     return _programs("python-3.13") / "python3.13"
 
@@ -52,18 +68,25 @@ def opentofu() -> Path:
 def _programs(name: str) -> Path:
     if reason := unsupported():
         raise LabError(reason)
-    cache = cache_folder()
-    cache.mkdir(parents=True, exist_ok=True)
-    prefix = cache / name
-    with (cache / f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (prefix / ".installed").exists():
-            print(f"Installing {', '.join(SETS[name])} into {prefix}", file=sys.stderr)
+    prefix = cache_folder() / name
+    with _installing(prefix, SETS[name]) as is_needed:
+        if is_needed:
             # In a thread, since the caller may be inside an event loop already.
             with ThreadPoolExecutor(1) as pool:
                 pool.submit(asyncio.run, _install(SETS[name], prefix)).result()
-            (prefix / ".installed").touch()
     return prefix / "bin"
+
+
+@contextmanager
+def _installing(prefix: Path, what: list[str]) -> Iterator[bool]:
+    """One process at a time. Says whether it is still to be done."""
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with Path(f"{prefix}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if is_needed := not (prefix / ".installed").exists():
+            print(f"Installing {', '.join(what)} into {prefix}", file=sys.stderr)
+        yield is_needed
+        (prefix / ".installed").touch()
 
 
 async def _install(specs: list[str], prefix: Path) -> None:

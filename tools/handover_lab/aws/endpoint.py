@@ -59,6 +59,8 @@ class Endpoint:
         self.calls: list[Call] = []
         self.denied: list[Call] = []
         self.faults: list[Fault] = []
+        # By signing name: services that only the operator uses, and that answer for themselves.
+        self.relays: dict[str, Callable[[str, web.Request, bytes], web.Response]] = {}
 
     async def handle(self, request: web.Request) -> web.Response:
         credential = CREDENTIAL.search(request.headers.get("Authorization", ""))
@@ -66,6 +68,8 @@ class Endpoint:
             return web.Response(status=403)
         role = self._iam.roles.get(credential[1])
         body = await request.read()
+        if relay := self.relays.get(credential[2]):
+            return relay(credential[2], request, body)
         service, operation, parameters = _decode(credential[2], request, body)
         call = Call(time.time(), role.name if role else "", service, operation, parameters)
         self.calls.append(call)
@@ -105,7 +109,7 @@ class Endpoint:
                 index = f"/index/{given['IndexName']}" if "IndexName" in given else ""
                 return arn("dynamodb", f"table/{given['TableName']}{index}"), {}
             case "cloudformation":
-                return given["StackName"], {}
+                return given.get("StackName", "*"), {}
             case "sns":
                 return given["TopicArn"], {}
             case "eks":
