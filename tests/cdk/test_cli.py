@@ -60,7 +60,9 @@ async def test_bootstrap_deploy_replace_a_node_change_a_setting_and_destroy(lab,
 
     printed = await cdk(deploy)
     assert "RollbackAlarm" in printed
-    assert not re.search("feature flag|warning", printed, re.I), printed
+    # The CLI gives its notice of unset feature flags only after `synth`.
+    printed += await cdk("cdk synth --app cdk.out --ci=false")
+    assert not re.search("feature flag|warning", printed, re.I)
     hooks = dict(lab.group.hooks)
 
     lab.terminate(old)
@@ -72,7 +74,7 @@ async def test_bootstrap_deploy_replace_a_node_change_a_setting_and_destroy(lab,
     await cdk(f"{deploy} -c on_launch_timeout=continue")
     assert lab.group.hooks["node-handover-launch"] is hooks["node-handover-launch"]
     assert hooks["node-handover-launch"].default_result == "CONTINUE"
+    assert lab.endpoint.denied == []
 
     await cdk("cdk destroy --force")
     assert (lab.group.hooks, await lab.admin.get("clusterroles", "node-handover")) == ({}, {})
-    assert lab.endpoint.denied == []

@@ -62,7 +62,8 @@ def programs(request, tmp_path):
 
 
 def test_an_installed_package_synthesizes_the_same_stack(programs, tmp_path, synth):
-    environment = os.environ | {"CDK_CONTEXT_JSON": json.dumps(DEFAULTS)}
+    flags = json.loads((ROOT / "cdk.json").read_text())["context"]  # which must change nothing
+    environment = os.environ | {"CDK_CONTEXT_JSON": json.dumps(DEFAULTS | flags)}
     run(programs / "python", "-m", "handover_cdk", cwd=tmp_path, env=environment, umask=0o077)
 
     template = json.loads((tmp_path / "cdk.out" / "NodeHandover.template.json").read_text())
