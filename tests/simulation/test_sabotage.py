@@ -1,5 +1,6 @@
 """With one mechanism removed, a refresh breaks the promise that rests on it, and says how."""
 
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -57,8 +58,9 @@ def test_a_promise_holds_with_its_mechanism_and_breaks_without(mechanism):
     case, failure = EXPECTED[mechanism]
     play_intact(case)
 
+    # Some are races, which not every interleaving of the workers loses.
     with removing(mechanism), pytest.raises(Broken, match=f"^promise {failure}"):
-        play(case)
+        list(map(play, (replace(case, seed=seed) for seed in range(8))))
 
 
 def test_without_the_wait_for_readiness_a_node_is_registered_too_early():
