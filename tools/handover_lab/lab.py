@@ -41,6 +41,7 @@ class Lab:
         self.plane = plane
         self.tasks = Tasks([])
         self.image = Image()
+        self.images: dict[str, Image] = {}  # in its place, by group or by launch template version
         self.machines: dict[str, Machine] = {}
         self.balancers: list[Balancer] = []
 
@@ -198,7 +199,10 @@ class Lab:
 
     def _on_power(self, instance: Instance) -> None:
         if instance.state == "running":
-            self.machines[instance.id] = Machine(instance, deepcopy(self.image), self._around)
+            group = self.autoscaling.group_of[instance.id]
+            of_version = self.images.get(group.members[instance.id].version, self.image)
+            image = deepcopy(self.images.get(group.name, of_version))
+            self.machines[instance.id] = Machine(instance, image, self._around)
         elif machine := self.machines.get(instance.id):
             machine.power_off()
             self.tasks.start(self._notice_death(machine, instance))

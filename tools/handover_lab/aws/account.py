@@ -8,6 +8,7 @@ from botocore import xform_name
 from handover_lab.aws.autoscaling import AutoScaling
 from handover_lab.aws.autoscaling_api import AutoScalingApi
 from handover_lab.aws.basics import AwsError, Reply, Unknowns
+from handover_lab.aws.directory import Quotas
 from handover_lab.aws.ec2 import Ec2
 from handover_lab.aws.elb import Elb
 from handover_lab.aws.elb_api import ClassicApi, TaggingApi, TargetGroupApi
@@ -19,6 +20,11 @@ class Account:
         self.ec2 = Ec2(clock)
         self.elb = Elb(clock, self.ec2)
         self.autoscaling = AutoScaling(clock, self.ec2, self.elb, unknowns or Unknowns())
+        self.ec2.latest_version = lambda template_id: next(
+            g.latest_version
+            for g in self.autoscaling.groups.values()
+            if g.template_id == template_id
+        )
         self.sns = Sns()
         self.apis: dict[str, object] = {
             "autoscaling": AutoScalingApi(self.autoscaling),
@@ -26,6 +32,7 @@ class Account:
             "elb": ClassicApi(self.elb),
             "elbv2": TargetGroupApi(self.elb),
             "resourcegroupstaggingapi": TaggingApi(self.elb),
+            "lambda": Quotas(),
             "sns": self.sns,
         }
 

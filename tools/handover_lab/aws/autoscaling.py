@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from handover_lab.aws import refreshes
 from handover_lab.aws.basics import ACCOUNT, REGION, AwsError, Reply, Unknowns
 from handover_lab.aws.ec2 import Ec2
 from handover_lab.aws.elb import Elb
@@ -33,6 +34,7 @@ class AutoScaling:
         self.group_of: dict[str, AutoScalingGroup] = {}  # by instance id, past members too
         self.actions: list[LifecycleAction] = []
         self.history: list[tuple[float, str, str]] = []
+        self.raised_alarms: set[str] = set()
         self.on_event: Callable[[Reply], None] = lambda event: None
 
     def add(self, group: AutoScalingGroup) -> AutoScalingGroup:
@@ -51,6 +53,7 @@ class AutoScaling:
             instance = self._ec2.create(is_spot=group.spot, zone=group.emptiest_zone)
             member = group.members[instance.id] = Member(instance.id, "", 0, group.generation)
             member.zone, self.group_of[instance.id] = instance.zone, group
+        member.version = group.launch_version
         member.destination = "WarmPool" if into_pool else "AutoScalingGroup"
         self._move(member, "Warmed:Pending" if into_pool else "Pending")
         return member
@@ -70,16 +73,23 @@ class AutoScaling:
         member.origin = member.destination = "AutoScalingGroup"
         self._leave(group, member, "ReplacingRootVolume")
 
-    def start_refresh(self, group: AutoScalingGroup, preferences: Reply) -> Refresh:
+    def start_refresh(
+        self, group: AutoScalingGroup, preferences: Reply, version: str | None = None
+    ) -> Refresh:
         if group.refresh:
             raise AwsError(
                 "InstanceRefreshInProgress", "An Instance Refresh is already in progress"
             )
         group.generation += 1
-        settings = (group.maintenance_policy or {}) | preferences
-        total = len(group.having("InService"))
-        refresh = Refresh(str(uuid.uuid4()), settings, group.generation, total, self.clock())
-        refresh.remaining = total
+        settings, now = (group.maintenance_policy or {}) | preferences, self.clock()
+        for member in group.members.values():
+            is_current = member.version == (version or group.launch_version)
+            is_ignored = member.protected and settings.get("ScaleInProtectedInstances") == "Ignore"
+            if is_ignored or (is_current and settings.get("SkipMatching")):
+                member.generation = group.generation
+        total = sum(member.generation < group.generation for member in group.having("InService"))
+        refresh = Refresh(str(uuid.uuid4()), settings, group.generation, total, now)
+        refresh.remaining, refresh.version, refresh.started_at = total, version, now
         group.refreshes.insert(0, refresh)
         return refresh
 
@@ -101,7 +111,7 @@ class AutoScaling:
             for member in list(group.members.values()):
                 self._advance(group, member)
             if refresh := group.refresh:
-                self._refresh(group, refresh)
+                refreshes.advance(self, group, refresh)
             self._scale(group)
             if group.is_being_deleted and not group.members:
                 del self.groups[group.name]
@@ -166,36 +176,13 @@ class AutoScaling:
             self._move(member, "Terminated")
             del group.members[member.id]
 
-    def _refresh(self, group: AutoScalingGroup, refresh: Refresh) -> None:
-        now = self.clock()
-        old = [m for m in group.having("InService") if m.generation < refresh.generation]
-        if len(old) < refresh.remaining:
-            refresh.remaining, refresh.progressed_at = len(old), now
-        leaving = [member for member in group.in_transition if not member.counts]
-        warm = [m for m in group.having("InService") if now >= m.since + group.warmup_seconds]
-        if refresh.status == "Cancelling":
-            refresh.status = "Cancelling" if group.in_transition else "Cancelled"
-        elif not old:
-            if not group.in_transition and len(warm) >= group.desired:
-                refresh.status = refresh.status.replace("InProgress", "Successful")
-        elif self.unknowns.refresh_fails_after_an_hour and now > refresh.progressed_at + 3600:
-            refresh.status = refresh.status.replace("InProgress", "Failed")
-        elif not (leaving and self.unknowns.refresh_waits_for_hooks):
-            least = refresh.preferences.get("MinHealthyPercentage", 90)
-            floor = group.desired * least // 100
-            if not _launches_first(refresh):
-                floor = min(floor, group.desired - 1)
-            ready = len({member.id for member in (*warm, *old)})
-            for member in [m for m in old if not m.protected][: max(0, ready - floor)]:
-                self.terminate(group, member.id)
-
     def _scale(self, group: AutoScalingGroup) -> None:
         wanted, refresh = group.desired, group.refresh
         counted = [member for member in group.members.values() if member.counts]
-        if refresh and refresh.is_replacing and _launches_first(refresh):
+        if refresh and refresh.is_replacing and refreshes.launches_first(refresh):
             headroom = group.desired * (refresh.preferences["MaxHealthyPercentage"] - 100) // 100
             old = sum(member.generation < refresh.generation for member in counted)
-            wanted += min(max(1, headroom), old)
+            wanted += min(max(1, headroom), max(0, old - refresh.spared))
         for _ in range(0 if group.launches_suspended else wanted - len(counted)):
             self.launch(group)
         in_service = [member for member in group.having("InService") if not member.protected]
@@ -225,11 +212,6 @@ class AutoScaling:
     def _move(self, member: Member, state: str) -> None:
         member.state, member.since = state, self.clock()
         self.history.append((member.since, member.id, state))
-
-
-def _launches_first(refresh: Refresh) -> bool:
-    preferences = refresh.preferences
-    return preferences.get("MinHealthyPercentage") == 100 and "MaxHealthyPercentage" in preferences
 
 
 def _event(group: AutoScalingGroup, member: Member, hook: Hook, token: str, now: float) -> Reply:

@@ -105,10 +105,13 @@ class AutoScalingApi:
     def start_instance_refresh(self, request: Reply) -> Reply:
         group, preferences = self._group(request), request.get("Preferences", {})
         desired = request.get("DesiredConfiguration")
-        if preferences.get("AutoRollback") and (not desired or "$" in group.template_version):
-            message = "Rollback needs a desired configuration and a numbered template version"
+        if preferences.get("AutoRollback") and not (desired and _can_roll_back(group)):
+            message = "AutoRollback needs a desired configuration, and a fixed version and image"
             raise AwsError("ValidationError", message)
-        refresh = self._model.start_refresh(group, preferences)
+        alarms = preferences.get("AlarmSpecification", {}).get("Alarms", ())
+        if raised := self._model.raised_alarms.intersection(alarms):
+            raise AwsError("ValidationError", f"Alarm {min(raised)} is in the ALARM state")
+        refresh = self._model.start_refresh(group, preferences, desired and _version_in(desired))
         refresh.desired_configuration = desired
         return {"InstanceRefreshId": refresh.id}
 
@@ -120,9 +123,9 @@ class AutoScalingApi:
 
     def rollback_instance_refresh(self, request: Reply) -> Reply:
         group = self._group(request)
-        if not (refresh := group.refresh) or refresh.status != "InProgress":
+        if not (refresh := group.refresh) or refresh.status not in ("InProgress", "Baking"):
             raise AwsError("ActiveInstanceRefreshNotFound", "No in progress Instance Refresh found")
-        if not refresh.desired_configuration:
+        if not (refresh.desired_configuration and _can_roll_back(group)):
             raise AwsError("IrreversibleInstanceRefresh", "It has no desired configuration")
         self._model.roll_back(group, refresh)
         return {"InstanceRefreshId": refresh.id}
@@ -136,7 +139,10 @@ class AutoScalingApi:
                 "Preferences": refresh.preferences,
                 "InstancesToUpdate": refresh.remaining,
                 "PercentageComplete": 100 - 100 * refresh.remaining // max(1, refresh.total),
+                "StartTime": datetime.fromtimestamp(int(refresh.started_at), UTC),
             }
+            | ({"StatusReason": refresh.reason} if refresh.reason else {})
+            | ({"DesiredConfiguration": refresh.desired_configuration} if refresh.version else {})
             for refresh in self._group(request).refreshes
             if not wanted or refresh.id in wanted
         ]
@@ -158,6 +164,35 @@ class AutoScalingApi:
                 return action
         which = f"token {token}" if token else f"instance ID {instance_id}"
         raise AwsError("ValidationError", f"No active Lifecycle Action found with {which}")
+
+
+def _can_roll_back(group: AutoScalingGroup) -> bool:
+    return "$" not in group.template_version and not group.has_image_parameter
+
+
+def _version_in(desired: Reply) -> str:
+    mixed = desired.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
+    template = desired.get("LaunchTemplate") or mixed["LaunchTemplateSpecification"]
+    if {"LaunchTemplateId", "LaunchTemplateName"} <= template.keys():
+        raise AwsError("ValidationError", "Give either a launch template's id or its name")
+    return str(template["Version"])
+
+
+def _template(group: AutoScalingGroup, version: str) -> Reply:
+    return {
+        "LaunchTemplateId": group.template_id,
+        "LaunchTemplateName": "nodes",
+        "Version": version,
+    }
+
+
+def _launch_source(group: AutoScalingGroup) -> Reply:
+    template = _template(group, group.template_version)
+    if group.overrides is None:
+        return {"LaunchTemplate": template}
+    mixed = {"LaunchTemplateSpecification": template, "Overrides": group.overrides}
+    shares = {"OnDemandPercentageAboveBaseCapacity": 0 if group.spot else 100}
+    return {"MixedInstancesPolicy": {"LaunchTemplate": mixed, "InstancesDistribution": shares}}
 
 
 def _passes(group: AutoScalingGroup, rule: Reply) -> bool:
@@ -185,8 +220,14 @@ def _describe(group: AutoScalingGroup) -> Reply:
         "CreatedTime": datetime.fromtimestamp(int(group.created_at), UTC),
         "Status": "Delete in progress" if group.is_being_deleted else None,
         "DesiredCapacity": group.desired,
-        "LaunchTemplate": {"LaunchTemplateId": "lt-0123", "Version": group.template_version},
-        "Instances": [_instance(m) for m in group.members.values() if not m.in_pool],
+        **_launch_source(group),
+        "DefaultInstanceWarmup": int(group.warmup_seconds),
+        "CapacityRebalance": group.rebalances,
+        "Instances": [
+            _instance(member) | {"LaunchTemplate": _template(group, member.version)}
+            for member in group.members.values()
+            if not member.in_pool
+        ],
         "TargetGroupARNs": [found for found in group.attached if found.startswith("arn:")],
         "LoadBalancerNames": [found for found in group.attached if not found.startswith("arn:")],
         "Tags": [{"Key": key, "Value": value} for key, value in group.tags.items()],

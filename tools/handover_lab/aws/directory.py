@@ -1,4 +1,4 @@
-"""The two look-ups by which clients find things: EKS's cluster and CloudFormation's stacks."""
+"""What clients look up: EKS's cluster, Lambda's quota and CloudFormation's stacks."""
 
 import base64
 from dataclasses import dataclass, field
@@ -29,6 +29,14 @@ class Eks:
                 "accessConfig": {"authenticationMode": self.authentication_mode},
             }
         }
+
+
+@dataclass
+class Quotas:
+    concurrency: int = 1000
+
+    def get_account_settings(self, request: Reply) -> Reply:
+        return {"AccountLimit": {"UnreservedConcurrentExecutions": self.concurrency}}
 
 
 @dataclass

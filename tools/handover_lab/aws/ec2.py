@@ -27,6 +27,7 @@ class Ec2:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self.instances: dict[str, Instance] = {}
+        self.latest_version: Callable[[str], str] = lambda template_id: "1"
         self.on_power: Callable[[Instance], None] = lambda instance: None
 
     def create(self, *, is_spot: bool = False, zone: str = Instance.zone) -> Instance:
@@ -54,7 +55,11 @@ class Ec2:
 
     def describe_instances(self, request: Reply) -> Reply:
         described = []
-        for instance_id in request["InstanceIds"]:
+        names = {name for rule in request.get("Filters", ()) for name in rule["Values"]}
+        named = (
+            i.id for i in self.instances.values() if i.dns_name in names and i.state != "terminated"
+        )
+        for instance_id in named if names else request["InstanceIds"]:
             if not (instance := self.instances.get(instance_id)):
                 message = f"The instance ID '{instance_id}' does not exist"
                 raise AwsError("InvalidInstanceID.NotFound", message)
@@ -82,6 +87,12 @@ class Ec2:
                 for instance in self.instances.values()
                 if instance.state == "running" and codes & {e["Code"] for e in instance.events}
             ]
+        }
+
+    def describe_launch_templates(self, request: Reply) -> Reply:
+        latest = int(self.latest_version(request["LaunchTemplateIds"][0]))
+        return {
+            "LaunchTemplates": [{"LatestVersionNumber": latest, "DefaultVersionNumber": latest}]
         }
 
     def describe_spot_instance_requests(self, request: Reply) -> Reply:

@@ -79,7 +79,7 @@ class Endpoint:
                 status, headers, text = storage.dispatch(service, operation, parameters)
                 kept = {k: str(v) for k, v in headers.items() if k.lower().startswith("x-amzn-")}
                 return web.Response(status=status, headers=kept, text=text)
-            if service == "lambda":
+            if operation == "Invoke":
                 function = self._serverless.function(parameters["FunctionName"])
                 result = await function.invoke(json.loads(body))
                 failure = {"X-Amz-Function-Error": "Unhandled"} if result.failed else {}
@@ -114,7 +114,7 @@ class Endpoint:
                 return given["TopicArn"], {}
             case "eks":
                 return arn("eks", f"cluster/{given['name']}"), {}
-            case "lambda":
+            case "lambda" if given:
                 return arn("lambda", f"function:{given['FunctionName'].rpartition(':')[2]}"), {}
             case _ if call.operation.startswith(("Describe", "Get")):
                 return "*", {}
@@ -138,6 +138,8 @@ def _decode(signing_name: str, request: web.Request, body: bytes) -> tuple[str, 
     if signing_name in JSON_SERVICES:
         operation = request.headers["X-Amz-Target"].rpartition(".")[2]
         return JSON_SERVICES[signing_name], operation, json.loads(body)
+    if request.path.rstrip("/").endswith("/account-settings"):
+        return signing_name, "GetAccountSettings", {}
     if signing_name in REST_OPERATIONS:
         operation, key, position = REST_OPERATIONS[signing_name]
         return signing_name, operation, {key: request.path.split("/")[position]}

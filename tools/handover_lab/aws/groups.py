@@ -1,5 +1,6 @@
 """The state of a simulated Auto Scaling group."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -47,6 +48,7 @@ class Member:
     abandoned: bool = False
     actions: list[LifecycleAction] = field(default_factory=list)
     zone: str = f"{REGION}a"
+    version: str = "1"  # of the launch template
 
     @property
     def in_pool(self) -> bool:
@@ -68,6 +70,19 @@ class Refresh:
     status: str = "InProgress"
     remaining: int = 0
     desired_configuration: Reply | None = None
+    version: str | None = None  # of the launch template, if it has a desired configuration
+    started_at: float = 0
+    reason: str = ""
+    checkpoints_passed: int = 0
+    paused_at: float | None = None
+
+    @property
+    def spared(self) -> int:
+        """How many old instances stay until after the next checkpoint."""
+        ahead = self.preferences.get("CheckpointPercentages", [])[self.checkpoints_passed :]
+        if not ahead or self.status != "InProgress":
+            return 0
+        return self.total - math.ceil(self.total * int(ahead[0]) / 100)
 
     @property
     def is_replacing(self) -> bool:
@@ -95,6 +110,11 @@ class AutoScalingGroup:
     zones: tuple[str, ...] = (f"{REGION}a",)
     created_at: float = 0
     is_being_deleted: bool = False
+    latest_version: str = "1"
+    template_id: str = "lt-0123"
+    overrides: list[Reply] | None = None  # with these, it has a mixed instances policy
+    has_image_parameter: bool = False  # its image comes from SSM
+    rebalances: bool = False
 
     @property
     def arn(self) -> str:
@@ -103,8 +123,15 @@ class AutoScalingGroup:
 
     @property
     def refresh(self) -> Refresh | None:
-        running = (r for r in self.refreshes if r.is_replacing or r.status == "Cancelling")
-        return next(running, None)
+        unended = ("Cancelling", "Baking")
+        return next((r for r in self.refreshes if r.is_replacing or r.status in unended), None)
+
+    @property
+    def launch_version(self) -> str:
+        refresh = self.refresh
+        if refresh and refresh.version and refresh.status in ("InProgress", "Baking"):
+            return refresh.version
+        return self.latest_version if "$" in self.template_version else self.template_version
 
     @property
     def emptiest_zone(self) -> str:

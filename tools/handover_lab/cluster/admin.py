@@ -18,6 +18,7 @@ OUTAGE_SECONDS = 120
 GROUPS = {
     "apps/v1": ("deployments", "replicasets", "statefulsets", "daemonsets"),
     "batch/v1": ("jobs",),
+    "networking.k8s.io/v1": ("ingresses",),
     "storage.k8s.io/v1": ("volumeattachments",),
     "admissionregistration.k8s.io/v1": (
         "mutatingwebhookconfigurations",
@@ -91,7 +92,8 @@ class Admin:
     async def create(self, *manifests: Manifest, tolerate: tuple[int, ...] = ()) -> None:
         for manifest in manifests:
             namespace = manifest["metadata"].get("namespace", "default")
-            url = url_of(manifest["kind"].lower() + "s", "", namespace)
+            kind = manifest["kind"].lower()
+            url = url_of(kind + ("es" if kind.endswith("s") else "s"), "", namespace)
             await self.request("POST", url, manifest, tolerate)
 
     async def get(self, resource: str, name: str, namespace: str = "default") -> Manifest:
@@ -119,7 +121,7 @@ class Admin:
             "mutatingwebhookconfigurations", "validatingwebhookconfigurations", "jobs",
             "deployments", "statefulsets", "daemonsets", "replicasets", "poddisruptionbudgets",
             "targetgroupbindings", "customresourcedefinitions", "services", "pods", "nodes",
-            "persistentvolumeclaims", "persistentvolumes",
+            "persistentvolumeclaims", "persistentvolumes", "ingresses",
         ):  # fmt: skip
             while found := [
                 item["metadata"]

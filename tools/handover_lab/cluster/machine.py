@@ -30,6 +30,7 @@ class Image:
     name_prefix: str = ""  # in place of the private DNS name
     has_provider_id: bool = True
     conditions: tuple[str, ...] = ()  # that it reports as true, such as DiskPressure
+    taints: tuple[dict[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -98,9 +99,8 @@ class Machine:
     async def _boot(self) -> None:
         image = self._image
         await asyncio.sleep(image.join_seconds)
-        await self._admin.create(
-            manifests.node(self.name, self._provider_id, self._labels), tolerate=(409,)
-        )
+        node = manifests.node(self.name, self._provider_id, self._labels, taints=image.taints)
+        await self._admin.create(node, tolerate=(409,))
         await self.report("False")
         self._kubelet.start(self._proxy.run())
         await asyncio.sleep(image.ready_seconds)
@@ -142,7 +142,18 @@ class Machine:
         works = manifests.NEVER_READY not in notes
         if works:
             await server.start()
-        status = {"phase": "Running", "podIP": address, "podIPs": [{"ip": address}]}
+        status: Manifest = {"phase": "Running", "podIP": address, "podIPs": [{"ip": address}]}
+        running = {"ready": works, "started": True, "state": {"running": {}}}
+        status["containerStatuses"] = [
+            {
+                "name": found["name"],
+                "image": found["image"],
+                "imageID": "",
+                "restartCount": 0,
+                **running,
+            }
+            for found in pod["spec"]["containers"]
+        ]
         patch = {"metadata": {"uid": uid}, "status": status | manifests.readiness(str(works))}
         await self._admin.patch("pods", f"{metadata['name']}/status", patch, metadata["namespace"])
 

@@ -1,0 +1,81 @@
+"""One tick of an instance refresh: its alarms, checkpoints, batches and bake time."""
+
+from typing import TYPE_CHECKING
+
+from handover_lab.aws.groups import AutoScalingGroup, Member, Refresh
+
+if TYPE_CHECKING:
+    from handover_lab.aws.autoscaling import AutoScaling
+
+PATIENCE_SECONDS = 3600
+
+
+def launches_first(refresh: Refresh) -> bool:
+    preferences = refresh.preferences
+    return preferences.get("MinHealthyPercentage") == 100 and "MaxHealthyPercentage" in preferences
+
+
+def advance(model: "AutoScaling", group: AutoScalingGroup, refresh: Refresh) -> None:
+    now, preferences = model.clock(), refresh.preferences
+    old = [m for m in group.having("InService") if m.generation < refresh.generation]
+    if len(old) < refresh.remaining:
+        refresh.remaining, refresh.progressed_at = len(old), now
+    warmup = preferences.get("InstanceWarmup", group.warmup_seconds)
+    warm = [member for member in group.having("InService") if now >= member.since + warmup]
+    raised = model.raised_alarms & {*preferences.get("AlarmSpecification", {}).get("Alarms", ())}
+    is_leaving = any(not member.counts for member in group.in_transition)
+
+    if refresh.status == "Cancelling":
+        refresh.status = "Cancelling" if group.in_transition else "Cancelled"
+    elif raised and refresh.status != "RollbackInProgress":
+        _fail(model, group, refresh, f"Alarm {min(raised)} went off.")
+    elif len(old) <= refresh.spared:
+        if not group.in_transition and len(warm) >= group.desired:
+            _pause_or_end(group, refresh, now, is_last=not old)
+    elif (
+        model.unknowns.refresh_fails_after_an_hour
+        and now > refresh.progressed_at + PATIENCE_SECONDS
+    ):
+        _fail(model, group, refresh, "No instance was replaced for an hour.")
+    elif not (is_leaving and model.unknowns.refresh_waits_for_hooks):
+        for member in _next_batch(group, refresh, old, warm):
+            model.terminate(group, member.id)
+
+
+def _next_batch(
+    group: AutoScalingGroup, refresh: Refresh, old: list[Member], warm: list[Member]
+) -> list[Member]:
+    floor = group.desired * refresh.preferences.get("MinHealthyPercentage", 90) // 100
+    if not launches_first(refresh):
+        floor = min(floor, group.desired - 1)
+    ready = len({member.id for member in (*warm, *old)})
+    takes_any = refresh.preferences.get("ScaleInProtectedInstances") == "Refresh"
+    candidates = [member for member in old if takes_any or not member.protected]
+    return candidates[: max(0, min(ready - floor, len(old) - refresh.spared))]
+
+
+def _pause_or_end(group: AutoScalingGroup, refresh: Refresh, now: float, *, is_last: bool) -> None:
+    if refresh.status == "RollbackInProgress":
+        refresh.status = "RollbackSuccessful"
+        return
+    refresh.paused_at, refresh.progressed_at = refresh.paused_at or now, now
+    key, usual = ("BakeTime", 0) if is_last else ("CheckpointDelay", PATIENCE_SECONDS)
+    if now < refresh.paused_at + refresh.preferences.get(key, usual):
+        refresh.status = "Baking" if is_last else refresh.status
+        refresh.reason = "" if is_last else "Waiting at a checkpoint."
+    elif is_last:
+        refresh.status = "Successful"
+        group.template_version = refresh.version or group.template_version
+    else:
+        refresh.checkpoints_passed += 1
+        refresh.paused_at, refresh.reason = None, ""
+
+
+def _fail(model: "AutoScaling", group: AutoScalingGroup, refresh: Refresh, reason: str) -> None:
+    refresh.reason = reason
+    if refresh.status == "RollbackInProgress":
+        refresh.status = "RollbackFailed"
+    elif refresh.preferences.get("AutoRollback"):
+        model.roll_back(group, refresh)
+    else:
+        refresh.status = "Failed"
