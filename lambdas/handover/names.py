@@ -31,6 +31,9 @@ SURGED_FROM_ANNOTATION = "node-handover/surged-from"
 SURGED_HASH_ANNOTATION = "node-handover/surged-hash"
 TEMPLATE_HASH_LABEL = "pod-template-hash"
 
+# On any object that `doctor` names, as an annotation or a tag.
+IGNORE_CHECKS = "node-handover/ignore-checks"
+
 CONTROLLER_CLUSTER_TAG = "elbv2.k8s.aws/cluster"
 PROVIDER_CLUSTER_TAG_PREFIX = "kubernetes.io/cluster/"
 PROVIDER_SERVICE_TAG = "kubernetes.io/service-name"

@@ -7,11 +7,11 @@ from unittest.mock import patch
 from typer.testing import CliRunner
 
 from handover.deployment import Deployment
-from handover.errors import HandoverError
-from handover.kube.api import Answer
+from handover.errors import HandoverError, Unavailable
 from handover.outside import Outside
 from handover_cli.connection import Connection
 from handover_cli.main import app
+from handover_lab.aws.basics import AwsError
 from tests.commands import Finished
 from tests.simulation.workers import WIRING, Process
 
@@ -37,8 +37,6 @@ class Simulated(Connection):
         return Outside(settings, WIRING, self, self, world, world.clock, shares_reads=False)
 
     def request(self, method, path, query=None, body=None):
-        if path.endswith(("/deployments", "/statefulsets")):
-            return Answer(200, {"items": [], "metadata": {}})
         return self._process.request(method, path, query, body)
 
     def call(self, service, operation, /, **parameters):
@@ -56,7 +54,10 @@ class Simulated(Connection):
                 return {}
             case _ if operation.startswith(("Complete", "Cancel", "Rollback", "Terminate")):
                 # The promises are Handover's, and an operator may do what they forbid.
-                return self._world.account.call(service, operation, parameters)
+                try:
+                    return self._world.account.call(service, operation, parameters)
+                except AwsError as error:
+                    raise Unavailable(str(error), error.code) from None
         return self._process.call(service, operation, **parameters)
 
 

@@ -5,6 +5,7 @@ from handover_lab.aws.elb import Group
 from handover_lab.aws.groups import AutoScalingGroup
 from handover_lab.cluster import manifests
 from handover_lab.install import install
+from handover_lab.processes import until
 from tests.commands import handover
 
 BEFORE_DEPLOY = ("doctor", "--cluster", "shop", "--group", "workers")
@@ -90,3 +91,46 @@ async def test_every_kind_of_trouble_is_found_before_the_first_deploy(lab):
     consequences = " ".join(found["consequence"] for found in examined.json)
     assert "requests that fail for 90 s" in consequences
     assert "has not joined in 600 s" in consequences
+
+
+def owned(name, app, kind):
+    pod = manifests.pod(name, pre_stop=0)
+    owner = {"apiVersion": "example.com/v1", "kind": kind, "name": app, "uid": app}
+    pod["metadata"] |= {"labels": {"app": app}, "ownerReferences": [owner | {"controller": True}]}
+    return pod
+
+
+async def test_budgets_are_judged_by_what_kubernetes_itself_makes_of_them(lab):
+    await lab.start_nodes(1)
+    backend = {"service": {"name": "api", "port": {"number": 80}}}
+    await lab.run(
+        *(owned(f"db-{n}", "db", "Cluster") for n in range(2)),
+        *(owned(f"cache-{n}", "cache", "CloneSet") for n in range(2)),
+        owned("solo", "solo", "Cluster"),
+        manifests.deployment("api", 3, pre_stop=0),
+        manifests.service("api", 30100),
+        {"kind": "Ingress", "metadata": {"name": "shop"}, "spec": {"defaultBackend": backend}},
+        manifests.budget("db", minAvailable=1),
+        manifests.budget("cache", maxUnavailable=1),  # its owner has no scale subresource
+        manifests.budget("solo", minAvailable=1),
+        manifests.budget("api", maxUnavailable=2),
+    )
+    await asyncio.gather(lab.serving("db", 2), lab.serving("cache", 2), lab.serving("solo", 1))
+
+    async def are_judged():
+        budgets = await lab.admin.items("poddisruptionbudgets")
+        allowed = {b["metadata"]["name"]: b["status"]["disruptionsAllowed"] for b in budgets}
+        has_status = all(budget["status"].get("conditions") for budget in budgets)
+        return has_status and allowed == {"db": 1, "cache": 0, "solo": 0, "api": 2}
+
+    await until(are_judged, "the budgets' status")
+    lab.eks.authentication_mode = "CONFIG_MAP"
+    assert "add it to the aws-auth ConfigMap" in (await handover(lab, *BEFORE_DEPLOY)).err
+    lab.eks.authentication_mode = "API"
+    examined = (await handover(lab, *BEFORE_DEPLOY, "--json")).json
+
+    assert {(f["severity"], f["subject"]) for f in examined if f["severity"] != "note"} == {
+        ("loses traffic", "Deployment default/api"),
+        ("stalls", "PodDisruptionBudget default/solo"),
+        ("cannot tell", "PodDisruptionBudget default/cache"),
+    }

@@ -1,6 +1,5 @@
 """Lists what an operator relies on: commands, flags, settings and the keys of `--json`."""
 
-import io
 import json
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -9,13 +8,10 @@ from unittest.mock import AsyncMock, patch
 from typer.main import get_command
 from typer.testing import CliRunner
 
-from handover.deployment import Deployment
-from handover.kube.api import Answer
 from handover_cdk.settings import StackSettings
-from handover_cli.connection import Connection
 from handover_cli.main import app
+from tests.cli.simulated import Simulated
 from tests.simulation.helpers import leave, vault
-from tests.simulation.workers import WIRING, Process
 from tests.simulation.world import World
 
 
@@ -84,45 +80,6 @@ def json_keys():
         patch("signal.signal"),
     ):
         yield from keys("demo")
-
-
-class Simulated(Connection):
-    """Adds the calls that only the command makes to those that the simulation answers."""
-
-    def __init__(self, world, dead_letters):
-        self._world, self._process, self._letters = world, Process(world), dead_letters
-        self.aws = self.patient_aws = self
-        self.also_lists()
-        self.autoscaling = self.services().autoscaling
-
-    def also_lists(self, *groups):
-        listed = {"auto_scaling_groups": ("workers", *groups)}
-        settings = self._world.settings.model_copy(update=listed)
-        self.deployment = Deployment(settings=settings, wiring=WIRING, workers={"sweep": "sweep"})
-
-    def services(self, settings=None):
-        world, kind = self._world, type(self._process.services)
-        return kind(self.deployment.settings, WIRING, self, self, world, world.clock, world.rng)
-
-    def request(self, method, path, query=None, body=None):
-        if path.endswith(("/deployments", "/statefulsets", "/poddisruptionbudgets")):
-            return Answer(200, {"items": [], "metadata": {}})
-        return self._process.request(method, path, query, body)
-
-    def call(self, service, operation, /, **parameters):
-        match operation:
-            case "Invoke":
-                return {"Payload": io.StringIO('{"problems": []}')}
-            case "GetQueueAttributes":
-                return {"Attributes": dict.fromkeys(parameters["AttributeNames"], "0")}
-            case "ReceiveMessage":
-                letters, self._letters = self._letters, []
-                return {
-                    "Messages": [{"MessageId": b, "Body": b, "ReceiptHandle": b} for b in letters]
-                }
-            case "ChangeMessageVisibility" | "CompleteLifecycleAction":
-                return {}
-        return self._process.call(service, operation, **parameters)
 
 
 def _paths(value, path=""):

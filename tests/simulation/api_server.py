@@ -6,7 +6,12 @@ from handover.kube.api import Answer
 from tests.simulation.listing import page_of, required_value
 
 NOT_FOUND = Answer(404, {"reason": "NotFound", "message": "not found"})
-OWNERS = {"deployments": "ReplicaSet", "daemonsets": "DaemonSet", "jobs": "Job"}  # of their pods
+OWNERS = {  # of their pods
+    "deployments": "ReplicaSet",
+    "statefulsets": "StatefulSet",
+    "daemonsets": "DaemonSet",
+    "jobs": "Job",
+}
 
 
 def target_of(path):
@@ -78,6 +83,9 @@ class ApiServer:
             return [self._budget(app) for app in cluster.apps.values() if app.min_available]
         if resource == "daemonsets":
             return [*cluster.lists[resource], *map(self._workload, cluster.daemon_sets())]
+        if resource in OWNERS:
+            apps = (app for app in cluster.apps.values() if app.parent_kind == "Deployment")
+            return [self._workload(app) for app in apps if app.kind == OWNERS[resource]]
         return cluster.lists[resource]
 
     def _budget(self, app):

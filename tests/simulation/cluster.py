@@ -60,7 +60,7 @@ class Cluster:
         self.removals = 0  # pods that were evicted or deleted through the API
         self.leases = {}
         self.events = []
-        self.lists = {"services": [], "daemonsets": [], "targetgroupbindings": []}
+        self.lists = defaultdict(list)  # by resource: objects that only a test puts there
         self.detach_seconds = 10
         self.storage = Storage(clock)
         self.evictions = []  # the names of the pods that it was asked to evict, with repeats

@@ -32,6 +32,7 @@ class App:
     eviction_delay: float = 0  # a webhook makes an eviction a dry run, and deletes the pod later
 
     kind = "ReplicaSet"  # of its pods' owner
+    parent_kind = "Deployment"  # of that owner
     revision_label = "pod-template-hash"
     restart_policy = "Always"
 
@@ -69,7 +70,11 @@ class App:
 
     def replica_set(self):
         manifest = self.manifest()
-        parent = {"kind": "Deployment", "name": self.rollout_of or self.name, "controller": True}
+        parent = {
+            "kind": self.parent_kind,
+            "name": self.rollout_of or self.name,
+            "controller": True,
+        }
         manifest["metadata"] |= {"name": self.owner_name, "ownerReferences": [parent]}
         # The selector and the template share these labels.
         manifest["spec"]["selector"]["matchLabels"][self.revision_label] = self.revision

@@ -10,6 +10,7 @@ from handover.model.groups import HOOKS
 from handover.names import EXCLUSION_LABEL
 from handover.settings import Settings
 from handover_lab.aws.account import Account
+from handover_lab.aws.directory import Eks
 from handover_lab.aws.elb import Group
 from handover_lab.aws.groups import LAUNCHING, TERMINATING, AutoScalingGroup, Hook
 from handover_lab.aws.serverless import matches
@@ -49,6 +50,7 @@ class World:
             self.account.elb,
             self.account.ec2,
         )
+        self.account.apis["eks"] = Eks("https://127.0.0.1:9", "")
         self.table, self.queues = Table(), Queues(self.clock)
         self.account.apis |= {"dynamodb": self.table, "sqs": self.queues}
         self.cluster = Cluster(self.clock, seed)

@@ -30,7 +30,8 @@ def explain(error: Exception) -> str | None:
         return f"Your AWS identity lacks a permission ({said})."
     if isinstance(error, ClusterUnavailable):
         if code == "401":
-            return "The cluster rejects your AWS identity: it needs an EKS access entry."
+            fix = "it needs an EKS access entry, or a line in aws-auth on a CONFIG_MAP cluster"
+            return f"The cluster rejects your AWS identity: {fix}."
         if not code:
             return f"The cluster is unreachable ({said}): a private endpoint needs a way in."
     if isinstance(error, OSError) and error.filename:

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -11,3 +12,20 @@ Profile = Annotated[str | None, typer.Option(help="The AWS profile.")]
 Region = Annotated[str | None, typer.Option(help="The AWS Region.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before changing anything.")]
+
+
+class Level(StrEnum):
+    LOSES_TRAFFIC = "loses-traffic"
+    STALLS = "stalls"
+    UNKNOWN = "cannot-tell"
+    NOTE = "note"
+    NEVER = "never"
+
+
+FailOn = Annotated[Level, typer.Option(help="Fail on a finding of this severity, or a graver one.")]
+Ignore = Annotated[
+    list[str] | None, typer.Option(metavar="CHECK", help="Leave this check out. Repeatable.")
+]
+Verbose = Annotated[
+    bool, typer.Option("--verbose", "-v", help="List every finding, and the notes.")
+]

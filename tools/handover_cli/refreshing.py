@@ -14,6 +14,7 @@ from handover.aws.api import listing
 from handover.errors import HandoverError, Unavailable
 from handover_cli import doctor, output
 from handover_cli.connection import Connection
+from handover_cli.doctor import report
 from handover_cli.doctor.groups import LAUNCH_FIRST, UNCOVERED
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ def check(connection: Connection, group: str, *, force: bool) -> None:
     # This refresh launches first whatever the group's default, and touches no other group.
     findings = doctor.examine(connection, None, [group])
     findings = [finding for finding in findings if finding.check not in (LAUNCH_FIRST, UNCOVERED)]
-    doctor.show(findings, output.errors)
+    report.show(findings, output.errors)
     if any(finding.loses_traffic for finding in findings) and not force:
         raise HandoverError("The refresh would lose traffic: fix what is above, or pass --force.")
 

@@ -17,6 +17,12 @@ MOVED: dict[str, str] = {
     "handover.probes": "handover.selftest.probes",
     "handover.services": "handover.outside",
     # Names that moved.
+    "handover_cli.doctor:STYLES": "handover_cli.doctor.report",
+    "handover_cli.doctor:show": "handover_cli.doctor.report",
+    "handover_cli.doctor.survey:KINDS": "handover_cli.doctor.apps",
+    "handover_cli.doctor.survey:Spec": "handover_cli.doctor.apps",
+    "handover_cli.doctor.workloads:impossible_budgets": "handover_cli.doctor.budgets",
+    "handover_cli.doctor.workloads:overlapping_budgets": "handover_cli.doctor.budgets",
     "handover.decide.claims:awaits_surge": "handover.decide.pods",
     "handover.decide.deadlines:SPOT_MARGIN_SECONDS": (
         "handover.decide.deadlines:HARD_MARGIN_SECONDS"

@@ -14,7 +14,7 @@ KEYS = (
     "on_drain_timeout",
     "wait_for_jobs",
 )
-NOT_SETTINGS = (names.BYPASS_TAG, names.CLUSTER_TAG)
+NOT_SETTINGS = (names.BYPASS_TAG, names.CLUSTER_TAG, names.IGNORE_CHECKS)
 
 
 @dataclass

@@ -4,7 +4,17 @@ from typing import Annotated
 
 import typer
 
-from handover_cli.options import DEFAULT_STACK, Json, Profile, Region, Stack
+from handover_cli.options import (
+    DEFAULT_STACK,
+    FailOn,
+    Ignore,
+    Json,
+    Level,
+    Profile,
+    Region,
+    Stack,
+    Verbose,
+)
 
 
 def doctor(
@@ -18,6 +28,9 @@ def doctor(
     stack: Stack = DEFAULT_STACK,
     profile: Profile = None,
     region: Region = None,
+    ignore: Ignore = None,
+    fail_on: FailOn = Level.LOSES_TRAFFIC,
+    verbose: Verbose = False,
 ) -> None:
     """Find what would make a refresh fail requests or stall. Exits with 1 if it would fail some.
 
@@ -25,16 +38,19 @@ def doctor(
     Examples:
       handover doctor
       handover doctor --cluster shop --group workers
+      handover doctor --fail-on stalls --ignore single-replica
     """
     from dataclasses import asdict
 
     from handover_cli import doctor, output
     from handover_cli.connection import Connection
+    from handover_cli.doctor import findings, report
 
-    findings = doctor.examine(Connection(stack, profile, region), cluster, groups)
+    ignored = findings.known_ids(ignore or ())
+    found = doctor.diagnose(Connection(stack, profile, region), cluster, groups, ignored=ignored)
     if as_json:
-        output.print_json([asdict(finding) for finding in findings])
+        output.print_json([asdict(finding) for finding in found.findings])
     else:
-        doctor.show(findings, output.console)
-    if any(finding.loses_traffic for finding in findings):
+        report.show(found.findings, output.console, seconds=found.seconds, verbose=verbose)
+    if findings.reach(found.findings, fail_on):
         raise typer.Exit(1)

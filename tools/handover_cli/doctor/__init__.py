@@ -1,45 +1,129 @@
 """Will a refresh fail requests or stall? A check is a function from a `Survey` to findings."""
 
-from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 
-from rich.console import Console
-
+from handover import names
+from handover.aws import eks
 from handover.aws.api import Aws
 from handover.deployment import SELF_TEST
-from handover.errors import HandoverError
+from handover.errors import ClusterUnavailable, HandoverError
+from handover.outside import Outside
 from handover.selftest import checks
 from handover.settings import Settings
-from handover_cli import output
 from handover_cli.connection import Connection, NoStack
-from handover_cli.doctor import balancers, groups, neighbours, survey, workloads
-from handover_cli.doctor.findings import Finding, Severity
+from handover_cli.doctor import (
+    balancers,
+    budgets,
+    groups,
+    jobs,
+    neighbours,
+    pace,
+    survey,
+    workloads,
+)
+from handover_cli.doctor.findings import Finding, Severity, split_ids
 
-CHECKS = (*groups.CHECKS, *balancers.CHECKS, *workloads.CHECKS, *neighbours.CHECKS)
-STYLES = {Severity.LOSES_TRAFFIC: "bold red", Severity.STALLS: "bold yellow", Severity.NOTE: "bold"}
+CHECKS = (
+    *groups.CHECKS, *balancers.CHECKS, *workloads.CHECKS, *budgets.CHECKS, *jobs.CHECKS,
+    *neighbours.CHECKS,
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    survey: survey.Survey
+    findings: list[Finding]
+
+    @property
+    def seconds(self) -> tuple[float, float]:
+        return pace.length(self.survey)
 
 
 def examine(connection: Connection, cluster: str | None, chosen: list[str] | None) -> list[Finding]:
-    findings: list[Finding] = []
-    if cluster:
-        if not chosen:
-            raise HandoverError("With --cluster, name its Auto Scaling groups with --group.")
-        services = connection.services(
-            Settings.parse({"cluster_name": cluster, "auto_scaling_groups": chosen})
-        )
-    else:
-        try:
-            services = connection.services()
-        except NoStack as error:
-            raise HandoverError(
-                f"{str(error)[:-1]}, or before a deploy pass --cluster and --group."
-            ) from None
-    names = tuple(chosen or ()) if cluster else connection.groups(chosen)
-    surveyed = survey.take(services, names, deployed=not cluster)
+    return diagnose(connection, cluster, chosen).findings
+
+
+def diagnose(
+    connection: Connection,
+    cluster: str | None,
+    chosen: list[str] | None,
+    *,
+    ignored: Collection[str] = (),
+    max_healthy: int | None = None,
+    warmup: int | None = None,
+) -> Diagnosis:
+    services = _services(connection, cluster, chosen)
+    cluster_name = services.settings.cluster_name
+    is_mapped = eks.describe_cluster(services.aws, cluster_name).authentication_mode == "CONFIG_MAP"
+    group_names = tuple(chosen or ()) if cluster else connection.groups(chosen)
+    try:
+        surveyed = survey.take(services, group_names, deployed=not cluster)
+    except ClusterUnavailable as error:
+        if not (is_mapped and error.code == "401"):
+            raise
+        raise HandoverError(
+            f"Cluster {cluster_name} rejects your AWS identity: add it to the aws-auth ConfigMap."
+        ) from None
+    surveyed = replace(surveyed, max_healthy=max_healthy, warmup=warmup)
+
+    findings = [finding for check in CHECKS for finding in check(surveyed)]
+    findings += _unread(surveyed)
     if not cluster:
         findings += self_test(connection.patient_aws, list(connection.deployment.workers.values()))
-    findings += (finding for check in CHECKS for finding in check(surveyed))
-    return sorted(
-        dict.fromkeys(findings), key=lambda finding: list(Severity).index(finding.severity)
+    elif is_mapped and (problem := checks.cluster_setup(services.aws, cluster_name)):
+        subject, consequence = f"cluster {cluster_name}", "Handover cannot be deployed to it yet."
+        findings.append(
+            Finding(
+                "authentication-mode", Severity.LOSES_TRAFFIC, subject, consequence, str(problem)
+            )
+        )
+    waivers = _waivers(surveyed)
+    kept = (
+        finding
+        for finding in dict.fromkeys(findings)
+        if finding.check not in {*ignored, *waivers.get(finding.subject.partition(", for")[0], ())}
+    )
+    return Diagnosis(surveyed, sorted(kept, key=lambda finding: finding.severity.rank))
+
+
+def _services(connection: Connection, cluster: str | None, chosen: list[str] | None) -> Outside:
+    if cluster and not chosen:
+        raise HandoverError("With --cluster, name its Auto Scaling groups with --group.")
+    if cluster:
+        given = {"cluster_name": cluster, "auto_scaling_groups": chosen}
+        return connection.services(Settings.parse(given))
+    try:
+        return connection.services()
+    except NoStack as error:
+        fix = "or before a deploy pass --cluster and --group"
+        raise HandoverError(f"{str(error)[:-1]}, {fix}.") from None
+
+
+def _unread(surveyed: survey.Survey) -> Iterator[Finding]:
+    for what in surveyed.unread:
+        consequence = "Your identity may not read this, so its checks were left out."
+        yield Finding("unread", Severity.UNKNOWN, what, consequence, "Ask for the permission.")
+
+
+def _waivers(surveyed: survey.Survey) -> dict[str, set[str]]:
+    """The checks that each subject's own annotation or tag waives."""
+
+    def listed(*marks: Mapping[str, str]) -> set[str]:
+        return split_ids(found.get(names.IGNORE_CHECKS, "") for found in marks)
+
+    served = (timed.balancer for timed in surveyed.balancers)
+    return (
+        {
+            str(app): listed(app.spec.annotations, *(p.annotations for p in app.pods))
+            for app in surveyed.apps
+        }
+        | {
+            f"PodDisruptionBudget {budget}": listed(budget.annotations)
+            for budget in surveyed.budgets
+        }
+        | {f"group {group.name}": listed(group.tags) for group in surveyed.groups}
+        | {str(found): listed(found.service.annotations) for found in served if found.service}
     )
 
 
@@ -55,20 +139,3 @@ def self_test(aws: Aws, functions: list[str]) -> list[Finding]:
         )
         for problem in problems
     ]
-
-
-def show(findings: list[Finding], console: Console) -> None:
-    for finding in findings:
-        title = output.text(f"{finding.severity}: ", STYLES[finding.severity])
-        console.print(
-            title
-            + output.text(finding.subject, "bold")
-            + output.text(f"  [{finding.check}]", "dim")
-        )
-        console.print(output.text(f"  {finding.consequence}"), soft_wrap=True)
-        console.print(output.text(f"  Fix: {finding.fix}"), "", sep="\n", soft_wrap=True)
-    counts = Counter(finding.severity for finding in findings)
-    console.print(
-        f"{counts[Severity.LOSES_TRAFFIC]} would lose traffic, {counts[Severity.STALLS]} would "
-        f"stall a refresh, {counts[Severity.NOTE]} to note."
-    )

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
-from handover.model.balancers import Kind, Owner
+from handover.decide import health, overrides
+from handover.decide.gate import Weight
+from handover.model.balancers import Health, Kind, Owner
+from handover_cli.doctor import pace
 from handover_cli.doctor.findings import Finding, Severity
 from handover_cli.doctor.survey import Survey
 
@@ -54,7 +57,10 @@ def classic_draining(survey: Survey) -> Iterator[Finding]:
 
 
 def delays_fit(survey: Survey) -> Iterator[Finding]:
-    settings = survey.settings
+    timeouts = (
+        overrides.settings_for(g, survey.settings).drain_timeout_seconds for g in survey.groups
+    )
+    timeout = min(timeouts, default=survey.settings.drain_timeout_seconds)
     for timed in survey.balancers:
         balancer = timed.balancer
         if balancer.by_address or balancer.owner is Owner.ATTACHED:
@@ -64,17 +70,42 @@ def delays_fit(survey: Survey) -> Iterator[Finding]:
             for app in survey.drained_apps
             if balancer.local_service and balancer in survey.balancers_of(app)
         ]
-        grace = max((app.spec.template.termination_grace_period_seconds for app in apps), default=0)
-        needed = max(timed.delay, balancer.propagation(settings.propagation_seconds)) + grace
-        if needed >= settings.drain_timeout_seconds:
+        grace = max((app.grace_seconds for app in apps), default=0)
+        if (needed := pace.draining_seconds(survey, timed) + grace) >= timeout:
             yield Finding(
                 "delay-too-long",
                 Severity.STALLS,
                 str(balancer),
                 f"Draining it and then stopping its node-local pods takes up to {needed} s, so "
-                f"every drain would reach the timeout of {settings.drain_timeout_seconds} s.",
+                f"every drain would reach the timeout of {timeout} s.",
                 "Shorten its deregistration delay, or raise drain_timeout_seconds.",
             )
 
 
-CHECKS = (slow_health_checks, local_and_attached, classic_draining, delays_fit)
+def unhealthy_targets(survey: Survey) -> Iterator[Finding]:
+    """A new node will fare like its peers, and the gate's own rules say what follows from that."""
+    for timed in survey.balancers:
+        balancer, reading = timed.balancer, timed.reading
+        if balancer.by_address or balancer.local_service:
+            continue  # there a node without a pod is unhealthy by design
+        for group in survey.groups:
+            is_attached = balancer.id in (*group.target_groups, *group.classic_balancers)
+            facts = health.Gating(None, (), group, (balancer,), {balancer.id: reading})
+            failing = facts.peers & reading.having(Health.UNHEALTHY)
+            if not failing or (balancer.owner is Owner.ATTACHED and not is_attached):
+                continue
+            case = health.Case(balancer, facts, {Health.UNHEALTHY})
+            objection = next(found for check in health.CHECKS if (found := check(case)))
+            stalls = objection.weight is Weight.SHARED
+            yield Finding(
+                "unhealthy-targets",
+                Severity.STALLS if stalls else Severity.NOTE,
+                str(balancer),
+                f"{len(failing)} of the {len(facts.peers)} in-service node(s) of {group.name} are "
+                f"unhealthy in it, such as {min(failing)}."
+                + (" If new ones are too, the refresh abandons them." if stalls else ""),
+                "Mend what it checks, or list it in ignore_target_groups.",
+            )
+
+
+CHECKS = (slow_health_checks, local_and_attached, classic_draining, delays_fit, unhealthy_targets)

@@ -1,13 +1,35 @@
 """What a check reports."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from enum import StrEnum
+
+from handover.errors import HandoverError
+
+CHECK_IDS = (
+    "authentication-mode", "bad-tag", "batch-too-large", "classic-draining-off",
+    "cluster-autoscaler", "daemon-set-priority", "delay-too-long", "exhausted-budget",
+    "grace-too-long", "impossible-budget", "job-cut-short", "job-too-long", "lambda-concurrency",
+    "last-in-zone", "launch-first", "local-on-attached", "missing-group", "no-budget",
+    "no-prestop", "no-priority-class", "no-readiness-gate", "no-rebalancing", "no-requests",
+    "other-handler", "other-hook", "overlapping-budgets", "scale-in-protection", "self-test",
+    "single-replica", "slow-health-check", "suspended-process", "switched-off", "uncovered-group",
+    "unhealthy-targets", "unread",
+)  # fmt: skip
 
 
 class Severity(StrEnum):
+    """The gravest first."""
+
     LOSES_TRAFFIC = "loses traffic"
     STALLS = "stalls"
+    UNKNOWN = "cannot tell"
     NOTE = "note"
+
+    @property
+    def rank(self) -> int:
+        return list(Severity).index(self)
 
 
 @dataclass(frozen=True)
@@ -21,3 +43,24 @@ class Finding:
     @property
     def loses_traffic(self) -> bool:
         return self.severity is Severity.LOSES_TRAFFIC
+
+
+def split_ids(given: Iterable[str]) -> set[str]:
+    return {word for text in given for word in text.lower().replace(",", " ").split()}
+
+
+def known_ids(given: Iterable[str]) -> set[str]:
+    ids = split_ids(given)
+    if unknown := sorted(ids - set(CHECK_IDS)):
+        guesses = get_close_matches(unknown[0], CHECK_IDS, 1)
+        fix = f"write {guesses[0]}" if guesses else "docs/doctor.md lists them"
+        raise HandoverError(f"There is no check {unknown[0]!r}: {fix}.")
+    return ids
+
+
+def reach(findings: Iterable[Finding], level: str) -> bool:
+    """`level` is a value of --fail-on."""
+    if level == "never":
+        return False
+    lowest = Severity(level.replace("-", " "))
+    return any(finding.severity.rank <= lowest.rank for finding in findings)

@@ -1,5 +1,6 @@
 """Checks of the Auto Scaling groups."""
 
+import shlex
 from collections.abc import Iterator
 
 from handover.decide import overrides
@@ -8,6 +9,7 @@ from handover_cli.doctor.findings import Finding, Severity
 from handover_cli.doctor.survey import Survey
 
 LAUNCH_FIRST, UNCOVERED = "launch-first", "uncovered-group"
+NEEDED_PROCESSES = ("Launch", "Terminate", "InstanceRefresh")
 
 
 def launch_first(survey: Survey) -> Iterator[Finding]:
@@ -37,7 +39,7 @@ def scale_in_protection(survey: Survey) -> Iterator[Finding]:
                 f"group {group.name}",
                 f"{len(protected)} instance(s), such as {protected[0]}, are protected from "
                 "scale-in. A refresh waits an hour for them and then fails.",
-                "Remove the protection, or set ScaleInProtectedInstances=Refresh on the refresh.",
+                "Remove the protection, or pass --protected replace or skip to `handover refresh`.",
             )
 
 
@@ -91,4 +93,40 @@ def bad_tags(survey: Survey) -> Iterator[Finding]:
             )
 
 
-CHECKS = (launch_first, scale_in_protection, uncovered, switched_off, missing, bad_tags)
+def suspended_processes(survey: Survey) -> Iterator[Finding]:
+    for name, raw in survey.described.items():
+        suspended = {process["ProcessName"] for process in raw.get("SuspendedProcesses", ())}
+        for process in (process for process in NEEDED_PROCESSES if process in suspended):
+            yield Finding(
+                "suspended-process",
+                Severity.STALLS,
+                f"group {name}",
+                f"Its {process} process is suspended, so a refresh cannot replace an instance.",
+                f"Run: aws autoscaling resume-processes --scaling-processes {process} "
+                f"--auto-scaling-group-name {shlex.quote(name)}",
+            )
+
+
+def rebalancing(survey: Survey) -> Iterator[Finding]:
+    for name in sorted(survey.spot_groups):
+        if not survey.described[name].get("CapacityRebalance"):
+            yield Finding(
+                "no-rebalancing",
+                Severity.NOTE,
+                f"group {name}",
+                "It runs Spot without Capacity Rebalancing, so a node that is at risk gets two "
+                "minutes to drain instead of being replaced first.",
+                "Turn Capacity Rebalancing on.",
+            )
+
+
+CHECKS = (
+    launch_first,
+    scale_in_protection,
+    suspended_processes,
+    uncovered,
+    switched_off,
+    rebalancing,
+    missing,
+    bad_tags,
+)

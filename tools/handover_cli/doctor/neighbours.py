@@ -1,16 +1,22 @@
-"""Checks of other programs that drain or remove nodes."""
+"""Checks of other programs that drain or hold nodes, or share the account."""
 
 import re
 from collections.abc import Iterator
 
+from handover.deployment import MOST_WORKERS
+from handover_cli import output
+from handover_cli.doctor.apps import App, containers_of
 from handover_cli.doctor.findings import Finding, Severity
-from handover_cli.doctor.survey import App, Survey
+from handover_cli.doctor.shutdown import configuration
+from handover_cli.doctor.survey import Survey
 
 QUEUE_MODE = re.compile(
     r"ENABLE_SQS_TERMINATION_DRAINING=true|--enable-sqs-termination-draining(?!=false)", re.I
 )
 PROVISION_TIME = re.compile(r"--max-node-provision-time[= ](\S+)")
 DEFAULT_PROVISION_SECONDS = 900
+LONG_HOOK_SECONDS = 600
+WANTED_CONCURRENCY = 2 * MOST_WORKERS + 1  # both queues, and the sweep
 UNITS = {"h": 3600, "m": 60, "s": 1}
 
 
@@ -48,15 +54,7 @@ def cluster_autoscaler(survey: Survey) -> Iterator[Finding]:
 
 
 def _configuration(app: App) -> str:
-    words = []
-    for container in app.spec.containers:
-        words += [
-            container.get("image", ""),
-            *container.get("command", ()),
-            *container.get("args", ()),
-        ]
-        words += [f"{entry['name']}={entry.get('value')}" for entry in container.get("env", ())]
-    return " ".join(words)
+    return configuration(containers_of(app))
 
 
 def _provision_seconds(app: App) -> int:
@@ -65,4 +63,29 @@ def _provision_seconds(app: App) -> int:
     return sum(int(amount) * UNITS[unit] for amount, unit in re.findall(r"(\d+)([hms])", flag[1]))
 
 
-CHECKS = (other_handler, cluster_autoscaler)
+def other_hooks(survey: Survey) -> Iterator[Finding]:
+    for group, hooks in survey.other_hooks.items():
+        for hook in (hook for hook in hooks if hook["HeartbeatTimeout"] >= LONG_HOOK_SECONDS):
+            yield Finding(
+                "other-hook",
+                Severity.UNKNOWN,
+                f"group {group}",
+                f"Unless something completes its hook {hook['LifecycleHookName']}, each instance "
+                f"waits {output.duration(hook['HeartbeatTimeout'])} for {hook['DefaultResult']}.",
+                "Delete the hook if its tool has gone.",
+            )
+
+
+def lambda_concurrency(survey: Survey) -> Iterator[Finding]:
+    if survey.concurrency is not None and survey.concurrency < WANTED_CONCURRENCY:
+        yield Finding(
+            "lambda-concurrency",
+            Severity.UNKNOWN,
+            "Lambda",
+            f"The account has {survey.concurrency} unreserved concurrent executions, and Handover "
+            f"uses up to {WANTED_CONCURRENCY}. A large batch would be throttled.",
+            "Ask for a higher quota of concurrent executions.",
+        )
+
+
+CHECKS = (other_handler, cluster_autoscaler, other_hooks, lambda_concurrency)

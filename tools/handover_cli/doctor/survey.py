@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from handover import names
 from handover.aws.api import listing
 from handover.aws.autoscaling import as_group
+from handover.decide import hooks as hook_rules
+from handover.decide import overrides
 from handover.errors import HandoverError, Unavailable
-from handover.model.balancers import Balancer, Kind
+from handover.model.balancers import Balancer, Kind, Reading
 from handover.model.groups import Group
-from handover.model.objects import Controller, Node, Object, Pod
-from handover.model.selectors import Selector, at
+from handover.model.objects import DisruptionBudget, Node, Pod, Service
+from handover.model.selectors import at
 from handover.outside import Outside
+from handover.selftest.checks import DENIED_CODES
 from handover.settings import Settings
+from handover_cli.doctor import routes
+from handover_cli.doctor.apps import App, gather
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import (
@@ -28,33 +35,31 @@ if TYPE_CHECKING:
     from types_boto3_elb.type_defs import DescribeLoadBalancerAttributesOutputTypeDef
     from types_boto3_elbv2.type_defs import TargetGroupTypeDef
 
-KINDS = {"deployments": "Deployment", "statefulsets": "StatefulSet", "daemonsets": "DaemonSet"}
+T = TypeVar("T")
 
 
-class Budget(Object):
-    selector: Selector | None = at("spec.selector", None)
+class Budget(DisruptionBudget):
     min_available: int | str | None = at("spec.minAvailable", None)
     max_unavailable: int | str | None = at("spec.maxUnavailable", None)
+    generation: int = at("metadata.generation", 1)
+    observed_generation: int = at("status.observedGeneration", 0)
+    allowed: int = at("status.disruptionsAllowed", 0)
+    conditions: tuple[dict[str, object], ...] = at("status.conditions", ())
 
-    def covers(self, pod: Pod) -> bool:
-        return pod.namespace == self.namespace and bool(
-            self.selector and self.selector.matches(pod.labels)
-        )
+    @property
+    def cannot_count(self) -> bool:
+        """As for `maxUnavailable` over pods whose owner has no scale subresource."""
+        return any(found.get("reason") == "SyncFailed" for found in self.conditions)
 
-
-class Spec(Controller):
-    containers: tuple[dict[str, Any], ...] = at("spec.template.spec.containers", ())
-
-
-@dataclass(frozen=True)
-class App:
-    kind: str
-    spec: Spec
-    pods: tuple[Pod, ...]
-    is_drained: bool  # a refresh of the surveyed groups would evict some of its pods
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.spec}"
+    def room(self, pods: int) -> int:
+        """How many may be down while the rest are healthy. Only its status knows every owner."""
+        if self.cannot_count:
+            return 0
+        if self.observed_generation >= self.generation:
+            return self.expected_pods - self.desired_healthy
+        amount = self.min_available or 0 if self.max_unavailable is None else self.max_unavailable
+        count = math.ceil(int(amount[:-1]) * pods / 100) if isinstance(amount, str) else amount
+        return pods - count if self.max_unavailable is None else count
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,17 @@ class Timed:
     balancer: Balancer
     delay: int
     notices_death_in: int
+    crosses_zones: bool = True
+    reading: Reading = field(default_factory=lambda: Reading((), 0))
+
+
+@dataclass(frozen=True)
+class Entrance:
+    """A way by which outside requests reach an app's pods."""
+
+    name: str
+    service: Service | None
+    balancer: Balancer | None = None  # or else it is a route of an in-cluster ingress
 
 
 @dataclass(frozen=True)
@@ -75,41 +91,107 @@ class Survey:
     apps: tuple[App, ...]
     budgets: tuple[Budget, ...]
     missing: tuple[str, ...] = ()  # named groups that have gone
+    described: Mapping[str, AutoScalingGroupTypeDef] = field(default_factory=dict)
+    other_hooks: Mapping[str, list[LifecycleHookTypeDef]] = field(default_factory=dict)
+    spot_groups: frozenset[str] = frozenset()
+    nodes: Mapping[str, Node] = field(default_factory=dict)  # all, by name
+    group_of: Mapping[str, Group] = field(default_factory=dict)  # by the name of a surveyed node
+    routed: tuple[Entrance, ...] = ()
+    concurrency: int | None = None
+    unread: tuple[str, ...] = ()  # what the operator may not read
+    now: float = 0
+    # What `refresh` was told, where it was.
+    max_healthy: int | None = None
+    warmup: int | None = None
 
-    @property
+    @cached_property
     def drained_apps(self) -> list[App]:
         return [app for app in self.apps if app.is_drained]
+
+    @cached_property
+    def budgeted(self) -> list[tuple[Budget, list[Pod]]]:
+        """Each budget, with the pods under it that a drain would have to evict."""
+        nearby: dict[str, list[Pod]] = defaultdict(list)
+        for app in self.apps:
+            nearby[app.spec.namespace] += (pod for pod in app.pods if not pod.stays_with_node)
+        return [(b, list(filter(b.covers, nearby[b.namespace]))) for b in self.budgets]
 
     def balancers_of(self, app: App) -> list[Balancer]:
         found = (timed.balancer for timed in self.balancers)
         return [b for b in found if b.service and any(map(b.service.selects, app.pods))]
 
+    def entrances(self, app: App) -> list[Entrance]:
+        direct = [Entrance(str(found), found.service, found) for found in self.balancers_of(app)]
+        return direct + [
+            e for e in self.routed if e.service and any(map(e.service.selects, app.pods))
+        ]
+
     def surges(self, app: App) -> bool:
-        asked = all(pod.annotations.get(names.SURGE_ANNOTATION) == "true" for pod in app.pods)
-        return self.settings.surge and asked and app.kind == "Deployment" and app.spec.replicas == 1
+        return app.surges
+
+    def settings_on(self, pod: Pod) -> Settings:
+        """With the tags of its node's group."""
+        group = self.group_of.get(pod.spec.node_name)
+        return overrides.settings_for(group, self.settings) if group else self.settings
+
+    def leaving(self, app: App) -> list[Pod]:
+        return [pod for pod in app.pods if pod.spec.node_name in self.group_of]
 
 
 def take(services: Outside, group_names: tuple[str, ...], *, deployed: bool) -> Survey:
-    autoscaling = services.autoscaling
-    described = autoscaling.named(group_names)
-    groups = tuple(map(as_group, described))
-    missing = tuple(sorted(set(group_names) - {group.name for group in groups}))
+    autoscaling, cluster, unread = services.autoscaling, services.cluster, list[str]()
+
+    def if_allowed(what: str, read: Callable[[], T]) -> T | None:
+        try:
+            return read()
+        except Unavailable as error:
+            if not error.code.startswith((*DENIED_CODES, "403")):
+                raise
+            unread.append(what)
+            return None
+
+    described = {raw["AutoScalingGroupName"]: raw for raw in autoscaling.named(group_names)}
+    groups = tuple(map(as_group, described.values()))
+    missing = tuple(name for name in group_names if name not in described)
     if missing and not deployed:
         raise HandoverError(f"There is no Auto Scaling group named {missing[0]}.")
     by_default = _account_launches_first(services)
     balancers = {b.id: b for group in groups for b in services.balancers.of(group, 0) if b.in_use}
+    hooks = {name: autoscaling.hooks(name) for name in described}
+    nodes = {node.name: node for node in cluster.each(Node, "nodes")}
+    owners = {member.instance_id: group for group in groups for member in group.members}
+    group_of = {name: owners[n.instance_id] for name, n in nodes.items() if n.instance_id in owners}
+    route_names: dict[str, str] = {}
+    for resource in routes.KINDS:
+        route_names |= if_allowed(resource, partial(routes.read, cluster, resource)) or {}
     return Survey(
         settings=services.settings,
         groups=groups,
         launch_first=frozenset(
-            raw["AutoScalingGroupName"] for raw in described if _launches_first(raw, by_default)
+            n for n, raw in described.items() if _launches_first(raw, by_default)
         ),
-        hooks={group.name: autoscaling.hooks(group.name) for group in groups} if deployed else None,
+        hooks=hooks if deployed else None,
         uncovered=_uncovered(services),
-        missing=missing,
         balancers=tuple(_timed(services, balancer) for balancer in balancers.values()),
-        apps=_apps(services, groups),
-        budgets=tuple(services.cluster.each(Budget, "poddisruptionbudgets")),
+        apps=gather(cluster, group_of, services.settings),
+        budgets=tuple(cluster.each(Budget, "poddisruptionbudgets")),
+        missing=missing,
+        described=described,
+        other_hooks={
+            group: [hook for name, hook in found.items() if not name.startswith("node-handover-")]
+            for group, found in hooks.items()
+        },
+        spot_groups=frozenset(g.name for g in groups if _runs_spot(services, g, described[g.name])),
+        nodes=nodes,
+        group_of=group_of,
+        routed=tuple(
+            Entrance(route_names[str(service)], service)
+            for service in services.balancers.services(0)
+            if str(service) in route_names
+        ),
+        concurrency=if_allowed("Lambda's account settings", partial(_concurrency, services)),
+        unread=tuple(unread),
+        now=services.clock(),
     )
 
 
@@ -129,46 +211,46 @@ def _launches_first(raw: AutoScalingGroupTypeDef, by_default: bool) -> bool:
     return by_default if least == -1 else least == 100
 
 
+def _runs_spot(services: Outside, group: Group, raw: AutoScalingGroupTypeDef) -> bool:
+    if policy := raw.get("MixedInstancesPolicy"):
+        shares = policy.get("InstancesDistribution", {})
+        return shares.get("OnDemandPercentageAboveBaseCapacity", 100) < 100
+    # Otherwise it is the launch template's choice, and so the same for every instance.
+    member = next((member for member in group.members if member.is_in_service), None)
+    return bool(member and services.ec2.machine(member.instance_id).spot_request)
+
+
+def _concurrency(services: Outside) -> int:
+    limits = services.aws.call("lambda", "GetAccountSettings")["AccountLimit"]
+    return int(limits["UnreservedConcurrentExecutions"])
+
+
 def _uncovered(services: Outside) -> tuple[str, ...]:
     tag = names.PROVIDER_CLUSTER_TAG_PREFIX + services.settings.cluster_name
     found = services.autoscaling.described(Filters=[{"Name": "tag-key", "Values": [tag]}])
     return tuple(
         group.name
         for group in map(as_group, found)
-        if group.name not in services.settings.auto_scaling_groups
-        and "eks:nodegroup-name" not in group.tags
+        if not (group.is_managed or group.name in services.settings.auto_scaling_groups)
+        and not hook_rules.is_tagged(group, services.settings)
         and names.TERMINATE_HOOK not in services.autoscaling.hooks(group.name)
     )
 
 
 def _timed(services: Outside, balancer: Balancer) -> Timed:
-    elb = services.balancers
+    elb, adapter = services.balancers, services.balancers.adapter(balancer.id)
     if balancer.kind is not Kind.CLASSIC:
         raw: TargetGroupTypeDef = elb.target_groups.describe([balancer.id]).get(balancer.id, {})
         seconds = raw.get("HealthCheckIntervalSeconds", 0) * raw.get("UnhealthyThresholdCount", 0)
-        return Timed(balancer, elb.target_groups.delay(balancer.id), seconds)
-    check = elb.classic.describe([balancer.id])[balancer.id]["HealthCheck"]
-    reply = services.aws.call("elb", "DescribeLoadBalancerAttributes", LoadBalancerName=balancer.id)
-    described = cast("DescribeLoadBalancerAttributesOutputTypeDef", reply)
-    draining = described["LoadBalancerAttributes"]["ConnectionDraining"]
-    delay = draining["Timeout"] if draining["Enabled"] else 0
-    return Timed(balancer, delay, check["Interval"] * check["UnhealthyThreshold"])
-
-
-def _apps(services: Outside, groups: tuple[Group, ...]) -> tuple[App, ...]:
-    cluster = services.cluster
-    instances = {member.instance_id for group in groups for member in group.members}
-    nodes = {node.name for node in cluster.each(Node, "nodes") if node.instance_id in instances}
-    by_namespace: dict[str, list[Pod]] = defaultdict(list)
-    for pod in cluster.each(Pod, "pods"):
-        if not (pod.is_finished or pod.is_deleting):
-            by_namespace[pod.namespace].append(pod)
-    apps = []
-    for resource, kind in KINDS.items():
-        for spec in cluster.each(Spec, resource):
-            pods = tuple(
-                pod for pod in by_namespace[spec.namespace] if spec.selector.matches(pod.labels)
-            )
-            here = any(pod.spec.node_name in nodes and not pod.stays_with_node for pod in pods)
-            apps.append(App(kind, spec, pods, here))
-    return tuple(apps)
+        delay = elb.target_groups.delay(balancer.id)
+    else:
+        check = elb.classic.describe([balancer.id])[balancer.id]["HealthCheck"]
+        seconds = check["Interval"] * check["UnhealthyThreshold"]
+        reply = services.aws.call(
+            "elb", "DescribeLoadBalancerAttributes", LoadBalancerName=balancer.id
+        )
+        described = cast("DescribeLoadBalancerAttributesOutputTypeDef", reply)
+        draining = described["LoadBalancerAttributes"]["ConnectionDraining"]
+        delay = draining["Timeout"] if draining["Enabled"] else 0
+    reading = elb.read([balancer.id])[balancer.id]
+    return Timed(balancer, delay, seconds, bool(adapter.crosses_zones(balancer.id)), reading)

@@ -1,91 +1,91 @@
-"""Checks of the workloads that a refresh would evict, and of their budgets."""
+"""Checks of the workloads that a refresh would evict."""
 
-import math
+from collections import defaultdict
 from collections.abc import Iterator
 
+from handover.model.objects import Pod
+from handover_cli.doctor import shutdown
+from handover_cli.doctor.apps import App
 from handover_cli.doctor.findings import Finding, Severity
-from handover_cli.doctor.survey import Budget, Survey
+from handover_cli.doctor.survey import Entrance, Survey
 
 SYSTEM_NAMESPACE = "kube-system"
-
-
-def impossible_budgets(survey: Survey) -> Iterator[Finding]:
-    for budget in survey.budgets:
-        apps = [app for app in survey.apps if any(map(budget.covers, app.pods))]
-        replicas = sum(app.spec.replicas for app in apps)
-        evicted = any(app.is_drained and not survey.surges(app) for app in apps)
-        if evicted and _most_unavailable(budget, replicas) < 1:
-            yield Finding(
-                "impossible-budget",
-                Severity.STALLS,
-                f"PodDisruptionBudget {budget}",
-                f"It allows no eviction even with all {replicas} pod(s) healthy, so their nodes "
-                "would wait for the drain deadline.",
-                "Set maxUnavailable to 1, or add a replica.",
-            )
-
-
-def _most_unavailable(budget: Budget, replicas: int) -> int:
-    def pods(amount: int | str) -> int:
-        return math.ceil(int(amount[:-1]) * replicas / 100) if isinstance(amount, str) else amount
-
-    if budget.max_unavailable is not None:
-        return pods(budget.max_unavailable)
-    return replicas - pods(budget.min_available or 0)
-
-
-def overlapping_budgets(survey: Survey) -> Iterator[Finding]:
-    for app in survey.drained_apps:
-        names = max(
-            ([str(b) for b in survey.budgets if b.covers(pod)] for pod in app.pods), key=len
-        )
-        if len(names) > 1:
-            yield Finding(
-                "overlapping-budgets",
-                Severity.STALLS,
-                str(app),
-                f"Its pods are under {' and '.join(names)}. Kubernetes never evicts such a pod.",
-                "Narrow the budgets' selectors until one is left.",
-            )
+# For kube-proxy, or an ingress controller, to learn that a pod is going.
+ENDPOINT_SECONDS = 5
+SURGE = 'turn on surge and annotate its pods node-handover/surge: "true"'
 
 
 def single_replicas(survey: Survey) -> Iterator[Finding]:
     for app in survey.drained_apps:
-        if app.spec.replicas == 1 and not survey.surges(app):
+        if app.spec.replicas == 1 and not (app.surges or app.is_batch):
+            is_bare = app.kind == "Pod"
             yield Finding(
                 "single-replica",
-                Severity.LOSES_TRAFFIC if survey.balancers_of(app) else Severity.NOTE,
+                Severity.LOSES_TRAFFIC if survey.entrances(app) else Severity.NOTE,
                 str(app),
-                "It has one replica, so it is down while that pod moves.",
-                'Run two, or turn on surge and annotate its pods node-handover/surge: "true".',
+                "It has no controller, so nothing replaces it."
+                if is_bare
+                else "It has one replica, so it is down while that pod moves.",
+                f"Run two, or {SURGE}." if app.can_surge else "Run two replicas.",
             )
+
+
+def last_in_zone(survey: Survey) -> Iterator[Finding]:
+    for app in (app for app in survey.drained_apps if app.spec.replicas > 1 and not app.surges):
+        for timed in (timed for timed in survey.balancers if not timed.crosses_zones):
+            balancer, by_zone = timed.balancer, defaultdict[str, list[Pod]](list)
+            follows_pods = balancer.local_service or balancer.by_address
+            if not (follows_pods and balancer in survey.balancers_of(app)):
+                continue
+            for pod in (pod for pod in app.pods if pod.is_serving):
+                node = survey.nodes.get(pod.spec.node_name)
+                by_zone[node.zone if node else ""].append(pod)
+            leaving = survey.leaving(app)
+            zones = sorted(
+                z for z, pods in by_zone.items() if len(pods) == 1 and pods[0] in leaving
+            )
+            if zones:
+                yield Finding(
+                    "last-in-zone",
+                    Severity.LOSES_TRAFFIC,
+                    str(app),
+                    f"It has one serving pod in {', '.join(zones)}, and {balancer} has cross-zone "
+                    "load balancing off, so that zone's requests fail while the pod moves.",
+                    "Turn cross-zone on, or run two pods in each zone"
+                    + (f", or {SURGE}." if app.can_surge else "."),
+                )
 
 
 def stops_too_soon(survey: Survey) -> Iterator[Finding]:
     for app in survey.drained_apps:
-        spec = app.spec.template
-        has_hook = any(container.pre_stop for container in spec.containers)
-        for balancer in survey.balancers_of(app):
-            needed = (
-                balancer.propagation(survey.settings.propagation_seconds)
-                if balancer.by_address
-                else 5
-            )
-            # A command's length cannot be known, so only the grace period bounds it.
-            known = min(
-                app.pods[0].pre_stop_seconds or needed, spec.termination_grace_period_seconds
-            )
-            if has_hook and (known >= needed or not balancer.by_address):
-                continue
-            drained_first = balancer.local_service and not balancer.by_address
-            yield Finding(
-                "no-prestop",
-                Severity.NOTE if drained_first else Severity.LOSES_TRAFFIC,
-                str(app),
-                f"Its pods get SIGTERM while {balancer} can still send them requests"
-                + (", in a rollout though not in Handover's drain." if drained_first else "."),
-                f"Add a preStop sleep of {needed} s or more, and a longer grace period.",
-            )
+        found = [_stops_too_soon(survey, app, entrance) for entrance in survey.entrances(app)]
+        if any(found):
+            yield min(filter(None, found), key=lambda finding: finding.severity.rank)
+
+
+def _stops_too_soon(survey: Survey, app: App, entrance: Entrance) -> Finding | None:
+    balancer, serves = entrance.balancer, shutdown.serves_for(app, entrance.service)
+    needed, enough = ENDPOINT_SECONDS, 1
+    if balancer and balancer.by_address:
+        needed = enough = balancer.propagation(survey.settings.propagation_seconds)
+    is_drained_first = bool(balancer and balancer.local_service and not balancer.by_address)
+    if serves is None and app.grace_seconds >= enough:
+        severity = Severity.UNKNOWN
+        consequence = (
+            f"Its pods must serve {entrance.name} for {needed} s after their eviction, and their "
+            "manifest does not say for how long they do."
+        )
+    elif (serves := app.grace_seconds if serves is None else serves) < enough:
+        severity = Severity.LOSES_TRAFFIC
+        when = f"after {serves:.0f} s" if serves else "at once"
+        consequence = f"Its pods stop serving {when}, while {entrance.name} still sends requests."
+    else:
+        return None
+    if is_drained_first:
+        severity = Severity.NOTE
+        consequence += " That matters in a rollout, though not in Handover's drain."
+    fix = f"Give the serving container a preStop sleep of {needed} s, and a longer grace period."
+    return Finding("no-prestop", severity, str(app), consequence, fix)
 
 
 def readiness_gates(survey: Survey) -> Iterator[Finding]:
@@ -117,7 +117,7 @@ def resource_requests(survey: Survey) -> Iterator[Finding]:
 
 def system_priority(survey: Survey) -> Iterator[Finding]:
     for app in survey.drained_apps:
-        if app.spec.namespace == SYSTEM_NAMESPACE and not app.spec.template.priority_class_name:
+        if app.spec.namespace == SYSTEM_NAMESPACE and not app.pods[0].spec.priority_class_name:
             yield Finding(
                 "no-priority-class",
                 Severity.NOTE,
@@ -127,10 +127,23 @@ def system_priority(survey: Survey) -> Iterator[Finding]:
             )
 
 
+def daemon_set_priority(survey: Survey) -> Iterator[Finding]:
+    for app in (app for app in survey.apps if app.kind == "DaemonSet"):
+        if any(pod.spec.priority <= 0 for pod in survey.leaving(app)):
+            yield Finding(
+                "daemon-set-priority",
+                Severity.NOTE,
+                str(app),
+                "It has no priority, so evicted pods can fill a new node before its own pod fits.",
+                "Set priorityClassName: system-node-critical.",
+            )
+
+
 def grace_fits(survey: Survey) -> Iterator[Finding]:
-    timeout = survey.settings.drain_timeout_seconds
     for app in survey.drained_apps:
-        if (grace := app.spec.template.termination_grace_period_seconds) >= timeout:
+        pods = survey.leaving(app) or app.pods
+        timeout = min(survey.settings_on(pod).drain_timeout_seconds for pod in pods)
+        if (grace := app.grace_seconds) >= timeout:
             yield Finding(
                 "grace-too-long",
                 Severity.STALLS,
@@ -141,12 +154,12 @@ def grace_fits(survey: Survey) -> Iterator[Finding]:
 
 
 CHECKS = (
-    impossible_budgets,
-    overlapping_budgets,
     single_replicas,
+    last_in_zone,
     stops_too_soon,
     readiness_gates,
     resource_requests,
     system_priority,
+    daemon_set_priority,
     grace_fits,
 )

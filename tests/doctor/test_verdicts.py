@@ -1,0 +1,214 @@
+"""Each cluster is given to `doctor`, and then refreshed under requests. The two must agree."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import pytest
+
+from handover.names import LET_FINISH_ANNOTATION, SURGE_ANNOTATION
+from handover_lab.aws.groups import TERMINATING, Hook
+from tests.cli.simulated import handover
+from tests.doctor.town import Database, Kafka, Rollout, StatefulSet, Town
+from tests.simulation.helpers import take_down
+from tests.simulation.workloads import App, DaemonSet, Job
+
+SURGING = {"annotations": {SURGE_ANNOTATION: "true"}}
+FINISHING = {"annotations": {LET_FINISH_ANNOTATION: "true"}}
+
+
+def container(*command, sleep=0, port="http", **more):
+    hook = {"exec": {"command": command}} if command else {"sleep": {"seconds": sleep}}
+    lifecycle = {"lifecycle": {"preStop": hook}} if command or sleep else {}
+    ports = [{"name": port, "containerPort": 8080}]
+    return {"image": "app", "ports": ports, **lifecycle, **more}
+
+
+def web(replicas=2, *containers, serves=15, kind=App, **more):
+    """`serves` is the truth about how long it goes on after its eviction."""
+    spec = {"containers": list(containers or [container(sleep=serves)]), **more.pop("spec", {})}
+    return kind("web", replicas, stop_seconds=serves, spec=spec, **more)
+
+
+def add_a_workload_ref(town):
+    """Argo takes its template from a Deployment that has no replicas and the same selector."""
+    town.cluster.add(App("template", 0, labels={"app": "web"}))
+
+
+def run_an_operator(town):
+    def move_pods():
+        cluster = town.cluster
+        for pod in cluster.serving("web") if cluster.count_serving("web") == 3 else ():
+            if cluster.nodes[pod["spec"]["nodeName"]]["spec"].get("unschedulable"):
+                cluster.delete(pod, 30)
+                break
+
+    town.meddlers.append(move_pods)
+
+
+def break_a_pod(town):
+    app, (pod, *_) = town.cluster.apps["web"], town.cluster.pods_of("web")
+    app.fails = lambda pod: True
+    town.cluster.delete(pod, 0)
+    town.run(700)
+
+
+def set_on_group(**changes):
+    return lambda town: vars(town.group).update(changes)
+
+
+def protect_one(town):
+    next(iter(town.group.members.values())).protected = True
+
+
+def leave_a_hook(town):
+    town.group.hooks["backup"] = Hook("backup", TERMINATING, 3600, "CONTINUE")
+
+
+@dataclass
+class Case:
+    app: App
+    front: str = ""
+    loses: str = ""  # the check that has to say so
+    stalls: str = ""
+    doubt: str = ""  # where only "cannot tell" is true, whichever way it goes
+    arrange: Callable = lambda town: None
+    options: dict = field(default_factory=dict)
+    others: tuple = ()
+
+
+NGINX = container("/wait-shutdown")
+PATIENT_NGINX = container("/wait-shutdown", args=["--shutdown-grace-period=15"])
+TRAEFIK = container(args=["--entryPoints.web.transport.lifeCycle.requestAcceptGraceTimeout=15s"])
+SIDECAR = container(sleep=15, port="metrics")
+SCRIPT = container("/opt/leave.sh")
+WHOLE_GROUP = set_on_group(
+    maintenance_policy={"MinHealthyPercentage": 100, "MaxHealthyPercentage": 200}
+)
+SLOW = {"min_available": 8, "start_seconds": 90}
+ZONES = {"zones": 2, "nodes": 4}
+
+CASES = {
+    # Sound.
+    "two replicas behind an attached ALB": Case(web(), "attached"),
+    "a budget with room": Case(web(4, min_available=3), "cluster"),
+    "a Local Service with no preStop": Case(web(2, container(), serves=0), "local"),
+    "a long sleep behind IP targets": Case(web(2, container("sh", "-c", "sleep 15")), "ip"),
+    "ingress-nginx with a grace period": Case(web(2, PATIENT_NGINX), "ip"),
+    "a gateway that drains by its own setting": Case(web(2, TRAEFIK), "ip"),
+    "a sidecar listed before the serving container": Case(
+        web(2, container(port="metrics"), container(sleep=15)), "cluster"
+    ),
+    "a sleeping backend of an ingress": Case(web(), "ingress"),
+    "one replica that surges": Case(web(1, metadata=SURGING), "cluster", options={"surge": True}),
+    "one replica that nothing leads to": Case(web(1, container(), serves=0)),
+    "a Rollout by workloadRef": Case(
+        web(4, kind=Rollout, min_available=2), "cluster", arrange=add_a_workload_ref
+    ),
+    "an operator's pods with room in their budget": Case(
+        web(3, kind=Kafka, min_available=2), "cluster"
+    ),
+    "two pods in each zone": Case(web(4, spreads_over_zones=True), "local-zonal", options=ZONES),
+    "one pod in each zone, with cross-zone on": Case(
+        web(spreads_over_zones=True), "local", options=ZONES
+    ),
+    "a Job that is cut short": Case(Job("web", run_seconds=5000)),
+    "a Job that ends in time": Case(
+        Job("web", run_seconds=200, metadata=FINISHING, spec={"activeDeadlineSeconds": 300})
+    ),
+    "a DaemonSet with no priority": Case(
+        web(), "cluster", others=(DaemonSet("logs", has_priority=False),)
+    ),
+    "slow pods, a node at a time": Case(web(9, **SLOW), arrange=set_on_group(warmup_seconds=300)),
+    # They lose requests.
+    "no preStop": Case(web(2, container(), serves=0), "attached", loses="no-prestop"),
+    "a preStop on the sidecar alone": Case(
+        web(2, SIDECAR, container(), serves=0), "cluster", loses="no-prestop"
+    ),
+    "sleep 5 behind IP targets": Case(
+        web(2, container("sleep", "5"), serves=5), "ip", loses="no-prestop"
+    ),
+    "a sleep longer than the grace period": Case(
+        web(spec={"terminationGracePeriodSeconds": 4}), "ip", loses="no-prestop"
+    ),
+    "ingress-nginx as it comes": Case(web(2, NGINX, serves=0), "ip", loses="no-prestop"),
+    "an abrupt backend of an ingress": Case(
+        web(2, container(), serves=0), "ingress", loses="no-prestop"
+    ),
+    "one replica behind a gateway": Case(web(1), "route", loses="single-replica"),
+    "one replica of a Rollout": Case(web(1, kind=Rollout), "cluster", loses="single-replica"),
+    "a StatefulSet that asks to surge": Case(
+        web(1, kind=StatefulSet, metadata=SURGING),
+        "cluster",
+        loses="single-replica",
+        options={"surge": True},
+    ),
+    "an operator's pods with no budget": Case(
+        web(3, kind=Database), "cluster", loses="no-budget", arrange=WHOLE_GROUP
+    ),
+    "one pod in each zone": Case(
+        web(spreads_over_zones=True), "local-zonal", loses="last-in-zone", options=ZONES
+    ),
+    "a refresh that terminates first": Case(
+        web(),
+        "attached",
+        loses="launch-first",
+        arrange=set_on_group(maintenance_policy=None),
+        options={"nodes": 1},
+    ),
+    # They stall.
+    "a budget with no room": Case(web(min_available=2), stalls="impossible-budget"),
+    "a Rollout's budget with no room": Case(
+        web(kind=Rollout, min_available=2), stalls="impossible-budget"
+    ),
+    "a database of one instance": Case(
+        web(1, kind=Database, min_available=1), stalls="impossible-budget"
+    ),
+    "a budget that a broken pod has used up": Case(
+        web(3, min_available=2), stalls="exhausted-budget", arrange=break_a_pod
+    ),
+    "slow pods, all nodes at once": Case(
+        web(9, **SLOW), stalls="batch-too-large", arrange=WHOLE_GROUP
+    ),
+    "a Job that outlasts the deadline": Case(
+        Job("web", run_seconds=5000, metadata=FINISHING),
+        stalls="job-too-long",
+        arrange=lambda town: town.run(600),
+    ),
+    "a suspended Launch process": Case(
+        web(), stalls="suspended-process", arrange=set_on_group(launches_suspended=True)
+    ),
+    "a protected instance": Case(web(), stalls="scale-in-protection", arrange=protect_one),
+    "nodes that fail their health check": Case(
+        web(),
+        "attached",
+        stalls="unhealthy-targets",
+        arrange=lambda town: take_down(town, town.gates[0]),
+    ),
+    # No manifest tells these pairs apart.
+    "a script that waits": Case(web(2, SCRIPT), "ip", doubt="no-prestop"),
+    "a script that does not": Case(web(2, SCRIPT, serves=0), "ip", loses="?", doubt="no-prestop"),
+    "an operator that moves its pods": Case(
+        web(3, kind=Kafka, min_available=3), doubt="impossible-budget", arrange=run_an_operator
+    ),
+    "an operator that does not": Case(
+        web(3, kind=Kafka, min_available=3), stalls="?", doubt="impossible-budget"
+    ),
+    "a hook that nothing answers": Case(
+        web(), stalls="?", doubt="other-hook", arrange=leave_a_hook
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_verdict_comes_true(name):
+    case = CASES[name]
+    town = Town([case.app, *case.others], {"web": case.front} if case.front else {}, **case.options)
+    case.arrange(town)
+    findings = handover(town, "doctor --json").json
+    said = {
+        (found["severity"], found["check"]) for found in findings if found["severity"] != "note"
+    }
+
+    expected = {"loses traffic": case.loses, "stalls": case.stalls, "cannot tell": case.doubt}
+    assert said == {pair for pair in expected.items() if pair[1] not in ("", "?")}
+    assert town.refresh_under_requests() == (bool(case.loses), bool(case.stalls))

@@ -1,0 +1,123 @@
+"""The cluster's pods, gathered by what owns them, whatever kind that is."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from handover.decide import pods as pod_rules
+from handover.decide import termination
+from handover.kube import workloads
+from handover.kube.cluster import Cluster
+from handover.model.objects import Controller, Pod, Workload
+from handover.model.selectors import at
+from handover.settings import Settings
+
+KINDS = {"deployments": "Deployment", "statefulsets": "StatefulSet", "daemonsets": "DaemonSet"}
+# These only replace a pod that has gone. Any other owner may also move one itself.
+PLAIN_KINDS = (*KINDS.values(), "ReplicaSet", "ReplicationController", "Rollout", "Job", "Pod")
+
+Key = tuple[str, str, str]  # kind, namespace and name
+
+
+class Spec(Controller):
+    containers: tuple[dict[str, Any], ...] = at("spec.template.spec.containers", ())
+    deadline_seconds: int | None = at("spec.activeDeadlineSeconds", None)  # of a Job
+
+
+class WholePod(Pod):
+    """With its containers as they run, injected ones too."""
+
+    manifests: tuple[dict[str, Any], ...] = at("spec.containers", ())
+    deadline_seconds: int | None = at("spec.activeDeadlineSeconds", None)
+
+
+@dataclass(frozen=True)
+class App:
+    kind: str
+    spec: Spec
+    pods: tuple[Pod, ...]
+    is_drained: bool  # a refresh of the surveyed groups would evict some of its pods
+    can_surge: bool = False  # with the setting and the annotation
+    surges: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.spec}"
+
+    @property
+    def has_operator(self) -> bool:
+        return self.kind not in PLAIN_KINDS
+
+    @property
+    def is_batch(self) -> bool:
+        return any(map(pod_rules.runs_to_completion, self.pods))
+
+    @property
+    def grace_seconds(self) -> int:
+        return max((pod.spec.termination_grace_period_seconds for pod in self.pods), default=0)
+
+
+def gather(cluster: Cluster, nodes: Collection[str], settings: Settings) -> tuple[App, ...]:
+    """`nodes` are those that the refresh would replace."""
+    specs = {
+        (kind, spec.namespace, spec.name): spec
+        for resource, kind in KINDS.items()
+        for spec in cluster.each(Spec, resource)
+    }
+    by_owner: dict[Key, list[WholePod]] = defaultdict(list)
+    for pod in cluster.each(WholePod, "pods"):
+        if not (pod.is_finished or pod.is_deleting):
+            by_owner[_owner(pod)].append(pod)
+    by_top: dict[Key, list[WholePod]] = defaultdict(list)
+    for key, owned in by_owner.items():
+        by_top[_top_owner(cluster, key)] += owned
+
+    apps = []
+    for key, pods in by_top.items():
+        is_drained = any(pod.spec.node_name in nodes and not pod.stays_with_node for pod in pods)
+        spec = specs.get(key) or _spec_from(pods, key)
+        if key[0] == "Job" and pod_rules.may_finish(pods[0], settings, pods[0].created_at):
+            spec = cluster.get(Spec, "jobs", key[2], key[1]) or spec
+        can_surge = is_drained and _can_surge(cluster, key, pods[0], settings)
+        is_asked = all(termination.asks_for_surge(pod) for pod in pods if pod.is_serving)
+        surges = can_surge and settings.surge and is_asked
+        apps.append(App(key[0], spec, tuple(pods), is_drained, can_surge, surges))
+    return tuple(apps)
+
+
+def _owner(pod: Pod) -> Key:
+    if known := workloads.lineage(pod):
+        return known
+    if (owner := pod.controller) and owner.kind != "Node":  # that owns its mirror pods
+        return owner.kind, pod.namespace, owner.name
+    return "Pod", pod.namespace, pod.name
+
+
+def _top_owner(cluster: Cluster, key: Key) -> Key:
+    """Such as the Argo Rollout above a ReplicaSet."""
+    kind, namespace, name = key
+    found = (
+        cluster.get(Controller, "replicasets", name, namespace) if kind == "ReplicaSet" else None
+    )
+    parent = found.controller if found else None
+    return (parent.kind, namespace, parent.name) if parent else key
+
+
+def _spec_from(pods: list[WholePod], key: Key) -> Spec:
+    first = pods[0]
+    return Spec.model_construct(
+        name=key[2], namespace=key[1], replicas=len(pods), template=first.spec,
+        containers=first.manifests,
+    )  # fmt: skip
+
+
+def _can_surge(cluster: Cluster, key: Key, pod: Pod, settings: Settings) -> bool:
+    workload = Workload(f"{key[0]} {key[1]}/{key[2]}", 1)
+    claims = workloads.claims_of(cluster, pod) if workload.is_deployment else ()
+    candidate = termination.SurgeCandidate(pod, workload, claims)
+    return not termination.surge_obstacle(candidate, settings.overridden({"surge": True}))
+
+
+def containers_of(app: App) -> Iterable[dict[str, Any]]:
+    first = next(iter(app.pods), None)
+    return first.manifests if isinstance(first, WholePod) else app.spec.containers

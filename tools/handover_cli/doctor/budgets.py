@@ -1,0 +1,117 @@
+"""Checks of the PodDisruptionBudgets, by their own status."""
+
+from collections.abc import Iterator
+
+from handover.decide import overrides
+from handover.decide.pods import waives_keep_last
+from handover.kube.workloads import owner_key
+from handover.model.objects import Pod
+from handover_cli import output
+from handover_cli.doctor import pace
+from handover_cli.doctor.apps import App
+from handover_cli.doctor.findings import Finding, Severity
+from handover_cli.doctor.survey import Budget, Survey
+
+# A pod that has been unready for longer is not merely starting.
+STARTING_SECONDS = 600
+
+
+def impossible_budgets(survey: Survey) -> Iterator[Finding]:
+    for budget, pods in survey.budgeted:
+        held = _held_by(survey, budget)
+        if not held or budget.room(len(pods)) > 0:
+            continue
+        consequence = (
+            f"It allows no eviction even with all {len(pods)} pod(s) healthy, so their nodes would "
+            "wait for the drain deadline"
+        )
+        severity, fix = Severity.STALLS, "Set maxUnavailable to 1, or add a replica."
+        if budget.cannot_count:
+            fix = "Kubernetes cannot count these pods' replicas: give minAvailable as a number."
+        if all(app.has_operator and len(app.pods) > 1 for app in held):
+            severity = Severity.UNKNOWN
+            consequence += f", unless the operator of {held[0]} moves the pod itself"
+            fix = "Check that it does, as CloudNativePG and Strimzi's Drain Cleaner do."
+        yield Finding("impossible-budget", severity, _named(budget), f"{consequence}.", fix)
+
+
+def exhausted_budgets(survey: Survey) -> Iterator[Finding]:
+    for budget, pods in survey.budgeted:
+        broken = [pod for pod in pods if _is_broken(pod, survey.now)]
+        is_spent = not budget.allowed and 0 < budget.room(len(pods)) <= len(broken)
+        if is_spent and _held_by(survey, budget):
+            yield Finding(
+                "exhausted-budget",
+                Severity.STALLS,
+                _named(budget),
+                f"It allows no eviction while pod {broken[0]} is unready, as it has been for "
+                f"{output.duration(survey.now - broken[0].unready_since)}.",
+                "Mend or remove the unready pods.",
+            )
+
+
+def overlapping_budgets(survey: Survey) -> Iterator[Finding]:
+    for app in survey.drained_apps:
+        nearby = [budget for budget in survey.budgets if budget.namespace == app.spec.namespace]
+        names = max(([str(b) for b in nearby if b.covers(pod)] for pod in app.pods), key=len)
+        if len(names) > 1:
+            yield Finding(
+                "overlapping-budgets",
+                Severity.STALLS,
+                str(app),
+                f"Its pods are under {' and '.join(names)}. Kubernetes never evicts such a pod.",
+                "Narrow the budgets' selectors until one is left.",
+            )
+
+
+def missing_budgets(survey: Survey) -> Iterator[Finding]:
+    for app in survey.drained_apps:
+        pod = app.pods[0]
+        is_kept = owner_key(pod) is not None and not waives_keep_last(pod)
+        if is_kept or app.is_batch or len(survey.leaving(app)) < max(2, len(app.pods)):
+            continue
+        if not any(budget.covers(pod) for budget in survey.budgets):
+            yield Finding(
+                "no-budget",
+                Severity.LOSES_TRAFFIC if survey.entrances(app) else Severity.NOTE,
+                str(app),
+                "Nothing keeps its last pod, so all can be evicted together when drains overlap.",
+                "Give it a PodDisruptionBudget.",
+            )
+
+
+def batches_fit(survey: Survey) -> Iterator[Finding]:
+    for group in survey.groups:
+        timeout = overrides.settings_for(group, survey.settings).drain_timeout_seconds
+        for budget, pods in survey.budgeted:
+            queue = pace.queue(survey, group, budget, pods)
+            if queue and queue.seconds >= timeout:
+                yield Finding(
+                    "batch-too-large",
+                    Severity.STALLS,
+                    _named(budget),
+                    f"A batch of {pace.batch_size(survey, group)} node(s) of {group.name} holds "
+                    f"{queue.pods} of its pods. At {queue.at_once} every "
+                    f"{output.duration(queue.turn_seconds)}, they would outlast the drain timeout.",
+                    "Lower --max-healthy, allow more disruptions, or raise drain_timeout_seconds.",
+                )
+
+
+def _held_by(survey: Survey, budget: Budget) -> list[App]:
+    return [
+        app
+        for app in survey.drained_apps
+        if app.spec.namespace == budget.namespace and not app.surges
+        if any(pod.is_ready and budget.covers(pod) for pod in survey.leaving(app))
+    ]
+
+
+def _is_broken(pod: Pod, now: float) -> bool:
+    return not pod.is_ready and now >= pod.unready_since + STARTING_SECONDS
+
+
+def _named(budget: Budget) -> str:
+    return f"PodDisruptionBudget {budget}"
+
+
+CHECKS = (impossible_budgets, exhausted_budgets, overlapping_budgets, missing_budgets, batches_fit)

@@ -1,0 +1,93 @@
+"""How fast a refresh goes. Where a figure is unknown, it is taken on the quick side."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from handover.decide import pods as pod_rules
+from handover.model.groups import Group
+from handover.model.objects import Pod
+from handover_cli.doctor.survey import Budget, Survey, Timed
+
+USUAL_MAX_HEALTHY = 110
+# From a launch until the node is healthy. No API tells it beforehand.
+LAUNCH_SECONDS = 180
+
+
+@dataclass(frozen=True)
+class Queue:
+    """The pods of one batch that have to pass one budget."""
+
+    pods: int
+    at_once: int
+    turn_seconds: float
+
+    @property
+    def seconds(self) -> float:
+        """Until the last of them may be evicted."""
+        return max(0, math.ceil(self.pods / self.at_once) - 1) * self.turn_seconds
+
+
+def batch_size(survey: Survey, group: Group) -> int:
+    raw = survey.described.get(group.name)
+    own = raw.get("InstanceMaintenancePolicy", {}).get("MaxHealthyPercentage", -1) if raw else -1
+    most = survey.max_healthy or (own if own > 100 else USUAL_MAX_HEALTHY)
+    return max(1, group.desired * (most - 100) // 100)
+
+
+def batches(survey: Survey, group: Group) -> int:
+    return math.ceil(group.desired / batch_size(survey, group))
+
+
+def own_warmup(survey: Survey, group: Group) -> int:
+    raw = survey.described.get(group.name)
+    if raw and (seconds := raw.get("DefaultInstanceWarmup", -1)) >= 0:
+        return seconds
+    return raw.get("HealthCheckGracePeriod", 0) if raw else 0
+
+
+def draining_seconds(survey: Survey, timed: Timed) -> int:
+    return max(timed.delay, timed.balancer.propagation(survey.settings.propagation_seconds))
+
+
+def queue(survey: Survey, group: Group, budget: Budget, covered: list[Pod]) -> Queue | None:
+    """For the worst batch. None if the budget holds none of it, or lets nothing pass."""
+    here = [pod for pod in covered if survey.group_of.get(pod.spec.node_name) is group]
+    if not here or (at_once := budget.room(len(covered))) < 1:
+        return None
+    fullest = Counter(pod.spec.node_name for pod in here).most_common(batch_size(survey, group))
+    # A pod that has flapped seems to have started slowly, so the quickest is believed.
+    turn = min((pod.unready_since - pod.created_at for pod in covered if pod.is_ready), default=0)
+    cut_off = [
+        draining_seconds(survey, timed)
+        for timed in survey.balancers
+        if (service := timed.balancer.local_service) and not timed.balancer.by_address
+        if service.selects(here[0])
+    ]
+    return Queue(sum(count for _, count in fullest), at_once, turn + max(cut_off, default=0))
+
+
+def length(survey: Survey) -> tuple[float, float]:
+    """Of the groups one after another: if batches overlap, and if each awaits the one before."""
+    least = most = 0.0
+    drain = _drain_seconds(survey)
+    for group in survey.groups:
+        warmup = own_warmup(survey, group) if survey.warmup is None else survey.warmup
+        queues = (queue(survey, group, *pair) for pair in survey.budgeted)
+        own_drain = max([drain, *(found.seconds for found in queues if found)])
+        if count := batches(survey, group):
+            least += count * (LAUNCH_SECONDS + warmup) + own_drain
+            most += count * (LAUNCH_SECONDS + warmup + own_drain)
+    return least, most
+
+
+def _drain_seconds(survey: Survey) -> float:
+    by_instance = [timed for timed in survey.balancers if not timed.balancer.by_address]
+    targets = max((draining_seconds(survey, timed) for timed in by_instance), default=0)
+    local = tuple(found for timed in by_instance if (found := timed.balancer.local_service))
+    stops = (
+        pod.pre_stop_seconds + (targets if pod_rules.takes_local_traffic(pod, local) else 0)
+        for app in survey.drained_apps
+        for pod in app.pods[:1]
+    )
+    return max([targets, *stops])

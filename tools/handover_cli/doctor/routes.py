@@ -1,0 +1,39 @@
+"""Which Services an in-cluster ingress or gateway sends outside traffic to."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from handover.errors import ClusterUnavailable
+from handover.kube.cluster import Cluster
+from handover.model.objects import Object
+
+KINDS = {"ingresses": "Ingress", "httproutes": "HTTPRoute", "grpcroutes": "GRPCRoute"}
+
+
+class Route(Object):
+    spec: dict[str, Any] = {}
+
+
+def read(cluster: Cluster, resource: str) -> dict[str, str]:
+    """A route's name, by the `namespace/name` of each Service that it leads to."""
+    try:
+        routes = list(cluster.each(Route, resource))
+    except ClusterUnavailable as error:
+        if error.code != "404":  # the Gateway API is not installed
+            raise
+        return {}
+    kind = KINDS[resource]
+    return {
+        f"{backend.get('namespace', route.namespace)}/{backend['name']}": f"{kind} {route}"
+        for route in routes
+        for backend in _backends(route.spec)
+    }
+
+
+def _backends(value: object) -> Iterator[dict[str, Any]]:
+    if isinstance(value, list):
+        for inner in value:
+            yield from _backends(inner)
+    elif isinstance(value, dict):
+        yield from value.get("backendRefs", ())
+        yield from [value["service"]] if "service" in value else _backends(list(value.values()))
