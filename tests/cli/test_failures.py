@@ -25,7 +25,7 @@ def one_sentence(finished):
         ),
         (["status"], {"AWS_DEFAULT_REGION": None}, "No AWS Region"),
         (["status", "--profile", "nobody"], {}, "The config profile (nobody) could not be found"),
-        (["status", "node-1"], {}, "is not an instance id"),
+        (["status", "node 1"], {}, "is not an instance id"),
         (["replay", "--check", "absent.json"], {}, "Cannot use absent.json: No such file"),
         (["replay", "-", "--apply", "--local"], {}, "at most one of"),
         (["release"], {}, "either an instance id or --all"),

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from contextlib import suppress
 from functools import cached_property
 
 import boto3
@@ -14,12 +15,13 @@ from handover.aws.autoscaling import AutoScaling
 from handover.aws.functions import INVOKE_CONFIG
 from handover.deployment import OUTPUT_DESCRIPTION, Deployment
 from handover.errors import HandoverError, Unavailable, first_problem
+from handover.model.action import Action, Outcome, Transition
 from handover.model.groups import Member
 from handover.model.notice import INSTANCE_ID
 from handover.outside import Outside, connect
 from handover.settings import Settings, Wiring
 from handover.text import summary
-from handover_cli import output
+from handover_cli import instances, output
 
 NO_WIRING = Wiring(**dict.fromkeys(Wiring.model_fields, ""))
 # With hundreds of groups a command meets Auto Scaling's rate limit, and should slow down to it.
@@ -28,6 +30,14 @@ COMMAND_CONFIG = CLIENT_CONFIG.merge(Config(retries={"mode": "adaptive", "total_
 
 class NoStack(HandoverError):
     pass
+
+
+class AlreadyDrained(HandoverError):
+    def __init__(self, last: Action) -> None:
+        how = "is already drained" if last.outcome is Outcome.DRAINED else "has already left"
+        when = output.moment(last.ended_at or 0)
+        super().__init__(f"Instance {last.instance_id} {how}, at {when}: {last.reason}.")
+        self.instance_id = last.instance_id
 
 
 class TerminalLog:
@@ -100,11 +110,21 @@ class Connection:
             raise HandoverError(f"Group {name} is not under Handover, which has {listed}.")
         return tuple(dict.fromkeys(chosen or ours))
 
+    def instance_id(self, node_or_instance: str) -> str:
+        name = instances.checked_name(node_or_instance)
+        return name if re.fullmatch(INSTANCE_ID, name) else instances.find(self.services(), name)
+
     def member(self, instance_id: str) -> Member:
-        member = self.autoscaling.member(checked_instance_id(instance_id))
-        if member is None:
-            raise HandoverError(f"Instance {instance_id} is in no Auto Scaling group.")
-        return member
+        """It also takes a node's name."""
+        instance_id = self.instance_id(instance_id)
+        member = self.autoscaling.member(instance_id)
+        if member and member.state not in ("Terminating:Proceed", "Terminated"):
+            return member
+        with suppress(Unavailable):
+            last = self.services().state.latest(instance_id)
+            if last and last.ended_at and last.transition is not Transition.LAUNCH:
+                raise AlreadyDrained(last)
+        raise HandoverError(f"Instance {instance_id} has gone, or is in no Auto Scaling group.")
 
 
 def checked_instance_id(given: str) -> str:

@@ -1,6 +1,5 @@
 """Lays out a node's whole termination, as the real driver rehearses it."""
 
-import re
 from dataclasses import dataclass, field, replace
 
 from handover.decide.verdicts import Evict, Fate
@@ -10,8 +9,8 @@ from handover.engine.step import Step
 from handover.errors import HandoverError
 from handover.model.action import Action, Phase, Transition
 from handover.model.balancers import Owner
-from handover.model.notice import INSTANCE_ID, Notice
-from handover.model.objects import Node, Pod
+from handover.model.notice import Notice
+from handover.model.objects import Pod
 from handover.outside import Outside
 from handover_cli import output
 from handover_cli.connection import Connection
@@ -89,15 +88,9 @@ def show(plan: Plan) -> None:
 
 
 def _termination_of(connection: Connection, outside: Outside, name: str) -> Action:
-    instance_id = name
-    if not re.fullmatch(INSTANCE_ID, name):
-        if (node := outside.cluster.get(Node, "nodes", name)) is None:
-            raise HandoverError(f"The cluster has no node named {name}.")
-        if not re.fullmatch(INSTANCE_ID, instance_id := node.instance_id):
-            raise HandoverError(f"Node {name} is not an EC2 instance, by its providerID.")
-    member = connection.member(instance_id)
+    member = connection.member(name)
     connection.groups([member.group])
-    notice = Notice(Transition.TERMINATE, instance_id, member.group)
+    notice = Notice(Transition.TERMINATE, member.instance_id, member.group)
     return lifecycle.begin(notice, replace(member, state="Terminating:Wait"), 0, outside.clock())
 
 

@@ -31,6 +31,7 @@ def list_parsed(messages: list[Saved], *, as_json: bool) -> None:
 
 def rebuild(connection: Connection, instance_id: str) -> list[Saved]:
     member = connection.member(instance_id)
+    instance_id = member.instance_id
     latest = connection.services().state.latest(instance_id)
     if latest and latest.is_open:
         return [Saved(instance_id, Notice.of(latest))]

@@ -128,6 +128,9 @@ class Live:
             state.change_reservations(
                 lambda held: claims.released(held, action, step.settings, step.now)
             )
+        if action.node and not action.phase.is_launching:
+            with suppress(Unavailable):
+                state.note_departure(action.node, action.instance_id)
         if outcome in (Outcome.LAUNCHED, Outcome.ABANDONED):
             in_a_row = state.record_launch(action, abandoned=outcome is Outcome.ABANDONED)
             if in_a_row >= ABANDONED_IN_A_ROW:

@@ -110,6 +110,15 @@ class Actions(Shelf):
         body = self._shared(MAINTENANCE).body
         return tuple(json.loads(body)) if body else None
 
+    def note_departure(self, node: str, instance_id: str) -> None:
+        """Once the Node has gone, nothing else leads from its name to its instance."""
+        item = Item(f"node/{node}", "-", json.dumps(instance_id))
+        self._table.overwrite(item, self._clock() + KEEP_SECONDS)
+
+    def departed_as(self, node: str) -> str | None:
+        item = self._table.get(f"node/{node}", "-")
+        return json.loads(item.body) if item and not item.is_newer else None
+
     def note_release(self, instance_id: str) -> None:
         """An operator has ended its hook."""
         now = self._clock()

@@ -16,7 +16,7 @@ class Position(StrEnum):
 
 
 def release(
-    instance: Annotated[str | None, typer.Argument(help="The instance to let go.")] = None,
+    instance: Annotated[str | None, typer.Argument(help="The node or instance to let go.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every waiting instance.")] = False,
     groups: Groups = None,
     yes: Yes = False,
@@ -52,7 +52,9 @@ def bypass(
     profile: Profile = None,
     region: Region = None,
 ) -> None:
-    """Switch Handover off, or back on. Works with the Lambdas, table and cluster all down.
+    """Bypass Handover. With on, nodes come and go unprotected. With off, it protects them again.
+
+    Works with the Lambdas, table and cluster all down.
 
     \b
     Examples:

@@ -13,7 +13,7 @@ def replay(
         str | None, typer.Argument(help="Saved messages, or - for standard input.")
     ] = None,
     instance: Annotated[
-        str | None, typer.Option(metavar="ID", help="Rebuild this instance's event.")
+        str | None, typer.Option(metavar="NODE", help="Rebuild this node's or instance's event.")
     ] = None,
     dead_letters: Annotated[
         bool, typer.Option("--dead-letters", help="Take them from the dead-letter queue.")
