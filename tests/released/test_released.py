@@ -50,13 +50,11 @@ def test_what_operators_use_is_still_there_with_its_default(kinds, listing):
     ]
 
     # What was required may become optional.
-    named = {line.split()[1] for line in today} if kinds == "setting" else set()
-    before = [
-        x for x in before if x in today or not (x.endswith(" required") and x.split()[1] in named)
-    ]
+    optional = {line.partition(" = ")[0] for line in today}
+    kept = [line for line in before if line.removesuffix(" required") not in optional - {line}]
 
     fail_for(
-        [f"missing or changed: {line}" for line in before if line not in today]
+        [f"missing or changed: {line}" for line in kept if line not in today]
         + [f"newly required: {line}" for line in demanded if line not in before]
     )
 

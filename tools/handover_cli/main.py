@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from handover_cli.commands import demo, doctor, exits, plan, rbac, refresh, replay, status
+from handover_cli.commands import demo, doctor, exits, plan, rbac, refresh, replace, replay, status
 
 app = typer.Typer(
     help="See what node-handover will do, what it is doing, and step in.",
@@ -22,6 +22,7 @@ for command in (
     doctor.doctor,
     replay.replay,
     refresh.refresh,
+    replace.replace,
     exits.release,
     exits.bypass,
     rbac.rbac,

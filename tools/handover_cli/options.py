@@ -26,6 +26,12 @@ FailOn = Annotated[Level, typer.Option(help="Fail on a finding of this severity,
 Ignore = Annotated[
     list[str] | None, typer.Option(metavar="CHECK", help="Leave this check out. Repeatable.")
 ]
-Verbose = Annotated[
-    bool, typer.Option("--verbose", "-v", help="List every finding, and the notes.")
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="List all findings and notes.")]
+Timeout = Annotated[
+    int | None, typer.Option(min=1, help="Stop following after so many seconds, and exit with 1.")
 ]
+ProbeUrls = Annotated[
+    list[str] | None,
+    typer.Option(metavar="URL", help="Request this throughout, and count failures. Repeatable."),
+]
+ProbeRate = Annotated[int, typer.Option(min=1, max=20, help="Probe requests a second, in all.")]

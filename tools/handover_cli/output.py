@@ -26,6 +26,11 @@ def say(value: object = "", style: str = "") -> None:
     console.print(text(value, style), soft_wrap=True)
 
 
+def tell(value: object) -> None:
+    """Progress goes to standard error, so that `--json` output stays JSON."""
+    errors.print(text(value), soft_wrap=True)
+
+
 def complain(value: object) -> None:
     errors.print(text(value, "red"), soft_wrap=True)
 
@@ -48,9 +53,8 @@ def print_json(value: object) -> None:
 
 
 def confirm(changes: Sequence[str], yes: bool) -> None:
-    """Goes to standard error, so that `--json` output stays JSON."""
     for change in changes:
-        errors.print(text(change), soft_wrap=True)
+        tell(change)
     if yes:
         return
     try:

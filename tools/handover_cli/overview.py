@@ -1,20 +1,25 @@
 """Gathers and draws what `handover status` shows."""
 
+from __future__ import annotations
+
 import json
 import time
 from contextlib import nullcontext, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Group, RenderableType
 from rich.live import Live
 
+from handover.aws.autoscaling import RUNNING_REFRESH, as_group
 from handover.decide import deadlines
 from handover.errors import HandoverError, Unavailable
-from handover.model import groups
-from handover.model.action import Action
+from handover.model.action import Action, Outcome
 from handover.outside import Outside
-from handover_cli import dead_letters, output
-from handover_cli.connection import Connection, checked_instance_id
+from handover_cli import dead_letters, output, templates
+from handover_cli.connection import Connection
+
+if TYPE_CHECKING:
+    from types_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef
 
 WATCH_SECONDS = 3
 STALLED_SECONDS = 90
@@ -23,7 +28,7 @@ Facts = dict[str, Any]
 
 
 def show(connection: Connection, instance: str | None, *, watch: bool, as_json: bool) -> None:
-    instance_id = checked_instance_id(instance) if instance else None
+    instance_id = connection.instance_id(instance) if instance else None
     services = connection.services()
 
     def gather() -> Facts:
@@ -60,7 +65,7 @@ def show(connection: Connection, instance: str | None, *, watch: bool, as_json: 
 def overview(services: Outside) -> Facts:
     actions = sorted(services.state.open_actions(), key=lambda action: action.started_at)
     names = services.groups.names()
-    described = {group.name: group for group in services.autoscaling.groups(names)}
+    described = {raw["AutoScalingGroupName"]: raw for raw in services.autoscaling.named(names)}
     return {
         "groups": [
             _group(services, described[name], actions)
@@ -92,12 +97,15 @@ def timeline(services: Outside, instance_id: str) -> Facts:
     }
 
 
-def _group(services: Outside, group: groups.Group, actions: list[Action]) -> Facts:
-    name = group.name
-    refresh = services.autoscaling.latest_refresh(name)
+def _group(services: Outside, raw: AutoScalingGroupTypeDef, actions: list[Action]) -> Facts:
+    group = as_group(raw)
+    refresh = services.autoscaling.latest_refresh(group.name)
+    is_moving = refresh and refresh["Status"] in RUNNING_REFRESH
+    desired = dict(refresh.get("DesiredConfiguration", {})) if refresh and is_moving else None
     attended = {action.instance_id for action in actions}
     return {
-        "name": name,
+        "name": group.name,
+        "outdated": templates.count_outdated(services.aws, raw, desired),
         "in_service": group.in_service,
         "desired": group.desired,
         "bypassed": group.is_bypassed,
@@ -142,7 +150,9 @@ def _action(services: Outside, action: Action) -> Facts:
 
 def _draw_overview(facts: Facts) -> RenderableType:
     parts: list[RenderableType] = [
-        output.grid(["Group", "In service", "Refresh", ""], map(_group_row, facts["groups"])),
+        output.grid(
+            ["Group", "In service", "Outdated", "Refresh", ""], map(_group_row, facts["groups"])
+        ),
         "",
     ]
     rows = [
@@ -176,13 +186,20 @@ def _draw_overview(facts: Facts) -> RenderableType:
 
 def _group_row(group: Facts) -> list[object]:
     if group.get("missing"):
-        return [group["name"], "-", "-", output.text("this group does not exist", "red")]
+        return [group["name"], "-", "-", "-", output.text("this group does not exist", "red")]
     refresh = group["refresh"]
     progress = (
         f"{refresh['status']}, {refresh['percent']}% {refresh['reason']}" if refresh else "none"
     )
     bypass = output.text("bypass is on" if group["bypassed"] else "", "red")
-    return [group["name"], f"{group['in_service']} of {group['desired']}", progress, bypass]
+    outdated = "?" if group["outdated"] is None else group["outdated"]
+    return [
+        group["name"],
+        f"{group['in_service']} of {group['desired']}",
+        outdated,
+        progress,
+        bypass,
+    ]
 
 
 def _deadline(action: Facts) -> str:
@@ -208,4 +225,6 @@ def _draw_timeline(facts: Facts) -> RenderableType:
         title = f"{action['transition']} of {facts['instance_id']}, node {node}: {ending}"
         rows = [[entry["at"], entry["phase"], entry["text"]] for entry in action["timeline"]]
         parts += ["", output.text(title, "bold"), output.grid(["Time", "Phase", "What"], rows)]
+    if facts["actions"][-1]["outcome"] == Outcome.DRAINED:
+        parts += ["", "It is already drained."]
     return Group(*parts[1:])

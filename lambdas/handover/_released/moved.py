@@ -17,6 +17,11 @@ MOVED: dict[str, str] = {
     "handover.probes": "handover.selftest.probes",
     "handover.services": "handover.outside",
     # Names that moved.
+    "handover_cli.refreshing:ENDED": "handover_cli.refreshing.watch",
+    "handover_cli.refreshing:MOST_FAILED_POLLS": "handover_cli.following",
+    "handover_cli.refreshing:check": "handover_cli._released",
+    "handover_cli.refreshing:follow": "handover_cli._released",
+    "handover_cli.refreshing:start": "handover_cli._released",
     "handover_cli.doctor:STYLES": "handover_cli.doctor.report",
     "handover_cli.doctor:show": "handover_cli.doctor.report",
     "handover_cli.doctor.survey:KINDS": "handover_cli.doctor.apps",

@@ -1,0 +1,48 @@
+"""`handover replace`"""
+
+from typing import Annotated
+
+import typer
+
+from handover_cli.options import (
+    DEFAULT_STACK,
+    Json,
+    ProbeRate,
+    ProbeUrls,
+    Profile,
+    Region,
+    Stack,
+    Timeout,
+    Yes,
+)
+
+
+def replace(
+    node: Annotated[str, typer.Argument(help="A node's name or an instance id.")],
+    probe: ProbeUrls = None,
+    probe_rate: ProbeRate = 3,
+    timeout: Timeout = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if its group cannot spare it now.")
+    ] = False,
+    yes: Yes = False,
+    as_json: Json = False,
+    stack: Stack = DEFAULT_STACK,
+    profile: Profile = None,
+    region: Region = None,
+) -> None:
+    """Replace one node through the hooks, and follow it. Run again, it goes on following.
+
+    \b
+    Example:
+      handover replace ip-10-0-1-23.eu-west-1.compute.internal --probe https://shop.example/
+    """
+    from handover_cli import replacing
+    from handover_cli.connection import Connection
+    from handover_cli.probe import Probe
+
+    connection, prober = Connection(stack, profile, region), Probe(probe or (), probe_rate)
+    facts = replacing.run(connection, node, prober, timeout, force=force, yes=yes)
+    replacing.show(facts, as_json=as_json)
+    if prober.has_failed or facts["status"] not in replacing.GOOD_ENDS:
+        raise typer.Exit(1)

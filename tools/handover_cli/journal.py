@@ -1,0 +1,134 @@
+"""What happens to one group's nodes from some moment on, from Handover's own records."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from handover.engine.report import QUIET_OUTCOMES
+from handover.model.action import Action, Entry, Outcome, Transition
+from handover.model.groups import Group
+from handover.outside import Outside
+from handover_cli import output
+from handover_cli.probe import Probe
+
+MOST_WAITS = 3
+# A request can fail for some time after the node that it was meant for has gone.
+AFTERMATH_SECONDS = 30
+DEPARTED = (Outcome.DRAINED, Outcome.FORCED, Outcome.BYPASSED, Outcome.TAKEN, Outcome.RETAINED)
+
+
+@dataclass(frozen=True)
+class Change:
+    action: Action
+    entry: Entry
+
+    def __str__(self) -> str:
+        action, entry = self.action, self.entry
+        clock = output.moment(entry.at)[11:19]
+        return f"{clock} {name_of(action)} {action.transition} {entry.phase}: {entry.text}"
+
+
+class Journal:
+    def __init__(self, services: Outside, group: str, since: float) -> None:
+        self._services = services
+        self.since = since
+        self.group = Group(group, 0)
+        self._actions: dict[tuple[str, int], Action] = {}
+        self._states: dict[str, str] = {}
+        self._told: set[tuple[str, int, Entry]] = set()
+
+    @property
+    def actions(self) -> list[Action]:
+        return sorted(self._actions.values(), key=lambda action: action.started_at)
+
+    @property
+    def open(self) -> list[Action]:
+        return [action for action in self.actions if action.is_open]
+
+    def update(self) -> list[Change]:
+        """Reads only the instances that are, or have just been, on their way in or out."""
+        group = self._services.autoscaling.group(self.group.name)
+        states = {member.instance_id: member.state for member in group.members}
+        moving = {action.instance_id for action in self.open} | {
+            instance_id
+            for instance_id in states | self._states
+            if not states.get(instance_id) == self._states.get(instance_id) == "InService"
+        }
+        if not self._states:  # at the first look, those in service have not just got there
+            moving = {found for found in moving if states.get(found) != "InService"}
+        for action in (a for found in moving for a in self._services.state.history(found)):
+            if action.is_open or (action.ended_at or 0) >= self.since:
+                self._actions[action.instance_id, action.sequence] = action
+        self.group, self._states = group, states
+
+        entries = {(a.instance_id, a.sequence, e): a for a in self.actions for e in a.timeline}
+        news = [Change(action, key[2]) for key, action in entries.items() if key not in self._told]
+        self._told.update(entries)
+        return sorted(news, key=lambda change: change.entry.at)
+
+    def summary(self) -> dict[str, Any]:
+        now, launches = self._services.clock(), self._of(Transition.LAUNCH)
+        abandoned = {a.instance_id for a in launches if a.outcome is Outcome.ABANDONED}
+        departed = {a.instance_id for a in self._of(Transition.TERMINATE) if a.outcome in DEPARTED}
+        waits = sorted(self._waits(now), key=lambda wait: wait["seconds"], reverse=True)
+        return {
+            "group": self.group.name,
+            "replaced": len(departed - abandoned),
+            "abandoned": len(abandoned),
+            "seconds": round(now - self.since),
+            "slowest_waits": waits[:MOST_WAITS],
+            "warnings": [
+                {"node": name_of(action), "text": text}
+                for action in self.actions
+                for text in _warnings(action)
+            ],
+        }
+
+    def during(self, moment: float) -> list[str]:
+        """What each node was in the middle of. Departures come first, as the likelier cause."""
+        found = []
+        for action in sorted(self.actions, key=lambda a: a.transition is Transition.LAUNCH):
+            past = [entry for entry in action.timeline if entry.at <= moment]
+            if past and moment <= (action.ended_at or moment) + AFTERMATH_SECONDS:
+                is_over = action.ended_at is not None and moment > action.ended_at
+                phase = "just ended" if is_over else f"phase {past[-1].phase}"
+                found.append(f"{action.transition} of {name_of(action)}, {phase}")
+        return found
+
+    def _of(self, transition: Transition) -> list[Action]:
+        return [action for action in self.actions if action.transition is transition]
+
+    def _waits(self, now: float) -> Iterator[dict[str, Any]]:
+        for action in self.actions:
+            marks = [(e.at, e.text) for e in action.timeline if not e.text.startswith("warning")]
+            for (at, text), (until, _) in pairwise([*marks, (action.ended_at or now, "")]):
+                if text.startswith(("waiting", "blocked", "past the deadline")):
+                    yield {"node": name_of(action), "seconds": round(until - at), "reason": text}
+
+
+def name_of(action: Action) -> str:
+    return action.node or action.instance_id
+
+
+def probe_summary(probe: Probe, journals: list[Journal]) -> dict[str, Any] | None:
+    if not probe.urls:
+        return None
+    counts = Counter(
+        (failure.url, failure.cause, tuple(s for j in journals for s in j.during(failure.at)))
+        for failure in probe.failures
+    )
+    return {
+        "sent": probe.sent,
+        "failed": len(probe.failures),
+        "failures": [
+            {"count": count, "url": url, "cause": cause, "during": list(during)}
+            for (url, cause, during), count in counts.most_common()
+        ],
+    }
+
+
+def _warnings(action: Action) -> list[str]:
+    is_usual = action.outcome in (None, *QUIET_OUTCOMES)
+    return [*action.warnings, *([] if is_usual else [f"{action.outcome}: {action.reason}"])]

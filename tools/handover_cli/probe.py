@@ -1,0 +1,103 @@
+"""Sends a few requests a second to the user's own URLs, and notes those that fail."""
+
+import itertools
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Self
+
+import urllib3
+from urllib3.exceptions import HTTPError, LocationParseError
+
+from handover.errors import HandoverError
+
+TIMEOUT_SECONDS = 5
+LONGEST_SECONDS = 24 * 3600
+MOST_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Failure:
+    at: float
+    url: str
+    cause: str
+
+
+class Probe:
+    """With no URL it does nothing."""
+
+    def __init__(self, urls: Sequence[str] = (), rate: int = 3, allowed: int | None = None) -> None:
+        """`allowed` is how many may fail before the work is called off."""
+        self.urls = [_parsed(url) for url in urls]
+        self.allowed = allowed
+        self.sent = 0
+        self.failures: list[Failure] = []
+        self._rate = rate
+        self._stop = threading.Event()
+        self._pacer = threading.Thread(target=self._pace, daemon=True)
+
+    @property
+    def has_failed(self) -> bool:
+        return len(self.failures) > (self.allowed or 0)
+
+    @property
+    def calls_it_off(self) -> bool:
+        return self.allowed is not None and self.has_failed
+
+    def try_once(self) -> None:
+        """A URL that fails already could prove nothing."""
+        for url in self.urls:
+            if cause := _fetch(url):
+                raise HandoverError(f"Nothing was changed: {_shown(url)} fails already ({cause}).")
+
+    def __enter__(self) -> Self:
+        self._pacer.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._pacer.join()
+
+    def _pace(self) -> None:
+        # Enough threads that requests which time out do not slow the others down.
+        with ThreadPoolExecutor(self._rate * (TIMEOUT_SECONDS + 1)) as pool:
+            for url in itertools.islice(itertools.cycle(self.urls), self._rate * LONGEST_SECONDS):
+                self.sent += 1
+                pool.submit(self._send, url)
+                if self._stop.wait(1 / self._rate):
+                    break
+            pool.shutdown(cancel_futures=True)
+
+    def _send(self, url: urllib3.util.Url) -> None:
+        at = time.time()
+        if cause := _fetch(url):
+            self.failures.append(Failure(at, _shown(url), cause))
+
+
+def _parsed(given: str) -> urllib3.util.Url:
+    try:
+        url = urllib3.util.parse_url(given.strip())
+    except LocationParseError:
+        url = urllib3.util.Url()
+    if url.scheme not in ("http", "https") or not url.host or url.auth:
+        raise HandoverError("Give --probe a URL such as https://shop.example/, with no password.")
+    return url
+
+
+def _shown(url: urllib3.util.Url) -> str:
+    """A query may hold a secret, and CI keeps its logs."""
+    return url._replace(query=None, fragment=None).url
+
+
+def _fetch(url: urllib3.util.Url) -> str | None:
+    """Why it failed. A new connection with no retry, since that is what a drain can break."""
+    try:
+        with urllib3.PoolManager(retries=False, timeout=urllib3.Timeout(TIMEOUT_SECONDS)) as pool:
+            headers = {"User-Agent": "node-handover-probe", "Connection": "close"}
+            with pool.request("GET", url.url, headers=headers, preload_content=False) as answer:
+                answer.read(MOST_BYTES)
+    except (HTTPError, OSError) as error:
+        return type(error).__name__
+    return f"HTTP {answer.status}" if answer.status >= 400 else None
