@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import subprocess
 
@@ -198,8 +199,13 @@ def test_a_kept_lab_prints_an_environment_that_works():
                 finally:
                     watching.send_signal(signal.SIGINT)
                 _, complaints = watching.communicate()
+            (suggested,) = re.findall(r"handover (refresh .*)", script)
+            roll = f"{script}\n{HANDOVER} {suggested} --yes >&2 && kubectl get pods -l app=search"
+            pods = subprocess.run(["sh", "-c", roll], text=True, timeout=120, check=True, **pipes)
         finally:
             os.kill(kept.pid, signal.SIGINT)
 
     assert complaints == ""
+    assert re.search(r"Probe: 0 of \d+ requests failed", pods.stderr)
+    assert pods.stdout.count(" 1/1 ") == 2
     assert {action["reason"] for reading in readings for action in reading["actions"]} == {BLOCKER}

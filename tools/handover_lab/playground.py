@@ -2,19 +2,24 @@
 
 import asyncio
 import shlex
+from typing import Any
 
 from rich.console import Console
 
 from handover.model.action import Transition
 from handover_lab import scenarios
+from handover_lab.aws.elb import Group
+from handover_lab.aws.groups import AutoScalingGroup
 from handover_lab.cluster import manifests
 from handover_lab.cluster.control_plane import ControlPlane
-from handover_lab.cluster.machine import Machine
+from handover_lab.cluster.kube_proxy import POD_PORT
+from handover_lab.cluster.machine import Image, Machine
 from handover_lab.install import Installed, install
 from handover_lab.lab import Lab
 from handover_lab.processes import until
 
 LONGEST_STAY_HOURS = 4
+SECOND_GROUP = "search"
 FIX = """kubectl patch pdb api --type merge -p '{"spec":{"minAvailable":1}}'"""
 
 
@@ -26,7 +31,11 @@ async def stick_a_node(lab: Lab) -> tuple[Installed, Machine]:
         lab.run(manifests.deployment("api", 2), manifests.budget("api", minAvailable=2)),
     )
     await lab.balanced()
-    installed = await install(lab, drain_timeout_seconds=LONGEST_STAY_HOURS * 3600)
+    installed = await install(
+        lab,
+        auto_scaling_groups=list(lab.autoscaling.groups),
+        drain_timeout_seconds=LONGEST_STAY_HOURS * 3600,
+    )
     lab.terminate(stuck := lab.hosts_of("api")[0])
 
     def is_stuck() -> bool:
@@ -39,6 +48,18 @@ async def stick_a_node(lab: Lab) -> tuple[Installed, Machine]:
     return installed, stuck
 
 
+async def _add_a_second_group(lab: Lab) -> None:
+    """Its one node serves an application through IP targets, and can be refreshed at will."""
+    taint = {"key": "pool", "value": SECOND_GROUP, "effect": "NoSchedule"}
+    lab.images[SECOND_GROUP] = Image(labels={"pool": SECOND_GROUP}, taints=(taint,))
+    lab.autoscaling.add(AutoScalingGroup(SECOND_GROUP, 1, tags=dict(lab.group.tags)))
+    placing: dict[str, Any] = {"nodeSelector": {"pool": SECOND_GROUP}, "tolerations": [taint]}
+    await lab.run(
+        manifests.deployment("search", 2, pre_stop=3, **placing), manifests.service("search", 30200)
+    )
+    await lab.add_balancer(Group("search", port=POD_PORT, target_type="ip"), "controller", "search")
+
+
 def keep(console: Console) -> None:
     console.print("# Starting a lab, and getting a node stuck in it.")
     with ControlPlane() as plane:
@@ -47,6 +68,8 @@ def keep(console: Console) -> None:
 
 async def _stay(plane: ControlPlane) -> None:
     async with Lab(plane) as lab:
+        await _add_a_second_group(lab)
+        url = f"http://127.0.0.1:{lab.balancers[0].listener.port}/"
         _, stuck = await stick_a_node(lab)
         variables = lab.environment() | {"KUBECONFIG": str(plane.kubeconfig)}
         lines = [
@@ -60,6 +83,7 @@ async def _stay(plane: ControlPlane) -> None:
             f"#   handover replay --instance {stuck.instance_id}",
             "#   handover doctor",
             f"#   {FIX}",
+            f"#   handover refresh {SECOND_GROUP} --template-version 2 --probe {url}",
             f"# The lab ends with Ctrl-C, or after {LONGEST_STAY_HOURS} hours.",
         ]
         print("\n".join(lines), flush=True)
