@@ -25,6 +25,17 @@ COLOURS = {
     "drain": "#f2b84b",
     "volumes": "#8d6e4f",
 }
+MEANINGS = {
+    "booting": "The instance has launched, and its launch hook has yet to fire.",
+    "join": "Handover waits for the Node to join, turn Ready and run its DaemonSets.",
+    "health": "The node is registered, and Handover waits for its targets to be healthy.",
+    "in service": "No hook holds the instance.",
+    "detaching": "Auto Scaling drains the target groups that are attached to it.",
+    "replacement": "The node is cordoned, and waits for a new one to enter service.",
+    "deregister": "Once its targets can be spared, the node leaves its load balancers.",
+    "drain": "Its targets drain, and its pods are evicted under their PodDisruptionBudgets.",
+    "volumes": "Handover waits for its volumes to detach, and then lets the instance go.",
+}
 # Phases that take a moment are drawn as part of their neighbour.
 DRAWN_AS = {"admit": "health", "cordon": "deregister", "surge": "deregister"}
 
@@ -44,7 +55,7 @@ def render(title: str, runs: dict[str, Run]) -> str:
     tallest = max(max(chart["failures"].values(), default=1) for chart in charts.values())
     page = template("report.html").render(
         title=title, note=WHAT_IS_REAL, charts=charts, seconds=seconds, tallest=tallest,
-        colours=COLOURS,
+        colours=COLOURS, meanings=MEANINGS,
     )  # fmt: skip
     return str(page)
 
