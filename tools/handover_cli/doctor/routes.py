@@ -36,4 +36,6 @@ def _backends(value: object) -> Iterator[dict[str, Any]]:
             yield from _backends(inner)
     elif isinstance(value, dict):
         yield from value.get("backendRefs", ())
-        yield from [value["service"]] if "service" in value else _backends(list(value.values()))
+        # The `service` that a GRPCRoute matches on is only a string.
+        service = value.get("service")
+        yield from [service] if isinstance(service, dict) else _backends(list(value.values()))
