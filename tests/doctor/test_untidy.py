@@ -1,7 +1,9 @@
 """`doctor` on manifests as charts, injectors and operators really write them."""
 
+import pytest
+
 from tests.cli.simulated import handover
-from tests.doctor.test_verdicts import web
+from tests.doctor.test_verdicts import container, web
 from tests.doctor.town import Town
 
 
@@ -17,3 +19,22 @@ def test_a_route_that_matches_on_a_grpc_service_is_read():
     town.cluster.lists["grpcroutes"].append(route)
 
     assert said(town) == {("loses traffic", "single-replica")}
+
+
+@pytest.mark.parametrize(
+    ("containers", "verdict"),
+    [
+        ([container(port="proxy"), container(sleep=15, ports=[])], "cannot tell"),
+        ([container(sleep=15, port="proxy"), container(ports=[])], "cannot tell"),
+        ([container(sleep=15), container(port="metrics")], "cannot tell"),
+        ([container(), container(port="metrics")], "loses traffic"),
+    ],
+    ids=["an injected proxy", "a proxy that sleeps", "an exporter", "none sleeps"],
+)
+def test_where_any_of_several_containers_may_serve_only_what_they_share_is_certain(
+    containers, verdict
+):
+    town = Town([web(2, *containers)], {"web": "cluster"})
+    town.cluster.lists["services"][0]["spec"]["ports"] += [{"port": 90, "targetPort": "metrics"}]
+
+    assert said(town) == {(verdict, "no-prestop")}

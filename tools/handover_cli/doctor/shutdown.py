@@ -26,13 +26,14 @@ KEEPS_ACCEPTING = re.compile(
 MAY_DRAIN = re.compile(r"drain|lame.?duck|shutdown.?(?:delay|wait)|envoy|proxyv2|haproxy", re.I)
 
 
-def serves_for(app: App, service: Service | None) -> float | None:
-    """In seconds, or None if there is no telling."""
+def serves_for(app: App, service: Service | None, enough: float = 0) -> float | None:
+    """In seconds. None if there is no telling, or if `enough` depends on which container serves."""
     containers = _serving(list(containers_of(app)), service)
     delays = [_delay(container) for container in containers]
-    # Only the grace period bounds what cannot be read.
     known = [min(delay, app.grace_seconds) for delay in delays if delay is not None]
-    return None if None in delays and 0 not in known else min(known, default=0)
+    if None in delays or len({delay >= enough for delay in known}) > 1:
+        return None
+    return min(known, default=0)
 
 
 def configuration(containers: Iterable[Container]) -> str:
@@ -48,14 +49,14 @@ def configuration(containers: Iterable[Container]) -> str:
 
 
 def _serving(containers: list[Container], service: Service | None) -> list[Container]:
-    """Those with a port that the Service leads to. If none declares one, the first."""
+    """Those with a port that the Service leads to. If none declares one, it may be any."""
     wanted = {port.target_port or port.port for port in service.ports} if service else set()
 
     def listens(container: Container) -> bool:
         ports = container.get("ports", ())
         return any(wanted & {port.get("containerPort"), port.get("name")} for port in ports)
 
-    return list(filter(listens, containers)) or containers[:1]
+    return list(filter(listens, containers)) or containers
 
 
 def _delay(container: Container) -> float | None:

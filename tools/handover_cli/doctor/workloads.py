@@ -64,10 +64,10 @@ def stops_too_soon(survey: Survey) -> Iterator[Finding]:
 
 
 def _stops_too_soon(survey: Survey, app: App, entrance: Entrance) -> Finding | None:
-    balancer, serves = entrance.balancer, shutdown.serves_for(app, entrance.service)
-    needed, enough = ENDPOINT_SECONDS, 1
+    balancer, needed, enough = entrance.balancer, ENDPOINT_SECONDS, 1
     if balancer and balancer.by_address:
         needed = enough = balancer.propagation(survey.settings.propagation_seconds)
+    serves = shutdown.serves_for(app, entrance.service, enough)
     is_drained_first = bool(balancer and balancer.local_service and not balancer.by_address)
     if serves is None and app.grace_seconds >= enough:
         severity = Severity.UNKNOWN
