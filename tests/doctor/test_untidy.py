@@ -5,6 +5,7 @@ import pytest
 from tests.cli.simulated import handover
 from tests.doctor.test_verdicts import container, web
 from tests.doctor.town import Town
+from tests.simulation.workloads import Job
 
 
 def said(town):
@@ -38,3 +39,7 @@ def test_where_any_of_several_containers_may_serve_only_what_they_share_is_certa
     town.cluster.lists["services"][0]["spec"]["ports"] += [{"port": 90, "targetPort": "metrics"}]
 
     assert said(town) == {(verdict, "no-prestop")}
+
+
+def test_a_job_that_shares_its_charts_labels_is_not_taken_for_a_server():
+    assert said(Town([web(), Job("migrate", labels={"app": "web"})], {"web": "cluster"})) == set()

@@ -57,7 +57,8 @@ def last_in_zone(survey: Survey) -> Iterator[Finding]:
 
 
 def stops_too_soon(survey: Survey) -> Iterator[Finding]:
-    for app in survey.drained_apps:
+    # A chart often gives its Jobs the labels that its Service selects.
+    for app in (app for app in survey.drained_apps if not app.is_batch):
         found = [_stops_too_soon(survey, app, entrance) for entrance in survey.entrances(app)]
         if any(found):
             yield min(filter(None, found), key=lambda finding: finding.severity.rank)
