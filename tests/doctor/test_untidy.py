@@ -7,6 +7,8 @@ from tests.doctor.test_verdicts import container, web
 from tests.doctor.town import Town
 from tests.simulation.workloads import Job
 
+TO_WEB = {"defaultBackend": {"service": {"name": "web"}}}
+
 
 def said(town):
     findings = handover(town, "doctor --json").json
@@ -43,3 +45,11 @@ def test_where_any_of_several_containers_may_serve_only_what_they_share_is_certa
 
 def test_a_job_that_shares_its_charts_labels_is_not_taken_for_a_server():
     assert said(Town([web(), Job("migrate", labels={"app": "web"})], {"web": "cluster"})) == set()
+
+
+def test_the_ingress_of_an_alb_is_not_a_second_way_in():
+    town = Town([web(2, container(), serves=0)], {"web": "local"})
+    town.controlled[0].kind = "alb"
+    town._list("ingresses", {"metadata": {"name": "web"}, "spec": TO_WEB})
+
+    assert said(town) == set()

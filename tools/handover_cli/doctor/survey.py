@@ -164,6 +164,8 @@ def take(services: Outside, group_names: tuple[str, ...], *, deployed: bool) -> 
     route_names: dict[str, str] = {}
     for resource in routes.KINDS:
         route_names |= if_allowed(resource, partial(routes.read, cluster, resource)) or {}
+    for balancer in (b for b in balancers.values() if b.kind is Kind.APPLICATION):
+        route_names.pop(str(balancer.service), None)  # the route is what made that balancer
     return Survey(
         settings=services.settings,
         groups=groups,
