@@ -3,7 +3,7 @@
 import pytest
 
 from tests.cli.simulated import handover
-from tests.doctor.test_verdicts import container, web
+from tests.doctor.test_verdicts import WHOLE_GROUP, container, web
 from tests.doctor.town import Town
 from tests.simulation.workloads import Job
 
@@ -51,5 +51,14 @@ def test_the_ingress_of_an_alb_is_not_a_second_way_in():
     town = Town([web(2, container(), serves=0)], {"web": "local"})
     town.controlled[0].kind = "alb"
     town._list("ingresses", {"metadata": {"name": "web"}, "spec": TO_WEB})
+
+    assert said(town) == set()
+
+
+def test_pods_that_once_flapped_are_not_taken_for_slow_starters():
+    town = Town([web(6, min_available=5)], {})
+    WHOLE_GROUP(town)
+    for pod in town.cluster.pods_of("web"):
+        pod["metadata"]["creationTimestamp"] -= 7 * 24 * 3600
 
     assert said(town) == set()

@@ -12,9 +12,6 @@ from handover_cli.doctor.apps import App
 from handover_cli.doctor.findings import Finding, Severity
 from handover_cli.doctor.survey import Budget, Survey
 
-# A pod that has been unready for longer is not merely starting.
-STARTING_SECONDS = 600
-
 
 def impossible_budgets(survey: Survey) -> Iterator[Finding]:
     for budget, pods in survey.budgeted:
@@ -107,7 +104,7 @@ def _held_by(survey: Survey, budget: Budget) -> list[App]:
 
 
 def _is_broken(pod: Pod, now: float) -> bool:
-    return not pod.is_ready and now >= pod.unready_since + STARTING_SECONDS
+    return not pod.is_ready and now >= pod.unready_since + pace.STARTING_SECONDS
 
 
 def _named(budget: Budget) -> str:

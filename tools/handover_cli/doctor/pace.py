@@ -12,6 +12,8 @@ from handover_cli.doctor.survey import Budget, Survey, Timed
 USUAL_MAX_HEALTHY = 110
 # From a launch until the node is healthy. No API tells it beforehand.
 LAUNCH_SECONDS = 180
+# A pod that has been unready for longer is not merely starting.
+STARTING_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,8 @@ def queue(survey: Survey, group: Group, budget: Budget, covered: list[Pod]) -> Q
         return None
     fullest = Counter(pod.spec.node_name for pod in here).most_common(batch_size(survey, group))
     # A pod that has flapped seems to have started slowly, so the quickest is believed.
-    turn = min((pod.unready_since - pod.created_at for pod in covered if pod.is_ready), default=0)
+    starts = (pod.unready_since - pod.created_at for pod in covered if pod.is_ready)
+    turn = min((seconds for seconds in starts if seconds < STARTING_SECONDS), default=0)
     cut_off = [
         draining_seconds(survey, timed)
         for timed in survey.balancers
