@@ -1,11 +1,15 @@
 """`doctor` on manifests as charts, injectors and operators really write them."""
 
+from unittest.mock import patch
+
 import pytest
 
+from handover.model.objects import Service
+from handover_cli.doctor.survey import Budget
 from tests.cli.simulated import handover
 from tests.doctor.test_verdicts import WHOLE_GROUP, container, web
 from tests.doctor.town import Town
-from tests.simulation.workloads import Job
+from tests.simulation.workloads import App, Job
 
 TO_WEB = {"defaultBackend": {"service": {"name": "web"}}}
 
@@ -62,3 +66,15 @@ def test_pods_that_once_flapped_are_not_taken_for_slow_starters():
         pod["metadata"]["creationTimestamp"] -= 7 * 24 * 3600
 
     assert said(town) == set()
+
+
+def test_a_selector_is_tried_only_on_the_pods_that_have_its_labels():
+    apps = [App(f"app-{n}", 2, min_available=1) for n in range(40)]
+    town = Town(apps, {app.name: "ingress" for app in apps})
+    with (
+        patch.object(Service, "selects", autospec=True, side_effect=Service.selects) as selects,
+        patch.object(Budget, "covers", autospec=True, side_effect=Budget.covers) as covers,
+    ):
+        said(town)
+
+    assert selects.call_count + covers.call_count < 10 * len(town.cluster.pods)

@@ -65,12 +65,8 @@ def delays_fit(survey: Survey) -> Iterator[Finding]:
         balancer = timed.balancer
         if balancer.by_address or balancer.owner is Owner.ATTACHED:
             continue  # neither drains on the hook's time
-        apps = [
-            app
-            for app in survey.drained_apps
-            if balancer.local_service and balancer in survey.balancers_of(app)
-        ]
-        grace = max((app.grace_seconds for app in apps), default=0)
+        apps = survey.behind(balancer.local_service)
+        grace = max((app.grace_seconds for app in apps if app.is_drained), default=0)
         if (needed := pace.draining_seconds(survey, timed) + grace) >= timeout:
             yield Finding(
                 "delay-too-long",

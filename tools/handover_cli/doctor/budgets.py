@@ -49,8 +49,7 @@ def exhausted_budgets(survey: Survey) -> Iterator[Finding]:
 
 def overlapping_budgets(survey: Survey) -> Iterator[Finding]:
     for app in survey.drained_apps:
-        nearby = [budget for budget in survey.budgets if budget.namespace == app.spec.namespace]
-        names = max(([str(b) for b in nearby if b.covers(pod)] for pod in app.pods), key=len)
+        names = [str(budget) for budget in max(map(survey.budgets_of, app.pods), key=len)]
         if len(names) > 1:
             yield Finding(
                 "overlapping-budgets",
@@ -67,7 +66,7 @@ def missing_budgets(survey: Survey) -> Iterator[Finding]:
         is_kept = owner_key(pod) is not None and not waives_keep_last(pod)
         if is_kept or app.is_batch or len(survey.leaving(app)) < max(2, len(app.pods)):
             continue
-        if not any(budget.covers(pod) for budget in survey.budgets):
+        if not survey.budgets_of(pod):
             yield Finding(
                 "no-budget",
                 Severity.LOSES_TRAFFIC if survey.entrances(app) else Severity.NOTE,
@@ -97,9 +96,8 @@ def batches_fit(survey: Survey) -> Iterator[Finding]:
 def _held_by(survey: Survey, budget: Budget) -> list[App]:
     return [
         app
-        for app in survey.drained_apps
-        if app.spec.namespace == budget.namespace and not app.surges
-        if any(pod.is_ready and budget.covers(pod) for pod in survey.leaving(app))
+        for app, pod in survey.under(budget)
+        if pod.is_ready and pod.spec.node_name in survey.group_of and not app.surges
     ]
 
 

@@ -111,20 +111,27 @@ class Survey:
     @cached_property
     def budgeted(self) -> list[tuple[Budget, list[Pod]]]:
         """Each budget, with the pods under it that a drain would have to evict."""
-        nearby: dict[str, list[Pod]] = defaultdict(list)
-        for app in self.apps:
-            nearby[app.spec.namespace] += (pod for pod in app.pods if not pod.stays_with_node)
-        return [(b, list(filter(b.covers, nearby[b.namespace]))) for b in self.budgets]
+        return [(budget, [pod for _, pod in self.under(budget)]) for budget in self.budgets]
+
+    def under(self, budget: Budget) -> list[tuple[App, Pod]]:
+        labels = budget.selector.match_labels if budget.selector else {}
+        nearby = self._candidates(budget.namespace, labels)
+        return [(app, pod) for app, pod in nearby if budget.covers(pod) and not pod.stays_with_node]
+
+    def budgets_of(self, pod: Pod) -> list[Budget]:
+        return self._budgets_by_pod.get(str(pod), [])
+
+    def behind(self, service: Service | None) -> list[App]:
+        if not (service and service.selector):
+            return []
+        nearby = self._candidates(service.namespace, service.selector)
+        return list({str(app): app for app, pod in nearby if service.selects(pod)}.values())
 
     def balancers_of(self, app: App) -> list[Balancer]:
-        found = (timed.balancer for timed in self.balancers)
-        return [b for b in found if b.service and any(map(b.service.selects, app.pods))]
+        return [entrance.balancer for entrance in self.entrances(app) if entrance.balancer]
 
     def entrances(self, app: App) -> list[Entrance]:
-        direct = [Entrance(str(found), found.service, found) for found in self.balancers_of(app)]
-        return direct + [
-            e for e in self.routed if e.service and any(map(e.service.selects, app.pods))
-        ]
+        return self._entrances_by_app.get(str(app), [])
 
     def surges(self, app: App) -> bool:
         return app.surges
@@ -136,6 +143,37 @@ class Survey:
 
     def leaving(self, app: App) -> list[Pod]:
         return [pod for pod in app.pods if pod.spec.node_name in self.group_of]
+
+    def _candidates(self, namespace: str, labels: Mapping[str, str]) -> list[tuple[App, Pod]]:
+        """Trying every selector on every pod would take minutes in a large cluster."""
+        found = (self._by_label.get((namespace, *label), []) for label in ((), *labels.items()))
+        return min(found, key=len)
+
+    @cached_property
+    def _by_label(self) -> dict[tuple[str, ...], list[tuple[App, Pod]]]:
+        found = defaultdict(list)
+        for app in self.apps:
+            for pod in app.pods:
+                for label in ((), *pod.labels.items()):
+                    found[pod.namespace, *label].append((app, pod))
+        return found
+
+    @cached_property
+    def _budgets_by_pod(self) -> dict[str, list[Budget]]:
+        found = defaultdict(list)
+        for budget, pods in self.budgeted:
+            for pod in pods:
+                found[str(pod)].append(budget)
+        return found
+
+    @cached_property
+    def _entrances_by_app(self) -> dict[str, list[Entrance]]:
+        direct = (Entrance(str(t.balancer), t.balancer.service, t.balancer) for t in self.balancers)
+        found = defaultdict(list)
+        for entrance in (*direct, *self.routed):
+            for app in self.behind(entrance.service):
+                found[str(app)].append(entrance)
+        return found
 
 
 def take(services: Outside, group_names: tuple[str, ...], *, deployed: bool) -> Survey:
