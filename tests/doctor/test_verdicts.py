@@ -100,6 +100,19 @@ CASES = {
     ),
     "a sleeping backend of an ingress": Case(web(), "ingress"),
     "one replica that surges": Case(web(1, metadata=SURGING), "cluster", options={"surge": True}),
+    "a canary of one replica beside the stable pods": Case(
+        web(),
+        "cluster",
+        others=(
+            App(
+                "canary",
+                1,
+                labels={"app": "web"},
+                stop_seconds=15,
+                spec={"containers": [container(sleep=15)]},
+            ),
+        ),
+    ),
     "one replica that nothing leads to": Case(web(1, container(), serves=0)),
     "a Rollout by workloadRef": Case(
         web(4, kind=Rollout, min_available=2), "cluster", arrange=add_a_workload_ref

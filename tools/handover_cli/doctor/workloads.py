@@ -21,13 +21,23 @@ def single_replicas(survey: Survey) -> Iterator[Finding]:
             is_bare = app.kind == "Pod"
             yield Finding(
                 "single-replica",
-                Severity.LOSES_TRAFFIC if survey.entrances(app) else Severity.NOTE,
+                Severity.LOSES_TRAFFIC if _serves_alone(survey, app) else Severity.NOTE,
                 str(app),
                 "It has no controller, so nothing replaces it."
                 if is_bare
                 else "It has one replica, so it is down while that pod moves.",
                 f"Run two, or {SURGE}." if app.can_surge else "Run two replicas.",
             )
+
+
+def _serves_alone(survey: Survey, app: App) -> bool:
+    """Unlike a canary, whose Service also leads to a workload that keeps a pod."""
+
+    def lasts(other: App) -> bool:
+        serving = sum(pod.is_serving for pod in other.pods)
+        return not other.is_batch and serving > (1 if other.is_drained else 0)
+
+    return any(not any(map(lasts, survey.behind(e.service))) for e in survey.entrances(app))
 
 
 def last_in_zone(survey: Survey) -> Iterator[Finding]:
