@@ -148,6 +148,9 @@ CASES = {
         web(2, container(), serves=0), "ingress", loses="no-prestop"
     ),
     "one replica behind a gateway": Case(web(1), "route", loses="single-replica"),
+    "two replicas, of which one has long been broken": Case(
+        web(), "cluster", loses="single-replica", arrange=break_a_pod
+    ),
     "one replica of a Rollout": Case(web(1, kind=Rollout), "cluster", loses="single-replica"),
     "a StatefulSet that asks to surge": Case(
         web(1, kind=StatefulSet, metadata=SURGING),

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from handover.decide import overrides
 from handover.decide.pods import waives_keep_last
 from handover.kube.workloads import owner_key
-from handover.model.objects import Pod
 from handover_cli import output
 from handover_cli.doctor import pace
 from handover_cli.doctor.apps import App
@@ -34,7 +33,7 @@ def impossible_budgets(survey: Survey) -> Iterator[Finding]:
 
 def exhausted_budgets(survey: Survey) -> Iterator[Finding]:
     for budget, pods in survey.budgeted:
-        broken = [pod for pod in pods if _is_broken(pod, survey.now)]
+        broken = [pod for pod in pods if pace.is_broken(pod, survey.now)]
         is_spent = not budget.allowed and 0 < budget.room(len(pods)) <= len(broken)
         if is_spent and _held_by(survey, budget):
             yield Finding(
@@ -99,10 +98,6 @@ def _held_by(survey: Survey, budget: Budget) -> list[App]:
         for app, pod in survey.under(budget)
         if pod.is_ready and pod.spec.node_name in survey.group_of and not app.surges
     ]
-
-
-def _is_broken(pod: Pod, now: float) -> bool:
-    return not pod.is_ready and now >= pod.unready_since + pace.STARTING_SECONDS
 
 
 def _named(budget: Budget) -> str:

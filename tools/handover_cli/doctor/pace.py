@@ -30,6 +30,10 @@ class Queue:
         return max(0, math.ceil(self.pods / self.at_once) - 1) * self.turn_seconds
 
 
+def is_broken(pod: Pod, now: float) -> bool:
+    return not pod.is_ready and now >= pod.unready_since + STARTING_SECONDS
+
+
 def batch_size(survey: Survey, group: Group) -> int:
     raw = survey.described.get(group.name)
     own = raw.get("InstanceMaintenancePolicy", {}).get("MaxHealthyPercentage", -1) if raw else -1

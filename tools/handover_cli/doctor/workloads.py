@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from handover.model.objects import Pod
-from handover_cli.doctor import shutdown
+from handover_cli.doctor import pace, shutdown
 from handover_cli.doctor.apps import App
 from handover_cli.doctor.findings import Finding, Severity
 from handover_cli.doctor.survey import Entrance, Survey
@@ -17,16 +17,22 @@ SURGE = 'turn on surge and annotate its pods node-handover/surge: "true"'
 
 def single_replicas(survey: Survey) -> Iterator[Finding]:
     for app in survey.drained_apps:
-        if app.spec.replicas == 1 and not (app.surges or app.is_batch):
-            is_bare = app.kind == "Pod"
+        broken = [pod for pod in app.pods if pace.is_broken(pod, survey.now)]
+        has_one = 1 in (app.spec.replicas, app.spec.replicas - len(broken))
+        if has_one and not (app.surges or app.is_batch):
+            consequence = "It has one replica, so it is down while that pod moves."
+            fix = f"Run two, or {SURGE}." if app.can_surge else "Run two replicas."
+            if app.kind == "Pod":
+                consequence = "It has no controller, so nothing replaces it."
+            elif app.spec.replicas > 1:
+                consequence = "Only one of its replicas works, so it is down while that pod moves."
+                fix = f"Mend pod {broken[0]}."
             yield Finding(
                 "single-replica",
                 Severity.LOSES_TRAFFIC if _serves_alone(survey, app) else Severity.NOTE,
                 str(app),
-                "It has no controller, so nothing replaces it."
-                if is_bare
-                else "It has one replica, so it is down while that pod moves.",
-                f"Run two, or {SURGE}." if app.can_surge else "Run two replicas.",
+                consequence,
+                fix,
             )
 
 
