@@ -2,6 +2,7 @@
 
 import pytest
 
+from handover.errors import Unavailable
 from handover.model.action import Outcome
 from handover_lab.aws.groups import AutoScalingGroup
 from tests.cli.simulated import Simulated, handover
@@ -194,3 +195,21 @@ def test_a_stuck_node_is_released_by_its_name_with_the_cluster_and_the_table_dow
     world.down = {"cluster", "dynamodb"}
 
     assert handover(world, f"release {world.node_name(stuck)} --yes").out == f"{stuck} released\n"
+
+
+class WithoutTheTable(Simulated):
+    """As a role that was made for 0.1.0, whose `refresh` did not read it."""
+
+    def call(self, service, operation, /, **parameters):
+        if service == "dynamodb":
+            raise Unavailable("no dynamodb:Query", "AccessDeniedException")
+        return super().call(service, operation, **parameters)
+
+
+@pytest.mark.parametrize(("joins", "code"), [(True, 0), (False, 1)])
+def test_a_refresh_is_followed_to_its_end_without_the_table(joins, code):
+    world = World(tick=2, launch_timeout_seconds=120)
+    world.image["joins"] = joins
+    ended = handover(world, f"refresh workers {GO}", connection=WithoutTheTable(world))
+
+    assert (ended.code, ended.err.count("no dynamodb:Query")) == (code, 1)

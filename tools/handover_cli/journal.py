@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from handover.engine.report import QUIET_OUTCOMES
+from handover.errors import Unavailable
 from handover.model.action import Action, Entry, Outcome, Transition
 from handover.model.groups import Group
 from handover.outside import Outside
@@ -37,6 +38,8 @@ class Journal:
         self.group = Group(group, 0)
         self._actions: dict[tuple[str, int], Action] = {}
         self._states: dict[str, str] = {}
+        self._unread: set[str] = set()
+        self.is_behind = False  # the table does not answer
         self._told: set[tuple[str, int, Entry]] = set()
 
     @property
@@ -58,9 +61,13 @@ class Journal:
         }
         if not self._states:  # at the first look, those in service have not just got there
             moving = {found for found in moving if states.get(found) != "InService"}
-        for action in (a for found in moving for a in self._services.state.history(found)):
-            if action.is_open or (action.ended_at or 0) >= self.since:
-                self._actions[action.instance_id, action.sequence] = action
+        self._unread |= moving
+        try:
+            self._catch_up()
+        except Unavailable as error:  # Auto Scaling alone says how the work ends
+            if not self.is_behind:
+                output.complain(f"Cannot read what happens to each node: {error}")
+            self.is_behind = True
         self.group, self._states = group, states
 
         entries = {(a.instance_id, a.sequence, e): a for a in self.actions for e in a.timeline}
@@ -96,6 +103,14 @@ class Journal:
                 phase = "just ended" if is_over else f"phase {past[-1].phase}"
                 found.append(f"{action.transition} of {name_of(action)}, {phase}")
         return found
+
+    def _catch_up(self) -> None:
+        for instance_id in sorted(self._unread):
+            for action in self._services.state.history(instance_id):
+                if action.is_open or (action.ended_at or 0) >= self.since:
+                    self._actions[instance_id, action.sequence] = action
+            self._unread.remove(instance_id)
+        self.is_behind = False
 
     def _of(self, transition: Transition) -> list[Action]:
         return [action for action in self.actions if action.transition is transition]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from handover.decide import replacing
-from handover.errors import HandoverError
+from handover.errors import HandoverError, Unavailable
 from handover.model.action import Outcome
 from handover.model.groups import HOOKS, Member
 from handover_cli import following, output
@@ -74,6 +74,8 @@ def _progress(journal: Journal, member: Member) -> Progress:
     group = journal.group
     state = next((m.state for m in group.members if m.instance_id == member.instance_id), "gone")
     text = f"{member.instance_id} is {state}; {group.in_service} of {group.desired} in service"
+    if journal.is_behind:
+        raise Unavailable(f"The table does not say how the drain of {member.instance_id} goes.")
     if any(action.outcome is Outcome.ABANDONED for action in journal.actions):
         return Progress(text, has_ended=True)
     is_recorded = all(action.instance_id != member.instance_id for action in journal.open)

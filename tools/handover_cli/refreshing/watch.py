@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from handover.aws.api import listing
@@ -51,10 +52,10 @@ class Watch:
             self._why = f"cancelled because {len(probe.failures)} probe request(s) failed"
             output.tell(self._why)
         if not self._why and status.startswith(("Cancel", "Rollback", "Failed")):
-            why = self._services.state.why_stopped(self._group, self._id)
-            if why:
-                self._why = f"Handover stopped it: {why}"
-                output.tell(self._why)
+            with suppress(Unavailable):
+                if why := self._services.state.why_stopped(self._group, self._id):
+                    self._why = f"Handover stopped it: {why}"
+                    output.tell(self._why)
         text = f"{self._group}: {status}, {self.refresh.get('PercentageComplete', 0)}%"
         if status not in ENDED:
             return Progress(f"{text}. {self.refresh.get('StatusReason', '')}".removesuffix(". "))
@@ -62,7 +63,7 @@ class Watch:
             self._ended_at = self._services.clock()
             return Progress(text)
         # AWS may call it a success while its last nodes still drain.
-        is_draining = any(
+        is_draining = not self._journal.is_behind and any(
             action.transition is Transition.TERMINATE and action.started_at < self._ended_at
             for action in self._journal.open
         )
