@@ -213,3 +213,13 @@ def test_a_refresh_is_followed_to_its_end_without_the_table(joins, code):
     ended = handover(world, f"refresh workers {GO}", connection=WithoutTheTable(world))
 
     assert (ended.code, ended.err.count("no dynamodb:Query")) == (code, 1)
+
+
+def test_a_retained_node_is_never_called_replaced():
+    settings = {"drain_timeout_seconds": 120, "on_drain_timeout": "retain"}
+    world = World(nodes=4, apps=[vault()], tick=2, **settings)
+    world.group.retains = True
+    command = f"replace {world.hosts_of('vault')[0]} --yes --json"
+
+    for ended in (handover(world, command), handover(world, command)):
+        assert (ended.code, ended.json["status"]) == (1, Outcome.RETAINED)

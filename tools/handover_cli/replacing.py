@@ -4,7 +4,7 @@ from typing import Any
 
 from handover.decide import replacing
 from handover.errors import HandoverError, Unavailable
-from handover.model.action import Outcome
+from handover.model.action import Outcome, Transition
 from handover.model.groups import HOOKS, Member
 from handover_cli import following, output
 from handover_cli.connection import AlreadyDrained, Connection
@@ -33,7 +33,10 @@ def run(
         output.confirm([change], yes)
 
     follower = Follower(connection.services(), probe, timeout)
-    journal = follower.open_journal(member.group)
+    # Run again, it takes up the record from where this departure began.
+    last = follower.services.state.latest(member.instance_id) if is_leaving else None
+    is_begun = last and last.transition is not Transition.LAUNCH
+    journal = follower.open_journal(member.group, last.started_at if last and is_begun else None)
     with probe:
         if not is_leaving:
             connection.autoscaling.replace(member.instance_id)
