@@ -5,7 +5,7 @@ from handover.model.action import Outcome
 from handover.names import LAUNCH_HOOK
 from tests.cli.simulated import Simulated, handover
 from tests.simulation.helpers import leave, vault
-from tests.simulation.test_discovery import SWEEP_SECONDS, hooked
+from tests.simulation.test_discovery import SWEEP_SECONDS, hooked, untag
 from tests.simulation.world import World
 
 
@@ -47,3 +47,13 @@ def test_a_group_that_has_gone_and_a_bad_tag_are_findings():
     assert {("missing-group", "group gone"), ("bad-tag", "group workers")} <= {
         (finding["check"], finding["subject"]) for finding in found
     }
+
+
+def test_release_all_reaches_a_group_whose_tag_has_gone():
+    world = hooked(apps=[vault()], nodes=4)
+    stuck = leave(world, "vault")
+    world.promises.excuses.grant(instance=stuck, app="vault")
+    world.run(30)
+    untag(world)
+
+    assert handover(world, "release --all --yes").out == f"{stuck} released\n"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from handover.decide import hooks
 from handover.errors import HandoverError, Unavailable
 from handover.model.groups import HOOKS, WAIT_STATES, Group, Hook, Member
-from handover.names import BYPASS_TAG
+from handover.names import BYPASS_TAG, CLUSTER_TAG
 from handover_cli import output
 from handover_cli.connection import Connection
 
@@ -27,7 +27,8 @@ def release(
         if not _hooks_of(members[0]):
             raise HandoverError(f"Instance {instance} is {members[0].state}, so no hook holds it.")
     else:
-        members = _waiting(connection, _existing(connection, chosen))
+        groups = _existing(connection, chosen)
+        members = _waiting(connection, groups + ([] if chosen else _untagged(connection, groups)))
     if members:
         output.confirm(list(map(_consequence, members)), yes)
     results = _complete(connection, members)
@@ -71,6 +72,19 @@ def _existing(connection: Connection, chosen: list[str] | None) -> list[Group]:
     for name in (name for name in names if name not in found):
         output.complain(f"Skipping group {name}, which does not exist.")
     return [found[name] for name in names if name in found]
+
+
+def _untagged(connection: Connection, known: list[Group]) -> list[Group]:
+    """Their open actions go on, and only the table remembers that they were ours."""
+    if not connection.deployment.settings.discover_groups:
+        return []
+    try:
+        enrolled = connection.services().groups.enrolled().groups
+    except Unavailable as error:
+        output.complain(f"Skipping any group whose tag has gone ({error}).")
+        return []
+    found = connection.autoscaling.groups(sorted({*enrolled} - {group.name for group in known}))
+    return [group for group in found if CLUSTER_TAG not in group.tags]
 
 
 def _waiting(connection: Connection, groups: Sequence[Group]) -> list[Member]:
