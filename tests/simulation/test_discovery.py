@@ -205,6 +205,20 @@ def test_declared_hooks_are_answered_after_untagging_and_keep_the_stack():
     assert take(world, Stance.WITHDRAWING) == stances.Unfinished([], [])
 
 
+def test_declared_hooks_are_left_to_the_cluster_that_their_group_is_given_to():
+    world = discovering()
+    world.group.tags |= TAG
+    declare(world.group)
+    world.run(SWEEP_SECONDS)
+    world.sweeps = False
+    world.group.tags[CLUSTER_TAG] = "another"
+    world.run(10)
+    world.promises.excuses.grant(instance=world.launch())
+    world.run(30)
+
+    assert writes_to(world, world.group) == []
+
+
 def test_turning_discovery_off_removes_its_hooks_and_keeps_the_named_groups():
     world = hooked()
     declare(named := world.autoscaling.add(AutoScalingGroup("named")))

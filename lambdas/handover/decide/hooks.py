@@ -34,6 +34,11 @@ def is_tagged(group: Group, settings: Settings) -> bool:
     return settings.discover_groups and is_for_us and not group.is_managed
 
 
+def is_anothers(group: Group, settings: Settings) -> bool:
+    cluster = group.tags.get(names.CLUSTER_TAG, settings.cluster_name)
+    return cluster != settings.cluster_name and group.name not in settings.auto_scaling_groups
+
+
 def wanted(group: Group, settings: Settings, metadata: str = "") -> list[Hook]:
     """The launch hook comes last, since no node may be let in that could not be drained."""
     own = overrides.settings_for(group, settings)

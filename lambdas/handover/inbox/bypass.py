@@ -6,6 +6,7 @@ The first two need neither table nor cluster.
 import logging
 from contextlib import suppress
 
+from handover.decide import hooks
 from handover.decide.verdicts import Finish
 from handover.engine import lifecycle, rehearse
 from handover.engine.driver import Driver
@@ -22,6 +23,7 @@ from handover.outside import Outside
 # The hook waits meanwhile, and the invocation has to outlast it.
 REHEARSAL_SECONDS = 10
 DRY_RUN = "this is a dry run"
+RELEASED = "the group is no longer served"
 
 
 def wave_through(delivery: Delivery) -> bool:
@@ -35,6 +37,8 @@ def wave_through(delivery: Delivery) -> bool:
         return False  # its open actions still have to be closed
     if not (reason := _reason(outside, group, notice)):
         return False
+    if reason == RELEASED and _is_for_another(outside, group, notice):
+        return True
     member = verify.member_for(outside, notice)
     why_not = verify.mismatch(notice, member)
     if member and not why_not:
@@ -61,8 +65,16 @@ def _reason(outside: Outside, group: Group, notice: Notice) -> str | None:
         return DRY_RUN
     if group.is_released:
         latest = outside.state.latest(notice.instance_id)
-        return None if latest and latest.is_open else "the group is no longer served"
+        return None if latest and latest.is_open else RELEASED
     return None
+
+
+def _is_for_another(outside: Outside, group: Group, notice: Notice) -> bool:
+    """The group has gone to another cluster, which answers every hook but those that we added."""
+    if not hooks.is_anothers(group, outside.settings):
+        return False
+    hook = outside.groups.read_hooks(group.name).get(notice.hook)
+    return bool(hook and hook.metadata != hooks.mark(outside.wiring.name, hooks.BY_SWEEP))
 
 
 def _close_action(outside: Outside, notice: Notice, reason: str) -> bool:

@@ -101,9 +101,7 @@ class Keeper:
         for hook in sorted(added):
             outside.autoscaling.delete_hook(name, hook)
             self._log(f"deleted hook {hook}", name)
-        cluster = outside.settings.cluster_name
-        is_anothers = group.tags.get(names.CLUSTER_TAG, cluster) != cluster
-        if any(map(hooks.is_declared, present)) and not is_anothers:
+        if any(map(hooks.is_declared, present)) and not hooks.is_anothers(group, outside.settings):
             self.declaring.append(name)
         else:
             groups.roster.strike_off(name)
