@@ -3,10 +3,12 @@
 import pytest
 
 from handover.decide import hooks
+from handover.errors import Unavailable
 from handover.fleet.roster import Stance
 from handover.model.action import Outcome
 from handover.names import BYPASS_TAG, CLUSTER_TAG, LAUNCH_HOOK, TERMINATE_HOOK
 from handover.upkeep import stances
+from handover_lab.aws.basics import AwsError
 from handover_lab.aws.groups import LAUNCHING, TERMINATING, AutoScalingGroup, Hook
 from tests.simulation.fleet import Fleet, Shape
 from tests.simulation.helpers import finish, launch, leave
@@ -217,6 +219,27 @@ def test_declared_hooks_are_left_to_the_cluster_that_their_group_is_given_to():
     world.run(30)
 
     assert writes_to(world, world.group) == []
+
+
+def test_a_group_that_cannot_be_left_does_not_keep_the_hooks_of_the_rest():
+    world = discovering()
+    groups = [world.autoscaling.add(AutoScalingGroup(name, tags=dict(TAG))) for name in "abc"]
+    world.run(SWEEP_SECONDS)
+    call = world.account.call
+
+    def deny_one(service, operation, parameters):
+        if operation == "DeleteLifecycleHook" and parameters["AutoScalingGroupName"] == "b":
+            raise AwsError("AccessDenied", "by a service control policy")
+        return call(service, operation, parameters)
+
+    world.account.call = deny_one
+    for group in groups:
+        group.tags.clear()
+    world.run(2 * SWEEP_SECONDS)
+
+    assert [group.name for group in groups if group.hooks] == ["b"]
+    with pytest.raises(Unavailable, match="service control policy"):
+        take(world, Stance.WITHDRAWING)
 
 
 def test_turning_discovery_off_removes_its_hooks_and_keeps_the_named_groups():

@@ -20,6 +20,7 @@ from handover.outside import Outside
 
 # Each takes three of Auto Scaling's calls. Throttling ends the round sooner.
 MOST_GROUPS_A_ROUND = 130
+THROTTLED = ("Throttling", "RateExceeded")
 
 
 @dataclass
@@ -47,7 +48,7 @@ class Keeper:
             try:
                 self._equip(group, enrolled.groups.get(group.name), may_add)
             except Unavailable as error:
-                if error.code.startswith(("Throttling", "RateExceeded")):
+                if error.code.startswith(THROTTLED):
                     return
                 self.problems.append(f"cannot give group {group.name} its hooks: {error}")
 
@@ -55,11 +56,19 @@ class Keeper:
         groups = self.outside.groups
         served = {group.name for group in groups.all() if not group.is_released}
         active = {action.group for action in open_actions}
+        trouble: Unavailable | None = None
         for name in (name for name in groups.enrolled().groups if name not in served):
             if name in active:
                 self.busy.append(name)
-            else:
+                continue
+            try:
                 self._leave(name)
+            except Unavailable as error:
+                if error.code.startswith(THROTTLED):
+                    raise
+                trouble = error  # raised last, so that one group cannot starve the rest
+        if trouble:
+            raise trouble
 
     def _terms(self, group: Group, may_add: bool) -> str:
         wanted = hooks.wanted(group, self.outside.settings) if may_add else ()
