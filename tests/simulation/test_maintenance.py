@@ -5,6 +5,7 @@ import pytest
 from handover.model.action import Outcome
 from handover.names import BYPASS_TAG, TERMINATE_HOOK
 from tests.simulation.helpers import watch
+from tests.simulation.layouts import Layout
 from tests.simulation.world import World
 
 
@@ -28,6 +29,17 @@ def test_they_are_replaced_through_the_hooks_one_at_a_time_and_the_earliest_firs
     assert terminated(world) == [early, late]
     assert {world.action(found).outcome for found in (early, late)} == {Outcome.DRAINED}
     assert (max(leaving), min(serving)) == (1, 3)
+
+
+def test_a_replacement_that_never_comes_does_not_hold_up_other_groups_for_ever():
+    world = Layout(gpus=2, tick=4, scheduled_events=True, launch_timeout_seconds=120)
+    first, second = (next(iter(group.members)) for group in world.groups)
+    world.ec2.schedule(first, "instance-retirement", days=3)
+    world.ec2.schedule(second, "instance-retirement", days=4)
+    world.image["joins"] = False
+    world.run(2 * 3600)
+
+    assert terminated(world) == [first, second]
 
 
 def refreshing(world):

@@ -10,6 +10,8 @@ from handover.outside import Outside
 
 # Auto Scaling's answers lag, so a replacement that has just begun may not show yet.
 SETTLING_SECONDS = 120
+# A group that cannot launch must not leave the others to their retirement.
+LONGEST_WAIT_SECONDS = 3600
 
 
 def replace_one(outside: Outside) -> None:
@@ -44,7 +46,8 @@ def _is_one_under_way(outside: Outside) -> bool:
     group = next((group for group in outside.groups.all() if group.name == name), None)
     states = [m.state for m in group.members if m.instance_id == instance_id] if group else []
     is_leaving = any(state in ("Terminating", "Terminating:Wait") for state in states)
-    return is_leaving or bool(group and group.is_short and group.expects_newcomer(instance_id))
+    is_awaited = bool(group and group.is_short and group.expects_newcomer(instance_id))
+    return is_leaving or (is_awaited and outside.clock() < at + LONGEST_WAIT_SECONDS)
 
 
 def _objection(outside: Outside, member: Member, group: Group) -> str | None:
