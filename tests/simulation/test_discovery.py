@@ -8,6 +8,7 @@ from handover.fleet.roster import Stance
 from handover.model.action import Outcome
 from handover.names import BYPASS_TAG, CLUSTER_TAG, LAUNCH_HOOK, TERMINATE_HOOK
 from handover.upkeep import stances
+from handover.upkeep.hooks import Keeper
 from handover_lab.aws.basics import AwsError
 from handover_lab.aws.groups import LAUNCHING, TERMINATING, AutoScalingGroup, Hook
 from tests.simulation.fleet import Fleet, Shape
@@ -240,6 +241,24 @@ def test_a_group_that_cannot_be_left_does_not_keep_the_hooks_of_the_rest():
     assert [group.name for group in groups if group.hooks] == ["b"]
     with pytest.raises(Unavailable, match="service control policy"):
         take(world, Stance.WITHDRAWING)
+
+
+def test_a_sweep_that_is_under_way_adds_no_hook_once_the_stack_has_withdrawn():
+    world = discovering()
+    groups = [world.autoscaling.add(AutoScalingGroup(name, tags=dict(TAG))) for name in "abc"]
+    call = world.account.call
+
+    def withdraw_after_the_first(service, operation, parameters):
+        reply = call(service, operation, parameters)
+        if operation == "PutLifecycleHook" and parameters["LifecycleHookName"] == LAUNCH_HOOK:
+            world.account.call = call
+            assert take(world, Stance.WITHDRAWING) == stances.Unfinished([], [])
+        return reply
+
+    world.account.call = withdraw_after_the_first
+    Keeper(Process(world).services).add(due=())
+
+    assert [group.name for group in groups if group.hooks] == []
 
 
 def test_turning_discovery_off_removes_its_hooks_and_keeps_the_named_groups():

@@ -45,6 +45,9 @@ class Keeper:
         ]
         # In another order each time, so that groups which keep failing cannot starve the rest.
         for group in outside.rng.sample(stale, min(len(stale), MOST_GROUPS_A_ROUND)):
+            # A round takes most of a minute, and the stack does not wait for it to end.
+            if may_add and outside.groups.enrolled(fresh=True).stance is not Stance.DISCOVERING:
+                return
             try:
                 self._equip(group, enrolled.groups.get(group.name), may_add)
             except Unavailable as error:
