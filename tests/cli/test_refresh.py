@@ -223,3 +223,17 @@ def test_a_retained_node_is_never_called_replaced():
 
     for ended in (handover(world, command), handover(world, command)):
         assert (ended.code, ended.json["status"]) == (1, Outcome.RETAINED)
+
+
+def test_a_later_group_that_cannot_begin_does_not_lose_the_summary_of_those_before():
+    world = Layout(gpus=1, tick=2)
+
+    def go_off():
+        if world.group.refreshes and world.group.refreshes[0].status == "Successful":
+            world.autoscaling.raised_alarms.add("errors")
+
+    world.meddlers.append(go_off)
+    stopped = handover(world, f"refresh workers gpu --alarm errors {GO}")
+
+    assert (stopped.code, "Cannot start the refresh of gpu" in stopped.err) == (1, True)
+    assert (stopped.json["refreshes"][0]["replaced"], stopped.json["not_started"]) == (3, ["gpu"])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 from handover.aws.autoscaling import REFRESHING
-from handover.errors import HandoverError
+from handover.errors import HandoverError, Unavailable
 from handover_cli import doctor, following, output, templates
 from handover_cli.connection import Connection
 from handover_cli.doctor import findings, pace, report
@@ -131,9 +131,16 @@ def roll(connection: Connection, agenda: Agenda, follower: Follower) -> list[Fac
             journal = follower.open_journal(name, since)
             results.append(Watch(follower, journal, refresh["InstanceRefreshId"]).run())
     for wanted in agenda.requests:
-        if goes_on():
-            journal = follower.open_journal(wanted.group)
-            results.append(Watch(follower, journal, wanted.start(connection.aws)).run())
+        if not goes_on():
+            break
+        try:
+            journal, refresh_id = follower.open_journal(wanted.group), wanted.start(connection.aws)
+        except Unavailable as error:
+            if not results:  # nothing has changed, so there is nothing to sum up
+                raise
+            output.complain(f"Cannot start the refresh of {wanted.group}: {error}")
+            break
+        results.append(Watch(follower, journal, refresh_id).run())
     return results
 
 
