@@ -38,7 +38,8 @@ WORDS = {
     ),
     Kind.REFRESH_STOPPED: (
         "A refresh was stopped",
-        "Mend the cause, then go on with `handover refresh GROUP --outdated`.",
+        "Mend the cause, then go on with `handover refresh GROUP --outdated` and the same "
+        "`--template-version`, if it had one.",
     ),
 }
 OBSTACLE = re.compile(r"(?:waiting|blocked by) [^:;]+")
