@@ -78,3 +78,16 @@ def test_a_selector_is_tried_only_on_the_pods_that_have_its_labels():
         said(town)
 
     assert selects.call_count + covers.call_count < 10 * len(town.cluster.pods)
+
+
+def test_a_jobs_own_deadline_counts_where_a_tag_says_to_wait_for_it():
+    class Limited(Job):
+        def manifest(self):
+            manifest = super().manifest()
+            manifest["spec"]["activeDeadlineSeconds"] = 300
+            return manifest
+
+    town = Town([Limited("report", run_seconds=200)], {})
+    town.group.tags["node-handover/wait_for_jobs"] = "all"
+
+    assert said(town) == set()

@@ -57,13 +57,15 @@ class App:
         return max((pod.spec.termination_grace_period_seconds for pod in self.pods), default=0)
 
 
-def gather(cluster: Cluster, nodes: Collection[str], settings: Settings) -> tuple[App, ...]:
+def gather(
+    cluster: Cluster, nodes: Collection[str], settings: Settings, jobs: Iterable[Spec]
+) -> tuple[App, ...]:
     """`nodes` are those that the refresh would replace."""
     specs = {
         (kind, spec.namespace, spec.name): spec
         for resource, kind in KINDS.items()
         for spec in cluster.each(Spec, resource)
-    }
+    } | {("Job", job.namespace, job.name): job for job in jobs}
     by_owner: dict[Key, list[WholePod]] = defaultdict(list)
     for pod in cluster.each(WholePod, "pods"):
         if not (pod.is_finished or pod.is_deleting):
@@ -76,8 +78,6 @@ def gather(cluster: Cluster, nodes: Collection[str], settings: Settings) -> tupl
     for key, pods in by_top.items():
         is_drained = any(pod.spec.node_name in nodes and not pod.stays_with_node for pod in pods)
         spec = specs.get(key) or _spec_from(pods, key)
-        if key[0] == "Job" and pod_rules.may_finish(pods[0], settings, pods[0].created_at):
-            spec = cluster.get(Spec, "jobs", key[2], key[1]) or spec
         can_surge = is_drained and _can_surge(cluster, key, pods[0], settings)
         is_asked = all(termination.asks_for_surge(pod) for pod in pods if pod.is_serving)
         surges = can_surge and settings.surge and is_asked

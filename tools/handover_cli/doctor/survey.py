@@ -24,7 +24,7 @@ from handover.outside import Outside
 from handover.selftest.checks import DENIED_CODES
 from handover.settings import Settings
 from handover_cli.doctor import routes
-from handover_cli.doctor.apps import App, gather
+from handover_cli.doctor.apps import App, Spec, gather
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import (
@@ -199,6 +199,7 @@ def take(services: Outside, group_names: tuple[str, ...], *, deployed: bool) -> 
     nodes = {node.name: node for node in cluster.each(Node, "nodes")}
     owners = {member.instance_id: group for group in groups for member in group.members}
     group_of = {name: owners[n.instance_id] for name, n in nodes.items() if n.instance_id in owners}
+    jobs = if_allowed("jobs", lambda: list(cluster.each(Spec, "jobs"))) or ()
     route_names: dict[str, str] = {}
     for resource in routes.KINDS:
         route_names |= if_allowed(resource, partial(routes.read, cluster, resource)) or {}
@@ -213,7 +214,7 @@ def take(services: Outside, group_names: tuple[str, ...], *, deployed: bool) -> 
         hooks=hooks if deployed else None,
         uncovered=_uncovered(services),
         balancers=tuple(_timed(services, balancer) for balancer in balancers.values()),
-        apps=gather(cluster, group_of, services.settings),
+        apps=gather(cluster, group_of, services.settings, jobs),
         budgets=tuple(cluster.each(Budget, "poddisruptionbudgets")),
         missing=missing,
         described=described,
