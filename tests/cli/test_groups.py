@@ -1,11 +1,13 @@
 """The commands, where groups are found by their tag or have gone."""
 
 from handover.decide import hooks
+from handover.errors import Unavailable
 from handover.model.action import Outcome
-from handover.names import LAUNCH_HOOK
+from handover.names import BYPASS_TAG, LAUNCH_HOOK
+from handover_lab.aws.groups import AutoScalingGroup
 from tests.cli.simulated import Simulated, handover
 from tests.simulation.helpers import leave, vault
-from tests.simulation.test_discovery import SWEEP_SECONDS, hooked, untag
+from tests.simulation.test_discovery import SWEEP_SECONDS, TAG, hooked, untag
 from tests.simulation.world import World
 
 
@@ -57,3 +59,19 @@ def test_release_all_reaches_a_group_whose_tag_has_gone():
     untag(world)
 
     assert handover(world, "release --all --yes").out == f"{stuck} released\n"
+
+
+def test_a_group_that_refuses_a_bypass_does_not_keep_it_from_the_rest():
+    world = hooked()
+    world.autoscaling.add(AutoScalingGroup("going", tags=dict(TAG)))
+
+    class Refusing(Simulated):
+        def call(self, service, operation, /, **parameters):
+            if operation == "CreateOrUpdateTags" and parameters["Tags"][0]["ResourceId"] == "going":
+                raise Unavailable("the group is pending delete", "ValidationError")
+            return super().call(service, operation, **parameters)
+
+    ended = handover(world, "bypass on --yes --json", connection=Refusing(world))
+
+    assert (ended.code, world.group.tags.get(BYPASS_TAG)) == (2, "true")
+    assert (ended.json["groups"], "going" in ended.err) == (["workers"], True)

@@ -8,6 +8,7 @@ from handover.decide import hooks
 from handover.errors import HandoverError, Unavailable
 from handover.model.groups import HOOKS, WAIT_STATES, Group, Hook, Member
 from handover.names import BYPASS_TAG, CLUSTER_TAG
+from handover.text import summary
 from handover_cli import output
 from handover_cli.connection import Connection
 
@@ -39,7 +40,7 @@ def release(
 def bypass(
     connection: Connection, on: bool, chosen: list[str] | None, *, yes: bool, as_json: bool
 ) -> None:
-    groups, settings = _existing(connection, chosen), connection.deployment.settings
+    groups = _existing(connection, chosen)
     names = ", ".join(group.name for group in groups)
     if on:
         effect = "hooks complete at once, and one that times out continues"
@@ -48,22 +49,33 @@ def bypass(
     else:
         output.confirm([f"Protect {names} again, with the hooks' deployed default results."], yes)
 
+    switched, failed = [], []
     for group in groups:
-        as_tagged = replace(group, tags={**group.tags, BYPASS_TAG: str(on)})
-        _set_default_results(connection, group.name, hooks.wanted(as_tagged, settings))
-        tag = {"ResourceId": group.name, "ResourceType": "auto-scaling-group", "Key": BYPASS_TAG}
-        if on:
-            tags = [tag | {"Value": "true", "PropagateAtLaunch": False}]
-            connection.aws.call("autoscaling", "CreateOrUpdateTags", Tags=tags)
-        elif BYPASS_TAG in group.tags:
-            connection.aws.call("autoscaling", "DeleteTags", Tags=[tag])
+        try:
+            _switch(connection, group, on)
+            switched.append(group.name)
+        except Unavailable as error:  # one group must not keep the emergency exit from the rest
+            failed.append(f"{group.name} ({error})")
     # Looked up again: a hook that began before the change may keep its old default result.
-    fresh = connection.autoscaling.groups([group.name for group in groups]) if on else []
+    fresh = connection.autoscaling.groups(switched) if on else []
     released = _complete(connection, _waiting(connection, fresh))
-    facts = {"bypass": on, "groups": [group.name for group in groups], "instances": released}
-    _report(
-        facts, released | {"": f"Bypass is {'on' if on else 'off'} for {names}."}, as_json=as_json
-    )
+    facts = {"bypass": on, "groups": switched, "instances": released}
+    ending = f"Bypass is {'on' if on else 'off'} for {', '.join(switched) or 'no group'}."
+    _report(facts, released | {"": ending}, as_json=as_json)
+    if failed:
+        raise HandoverError(f"Could not switch {summary(failed)}: run this again.")
+
+
+def _switch(connection: Connection, group: Group, on: bool) -> None:
+    as_tagged = replace(group, tags={**group.tags, BYPASS_TAG: str(on)})
+    wanted = hooks.wanted(as_tagged, connection.deployment.settings)
+    _set_default_results(connection, group.name, wanted)
+    tag = {"ResourceId": group.name, "ResourceType": "auto-scaling-group", "Key": BYPASS_TAG}
+    if on:
+        tags = [tag | {"Value": "true", "PropagateAtLaunch": False}]
+        connection.aws.call("autoscaling", "CreateOrUpdateTags", Tags=tags)
+    elif BYPASS_TAG in group.tags:
+        connection.aws.call("autoscaling", "DeleteTags", Tags=[tag])
 
 
 def _existing(connection: Connection, chosen: list[str] | None) -> list[Group]:
