@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -32,6 +33,8 @@ def test_the_demo_fails_requests_without_hooks_and_none_with_handover(tmp_path):
     page = (tmp_path / "handover-demo.html").read_text()
     assert f"0 of {counts['with']['sent']} requests failed" in page
     assert "http" not in page
+    assert set(re.findall(r"<title>([a-z ]+): [\d.]+ s<", page)) <= set(report.MEANINGS)
+    assert not re.search(r"(i-\w+)  drain .*\1  cordon ", finished.stdout, re.S)
 
 
 @pytest.mark.lab

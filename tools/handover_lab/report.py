@@ -67,7 +67,7 @@ def _chart(run: Run, seconds: int) -> dict[str, Any]:
             {
                 "start": max(0, at - start),
                 "end": until - start,
-                "stage": stage,
+                "stage": DRAWN_AS.get(stage, stage),
                 "colour": colour(stage),
             }
             for (at, stage), (until, _) in pairwise([*stages, (end, "")])

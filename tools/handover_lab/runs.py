@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from handover.model.action import Phase
 from handover_lab.aws.basics import Unknowns
 from handover_lab.cluster.control_plane import ControlPlane
 from handover_lab.install import Installed, install
@@ -77,6 +78,16 @@ def _observe(record: Run, lab: Lab, installed: Installed | None) -> None:
     for entry in lab.serverless.logs:
         if phase := entry.get("entered"):
             stages[entry["instance_id"]].append((entry["entered_at"], phase))
+            record.reasons.pop(entry["instance_id"], None)
         if "reason" in entry:
             record.reasons[entry["instance_id"]] = entry["reason"]
-    record.stages = {instance_id: sorted(found) for instance_id, found in stages.items()}
+    record.stages = {instance_id: _in_order(found) for instance_id, found in stages.items()}
+
+
+def _in_order(stages: list[tuple[float, str]]) -> list[tuple[float, str]]:
+    """A hook that comes after its departure has begun changes no phase."""
+    ordered: list[tuple[float, str]] = []
+    for at, stage in sorted(stages):
+        if stage != STAGES["Terminating:Wait"] or not ordered or ordered[-1][1] not in set(Phase):
+            ordered.append((at, stage))
+    return ordered
