@@ -237,3 +237,19 @@ def test_a_later_group_that_cannot_begin_does_not_lose_the_summary_of_those_befo
 
     assert (stopped.code, "Cannot start the refresh of gpu" in stopped.err) == (1, True)
     assert (stopped.json["refreshes"][0]["replaced"], stopped.json["not_started"]) == (3, ["gpu"])
+
+
+def test_a_retry_does_not_pause_for_a_group_that_is_done():
+    world = World(tick=2)
+    done = handover(world, f"refresh workers --template-version 1 --outdated --bake 900 {GO}")
+
+    assert (done.code, done.json["refreshes"][0]["seconds"] < 60) == (0, True)
+    assert "No instance of workers is outdated." in done.err
+
+
+def test_a_forced_replacement_does_not_wait_for_a_launch_that_cannot_come():
+    world = World(nodes=4, tick=2)
+    world.group.launches_suspended = True
+    done = handover(world, f"replace {world.in_service()[0]} --timeout 900 {GO}")
+
+    assert (done.code, done.json["status"]) == (1, "NotReplaced")

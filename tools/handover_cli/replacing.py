@@ -46,6 +46,8 @@ def run(
         status, reason = str(bad.outcome), bad.reason
     elif not has_ended:
         status, reason = "InProgress", "--timeout has passed: run this again to follow it"
+    elif journal.group.is_short:
+        status, reason = "NotReplaced", f"it has left, and group {member.group} cannot launch"
     ending = {"instance_id": member.instance_id, "status": status, "reason": reason}
     return ending | journal.summary() | {"probe": probe_summary(probe, [journal])}
 
@@ -83,4 +85,5 @@ def _progress(journal: Journal, member: Member) -> Progress:
         return Progress(text, has_ended=True)
     is_recorded = all(action.instance_id != member.instance_id for action in journal.open)
     has_left = state in ("gone", "Terminating:Retained") and is_recorded
-    return Progress(text, has_ended=has_left and not group.is_short)
+    is_awaited = group.is_short and group.expects_newcomer(member.instance_id)
+    return Progress(text, has_ended=has_left and not is_awaited)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from handover.aws.api import Aws
@@ -84,6 +84,10 @@ def make(aws: Aws, group: AutoScalingGroupTypeDef, wishes: Wishes, rollback_alar
     count = f"all {group['DesiredCapacity']}"
     if wishes.outdated:
         known = templates.count_outdated(aws, group, desired)
+        if known == 0:  # it is started all the same, since it may have to change the group
+            preferences = _preferences(replace(wishes, canary=None, bake=None), rollback_alarm)
+            preferences["AutoRollback"] = rolls_back
+            return Request(name, preferences, desired, [f"No instance of {name} is outdated."])
         count = "the outdated" if known is None else f"the {known} outdated"
     description = [
         f"Replace {count} instance(s) of {name}, launching first"
