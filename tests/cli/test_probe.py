@@ -53,4 +53,4 @@ async def test_failed_requests_are_put_down_to_a_nodes_phase_and_cancel_the_refr
 
     assert (failed.code, lab.group.refreshes[0].status) == (1, "Cancelled")
     assert "probe request(s) failed" in failed.out
-    assert f"terminate of {host.name}, phase" in failed.out
+    assert f"departure of {host.name}, phase" in failed.out

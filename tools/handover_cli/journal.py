@@ -100,8 +100,9 @@ class Journal:
             past = [entry for entry in action.timeline if entry.at <= moment]
             if past and moment <= (action.ended_at or moment) + AFTERMATH_SECONDS:
                 is_over = action.ended_at is not None and moment > action.ended_at
+                noun = "launch" if action.transition is Transition.LAUNCH else "departure"
                 phase = "just ended" if is_over else f"phase {past[-1].phase}"
-                found.append(f"{action.transition} of {name_of(action)}, {phase}")
+                found.append(f"{noun} of {name_of(action)}, {phase}")
         return found
 
     def _catch_up(self) -> None:

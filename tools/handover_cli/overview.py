@@ -189,7 +189,9 @@ def _group_row(group: Facts) -> list[object]:
         return [group["name"], "-", "-", "-", output.text("this group does not exist", "red")]
     refresh = group["refresh"]
     progress = (
-        f"{refresh['status']}, {refresh['percent']}% {refresh['reason']}" if refresh else "none"
+        f"{refresh['status']}, {refresh['percent']}%. {refresh['reason']}".removesuffix(". ")
+        if refresh
+        else "none"
     )
     bypass = output.text("bypass is on" if group["bypassed"] else "", "red")
     outdated = "?" if group["outdated"] is None else group["outdated"]

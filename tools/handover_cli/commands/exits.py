@@ -16,7 +16,9 @@ class Position(StrEnum):
 
 
 def release(
-    instance: Annotated[str | None, typer.Argument(help="The node or instance to let go.")] = None,
+    instance: Annotated[
+        str | None, typer.Argument(metavar="[NODE]", help="The node or instance to let go.")
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every waiting instance.")] = False,
     groups: Groups = None,
     yes: Yes = False,

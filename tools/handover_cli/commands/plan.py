@@ -8,7 +8,9 @@ from handover_cli.options import DEFAULT_STACK, Json, Profile, Region, Stack
 
 
 def plan(
-    node_or_instance: Annotated[str, typer.Argument(help="A node's name or an instance id.")],
+    node_or_instance: Annotated[
+        str, typer.Argument(metavar="NODE", help="A node's name or an instance id.")
+    ],
     as_json: Json = False,
     stack: Stack = DEFAULT_STACK,
     profile: Profile = None,

@@ -25,8 +25,8 @@ def launch_first(survey: Survey) -> Iterator[Finding]:
             Severity.LOSES_TRAFFIC if attached else Severity.NOTE,
             f"group {group.name}",
             consequence,
-            "Give it an instance maintenance policy of 100 and 110 percent, or always start a "
-            "refresh with `handover refresh`.",
+            "Give it an instance maintenance policy of 100 and 110 percent. If only `handover "
+            "refresh` starts its refreshes, pass --ignore launch-first instead.",
         )
 
 

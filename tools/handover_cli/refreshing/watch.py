@@ -49,7 +49,7 @@ class Watch:
             and not self._why
             and self._services.autoscaling.stop_refresh(self._group)
         ):
-            self._why = f"cancelled because {len(probe.failures)} probe request(s) failed"
+            self._why = f"{len(probe.failures)} probe request(s) failed"
             output.tell(self._why)
         if not self._why and status.startswith(("Cancel", "Rollback", "Failed")):
             with suppress(Unavailable):
