@@ -17,7 +17,7 @@ class Position(StrEnum):
 
 def release(
     instance: Annotated[
-        str | None, typer.Argument(metavar="[NODE]", help="The node or instance to let go.")
+        str | None, typer.Argument(metavar="NODE", help="The node or instance to let go.")
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every waiting instance.")] = False,
     groups: Groups = None,

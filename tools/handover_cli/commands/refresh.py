@@ -46,9 +46,7 @@ def refresh(
     stack: Stack = DEFAULT_STACK,
     profile: Profile = None,
     region: Region = None,
-    more: Annotated[
-        list[str] | None, typer.Argument(metavar="[GROUP]...", help="More groups, in order.")
-    ] = None,
+    more: Annotated[list[str] | None, typer.Argument(help="More groups, in order.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every group.")] = False,
     outdated: Annotated[
         bool, typer.Option("--outdated", help="Only the instances that differ from the template.")

@@ -9,7 +9,7 @@ from handover_cli.options import DEFAULT_STACK, Json, Profile, Region, Stack
 
 def status(
     instance: Annotated[
-        str | None, typer.Argument(metavar="[NODE]", help="A node or instance to show.")
+        str | None, typer.Argument(metavar="NODE", help="A node or instance to show.")
     ] = None,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date.")] = False,
     as_json: Json = False,
