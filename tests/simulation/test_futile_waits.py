@@ -4,7 +4,7 @@ import pytest
 
 from handover.model.action import Outcome
 from handover.names import KEEP_LAST_ANNOTATION
-from tests.simulation.helpers import duration, finish, leave, warned
+from tests.simulation.helpers import duration, finish, leave, warned, watch
 from tests.simulation.layouts import Layout
 from tests.simulation.workloads import CRITICAL, App
 
@@ -80,6 +80,17 @@ def test_a_short_group_whose_nodes_would_not_fit_is_not_awaited(gpus):
     finish(world, *workers, seconds=120 if gpus else 900 / 3 + 120)
 
     assert {world.action(found).outcome for found in workers} == {Outcome.DRAINED}
+
+
+def test_a_sibling_that_waits_for_its_groups_capacity_is_no_futile_wait():
+    world = without_budgets(nodes=2, drain_timeout_seconds=900, tick=3)
+    world.group.boot_seconds = 600  # past the third of the timeout for which a node is awaited
+    world.terminate(*(old := world.in_service()), shrink=False)
+    serving = watch(world, lambda: min(map(world.cluster.count_serving, ("web", "ingress"))))
+    finish(world, *old)
+
+    assert min(serving) == 1
+    assert {world.action(found).outcome for found in old} == {Outcome.DRAINED}
 
 
 def test_pods_outside_a_target_group_do_not_hide_its_healthy_targets():

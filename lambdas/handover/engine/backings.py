@@ -47,13 +47,14 @@ def _backing(step: Step, service: Service, healthy: list[set[str]]) -> Backing:
     budget = _budget(step, here[0])
     if budget and budget.selector and budget.selector != selector:
         pods = _pods(step, service.namespace, budget.selector)
+    has_room = bool(staying) or room.on_a_node(step, here[0])
     return Backing(
         here=here,
         elsewhere=tuple(elsewhere),
         serving_instances=frozenset(serving),
         idle_here=tuple(pod for pod in selected if not pod.is_serving),
         is_replicated=replicas > 1,
-        has_room=bool(staying) or room.on_a_node(step, here[0]),
+        has_room=has_room or (replicas > 1 and room.is_being_made(step)),
         replicas=replicas,
         hosts=hosts,
         budget=budget,

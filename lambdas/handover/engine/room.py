@@ -15,6 +15,12 @@ def on_a_node(step: Step, pod: Pod) -> bool:
     return workloads.has_room(step.outside.cluster, pod)
 
 
+def is_being_made(step: Step) -> bool:
+    """The node's own group is still trying to launch capacity, which a sibling pod will need."""
+    own = (group for group in step.groups() if group.name == step.action.group)
+    return any(termination.is_supplying(g, step.action, step.settings, step.now) for g in own)
+
+
 def can_come(step: Step, pod: Pod) -> bool:
     """Some group is bringing a node that would suit it, and there is still time to wait for it."""
     if not pods.is_early(step.action, step.settings, step.now):

@@ -106,6 +106,7 @@ def _workload(step: Step, pod: Pod, lineage: tuple[str, str, str]) -> Workload |
     # Pending siblings say why none serves, but a large workload can have thousands.
     pods, one_stays = siblings(owner.selector, running_only=owner.replicas > SMALL_WORKLOAD)
     has_node = one_stays or room.on_a_node(step, pod)
+    has_node = has_node or (owner.replicas > 1 and room.is_being_made(step))
     awaits_node = not has_node and room.can_come(step, pod)
     return Workload(f"{kind} {owner}", owner.replicas, pods, has_node or awaits_node, awaits_node)
 
