@@ -145,3 +145,14 @@ def test_a_blocked_drain_stops_no_other_groups_refresh():
     finish(world, leave(world, "trainer"))
 
     assert (refresh.status, world.count("BlockedDrain")) == ("InProgress", 1)
+
+
+def test_a_head_start_takes_nothing_from_the_wait_for_a_replacement():
+    world = Layout(drain_timeout_seconds=600)
+    world.web.delay, world.image["joins"] = 150, False
+    world.run_until(lambda: world.count("SweepSucceeded"))
+    world.terminate(leaving := world.in_service()[0], shrink=False)
+    finish(world, leaving)
+
+    assert world.action(leaving).started_at < world.hook(leaving).started_at - 100
+    assert duration(world, leaving) >= 600 / 3

@@ -3,6 +3,7 @@
 import re
 
 from handover import names
+from handover.decide import deadlines
 from handover.model.action import Action
 from handover.model.objects import Node, Pod, Service
 from handover.model.selectors import Taint
@@ -97,7 +98,7 @@ def patience(settings: Settings) -> float:
 
 
 def is_early(action: Action, settings: Settings, now: float) -> bool:
-    return now < action.started_at + patience(settings)
+    return now < deadlines.timed_from(action) + patience(settings)
 
 
 def awaits_surge(action: Action, settings: Settings, now: float) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from handover.decide import causes, marks
+from handover.decide import causes, marks, pods
 from handover.decide.verdicts import Decision, Effect, Finish, Next, Surge, Wait, Warn, do, remember
 from handover.model.action import Action, Outcome
 from handover.model.groups import Group
@@ -34,7 +34,7 @@ def await_replacement(
     waited = now - action.started_at
     if not (group and group.is_short and causes.of(action).awaits_node) or action.is_forced:
         return do(then=Next())
-    if waited >= settings.drain_timeout_seconds / 3:
+    if not pods.is_early(action, settings, now):
         return do(Warn(f"group {group.name} has no replacement in service yet"), then=Next())
     coming = group.launching(besides=action.instance_id)
     may_start = group.expects_newcomer(action.instance_id)
