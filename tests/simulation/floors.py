@@ -65,5 +65,7 @@ def _can_be_served(world, app, instance_id, near):
         if pod["spec"]["nodeName"] == world.node_name(instance_id)
     )
     surges = world.settings.surge and SURGE_ANNOTATION in app.metadata.get("annotations", {})
-    hopes = map(world.node_name, staying | (near - in_service))
+    hopes = map(
+        world.node_name, staying | {i for i in near - in_service if not _was_never_served(world, i)}
+    )
     return staying and ((surges and not has_surged) or not hosts.isdisjoint(hopes))
