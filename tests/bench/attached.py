@@ -11,7 +11,7 @@ from tests.bench import real_time
 
 NODES, REQUESTS_A_SECOND, WORKERS = 7, 30, 2
 DELAY_SECONDS, NLB_LAG_SECONDS, TAIL_SECONDS = 300, 120, 5
-# Seconds after the sweep. Handover looks every 15 s, so the first and last have just missed a look.
+# Seconds after the sweep. Handover looks every 10 s, so the first three have just missed a look.
 OFFSETS = (2, 22, 42, 47)
 
 
