@@ -2,11 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from handover import _released
-
 __all__ = ["NodeHandover"]
-
-_released.keep_old_paths(__name__)
 
 if TYPE_CHECKING:
     from handover_cdk.construct import NodeHandover

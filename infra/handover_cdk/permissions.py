@@ -7,7 +7,6 @@ from aws_cdk import aws_iam as iam
 from constructs import Construct
 
 from handover import names
-from handover.aws.table import OPEN_INDEX
 from handover.model.action import Transition
 from handover_cdk import encryption
 from handover_cdk.functions import Function, Grants
@@ -63,7 +62,6 @@ class Permissions:
             reads.append("ec2:DescribeInstanceStatus")
             writes.append("autoscaling:TerminateInstanceInAutoScalingGroup")
         self._grant_common(sweep, reads)
-        sweep.allow(["dynamodb:Query"], [f"{self._storage.table.table_arn}/index/{OPEN_INDEX}"])
         self._grant_groups(sweep, writes, discovery_actions=[PUT_HOOK, DELETE_HOOK])
         if topic := self._settings.notification_topic_arn:
             sweep.allow(["sns:Publish"], [topic])

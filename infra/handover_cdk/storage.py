@@ -6,7 +6,6 @@ from aws_cdk import aws_kms as kms
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
-from handover.aws.table import OPEN_INDEX
 from handover.deployment import MOST_RECEIVES
 from handover.model.action import Transition
 from handover_cdk.acknowledgements import acknowledge
@@ -36,8 +35,6 @@ class Storage(Construct):
             time_to_live_attribute="expires_at",
             removal_policy=cdk.RemovalPolicy.DESTROY,
         )
-        # Only release 0.1.0 writes to it. It stays for the actions open at an upgrade or rollback.
-        self.table.add_global_secondary_index(index_name=OPEN_INDEX, partition_key=_text("is_open"))
         acknowledge(
             self.table,
             "DDB3",

@@ -1,7 +1,1 @@
 """What runs in Lambda: lifecycle hooks in, load balancer and Kubernetes calls out."""
-
-from handover import _released
-
-__all__: list[str] = []  # all of it is internal: see docs/interface.md
-
-_released.keep_old_paths(__name__)

@@ -47,8 +47,8 @@ class TableUnavailable(Unavailable):
 class GroupMissing(Unavailable):
     """Auto Scaling answered, but does not list the group."""
 
-    def __init__(self, detail: str, code: str = "GroupNotFound") -> None:
-        super().__init__(detail, code)
+    def __init__(self, name: str) -> None:
+        super().__init__(f"Auto Scaling reports no group named {name}", "GroupNotFound")
 
 
 class Refused(ClusterUnavailable):

@@ -18,7 +18,7 @@ from tests.cdk.conftest import DEFAULTS
 from tests.commands import handover
 
 ROOT = Path(__file__).parents[2]
-COMMITS = {"0.1.0": "846c9d0", "0.2.0": "f29cfc5"}
+COMMITS = {"0.1.0": "846c9d0", "0.2.0": "f29cfc5", "0.3.0": "65f6104"}
 
 
 @pytest.fixture(params=COMMITS)
@@ -31,7 +31,7 @@ def released(request, nodejs, tmp_path):
     variables = {"PYTHONPATH": "infra:lambdas", "CDK_CONTEXT_JSON": json.dumps(DEFAULTS)}
     subprocess.run([sys.executable, "app.py"], cwd=tmp_path, env=os.environ | variables, check=True)
     assembly = tmp_path / "cdk.out"
-    assert not list(assembly.glob("asset.*/handover/model/recovery.py")), "this is today's bundle"
+    assert not list(assembly.glob("asset.*/handover/model/clock.py")), "this is today's bundle"
     return json.loads((assembly / "NodeHandover.template.json").read_text()), str(assembly)
 
 

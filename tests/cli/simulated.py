@@ -42,7 +42,7 @@ class Simulated(Connection):
     def call(self, service, operation, /, **parameters):
         match operation:
             case "Invoke":
-                return {"Payload": io.StringIO(json.dumps({"problems": []}))}
+                return {"Payload": io.StringIO(json.dumps({"problems": [], "warnings": []}))}
             case "GetQueueAttributes":
                 return {"Attributes": dict.fromkeys(parameters["AttributeNames"], "0")}
             case "ReceiveMessage":

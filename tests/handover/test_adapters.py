@@ -15,7 +15,6 @@ from handover.fleet.cache import SharedCache
 from handover.kube.api import Answer
 from handover.kube.cluster import Cluster, path
 from handover.model.balancers import Health
-from handover.model.groups import MISSING_GROUP
 from handover.model.objects import Node, Pod
 from handover_lab.aws.iam import Iam, Role
 from tests.handover.scripted import Scripted
@@ -43,7 +42,7 @@ def test_an_aws_error_or_empty_reply_is_an_error(read, answer):
 def test_a_group_that_auto_scaling_does_not_list_is_missing():
     with pytest.raises(GroupMissing, match="no group named workers") as raised:
         AutoScaling(Scripted({"AutoScalingGroups": []})).group("workers")
-    assert raised.value.code == MISSING_GROUP
+    assert raised.value.code == "GroupNotFound"
 
 
 @pytest.mark.parametrize("answer", [{}, Unavailable("slow down", "Throttling")])

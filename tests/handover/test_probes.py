@@ -3,7 +3,6 @@
 import io
 import json
 import logging
-from types import SimpleNamespace
 
 import pytest
 
@@ -167,12 +166,6 @@ def test_doctor_notes_a_warning_and_takes_a_problem_seriously(deploy):
     assert (problem.severity, warning.severity) == (Severity.LOSES_TRAFFIC, Severity.NOTE)
     assert "SendMessage" in problem.fix
     assert "CancelInstanceRefresh" in warning.fix
-
-
-def test_the_reply_of_an_earlier_release_has_no_warnings():
-    earlier = SimpleNamespace(call=lambda *_, **__: {"Payload": io.StringIO('{"problems": []}')})
-
-    assert doctor.self_test(earlier, ["launch"]) == []
 
 
 def test_a_topic_in_another_region_fails_though_sns_answers_as_for_any_other(deploy):

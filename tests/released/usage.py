@@ -18,8 +18,9 @@ from tests.simulation.world import World
 def commands():
     for name, command in get_command(app).commands.items():
         yield f"command {name}"
-        arguments = [p for p in command.params if p.param_type_name == "argument"]
-        for parameter in command.params:
+        shown = [parameter for parameter in command.params if not parameter.hidden]
+        arguments = [p for p in shown if p.param_type_name == "argument"]
+        for parameter in shown:
             default = "required" if parameter.required else f"= {parameter.default}"
             if parameter in arguments:
                 yield f"argument {name} {arguments.index(parameter) + 1} {default}"

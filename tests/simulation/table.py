@@ -6,8 +6,7 @@ from collections import defaultdict
 from handover_lab.aws.basics import AwsError
 from tests.simulation.expressions import ORDERINGS, Expression, invalid
 
-# The table and each index have a partition key, and may have a sort key.
-KEYS = {None: ("pk", "sk"), "open": ("is_open",)}
+KEYS = ("pk", "sk")
 PLACEHOLDERS = ("ExpressionAttributeNames", "ExpressionAttributeValues")
 WRITE_UNIT, READ_UNIT, LARGEST_ITEM, LARGEST_PAGE = 1024, 4096, 400 * 1024, 1024 * 1024
 
@@ -58,21 +57,18 @@ class Table:
 
     def query(self, request):
         _accept_only(
-            request, "KeyConditionExpression", "IndexName", "ConsistentRead", "Limit",
+            request, "KeyConditionExpression", "ConsistentRead", "Limit",
             "ScanIndexForward", "ExclusiveStartKey", *PLACEHOLDERS,
         )  # fmt: skip
-        index, forward = request.get("IndexName"), request.get("ScanIndexForward", True)
-        if index not in KEYS or (index and request.get("ConsistentRead")):
-            raise invalid(f"the index {index} cannot be read in this way")
+        forward = request.get("ScanIndexForward", True)
         condition = Expression(request, "KeyConditionExpression")
-        partition = _partition_of(condition.tree, *KEYS[index])
-        keys = (*KEYS[index], *KEYS[None])
+        partition = _partition_of(condition.tree, *KEYS)
 
         def place(item):
-            return [item[key]["S"] for key in keys]
+            return [item[key]["S"] for key in KEYS]
 
-        matching = self.items.values() if index else self.items.partitions[partition].values()
-        if index or condition.tree[0] == "AND":
+        matching = self.items.partitions[partition].values()
+        if condition.tree[0] == "AND":
             matching = filter(condition.holds_for, matching)
         matching = sorted(matching, key=place, reverse=not forward)
         if start := request.get("ExclusiveStartKey"):
@@ -83,10 +79,10 @@ class Table:
             if size < LARGEST_PAGE:
                 page.append(item)
                 size += _size(item)
-        self._charge_read(request, _index_key(index) if index else partition, size)
+        self._charge_read(request, partition, size)
         # DynamoDB stops at a limit, without looking whether anything follows.
         if page and (len(page) == request.get("Limit") or size >= LARGEST_PAGE):
-            return {"Items": page, "LastEvaluatedKey": {key: page[-1][key] for key in keys}}
+            return {"Items": page, "LastEvaluatedKey": {key: page[-1][key] for key in KEYS}}
         return {"Items": page}
 
     def _key_to_write(self, request, holder):
@@ -96,21 +92,15 @@ class Table:
         if _size(new) > LARGEST_ITEM:
             raise invalid("Item size has exceeded the maximum allowed size")
         holds = Expression(request, "ConditionExpression").holds_for(old)
-        # A write that fails its condition is charged too, but never reaches the index.
+        # A write that fails its condition is charged too.
         self.charge("write", key[0], _units(max(_size(old), _size(new)), WRITE_UNIT))
         if not holds:
             raise AwsError("ConditionalCheckFailedException", "The conditional request failed")
-        if indexed := [_size(item) for item in (old, new) if "is_open" in item]:
-            self.charge("write", _index_key("open"), _units(max(indexed), WRITE_UNIT))
         return key
 
     def _charge_read(self, request, key, size):
         units = _units(size, READ_UNIT)
         self.charge("read", key, units if request.get("ConsistentRead") else units / 2)
-
-
-def _index_key(index):
-    return f"the {index} index"
 
 
 def _size(item):
@@ -130,7 +120,7 @@ def _accept_only(request, *known):
         raise invalid(f"the fake table does not understand {sorted(unknown)}")
 
 
-def _partition_of(tree, partition, sort=None):
+def _partition_of(tree, partition, sort):
     parts = tree[1:] if tree[0] == "AND" else [tree]
     on_sort_key = [[(word, sort)] for word in ("=", "begins_with", *ORDERINGS)]
     rest = [part[:2] for part in parts if part[:2] != ("=", partition)]

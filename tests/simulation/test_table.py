@@ -44,10 +44,7 @@ REQUESTS = [
     put("1", "revision = :r OR revision = :s AND write_id = :w", r=9, s=1, w="x"),
     put("1", "(revision = :r OR revision = :s) AND write_id = :w", r=9, s=1, w="x"),
     put("1", "NOT attribute_exists(absent) AND begins_with(write_id, :w)", w="w"),
-    ("PutItem", {"Item": typed(pk="b", sk="1", is_open="yes")}),
-    query("is_open = :k", {"IndexName": "open"}, k="yes"),
-    query("is_open = :k", {"IndexName": "open", "ConsistentRead": True}, k="yes"),
-    query("is_open = :k", k="yes"),
+    query("revision = :k", k="yes"),
     query("pk = :k", k="a"),
     query("pk = :k AND sk > :s", k="a", s="2"),
     query("pk = :k AND revision = :r", k="a", r=9),
@@ -71,16 +68,11 @@ REQUESTS = [
 
 @pytest.fixture
 def moto_table():
-    def schema(index):
-        kinds = zip(KEYS[index], ("HASH", "RANGE"), strict=False)
-        return [{"AttributeName": name, "KeyType": kind} for name, kind in kinds]
-
-    attributes = [{"AttributeName": n, "AttributeType": "S"} for n in ("pk", "sk", "is_open")]
-    index = {"IndexName": "open", "KeySchema": schema("open")}
+    schema = zip(KEYS, ("HASH", "RANGE"), strict=True)
     storage.call(
         "dynamodb", "CreateTable", TableName="compared", BillingMode="PAY_PER_REQUEST",
-        KeySchema=schema(None), AttributeDefinitions=attributes,
-        GlobalSecondaryIndexes=[index | {"Projection": {"ProjectionType": "ALL"}}],
+        KeySchema=[{"AttributeName": name, "KeyType": kind} for name, kind in schema],
+        AttributeDefinitions=[{"AttributeName": name, "AttributeType": "S"} for name in KEYS],
     )  # fmt: skip
     yield {"TableName": "compared"}
     storage.call("dynamodb", "DeleteTable", TableName="compared")

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from handover import names, rbac
-from handover.aws.table import OPEN_INDEX
 from handover.deployment import Deployment
 from handover.rbac import Rule
 from handover_cli.options import Role
@@ -104,7 +103,6 @@ def _read_statements(arns: _Arns, stack: str) -> list[Statement]:
     deployment = arns.deployment
     cluster = arns.of("eks", f"cluster/{deployment.settings.cluster_name}")
     functions = [arns.of("lambda", f"function:{name}") for name in deployment.workers.values()]
-    table = [arns.table, f"{arns.table}/index/{OPEN_INDEX}"]
     return [
         _allow("Describe", READS, ["*"]),
         _allow(
@@ -114,7 +112,7 @@ def _read_statements(arns: _Arns, stack: str) -> list[Statement]:
         ),
         _allow("FindTheCluster", ["eks:DescribeCluster"], [cluster]),
         _allow("RunTheSelfTest", ["lambda:InvokeFunction"], functions),
-        _allow("ReadProgress", ["dynamodb:GetItem", "dynamodb:Query"], table),
+        _allow("ReadProgress", ["dynamodb:GetItem", "dynamodb:Query"], [arns.table]),
         _allow("CountMessages", ["sqs:GetQueueAttributes"], [*arns.queues, arns.dead_letters]),
     ]
 

@@ -131,9 +131,3 @@ class Connection:
             if last and last.ended_at and last.transition is not Transition.LAUNCH:
                 raise AlreadyDrained(last)
         raise HandoverError(f"Instance {instance_id} has gone, or is in no Auto Scaling group.")
-
-
-def checked_instance_id(given: str) -> str:
-    if not re.fullmatch(INSTANCE_ID, given):
-        raise HandoverError(f"{given!r} is not an instance id such as i-0123456789abcdef0.")
-    return given

@@ -9,7 +9,7 @@ class Command(TyperCommand):
     """Shows each argument by its metavar alone. Typer keeps its context's types private."""
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        arguments = (p for p in self.params if isinstance(p, TyperArgument) and not p.hidden)
+        arguments = (p for p in self.params if isinstance(p, TyperArgument))
         return [
             "[OPTIONS]",
             *(f"{a.metavar}" if a.required else f"[{a.metavar}]" for a in arguments),

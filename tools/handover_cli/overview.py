@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Group, RenderableType
 from rich.live import Live
 
-from handover.aws.autoscaling import RUNNING_REFRESH, as_group
+from handover.aws.autoscaling import as_group
 from handover.decide import deadlines
 from handover.errors import HandoverError, Unavailable
 from handover.model.action import Action, Outcome
+from handover.model.groups import RUNNING_REFRESH
 from handover.model.recovery import Recovery
 from handover.outside import Outside
 from handover_cli import dead_letters, output, recoveries, templates

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from handover import deployment, rbac
-from handover.aws.table import OPEN_INDEX
 from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Action, Transition
 from handover.model.groups import HOOKS
@@ -118,17 +117,13 @@ def _create_storage(runtime: Runtime) -> Wiring:
     def key(name: str, kind: str) -> Reply:
         return {"AttributeName": name, "KeyType": kind}
 
-    index = {"KeySchema": [key("is_open", "HASH")], "Projection": {"ProjectionType": "ALL"}}
     storage.call(
         "dynamodb",
         "CreateTable",
         TableName="state",
         BillingMode="PAY_PER_REQUEST",
         KeySchema=[key("pk", "HASH"), key("sk", "RANGE")],
-        AttributeDefinitions=[
-            {"AttributeName": n, "AttributeType": "S"} for n in ("pk", "sk", "is_open")
-        ],
-        GlobalSecondaryIndexes=[{"IndexName": OPEN_INDEX, **index}],
+        AttributeDefinitions=[{"AttributeName": n, "AttributeType": "S"} for n in ("pk", "sk")],
     )
     dead_letters = queue("dead-letters", VisibilityTimeout="30")
     redrive = {

@@ -4,7 +4,6 @@ import asyncio
 import ctypes
 import inspect
 import signal
-import socket
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -22,14 +21,6 @@ def tied_to_us() -> dict[str, Any]:
         "process_group": 0,
         "preexec_fn": lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
     }
-
-
-def free_ports(count: int) -> list[int]:
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [listener.getsockname()[1] for listener in sockets]
-    for listener in sockets:
-        listener.close()
-    return ports
 
 
 async def until(condition: Callable[[], Any], what: str, seconds: float = 60) -> Any:

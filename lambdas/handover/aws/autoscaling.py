@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from handover.aws.api import Aws, listing
 from handover.errors import GroupMissing, Unavailable
-from handover.model.groups import HOOKS, Group, Hook, Member, Refresh
-from handover.model.groups import REFRESHING as REFRESHING
-from handover.model.groups import RUNNING_REFRESH as RUNNING_REFRESH
+from handover.model.groups import HOOKS, RUNNING_REFRESH, Group, Hook, Member, Refresh
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import (
@@ -43,7 +41,7 @@ class AutoScaling:
     def group(self, name: str) -> Group:
         groups = self.described(AutoScalingGroupNames=[name])
         if not groups:
-            raise GroupMissing(f"Auto Scaling reports no group named {name}")
+            raise GroupMissing(name)
         return as_group(groups[0])
 
     def groups(self, names: Sequence[str]) -> list[Group]:
@@ -142,12 +140,9 @@ class AutoScaling:
         refresh = self.latest_refresh(group)
         return refresh if refresh and refresh["Status"] in RUNNING_REFRESH else None
 
-    def stop_refresh(self, group: str, unless_rolled_back_by: str | None = None) -> bool:
-        """Cancels the running refresh, unless the named alarm is about to roll it back."""
-        refresh = self.running_refresh(group)
-        if not refresh or (rolls_back(refresh) and unless_rolled_back_by in alarms_of(refresh)):
-            return False
-        return self.cancel_refresh(group)
+    def stop_refresh(self, group: str) -> bool:
+        """Cancels the running refresh, and never a rollback."""
+        return bool(self.running_refresh(group)) and self.cancel_refresh(group)
 
     def roll_back_refresh(self, group: str) -> bool:
         """False if AWS will not, as for an image that comes from an SSM parameter."""

@@ -53,9 +53,6 @@ class ClassicBalancers:
         attributes: LoadBalancerAttributesOutputTypeDef = reply["LoadBalancerAttributes"]
         return attributes["CrossZoneLoadBalancing"]["Enabled"]
 
-    def register(self, name: str, instance_id: str) -> None:
-        self.register_all(name, [instance_id])
-
     def register_all(self, name: str, instance_ids: list[str]) -> None:
         self._aws.call(
             "elb", "RegisterInstancesWithLoadBalancer", LoadBalancerName=name,

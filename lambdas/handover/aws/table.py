@@ -12,7 +12,6 @@ from handover.errors import Conflict, TableUnavailable, Unavailable
 
 # Prefer an optional field. Raise this only when an older reader would misread an item.
 FORMAT = 1
-OPEN_INDEX = "open"
 # The second half makes it safe for the SDK to retry a write whose answer was lost.
 UNCHANGED = "revision = :revision OR write_id = :write_id"
 ABSENT = "attribute_not_exists(pk) OR write_id = :write_id"
@@ -58,15 +57,14 @@ class Table:
         return _item(reply["Item"]) if "Item" in reply else None
 
     def newest_first(self, pk: str, page: int) -> Iterator[Item]:
-        return self._query(
-            "pk", pk, ConsistentRead=True, ScanIndexForward=False, Limit=page
+        items = listing(
+            self._aws, "dynamodb", "Query", "Items", TableName=self._name,
+            KeyConditionExpression="pk = :key", ExpressionAttributeValues={":key": {"S": pk}},
+            ConsistentRead=True, ScanIndexForward=False, Limit=page,
         )  # fmt: skip
+        return map(_item, items)
 
-    def open_items(self) -> Iterator[Item]:
-        """Lists only actions that release 0.1.0 wrote last, since only it uses this index."""
-        return self._query("is_open", "yes", IndexName=OPEN_INDEX)
-
-    def put(self, item: Item, expires_at: float, *, is_open: bool = False) -> int:
+    def put(self, item: Item, expires_at: float) -> int:
         """Stores it only if nobody has since `item.revision`, and returns the new revision."""
         write_id = {"S": uuid.uuid4().hex}
         values = {":write_id": write_id}
@@ -76,7 +74,7 @@ class Table:
         try:
             self._aws.call(
                 "dynamodb", "PutItem", TableName=self._name,
-                Item=stored | ({"is_open": {"S": "yes"}} if is_open else {}),
+                Item=stored,
                 ConditionExpression=UNCHANGED if item.revision else ABSENT,
                 ExpressionAttributeValues=values,
             )  # fmt: skip
@@ -102,14 +100,6 @@ class Table:
         except Unavailable as error:
             if error.code != "ConditionalCheckFailedException":
                 raise
-
-    def _query(self, attribute: str, value: str, **options: Any) -> Iterator[Item]:
-        items = listing(
-            self._aws, "dynamodb", "Query", "Items", TableName=self._name,
-            KeyConditionExpression=f"{attribute} = :key",
-            ExpressionAttributeValues={":key": {"S": value}}, **options,
-        )  # fmt: skip
-        return map(_item, items)
 
 
 def compressed(text: str) -> str:

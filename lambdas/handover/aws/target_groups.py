@@ -102,9 +102,6 @@ class TargetGroups:
                 raise
             return {}
 
-    def register(self, arn: str, instance_id: str) -> None:
-        self.register_all(arn, [instance_id])
-
     def register_all(self, arn: str, instance_ids: list[str]) -> None:
         targets = [{"Id": instance_id} for instance_id in instance_ids]
         self._aws.call("elbv2", "RegisterTargets", TargetGroupArn=arn, Targets=targets)

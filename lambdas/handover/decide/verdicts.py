@@ -140,7 +140,6 @@ class StopRefresh:
         return f"stop the instance refresh: {self.why}"
 
 
-Bookkeeping = Remember | Reserve
 TableWrite = Reserve | Enqueue | Expect | Hold
 TargetWrite = Register | Deregister | DeregisterAddresses
 Write = TableWrite | TargetWrite | PatchNode | Evict | Delete | Surge | StopRefresh

@@ -102,7 +102,7 @@ class Groups:
         if name not in self._groups or (self._reading and self._reading.read_at < since):
             self.refresh()
         if name not in self._groups:
-            raise GroupMissing(f"Auto Scaling reports no group named {name}")
+            raise GroupMissing(name)
         return self._groups[name]
 
     def member(self, instance_id: str, confirms: Callable[[Member], bool]) -> Member | None:

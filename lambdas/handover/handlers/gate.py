@@ -135,7 +135,6 @@ def _install(aws: Aws, properties: dict[str, Any], remove: bool = False) -> list
         "cluster": properties["Cluster"],
         "surge": properties["Surge"] == "true",
         "remove": remove,
-        "is_unused": remove,
     }
     return checks.ask(aws, properties["Functions"], request)
 

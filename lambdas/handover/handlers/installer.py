@@ -18,9 +18,6 @@ from handover.selftest import checks
 def on_request(event: dict[str, Any], context: object) -> dict[str, Any]:
     if event == SELF_TEST:  # a daily call keeps Lambda from reclaiming its network interface
         return checks.report([])
-    # A rollback can bring back the gate of 0.1.0 or 0.2.0, which asks even if workers remain.
-    if event["remove"] and not event.get("is_unused"):
-        return checks.report([])
     session = boto3.Session()
     aws = BotoAws(session)
     if problem := checks.cluster_setup(aws, event["cluster"]):

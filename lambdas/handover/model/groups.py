@@ -7,7 +7,6 @@ from handover.model.action import Transition
 from handover.names import BYPASS_TAG, LAUNCH_HOOK, MANAGED_GROUP_TAG, TERMINATE_HOOK
 
 HOOKS = {Transition.LAUNCH: LAUNCH_HOOK, Transition.TERMINATE: TERMINATE_HOOK}
-MISSING_GROUP = "GroupNotFound"  # the error code for a group that Auto Scaling does not list
 
 RUNNING_REFRESH = ("Pending", "InProgress", "Baking")
 # One that is being cancelled or rolled back is still replacing instances.

@@ -214,9 +214,6 @@ class Pod(Conditioned):
     affinities: tuple[dict[str, Any], ...] = at(
         "spec.affinity.podAffinity.requiredDuringSchedulingIgnoredDuringExecution", ()
     )
-    anti_affinities: tuple[dict[str, Any], ...] = at(
-        "spec.affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution", ()
-    )
     started_at: Moment | None = at("status.startTime", None)
     containers: tuple[ContainerStatus, ...] = at("status.containerStatuses", ())
     init_containers: tuple[ContainerStatus, ...] = at("status.initContainerStatuses", ())

@@ -84,8 +84,7 @@ def gather(aws: Aws, functions: list[str], event: dict[str, Any]) -> Result:
         except Unavailable as error:
             unknown = Problem(Fault.BUSY, f"{error}. See its log.")
             return Result([aws_problem("lambda", error) or unknown], [])
-        # The functions of 0.1.0 report no warnings.
-        return Result(_parsed(reply["problems"]), _parsed(reply.get("warnings", [])))
+        return Result(_parsed(reply["problems"]), _parsed(reply["warnings"]))
 
     return _side_by_side([partial(answer, function) for function in functions])
 

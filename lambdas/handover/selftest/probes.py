@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from handover import names
-from handover.aws.table import OPEN_INDEX
 from handover.outside import Outside
 
 NOBODY = "i-00000000000000000"
@@ -57,10 +56,7 @@ def for_worker(outside: Outside, worker: str) -> list[Probe]:
         *_table(wiring.table),
     ]
     if worker == "sweep":
-        probes += [
-            _read(group, "DescribeWarmPool"),
-            _query(wiring.table, "is_open", IndexName=OPEN_INDEX),
-        ]
+        probes.append(_read(group, "DescribeWarmPool"))
     else:
         queues.append(wiring.dead_letter_queue)
         probes += [
@@ -119,24 +115,14 @@ def _write(
 
 def _table(table: str) -> list[Probe]:
     key = {"pk": {"S": NOBODY}, "sk": {"S": "-"}}
+    values = {"ExpressionAttributeValues": {":key": key["pk"]}}
     never = {"ConditionExpression": "attribute_exists(pk)"}
     return [
-        _query(table, "pk"),
+        _probe("dynamodb", "Query", TableName=table, KeyConditionExpression="pk = :key", **values),
         _probe("dynamodb", "GetItem", TableName=table, Key=key),
         _probe("dynamodb", "DeleteItem", TableName=table, Key=key),
         _probe("dynamodb", "PutItem", NO_ITEM, TableName=table, Item=key, **never),
     ]
-
-
-def _query(table: str, attribute: str, **options: str) -> Probe:
-    return _probe(
-        "dynamodb",
-        "Query",
-        TableName=table,
-        KeyConditionExpression=f"{attribute} = :key",
-        ExpressionAttributeValues={":key": {"S": NOBODY}},
-        **options,
-    )
 
 
 def _balancers(outside: Outside, worker: str) -> list[Probe]:

@@ -35,7 +35,6 @@ class Actions(TableStore):
 
     def each_open(self) -> Iterator[Action]:
         instance_ids = [marker.sk.partition("/")[0] for marker in self._markers()]
-        instance_ids += [item.pk for item in self._table.open_items()]
         for action in map(self.latest, dict.fromkeys(instance_ids)):
             if action and action.is_open:
                 yield action

@@ -2,10 +2,9 @@
 
 import logging
 
-from handover.aws.autoscaling import REFRESHING
 from handover.decide.groups import replacing
 from handover.engine.report import Note, tell
-from handover.model.groups import HOOKS, Group, Member
+from handover.model.groups import HOOKS, REFRESHING, Group, Member
 from handover.outside import Outside
 
 # Auto Scaling's answers lag, so a replacement that has just begun may not show yet.

@@ -32,8 +32,8 @@ class Protected(StrEnum):
 
 
 def refresh(
-    group: Annotated[
-        str | None,
+    named: Annotated[
+        list[str] | None,
         typer.Argument(
             metavar="GROUP...", help="The Auto Scaling groups to refresh, in this order."
         ),
@@ -61,8 +61,6 @@ def refresh(
     stack: Stack = DEFAULT_STACK,
     profile: Profile = None,
     region: Region = None,
-    # `group` takes one name, as in release 0.1.0. The help shows it and `more` as one list.
-    more: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
     everything: Annotated[
         bool, typer.Option("--all", help="Refresh every group that Handover covers.")
     ] = False,
@@ -146,7 +144,7 @@ def refresh(
     from handover_cli.refreshing.request import RefreshOptions
     from handover_cli.refreshing.undo import Invocation
 
-    if bool(group) == everything:
+    if bool(named) == everything:
         raise HandoverError("Give either some groups or --all.")
     if max_failures is not None and not probe:
         raise HandoverError("With --max-failures, give a URL to --probe.")
@@ -173,7 +171,7 @@ def refresh(
     )
     prober = Probe(probe or (), probe_rate, max_failures, rolls_back=rollback_on_probe_failure)
     connection = Connection(stack, profile, region)
-    groups = refreshing.existing(connection, [group, *(more or ())] if group else None)
+    groups = refreshing.existing(connection, named)
     if cancel or rollback:
         follower = Follower(connection.services(), timeout=timeout)
         stop = refreshing.cancel if cancel else refreshing.roll_back

@@ -43,10 +43,6 @@ class Finding:
     fix: str
     services_down: tuple[str, ...] = ()  # each as namespace/name
 
-    @property
-    def loses_traffic(self) -> bool:
-        return self.severity is Severity.LOSES_TRAFFIC
-
 
 def split_ids(given: Iterable[str]) -> set[str]:
     return {word for text in given for word in text.lower().replace(",", " ").split()}

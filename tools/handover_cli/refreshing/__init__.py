@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from handover.aws.autoscaling import REFRESHING
 from handover.errors import HandoverError, Unavailable
+from handover.model.groups import REFRESHING
 from handover_cli import doctor, following, output, templates
 from handover_cli.connection import Connection
 from handover_cli.doctor import findings, pace, report

@@ -1,6 +1,0 @@
-"""Retired constants, with the values that they had."""
-
-AWS_MOST_HEARTBEATS = 100
-LONGEST_REUSE_SECONDS = 30
-SECOND_NUDGE_SECONDS = 30
-SQS_LONGEST_DELAY_SECONDS = 900
