@@ -99,7 +99,7 @@ async def test_debugging_a_stuck_node(lab):
     )
     await lab.admin.patch("poddisruptionbudgets", "api", {"spec": {"minAvailable": 1}})
     await until(
-        lambda: installed.actions(instance_id)[0].leased_until < lab.elb.clock(), "the lease"
+        lambda: installed.actions(instance_id)[0].chain.leased_until < lab.elb.clock(), "the lease"
     )
     local = await handover(lab, "replay", "--instance", instance_id, "--local", stdin=b"y\n")
     assert "done: evict pod default/api" in local.err

@@ -4,7 +4,8 @@ import pytest
 
 from handover import names
 from handover.decide.verdicts import Finish, Next, Remember, Reserve, Wait
-from handover.model.action import Action, Deregistration, Phase, Transition
+from handover.model.action import Action, Phase, Transition
+from handover.model.action_parts import Deregistration
 from handover.model.balancers import Balancer, Health, Kind, Owner, Reading, Target
 from handover.model.groups import Group, Member
 from handover.model.objects import Controller, Node, Pod, Service

@@ -301,7 +301,7 @@ THEIRS = balancer(Owner.CONTROLLER)
 )
 def test_who_deregisters(healths, facts, expected, planned):
     decision = decide(healths, **facts)
-    (stored,) = remembered(decision)["departures"]
+    (stored,) = remembered(decision)["deregistrations"]
     assert told(decision) == expected
     assert fields_of(stored, planned) == planned
 

@@ -161,7 +161,7 @@ REFUSED = {"web-1": "a budget refuses"}
         ),
         "so are the targets": (
             [],
-            {"departures": (departure(),)},
+            {"deregistrations": (departure(),)},
             ["waiting for target group web to drain"],
         ),
         "a pod left behind only warns": (
@@ -180,7 +180,7 @@ def test_what_the_drain_waits_for(due, facts, expected):
     {
         "when the targets should have drained": (
             [],
-            {"departures": (departure(look_at=1030),)},
+            {"deregistrations": (departure(look_at=1030),)},
             1030,
         ),
         "when a preStop sleep should be over": ([], {"stopping": (STOPPING,)}, 1013),

@@ -7,22 +7,26 @@ from pathlib import Path
 import pytest
 
 from handover.engine import lifecycle
-from handover.model import action, reservations
+from handover.model import action
 from tests.decide.builders import termination
 
 
-@pytest.mark.parametrize(
-    ("changes", "model"),
-    [
-        (action.ActionChanges, action.Action),
-        (action.DeregistrationChanges, action.Deregistration),
-        (reservations.ClaimChanges, reservations.Claim),
-    ],
-)
-def test_each_key_that_can_change_is_a_field_of_that_type(changes, model):
-    fields = {name: field.annotation for name, field in model.model_fields.items()}
+def test_no_two_parts_of_an_action_share_a_stored_name():
+    models = (action.Action, *action.PARTS.values())
+    fields = [(name, field.alias) for m in models for name, field in m.model_fields.items()]
+    names = [name for pair in fields for name in pair if name]
 
-    assert changes.__annotations__.items() <= fields.items()
+    assert len(names) == len(set(names))
+
+
+def test_a_change_reaches_the_part_that_has_the_field():
+    changed = termination(cordoned_at=1001).but(forced_at=1002, late_rounds=2, node="n1")
+
+    drain = changed.drain
+    assert (drain.cordoned_at, drain.forced_at, drain.late_rounds) == (1001, 1002, 2)
+    assert changed.node == "n1"
+    with pytest.raises(TypeError, match="no field forced"):
+        changed.but(forced=True)
 
 
 def test_every_stored_phase_has_its_place():
@@ -32,7 +36,7 @@ def test_every_stored_phase_has_its_place():
 def test_a_renamed_field_is_stored_under_the_name_that_it_had():
     before = termination(marks_reapplied=2, queued_as_hurried=True)
 
-    stored = before.model_dump_json(exclude_defaults=True)
+    stored = json.dumps(before.flattened())
 
     assert json.loads(stored).items() >= {"remarks": 2, "in_line_as_hurried": True}.items()
     assert action.Action.model_validate_json(stored) == before

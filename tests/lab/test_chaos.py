@@ -42,7 +42,9 @@ async def test_a_refresh_survives_kills_an_api_outage_lost_events_and_throttling
 
         async def stop_the_api_server_mid_drain():
             await until(
-                lambda: any(action.departures for action in handover.actions()), "a drain", 150
+                lambda: any(action.drain.deregistrations for action in handover.actions()),
+                "a drain",
+                150,
             )
             plane.stop_api_server()
             try:

@@ -51,7 +51,9 @@ async def test_a_replacement_behind_every_kind_of_balancer_at_once(lab):
     (leave,) = handover.actions(old.instance_id)
     assert launch.node == "custom-3"
     assert all(group.name in launch.reason for group in ours)
-    assert {departure.balancer for departure in leave.departures} == {group.id for group in ours}
+    assert {departure.balancer for departure in leave.drain.deregistrations} == {
+        group.id for group in ours
+    }
     for group in ours:
         for target in (target for target in group.targets.values() if target.id == old.instance_id):
             assert target.deregistered_at + group.delay <= leave.ended_at

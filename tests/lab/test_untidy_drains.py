@@ -219,9 +219,9 @@ async def a_spot_reclaim_shortens_a_grace_period_that_has_begun(drain):
     await until(is_shortened, "a shorter grace period")
     (action,) = drain.handover.actions(instance_id)
     due = datetime.fromisoformat(drain.pods()["slow"]["metadata"]["deletionTimestamp"])
-    assert due.timestamp() <= action.reclaim_at <= instance.marked_at + 120
+    assert due.timestamp() <= action.hook.reclaim_at <= instance.marked_at + 120
     await until(lambda: "dns" not in drain.pods(), "the critical pod to stop")
-    assert time.time() < action.reclaim_at
+    assert time.time() < action.hook.reclaim_at
 
 
 KINDS = (

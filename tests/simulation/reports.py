@@ -83,7 +83,7 @@ class Reports:
     def _hook_of(self, action):
         """An action that began on sight, or by the sweep, has no token."""
         hooks = [h for h in self.world.autoscaling.actions if h.instance_id == action.instance_id]
-        if named := [hook for hook in hooks if hook.token == action.token]:
+        if named := [hook for hook in hooks if hook.token == action.hook.token]:
             return named[0]
         ours = [hook for hook in hooks if hook.hook.name == HOOKS.get(action.transition)]
         # It is the first that had not ended when the action began, allowing for a late reading.

@@ -106,13 +106,13 @@ def test_a_drain_into_a_warm_pool_does_not_describe_every_group_at_each_step():
     world.run(100)
 
     described = sum(call[2] == "DescribeAutoScalingGroups" for call in world.calls)
-    assert described <= world.action(stuck).ticket + 2
+    assert described <= world.action(stuck).chain.ticket + 2
 
 
 def test_readings_of_many_target_groups_do_not_starve_the_reads_of_their_delays():
     world = World(tick=5)
     add_target_groups(world, 200)
     leaving = leave(world, "web")
-    world.run_until(lambda: world.action(leaving).departures, 130)
+    world.run_until(lambda: world.action(leaving).drain.deregistrations, 130)
 
-    assert len(world.action(leaving).departures) == 203
+    assert len(world.action(leaving).drain.deregistrations) == 203

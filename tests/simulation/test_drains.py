@@ -28,7 +28,7 @@ def test_a_budget_can_block_for_forty_minutes_under_any_heartbeat_timeout(timeou
     beats = [at for at, _, operation, _ in world.calls if operation.endswith("Heartbeat")]
     assert max(later - earlier for earlier, later in pairwise(beats)) <= timeout * 2 / 3
     assert len(beats) <= 40 * 60 / (timeout / 3)
-    assert world.action(stuck).ticket < 150, "a long wait backs off"
+    assert world.action(stuck).chain.ticket < 150, "a long wait backs off"
 
     app.min_available = 0
     world.settle()
@@ -76,7 +76,7 @@ def test_the_deadline_policy_applies_to_one_node_at_a_time(policy):
 
     first, second = sorted(map(world.action, stuck), key=lambda action: action.ended_at)
     assert first.ended_at >= first.started_at + 300
-    assert (second.forced_at or second.ended_at) >= first.ended_at + 60
+    assert (second.drain.forced_at or second.ended_at) >= first.ended_at + 60
     assert any(f"behind {first.node}" in entry.text for entry in second.timeline)
     for action in (first, second):
         assert "shop/vault" in action.reason

@@ -42,7 +42,7 @@ def test_a_node_that_never_turns_healthy_is_drained_before_it_is_abandoned(hook,
     first, *later = world.actions(broken)
     assert first.outcome is Outcome.ABANDONED
     assert first.reason.startswith("gave up waiting to be healthy in target group")
-    assert first.forced_at is None
+    assert first.drain.forced_at is None
     assert [action.outcome for action in later] == [Outcome.DRAINED] * hook
 
 
@@ -313,7 +313,7 @@ def test_a_withdrawal_keeps_to_budgets_though_its_targets_take_five_minutes():
     )
 
     assert min(serving) == 3
-    assert world.actions(broken)[0].forced_at is None
+    assert world.actions(broken)[0].drain.forced_at is None
 
 
 def test_a_daemon_set_that_can_make_no_pod_anywhere_does_not_condemn_a_node():

@@ -42,12 +42,12 @@ def test_any_number_of_duplicates_merges_into_one_chain():
 def test_the_original_event_gets_a_step_at_once_and_moves_no_deadline():
     world, stuck = stuck_world()
     world.run(600)
-    world.run_until(lambda: 6 < world.now - world.action(stuck).stepped_at < 10)
+    world.run_until(lambda: 6 < world.now - world.action(stuck).chain.stepped_at < 10)
     before = world.action(stuck)
     world.send(world.hook(stuck).event | {"time": "2001-01-01T00:00:00Z"})
     world.run(1)
 
-    assert world.action(stuck).stepped_at == world.now
+    assert world.action(stuck).chain.stepped_at == world.now
     assert world.action(stuck).started_at == before.started_at
 
 
@@ -111,7 +111,7 @@ def test_a_drain_that_an_earlier_release_began_carries_on(version):
     world.send(stored["message"])
     world.restart_workers()
     world.sweeps, before = False, world.action(stuck)
-    assert (before.phase, before.targets_drained) == (Phase.DRAIN, False)
+    assert (before.phase, before.drain.targets_drained) == (Phase.DRAIN, False)
 
     world.cluster.apps["vault"].min_available = 0
     world.settle()
@@ -129,7 +129,7 @@ def test_a_sweep_whose_message_is_lost_does_not_cost_a_whole_minute():
     revived_at = world.now
     world.run(31)
 
-    assert world.action(stuck).stepped_at > revived_at
+    assert world.action(stuck).chain.stepped_at > revived_at
 
 
 def from_a_newer_release(world, *keys):

@@ -61,7 +61,7 @@ def test_workers_that_die_holding_the_lease_do_not_let_the_hook_time_out(monkeyp
 
     assert world.crashes >= 3
     assert world.hook(stuck).result is None
-    assert world.action(stuck).stepped_at > world.now - 60
+    assert world.action(stuck).chain.stepped_at > world.now - 60
 
 
 def test_a_drain_goes_on_through_redeliveries_when_nothing_can_be_sent_to_sqs():

@@ -63,7 +63,7 @@ def test_a_hook_that_overtakes_a_spot_drain_still_awaits_the_surged_pod():
     world.ec2.instances[doomed].is_spot = True
     world.publish(world.ec2.warn_of_interruption(doomed))
     world.run(4)
-    cordoned_at = world.action(doomed).cordoned_at
+    cordoned_at = world.action(doomed).drain.cordoned_at
     world.terminate(doomed, shrink=False)
     serving = set()
     world.run_until(
@@ -71,4 +71,4 @@ def test_a_hook_that_overtakes_a_spot_drain_still_awaits_the_surged_pod():
     )
 
     assert min(serving) == 1
-    assert world.action(doomed).cordoned_at == cordoned_at
+    assert world.action(doomed).drain.cordoned_at == cordoned_at

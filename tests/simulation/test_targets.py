@@ -57,15 +57,15 @@ def test_a_due_target_is_read_again_if_the_shared_reading_is_a_moment_too_old():
     world.ingress.delay = 30
     leaving = leave(world, "ingress")
     world.run(10)
-    look_at = max(departure.look_at for departure in world.action(leaving).departures)
-    world.run_until(lambda: world.action(leaving).due_at >= look_at)
-    due_at = world.action(leaving).due_at
+    look_at = max(departure.look_at for departure in world.action(leaving).drain.deregistrations)
+    world.run_until(lambda: world.action(leaving).chain.due_at >= look_at)
+    due_at = world.action(leaving).chain.due_at
     world.run_until(lambda: world.now + 0.25 >= look_at)
     Process(world).services.balancers.read([world.ingress.arn])
     assert due_at - world.now < 1, "that reading is still young enough to be shared"
-    world.run_until(lambda: world.action(leaving).stepped_at >= due_at)
+    world.run_until(lambda: world.action(leaving).chain.stepped_at >= due_at)
 
-    assert world.action(leaving).targets_drained
+    assert world.action(leaving).drain.targets_drained
 
 
 @pytest.mark.parametrize("offset", [0, 7, 14, 44])
@@ -92,7 +92,7 @@ def test_a_head_start_takes_nothing_from_the_drain_timeout():
     world.settle()
 
     assert world.action(stuck).outcome is Outcome.FORCED
-    assert world.action(stuck).forced_at >= world.hook(stuck).started_at + 200
+    assert world.action(stuck).drain.forced_at >= world.hook(stuck).started_at + 200
 
 
 def test_a_departure_that_no_hook_follows_ends_quietly():

@@ -143,7 +143,7 @@ def _group(services: Outside, raw: AutoScalingGroupTypeDef, actions: list[Action
 
 def _action(services: Outside, action: Action) -> Facts:
     now, deadline = services.clock(), deadlines.deadline(action, services.settings_for(action))
-    held_since = action.held_since if action.is_open and action.phase.is_launching else None
+    held_since = action.launch.held_since if action.is_open and action.phase.is_launching else None
     # A held launch has passed its checks, so the launch timeout no longer applies to it.
     has_deadline = action.is_open and held_since is None
     return action.model_dump(
@@ -163,8 +163,8 @@ def _action(services: Outside, action: Action) -> Facts:
         "deadline": output.moment(deadline) if has_deadline else None,
         "seconds_left": round(deadline - now) if has_deadline else None,
         "held_since": None if held_since is None else output.moment(held_since),
-        "seconds_overdue": round(max(0, now - action.due_at))
-        if action.is_open and action.due_at
+        "seconds_overdue": round(max(0, now - action.chain.due_at))
+        if action.is_open and action.chain.due_at
         else 0,
     }
 

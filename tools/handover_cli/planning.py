@@ -100,7 +100,7 @@ def _termination_of(connection: Connection, outside: Outside, name: str) -> Acti
 def _target_items(recorded: Recorder) -> list[Item]:
     balancers = {balancer.id: balancer for balancer in recorded.step.balancers()}
     items = []
-    for leaving in recorded.step.action.departures:
+    for leaving in recorded.step.action.drain.deregistrations:
         balancer, seconds = balancers[leaving.balancer], max(leaving.delay, leaving.propagation)
         when = BEFORE_THE_HOOK if balancer.owner is Owner.ATTACHED else FIRST
         timing = f"delay {leaving.delay:.0f} s, propagation {leaving.propagation:.0f} s"

@@ -156,7 +156,7 @@ class Replay:
     def _run_here(self, notice: Notice) -> list[str]:
         for _ in range(LEASE_TRIES):
             action = self._open_action(notice)
-            if action is None or action.leased_until < time.time():
+            if action is None or action.chain.leased_until < time.time():
                 break
             time.sleep(0.25)
         # With the chain's own ticket, the step is not taken for a duplicate.

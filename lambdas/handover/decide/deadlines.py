@@ -37,11 +37,11 @@ def _hook_began_at(action: Action) -> float:
     """The drain timeout runs from the hook, even if the drain began before it."""
     if action.awaits_hook:
         return action.started_at + LONGEST_DEREGISTRATION_SECONDS
-    return action.hooked_at or action.started_at
+    return action.hook.raised_at or action.started_at
 
 
 def hook_limit(action: Action, settings: Settings) -> float:
-    aws_limit = min(AWS_HOOK_LIMIT_SECONDS, MOST_HEARTBEATS * action.heartbeat_seconds)
+    aws_limit = min(AWS_HOOK_LIMIT_SECONDS, MOST_HEARTBEATS * action.hook.heartbeat_seconds)
     extended = min(settings.hook_limit_seconds + action.lost_seconds, aws_limit)
     return _hook_began_at(action) + max(settings.hook_limit_seconds, extended)
 
@@ -54,8 +54,8 @@ def outlasting_any_hook(action: Action) -> float:
 def lost_since_last_step(action: Action, settings: Settings, now: float) -> float:
     """The whole pause if the last step met trouble of ours. Otherwise how late this step is."""
     if action.is_rate_limited or action.failing_since is not None:
-        return max(0, now - action.stepped_at)
-    was_due_at = max(action.due_at, action.started_at)
+        return max(0, now - action.chain.stepped_at)
+    was_due_at = max(action.chain.due_at, action.started_at)
     return now - was_due_at if action.is_overdue(now, settings.poll_seconds) else 0
 
 
@@ -68,34 +68,34 @@ def before_this_outage(action: Action, now: float) -> Action:
 def needs_heartbeat(action: Action, now: float) -> bool:
     return (
         action.has_hook
-        and now >= action.beat_at + action.heartbeat_seconds / HEARTBEATS_PER_TIMEOUT
+        and now >= action.hook.beat_at + action.hook.heartbeat_seconds / HEARTBEATS_PER_TIMEOUT
     )
 
 
 def heartbeat_timeout_used(action: Action, now: float) -> float:
     """At 1, Auto Scaling ends the hook. It passes a third only while heartbeats fail."""
-    return (now - action.beat_at) / action.heartbeat_seconds if action.has_hook else 0
+    return (now - action.hook.beat_at) / action.hook.heartbeat_seconds if action.has_hook else 0
 
 
 def deadline(action: Action, settings: Settings) -> float:
-    if action.held_since is not None:
+    if action.launch.held_since is not None:
         due = last_call(action, settings)
     elif action.phase.is_launching:
         due = _capped(timed_from(action) + settings.launch_timeout_seconds, action, settings)
         if action.phase is Phase.HEALTH:
             # A node that was admitted late still gets its checks.
             due = max(due, action.phase_started_at + durations.for_health_check(settings))
-    elif action.gave_up_at is not None:
+    elif action.launch.gave_up_at is not None:
         # Node-local pods cannot start to leave before the targets have drained.
-        drained = (d.asked_at + max(d.delay, d.propagation) for d in action.departures)
+        drained = (d.asked_at + max(d.delay, d.propagation) for d in action.drain.deregistrations)
         for_budgets = min(WITHDRAWAL_SECONDS, settings.launch_timeout_seconds)
-        for_budgets = settings.drain_timeout_seconds if action.is_surplus else for_budgets
-        due = max([action.gave_up_at, *drained]) + for_budgets + action.lost_seconds
+        for_budgets = settings.drain_timeout_seconds if action.launch.is_surplus else for_budgets
+        due = max([action.launch.gave_up_at, *drained]) + for_budgets + action.lost_seconds
         due = min(due, last_call(action, settings))
     else:
         due = _capped(timed_from(action) + settings.drain_timeout_seconds, action, settings)
-    if action.reclaim_at is not None:
-        due = min(due, action.reclaim_at - STOPPING_SECONDS)
+    if action.hook.reclaim_at is not None:
+        due = min(due, action.hook.reclaim_at - STOPPING_SECONDS)
     return due
 
 
@@ -113,10 +113,10 @@ def half_time(action: Action, settings: Settings) -> float:
 
 def final_limit(action: Action, settings: Settings) -> float:
     limits = [hook_limit(action, settings) - HOOK_MARGIN_SECONDS]
-    if action.forced_at is not None:
-        limits.append(action.forced_at + OVERTIME_SECONDS)
-    if action.reclaim_at is not None:
-        limits.append(action.reclaim_at - HARD_MARGIN_SECONDS)
+    if action.drain.forced_at is not None:
+        limits.append(action.drain.forced_at + OVERTIME_SECONDS)
+    if action.hook.reclaim_at is not None:
+        limits.append(action.hook.reclaim_at - HARD_MARGIN_SECONDS)
     return min(limits)
 
 
@@ -157,7 +157,7 @@ def next_limit(action: Action, settings: Settings, now: float) -> float | None:
         last_seconds(action, settings),
         final_limit(action, settings),
         stranded_limit(action, settings),
-        *(evicted.step_in_at for evicted in action.evicted_addresses),
+        *(evicted.step_in_at for evicted in action.drain.evicted_addresses),
     )
     return min((limit for limit in limits if now < limit < math.inf), default=None)
 
@@ -198,6 +198,6 @@ def pause_seconds(wait: Wait, action: Action, settings: Settings, now: float, ji
     if limit := next_limit(timed, settings, now):
         seconds = min(seconds, limit - now)
     longest = min(
-        settings.longest_delay_seconds, action.heartbeat_seconds // HEARTBEATS_PER_TIMEOUT
+        settings.longest_delay_seconds, action.hook.heartbeat_seconds // HEARTBEATS_PER_TIMEOUT
     )
     return max(1, min(math.ceil(seconds), longest))

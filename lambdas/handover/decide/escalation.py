@@ -100,7 +100,7 @@ def may_evict_meanwhile(wait: Wait, action: Action, settings: Settings, now: flo
     )
     may_time_out = deadlines.heartbeat_timeout_used(action, now) >= EVICT_WITHOUT_HEARTBEATS
     is_pressed = is_late or action.is_hurried or may_time_out
-    return lacks_aws and is_pressed and action.cordoned_at is not None
+    return lacks_aws and is_pressed and action.drain.cordoned_at is not None
 
 
 def _lacks_cluster(wait: Wait) -> bool:
@@ -111,11 +111,11 @@ def _postponement(wait: Wait, action: Action, settings: Settings, now: float) ->
     """For how long after the deadline budgets still hold, since they have not had their chance."""
     # Without the cluster no pod can move, and forcing only lets the targets drain.
     is_cluster_down = wait.kind is WaitKind.OUTAGE and _lacks_cluster(wait)
-    is_hard = action.reclaim_at is not None or now >= deadlines.last_call(action, settings)
+    is_hard = action.hook.reclaim_at is not None or now >= deadlines.last_call(action, settings)
     if is_hard or is_cluster_down or not wait.is_undecided:
         return 0
     # A launch that is withdrawn may be a sound node that serves, and nothing waits for it to go.
-    is_withdrawn = action.gave_up_at is not None
+    is_withdrawn = action.launch.gave_up_at is not None
     return math.inf if is_withdrawn else OVERTIME_SECONDS - FORCED_UNDECIDED_SECONDS
 
 
@@ -152,7 +152,7 @@ def _force(
 
 def unforce(action: Action) -> Decision:
     """The drain was forced while the cluster was down, so no budget has had its chance yet."""
-    fault = action.fault if action.gave_up_at is not None else ""
+    fault = action.fault if action.launch.gave_up_at is not None else ""
     undone = remember(forced_at=None, fault=fault, is_forced_unseen=False, was_unforced=True)
     return do(undone, Warn("the cluster is back, so budgets hold again"), then=Again())
 
@@ -162,7 +162,7 @@ def _overdue_launch(
 ) -> Decision | None:
     """Handles a launch that is overdue in a step where `gate` could not give its verdict."""
     if not wait.is_undecided:
-        was_never_ready = action.phase is Phase.JOIN and action.node_ready_at is None
+        was_never_ready = action.phase is Phase.JOIN and action.launch.node_ready_at is None
         return gate.give_up(wait.reason, None, settings, now) if was_never_ready else None
     is_outage, due = wait.kind is WaitKind.OUTAGE, deadlines.deadline(action, settings)
     is_let_in_anyway = is_outage and settings.on_launch_timeout == "continue"

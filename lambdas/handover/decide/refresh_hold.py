@@ -36,12 +36,12 @@ def decide(
     facts: RefreshHoldFacts | None, action: Action, settings: Settings, now: float
 ) -> Decision | None:
     """For a launch that has passed every check, now or earlier. None lets it in."""
-    is_held = action.held_since is not None
+    is_held = action.launch.held_since is not None
     if facts and (reason := _reason_to_withdraw(facts, action)):
         withdrawal = gate.withdraw(reason, now)
         let_go = remember(held_since=None, is_surplus=not facts.refresh.is_rolling_back)
         return do(let_go, *withdrawal.effects, then=withdrawal.then)
-    is_reclaimed = action.reclaim_at is not None
+    is_reclaimed = action.hook.reclaim_at is not None
     has_time = not is_reclaimed and now < deadlines.deadline(action.but(held_since=now), settings)
     since = facts.refresh.started_at if facts else 0
     reasons = obstacles(facts.group, facts.recoveries, action, since) if facts else []
@@ -104,7 +104,7 @@ def _reason_to_withdraw(facts: RefreshHoldFacts, action: Action) -> str | None:
     refresh, group = facts.refresh, facts.group
     own = (record for record in facts.recoveries if record.began_at >= refresh.started_at)
     overdue = [awaited for record in own for awaited in record.overdue]
-    has_that_image = action.held_since is not None or refresh.status == "Cancelling"
+    has_that_image = action.launch.held_since is not None or refresh.status == "Cancelling"
     if refresh.is_running or not (overdue and has_that_image):
         return None
     # With more instances than it wants, Auto Scaling would terminate an old node instead.

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, Unpack
+from typing import Any
 
 from handover.errors import ClusterUnavailable, RateLimited, Unavailable
-from handover.model.action import Action, ActionChanges, Outcome, Phase
+from handover.model.action import Action, Outcome, Phase
 from handover.model.balancers import Balancer, Target, describe
 from handover.model.drain_queue import QueuePosition
 from handover.model.objects import Node, Pod
@@ -19,10 +19,10 @@ from handover.model.reservations import Reservations
 class Remember:
     """Change the action. It is stored before any later effect, so a crash cannot lose it."""
 
-    changes: ActionChanges
+    changes: Mapping[str, object]
 
 
-def remember(**changes: Unpack[ActionChanges]) -> Remember:
+def remember(**changes: object) -> Remember:
     return Remember(changes)
 
 
@@ -65,7 +65,7 @@ class PatchNode:
     node: Node
     patch: Mapping[str, Any]
     purpose: str
-    once_done: ActionChanges | None = None  # remembered unless the cluster refuses
+    once_done: Mapping[str, object] | None = None  # remembered unless the cluster refuses
     is_optional: bool = False  # even a launch goes on if the cluster refuses it
 
     def __str__(self) -> str:
@@ -127,7 +127,7 @@ class Surge:
 
 def surging(pods: Iterable[Pod], action: Action, now: float) -> list[Remember | Surge]:
     surges = [Surge(pod) for pod in pods]
-    return [remember(surged_at=action.surged_at or now), *surges] if surges else []
+    return [remember(surged_at=action.drain.surged_at or now), *surges] if surges else []
 
 
 @dataclass(frozen=True)

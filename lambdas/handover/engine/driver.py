@@ -86,7 +86,7 @@ class Driver:
     def end_step(self, verdict: Wait | Finish) -> None:
         step = self.step
         if step.action.blocked_since or step.action.failing_since:
-            blocked_for = step.now - step.action.stepped_at
+            blocked_for = step.now - step.action.chain.stepped_at
             self.performer.report(Counted(Metric.BLOCKED_SECONDS, blocked_for))
         if isinstance(verdict, Wait):
             self._pause(replace(verdict, reason=printable(verdict.reason)))
@@ -94,7 +94,7 @@ class Driver:
             self._close(replace(verdict, reason=printable(verdict.reason)))
 
     def perform(self, effects: tuple[Effect, ...]) -> None:
-        step, late_rounds = self.step, self.step.action.late_rounds
+        step, late_rounds = self.step, self.step.action.drain.late_rounds
         failures: list[Unavailable] = []
         for effect in effects:
             if isinstance(effect, Remember):

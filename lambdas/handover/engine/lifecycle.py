@@ -53,6 +53,7 @@ from handover.decide.verdicts import (
     remember,
 )
 from handover.model.action import Action, Outcome, Phase, Transition
+from handover.model.action_parts import HookState
 from handover.model.groups import LEAVING, WARMING, Member
 from handover.model.notice import Notice
 from handover.observe.step import Step
@@ -113,31 +114,37 @@ def begin(notice: Notice, member: Member, sequence: int, now: float) -> Action:
         sequence=sequence,
         transition=notice.transition,
         group=member.group,
-        wait_state=member.state,
-        # Until Auto Scaling shows the hook, a token may be that of the instance's earlier one.
-        token=None if member.state == LEAVING else notice.token,
         started_at=now,
         phase=stages[0].phase,
         phase_started_at=now,
-        beat_at=min(now, notice.raised_at or now),
+        hook=HookState(
+            wait_state=member.state,
+            # Until Auto Scaling shows the hook, a token may be that of the instance's earlier one.
+            token=None if member.state == LEAVING else notice.token,
+            beat_at=min(now, notice.raised_at or now),
+        ),
     ).noting(f"started in {member.state}", now)
 
 
 def attach(incoming: Action, current: Action) -> Action | None:
     """The open action with `incoming` merged in, or None if that is an action of its own."""
-    if incoming.reclaim_at is not None:
-        return current.but(reclaim_at=incoming.reclaim_at)
+    if incoming.hook.reclaim_at is not None:
+        return current.but(reclaim_at=incoming.hook.reclaim_at)
     if incoming.transition is Transition.TERMINATE and not current.has_hook:
-        timed = current.but(token=incoming.token, heartbeat_seconds=incoming.heartbeat_seconds)
-        return terminating(timed, incoming.wait_state, incoming.started_at)
+        timed = current.but(
+            token=incoming.hook.token, heartbeat_seconds=incoming.hook.heartbeat_seconds
+        )
+        return terminating(timed, incoming.hook.wait_state, incoming.started_at)
     return None
 
 
 def terminating(action: Action, state: str, now: float) -> Action:
     """Auto Scaling has caught up with a departure that began without it."""
     # The hook may have been raised at any time since the last step.
-    moved = action.but(transition=Transition.TERMINATE, wait_state=state, beat_at=action.stepped_at)
-    return moved.but(hooked_at=now, lost_seconds=0).noting(f"the instance is now {state}", now)
+    moved = action.but(
+        transition=Transition.TERMINATE, wait_state=state, beat_at=action.chain.stepped_at
+    )
+    return moved.but(raised_at=now, lost_seconds=0).noting(f"the instance is now {state}", now)
 
 
 def overtaken(current: Action, incoming: Action) -> Finish:
@@ -149,20 +156,21 @@ def overtaken(current: Action, incoming: Action) -> Finish:
 def inherit_from(incoming: Action, last: Action) -> Action:
     """What the last action did to the node, and has not undone, still holds for the next."""
     if last.transition is Transition.LAUNCH and last.outcome is not Outcome.LAUNCHED:
-        incoming = incoming.but(registered=last.registered)
-    same_deadline = last.reclaim_at is not None and incoming.started_at < last.reclaim_at
+        incoming = incoming.but(registered=last.launch.registered)
+    same_deadline = last.hook.reclaim_at is not None and incoming.started_at < last.hook.reclaim_at
     if same_deadline:
         incoming = incoming.but(
-            reclaim_at=incoming.reclaim_at or last.reclaim_at, departures=last.departures
+            reclaim_at=incoming.hook.reclaim_at or last.hook.reclaim_at,
+            deregistrations=last.drain.deregistrations,
         )
     was_cut_short = last.is_open or last.outcome is Outcome.SUPERSEDED
     if (same_deadline or was_cut_short) and not incoming.phase.is_launching:
         incoming = incoming.but(
-            cordoned_at=last.cordoned_at,
-            surged_at=last.surged_at,
-            volumes=last.volumes,
-            stopped_daemons=last.stopped_daemons,
-            pods_left_behind=last.pods_left_behind,
+            cordoned_at=last.drain.cordoned_at,
+            surged_at=last.drain.surged_at,
+            volumes=last.drain.volumes,
+            stopped_daemons=last.drain.stopped_daemons,
+            pods_left_behind=last.drain.pods_left_behind,
         )
     return incoming
 
@@ -205,20 +213,20 @@ def ask_stages(phase: Phase, step: Step) -> Decision:
 def redirect(step: Step) -> Decision | None:
     action = step.action
     if action.phase.is_launching:
-        if action.held_since is not None:
+        if action.launch.held_since is not None:
             return _hold(step)
-        if action.reclaim_at is not None:
+        if action.hook.reclaim_at is not None:
             return gate.withdraw("because Spot is reclaiming the instance", step.now)
-        return admission.enter_warm_pool() if action.wait_state == WARMING else None
+        return admission.enter_warm_pool() if action.hook.wait_state == WARMING else None
     if action.is_forced_unseen and step.node:
         return escalation.unforce(action)
     # A Node can join after its instance has begun to leave. It then starts from the top.
-    if action.phase is not Phase.CORDON and action.cordoned_at is None and step.node:
+    if action.phase is not Phase.CORDON and action.drain.cordoned_at is None and step.node:
         return do(remember(queued_as_hurried=None, is_counted=False), then=Next(Phase.CORDON))
     # A mark had to be set again, so pods or traffic may have come back.
     was_marked_again = (
-        action.cordoned_at or 0
-    ) > action.phase_started_at or not action.targets_drained
+        action.drain.cordoned_at or 0
+    ) > action.phase_started_at or not action.drain.targets_drained
     if action.phase is Phase.VOLUMES and was_marked_again and step.node:
         return do(remember(pods_left_behind=None), then=Next(Phase.DRAIN))
     if action.phase is Phase.DRAIN and step.is_dead:
@@ -264,9 +272,9 @@ def deregistered(action: Action, balancer_id: str, now: float) -> Action:
         targets.after_deregistering(departure, now)
         if departure.balancer == balancer_id
         else departure
-        for departure in action.departures
+        for departure in action.drain.deregistrations
     )
-    return action.but(departures=stamped)
+    return action.but(deregistrations=stamped)
 
 
 def waiting(action: Action, wait: Wait, now: float) -> Action:
@@ -288,7 +296,7 @@ def waiting(action: Action, wait: Wait, now: float) -> Action:
 def paused(action: Action, seconds: int, now: float) -> Action:
     """The new ticket makes every earlier message of the chain lapse."""
     return action.but(
-        ticket=action.ticket + 1, stepped_at=now, due_at=now + seconds, leased_until=0
+        ticket=action.chain.ticket + 1, stepped_at=now, due_at=now + seconds, leased_until=0
     )
 
 
@@ -297,9 +305,9 @@ def paused(action: Action, seconds: int, now: float) -> Action:
 
 def without_hook(action: Action, member: Member | None) -> tuple[Action, Wait | Finish]:
     """Auto Scaling says that the hook is not open. That is believed only in the end."""
-    has_moved_on = member is not None and member.state != action.wait_state
-    if action.misses < MOST_MISSES and not (action.outcome and has_moved_on):
-        return action.but(misses=action.misses + 1), Wait(action.reason)
+    has_moved_on = member is not None and member.state != action.hook.wait_state
+    if action.hook.misses < MOST_MISSES and not (action.outcome and has_moved_on):
+        return action.but(misses=action.hook.misses + 1), Wait(action.reason)
     # We ended it, and died before saying so. A lost node may be the work of whoever did instead.
     if action.outcome and action.outcome is not Outcome.SUPERSEDED:
         return action, Finish(action.outcome, action.reason)

@@ -142,7 +142,7 @@ class Live:
     def requeue(self, seconds: int) -> None:
         action = self.step.action
         # Without the table, only the message can say since when a launch has awaited its verdict.
-        is_unjudged = action.phase.is_launching and action.held_since is None
+        is_unjudged = action.phase.is_launching and action.launch.held_since is None
         raised_at = deadlines.timed_from(action) if is_unjudged else None
         notice = replace(Notice.of(action), ticket=action.next_ticket, raised_at=raised_at)
         self.step.outside.queues.send(notice, seconds)
@@ -156,7 +156,7 @@ class Live:
             outside.queues.send_admission(admission, outside.settings.poll_seconds)
         return outside.autoscaling.complete(
             action.group, HOOKS[action.transition], action.instance_id,
-            finish.outcome.hook_result, action.token,
+            finish.outcome.hook_result, action.hook.token,
         )  # fmt: skip
 
     def clean_up(self, outcome: Outcome) -> None:
@@ -181,7 +181,7 @@ class Live:
         if outcome in (Outcome.ABANDONED, Outcome.UNVERIFIED):
             why = f"the launch of {action.instance_id} failed: {action.reason}"
             self.stop_refresh(why, only_if_asked=True)
-        if action.surged_at is not None and outcome in CALLED_OFF:
+        if action.drain.surged_at is not None and outcome in CALLED_OFF:
             self._undo_surges()
 
     def stop_refresh(

@@ -193,8 +193,8 @@ def _skip_the_wait(recorder: Recorder, wait: Wait) -> None:
         step.assumed_pods[pod.uid] = None
     step.forget_pods()
     if action.phase is Phase.DRAIN:
-        drained = tuple(departure.but(drained=True) for departure in action.departures)
-        driver.perform((remember(departures=drained, evicted_addresses=()),))
+        drained = tuple(departure.but(drained=True) for departure in action.drain.deregistrations)
+        driver.perform((remember(deregistrations=drained, evicted_addresses=()),))
         return
     recorder.holds.append(wait.reason)
     if action.phase is Phase.DEREGISTER:

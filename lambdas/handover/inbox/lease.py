@@ -36,7 +36,7 @@ def take_step(delivery: Delivery, seconds_left: float) -> None:
         delivery.ignore("its action has finished")
     elif isinstance(incoming := verify.confirm(outside, notice, last, sequence), verify.Denied):
         delivery.doubt(incoming.why, certain=incoming.certain)
-    elif last and last.leased_until > outside.clock():
+    elif last and last.chain.leased_until > outside.clock():
         # A launch step that is still running could register the node behind our back.
         delivery.give_way()
     elif last and last.is_open and (attached := lifecycle.attach(incoming, last)):
@@ -53,7 +53,7 @@ def _carry_on(delivery: Delivery, action: Action, ends_at: float) -> None:
     if action.is_overdue(now, poll_seconds) and deadlines.needs_heartbeat(action, now):
         # Before the lease: workers that die holding it must not silence the hook.
         Delivery(outside, Notice.of(action)).keep_hook_open()
-    if action.awaits_hook and delivery.notice.token and action.leased_until > now:
+    if action.awaits_hook and delivery.notice.token and action.chain.leased_until > now:
         delivery.give_way()
     elif _is_duplicate(delivery.notice, action, poll_seconds, now):
         delivery.ignore("a copy of a message that is already being handled")
@@ -62,14 +62,14 @@ def _carry_on(delivery: Delivery, action: Action, ends_at: float) -> None:
 
 
 def _is_duplicate(notice: Notice, action: Action, poll_seconds: int, now: float) -> bool:
-    if action.leased_until > now:
+    if action.chain.leased_until > now:
         return True
     # A worker that died took the current ticket with it, so an overdue action takes any.
-    if notice.ticket == action.next_ticket or now >= action.due_at:
+    if notice.ticket == action.next_ticket or now >= action.chain.due_at:
         return False
     if action.awaits_hook and notice.token:
         return False
-    return notice.ticket is not None or now - action.stepped_at < poll_seconds
+    return notice.ticket is not None or now - action.chain.stepped_at < poll_seconds
 
 
 def _lease(outside: Outside, action: Action, ends_at: float) -> Driver:
@@ -92,7 +92,7 @@ def _resume(driver: Driver) -> None:
     try:
         action_or_member = verify.still_open(step.outside, action)
     except Unavailable as error:
-        if action.wait_state in IRREVERSIBLE and not action.outcome:
+        if action.hook.wait_state in IRREVERSIBLE and not action.outcome:
             driver.run()
         else:
             driver.end_step(Wait(action.reason) if action.outcome else wait_out(error, step.now))

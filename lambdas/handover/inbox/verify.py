@@ -67,7 +67,7 @@ def confirm(
         return Denied(why_not or "", certain=is_repeat)
     incoming = lifecycle.begin(notice, member, sequence, outside.clock())
     timeout = _hook_timeout(outside, notice)
-    incoming = incoming.but(heartbeat_seconds=timeout or incoming.heartbeat_seconds)
+    incoming = incoming.but(heartbeat_seconds=timeout or incoming.hook.heartbeat_seconds)
     # The state does not say which hook holds the instance. Ask where it may not be ours.
     is_in_doubt = is_repeat or timeout is None or member.state == WARMING
     is_late = notice.raised_at is None or deadlines.needs_heartbeat(incoming, incoming.started_at)
@@ -90,12 +90,15 @@ def member_for(outside: Outside, notice: Notice) -> Member | None:
 
 def still_open(outside: Outside, action: Action) -> Action | Member | None:
     """The action, brought up to date, if Auto Scaling still holds its instance. Else the member."""
-    states = {action.wait_state, *(WAIT_STATES[action.transition] if action.awaits_hook else ())}
+    states = {
+        action.hook.wait_state,
+        *(WAIT_STATES[action.transition] if action.awaits_hook else ()),
+    }
     member = outside.groups.member(action.instance_id, lambda listed: listed.state in states)
     if member is None or member.state not in states:
         return member
     now = outside.clock()
-    if member.state != action.wait_state:
+    if member.state != action.hook.wait_state:
         action = lifecycle.terminating(action, member.state, now)
     try:
         if _must_be_sure(action, outside, now) or deadlines.needs_heartbeat(action, now):
@@ -112,7 +115,7 @@ def _must_be_sure(action: Action, outside: Outside, now: float) -> bool:
     """Whether a reading that is some seconds old could make us disturb a node in service."""
     if not action.has_hook:
         return False
-    if action.misses or action.wait_state not in ORDINARY_WAITS:
+    if action.hook.misses or action.hook.wait_state not in ORDINARY_WAITS:
         return True
     is_overdue = now >= deadlines.deadline(action, outside.settings_for(action))
     is_ending = is_overdue or bool(action.outcome) or not action.phase.is_launching
@@ -141,6 +144,6 @@ def _confirm_interruption(
     reclaim_at = outside.ec2.reclaim_time(request) if request else None
     if reclaim_at is None:
         return Denied("EC2 does not confirm the interruption", certain=request is None)
-    if last and last.reclaim_at == reclaim_at:
+    if last and last.hook.reclaim_at == reclaim_at:
         return Denied("this interruption is known", certain=True)
     return lifecycle.begin(notice, member, sequence, outside.clock()).but(reclaim_at=reclaim_at)

@@ -11,8 +11,8 @@ see has yet to read the queue, and will rank behind it.
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from handover.model.action import Stored
 from handover.model.objects import Pod
+from handover.model.stored import Stored
 
 
 class QueuePosition(Stored):

@@ -41,7 +41,7 @@ class Notice:
     @classmethod
     def of(cls, action: Action) -> Self:
         hook = HOOKS.get(action.transition, "")
-        return cls(action.transition, action.instance_id, action.group, hook, action.token)
+        return cls(action.transition, action.instance_id, action.group, hook, action.hook.token)
 
     def again(self) -> Self:
         return replace(self, attempt=self.attempt + 1)

@@ -3,10 +3,10 @@
 A recovery outlives its hook, since some replacements can start only once the old Node has gone.
 """
 
-from typing import TYPE_CHECKING, NamedTuple, Self, TypedDict, Unpack
+from typing import NamedTuple
 
-from handover.model.action import Stored
 from handover.model.balancers import describe
+from handover.model.stored import Stored
 
 WorkloadKey = tuple[str, str, str]  # its kind, namespace and name
 
@@ -24,17 +24,6 @@ class Replica(NamedTuple):
     is_starting: bool = False  # within its startup probe's allowance
     may_need_node_gone: bool = False  # the scheduler refuses it for the places of other pods
     why_unready: str = ""
-
-
-class AwaitedChanges(TypedDict, total=False):
-    short_since: float | None
-    unreplaced_since: float | None
-    reason: str
-    is_proven: bool
-    needs_node_gone: bool
-    holds_refresh: bool
-    is_overdue: bool
-    was_rescheduled: bool
 
 
 class Awaited(Stored):
@@ -58,28 +47,9 @@ class Awaited(Stored):
     is_overdue: bool = False
     was_rescheduled: bool = False  # its Pending pods have been made anew, which is done once
 
-    if TYPE_CHECKING:
-
-        def but(self, **changes: Unpack[AwaitedChanges]) -> Self: ...
-
     def __str__(self) -> str:
         kind, namespace, name = self.workload
         return describe(self.balancer) if self.balancer else f"{kind} {namespace}/{name}"
-
-
-class RecoveryChanges(TypedDict, total=False):
-    awaited: tuple[Awaited, ...]
-    broken: tuple[WorkloadKey, ...]
-    is_counted: bool
-    is_followed: bool
-    refresh_id: str | None
-    new_since: float | None
-    warnings: tuple[str, ...]
-    failed_at: float | None
-    is_reported: bool
-    due_at: float
-    expires_at: float
-    revision: int
 
 
 class Recovery(Stored):
@@ -106,10 +76,6 @@ class Recovery(Stored):
     is_reported: bool = False
     due_at: float = 0  # of its next check
     revision: int = 0
-
-    if TYPE_CHECKING:
-
-        def but(self, **changes: Unpack[RecoveryChanges]) -> Self: ...
 
     @property
     def is_settled(self) -> bool:

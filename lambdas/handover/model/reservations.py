@@ -1,8 +1,8 @@
 """What leaving nodes have claimed, so that no two of them count on each other."""
 
-from typing import TYPE_CHECKING, Self, TypedDict, Unpack
+from typing import Self, TypedDict
 
-from handover.model.action import Stored
+from handover.model.stored import Stored
 
 
 class ClaimChanges(TypedDict, total=False):
@@ -20,20 +20,12 @@ class Claim(Stored):
     pods: tuple[str, ...] = ()  # UIDs about to be evicted
     turn: bool = False  # this is the one node being forced out
 
-    if TYPE_CHECKING:
-
-        def but(self, **changes: Unpack[ClaimChanges]) -> Self: ...
-
 
 class Reservations(Stored):
     """One table item. Writing it back on condition of its revision is the lock."""
 
     revision: int = 0
     claims: dict[str, Claim] = {}
-
-    if TYPE_CHECKING:
-
-        def but(self, *, revision: int = ..., claims: dict[str, Claim] = ...) -> Self: ...
 
     def current(self, now: float) -> Self:
         return self.but(claims={k: c for k, c in self.claims.items() if c.expires_at > now})

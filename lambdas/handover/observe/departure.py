@@ -86,7 +86,7 @@ def leaving(step: Step) -> deregister.Leaving:
 
 
 def due_readings(step: Step) -> dict[str, Reading]:
-    draining = step.action.departures
+    draining = step.action.drain.deregistrations
     due = {d.balancer: d.look_at for d in draining if not d.drained and d.look_at <= step.now}
     return step.outside.balancers.read_some(list(due), len(draining), max(due.values(), default=0))
 
@@ -98,7 +98,9 @@ def address_groups(step: Step, pod: Pod) -> tuple[str, ...]:
 
 def stopping_addresses(step: Step) -> addresses.Stopping:
     """Trouble with ELB must not hold up the pods, so it only leaves the addresses undecided."""
-    due = [evicted for evicted in step.action.evicted_addresses if evicted.step_in_at <= step.now]
+    due = [
+        evicted for evicted in step.action.drain.evicted_addresses if evicted.step_in_at <= step.now
+    ]
     if not due:
         return addresses.Stopping({})
     groups, readings = list(dict.fromkeys(evicted.balancer for evicted in due)), {}

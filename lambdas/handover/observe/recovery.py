@@ -27,7 +27,7 @@ COUNTING_SECONDS = 5
 
 def counting(step: Step) -> Counting | None:
     """Counts in short rounds, each of which is stored. None once the count is complete."""
-    if step.action.is_counted:
+    if step.action.drain.is_counted:
         return None
     record, counted = _own_recovery(step), list[Awaited]()
     if step.action.is_hurried or step.node is None:
@@ -169,7 +169,7 @@ def circumstances_of(step: Step, record: Recovery) -> tuple[Circumstances, dict[
         old_nodes=frozenset(old),
         node_is_coming=bool(coming) and is_early,
         has_unchecked_node=bool(coming & new.keys()),
-        targets_are_draining=not step.action.targets_drained,
+        targets_are_draining=not step.action.drain.targets_drained,
         broken=frozenset(key for other in alongside for key in other.broken),
     )
     return circumstances, {
@@ -211,7 +211,7 @@ def _own_recovery(step: Step) -> Recovery:
     group = step.group()
     own = (member.template for member in group.members if member.instance_id == action.instance_id)
     # By now its replacement may be in service, so the wait for that is the evidence.
-    is_replaced = action.transition is Transition.TERMINATE and action.is_replaced
+    is_replaced = action.transition is Transition.TERMINATE and action.drain.is_replaced
     return Recovery(
         instance_id=action.instance_id,
         sequence=action.sequence,

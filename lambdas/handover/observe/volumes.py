@@ -32,13 +32,13 @@ def stored_on_node(step: Step) -> list[LocalVolume]:
 
 def detaching(step: Step) -> Detaching:
     cluster, node = step.outside.cluster, step.node
-    if not (node and (node.volumes or step.action.volumes)):
+    if not (node and (node.volumes or step.action.drain.volumes)):
         return Detaching(node)
     still_here = [pod for pod in step.pods if not pod.is_finished]
     facts = Detaching(node, frozenset(workloads.volume_handles(cluster, still_here)))
     if facts.listed:
         return facts
-    noted = facts.leaving(step.action.volumes)
+    noted = facts.leaving(step.action.drain.volumes)
     try:
         attached = next((v for v in noted if attachments.exists(cluster, v, node.name)), None)
     except ClusterUnavailable as error:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from pydantic_core import to_json
+
 from handover.aws.table import Item
 from handover.errors import Conflict, LeaseLost, Unavailable
 from handover.model.action import Action
@@ -46,14 +48,14 @@ class Actions(TableStore):
     def save(self, action: Action) -> Action:
         # A small marker, written once, lists it as open. An index would copy it at every write.
         marker = f"{action.instance_id}/{action.sequence:06}"
-        if action.is_open and not action.is_listed:
+        if action.is_open and not action.chain.is_listed:
             listing = json.dumps({"transition": action.transition, "at": self._clock()})
             self._table.overwrite(Item(OPEN, marker, listing), self._clock() + KEEP_SECONDS)
             action = action.but(is_listed=True)
-        body = action.model_dump_json(exclude={"revision"}, exclude_defaults=True)
+        body = to_json(action.flattened()).decode()
         try:
             revision = self._put(
-                Item(action.instance_id, f"{action.sequence:06}", body, action.revision)
+                Item(action.instance_id, f"{action.sequence:06}", body, action.chain.revision)
             )
         except Conflict as error:
             raise LeaseLost("another worker has this action") from error

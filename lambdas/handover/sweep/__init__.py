@@ -121,7 +121,7 @@ class _Sweep:
         ]
 
     def _revive_overdue_actions(self) -> None:
-        stalled = [a for a in self._overdue() if self._outside.clock() > a.leased_until]
+        stalled = [a for a in self._overdue() if self._outside.clock() > a.chain.leased_until]
         stalled = list(self._share_for_this_minute(stalled, MOST_REMINDERS))
         with self._needed_by_workers():
             self._outside.queues.send_all(replace(Notice.of(a), is_reminder=True) for a in stalled)
@@ -134,7 +134,7 @@ class _Sweep:
         for group in (group for group in self._groups if group.has_warm_pool):
             with self._noting_trouble():
                 members += self._outside.autoscaling.warm_pool(group.name)
-        known = {(action.instance_id, action.wait_state) for action in self._actions}
+        known = {(action.instance_id, action.hook.wait_state) for action in self._actions}
         # Where the state fits both hooks, the heartbeat will tell which one is open.
         lost = [
             (member, Notice(transition, member.instance_id, member.group, hook, is_reminder=True))
@@ -234,7 +234,7 @@ class _Sweep:
         latest = self._outside.state.latest(node.instance_id)
         if latest is None:
             return False
-        reclaim_at, now = latest.reclaim_at, self._outside.clock()
+        reclaim_at, now = latest.hook.reclaim_at, self._outside.clock()
         if reclaim_at is not None and now < reclaim_at + RECLAIM_SLACK_SECONDS:
             return True
         return latest.is_open

@@ -6,6 +6,7 @@ from handover.decide import durations
 from handover.decide.departure import evictions
 from handover.decide.verdicts import Disposition
 from handover.model.action import Action, Phase, Transition
+from handover.model.action_parts import HookState
 from handover.model.objects import Pod
 from handover.model.workloads import Workload
 from handover_cli.doctor.apps import App
@@ -26,9 +27,8 @@ def evicted_together(survey: Survey, app: App, pods: Sequence[Pod], after: float
         sequence=0,
         transition=Transition.TERMINATE,
         group=survey.group_of[node.name].name,
-        wait_state="Terminating:Wait",
+        hook=HookState(wait_state="Terminating:Wait"),
         started_at=survey.now,
-        hooked_at=survey.now,
         phase=Phase.DRAIN,
         phase_started_at=survey.now,
     )

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from handover.decide.departure import targets
 from handover.decide.verdicts import Again, Decision, DeregisterAddresses, Wait, do, remember
-from handover.model.action import Action, EvictedAddress
+from handover.model.action import Action
+from handover.model.action_parts import EvictedAddress
 from handover.model.balancers import Balancer, Health, Reading, Target, describe
 from handover.model.objects import Pod
 from handover.settings import Settings
@@ -37,7 +38,7 @@ def groups_of(pod: Pod, balancers: Iterable[Balancer]) -> tuple[str, ...]:
 
 
 def after_eviction(action: Action, pod: Pod, groups: tuple[str, ...], now: float) -> Action:
-    in_play = {*groups, *(address.balancer for address in action.evicted_addresses)}
+    in_play = {*groups, *(address.balancer for address in action.drain.evicted_addresses)}
     step_in_at = now + targets.controller_pass_seconds(len(in_play))
     added = (
         EvictedAddress(
@@ -45,14 +46,14 @@ def after_eviction(action: Action, pod: Pod, groups: tuple[str, ...], now: float
         )
         for group in groups
     )
-    return action.but(evicted_addresses=(*action.evicted_addresses, *added))
+    return action.but(evicted_addresses=(*action.drain.evicted_addresses, *added))
 
 
 def step_in(facts: Stopping, action: Action, settings: Settings, now: float) -> Decision | None:
     """Checks each address once, in a reading from after the controller has had its time."""
     undecided: list[EvictedAddress] = []
     registered: dict[str, list[Target]] = defaultdict(list)
-    for evicted in action.evicted_addresses:
+    for evicted in action.drain.evicted_addresses:
         reading = facts.readings.get(evicted.balancer)
         if now >= evicted.evicted_at + COOLDOWN_SECONDS or evicted.pod in facts.still_running:
             continue
@@ -61,15 +62,15 @@ def step_in(facts: Stopping, action: Action, settings: Settings, now: float) -> 
         else:
             own = reading.of(evicted.address)
             registered[evicted.balancer] += (t for t in own if t.health is not Health.DRAINING)
-    if len(undecided) == len(action.evicted_addresses):
+    if len(undecided) == len(action.drain.evicted_addresses):
         return None
     writes = (DeregisterAddresses(group, tuple(left)) for group, left in registered.items() if left)
     return do(*writes, remember(evicted_addresses=tuple(undecided)), then=Again())
 
 
 def waiting(action: Action) -> Wait | None:
-    if not action.evicted_addresses:
+    if not action.drain.evicted_addresses:
         return None
-    first = min(action.evicted_addresses, key=lambda evicted: evicted.step_in_at)
+    first = min(action.drain.evicted_addresses, key=lambda evicted: evicted.step_in_at)
     reason = f"waiting for the evicted pods' addresses to leave {describe(first.balancer)}"
     return Wait(reason, until=first.step_in_at)

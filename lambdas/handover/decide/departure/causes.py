@@ -22,9 +22,13 @@ RECLAIMED_LAUNCH = Cause(takes_turns=False, outcome=Outcome.RECLAIMED)
 
 def of(action: Action) -> Cause:
     """Derived rather than stored, so that it is the same under any release."""
-    is_reclaimed = action.reclaim_at is not None
+    is_reclaimed = action.hook.reclaim_at is not None
     if action.transition is Transition.LAUNCH:
         return RECLAIMED_LAUNCH if is_reclaimed else WITHDRAWN_LAUNCH
     if is_reclaimed:
         return SPOT
-    return ROOT_VOLUME_SWAP if action.wait_state.startswith("ReplacingRootVolume") else TERMINATION
+    return (
+        ROOT_VOLUME_SWAP
+        if action.hook.wait_state.startswith("ReplacingRootVolume")
+        else TERMINATION
+    )

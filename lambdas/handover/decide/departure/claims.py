@@ -17,7 +17,7 @@ def enqueue(
     node_name: str | None, action: Action, settings: Settings, now: float
 ) -> Decision | None:
     """Joins the drain queue, and joins again once hurried, as others can then not count on it."""
-    if action.queued_as_hurried == action.is_hurried:
+    if action.drain.queued_as_hurried == action.is_hurried:
         return None
     position = QueuePosition(
         instance_id=action.instance_id,

@@ -16,7 +16,8 @@ from handover.decide.verdicts import (
     do,
     remember,
 )
-from handover.model.action import Action, Deregistration, Transition
+from handover.model.action import Action, Transition
+from handover.model.action_parts import Deregistration
 from handover.model.balancers import Balancer, Health, Owner, Reading
 from handover.model.drain_queue import Ahead
 from handover.model.groups import Group
@@ -45,7 +46,7 @@ class Leaving:
 
 
 def must_leave(balancer: Balancer, reading: Reading, node: Node | None, action: Action) -> bool:
-    if reading.of(action.instance_id) or balancer.id in action.registered:
+    if reading.of(action.instance_id) or balancer.id in action.launch.registered:
         return True
     # Someone else may have deregistered it a moment ago, and connections may still come.
     if action.transition is Transition.LAUNCH or not balancer.in_use:
@@ -79,7 +80,7 @@ def decide(facts: Leaving, action: Action, settings: Settings, now: float) -> De
         Warn(f"{context.scope} loses its last healthy target") for context in last_of
     ]
     planned, ours = _plan(facts, action, settings, now)
-    effects.append(remember(departures=planned))
+    effects.append(remember(deregistrations=planned))
     # The label goes first: without it, a controller would register the node again.
     return do(*effects, *(marks.exclude(facts.node) if facts.node else ()), *ours, then=Next())
 
@@ -192,17 +193,21 @@ def _going(balancer: Balancer, facts: Leaving, action: Action) -> set[str]:
 def _plan(
     facts: Leaving, action: Action, settings: Settings, now: float
 ) -> tuple[tuple[Deregistration, ...], list[Deregister]]:
-    planned = {departure.balancer: departure for departure in action.departures}
+    planned = {departure.balancer: departure for departure in action.drain.deregistrations}
     ours = []
     leaves = [balancer for balancer in facts.balancers if balancer.id in facts.delays]
     controlled = sum(not balancer.is_ours for balancer in leaves)
     # An earlier step may have made some of the calls before it met the rate limit.
-    done = {d.balancer for d in action.departures if (d.since or 0) >= action.phase_started_at}
+    done = {
+        d.balancer
+        for d in action.drain.deregistrations
+        if (d.since or 0) >= action.phase_started_at
+    }
     for balancer in (balancer for balancer in leaves if balancer.id not in done):
         reading = facts.readings[balancer.id]
         own = reading.of(action.instance_id)
         ports = tuple(target.port for target in own if target.health is not Health.DRAINING)
-        if not own and balancer.id in action.registered:
+        if not own and balancer.id in action.launch.registered:
             ports = (balancer.port,)  # registered so recently that ELB may not show it yet
         departure = Deregistration(
             balancer=balancer.id,

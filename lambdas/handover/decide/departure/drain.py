@@ -36,11 +36,11 @@ def watch_targets(
 ) -> Decision | None:
     """Takes in fresh readings, and steps in where the node is still registered."""
     reviewed, again = targets.review_all(
-        action.departures, readings, action.instance_id, settings.poll_seconds, now
+        action.drain.deregistrations, readings, action.instance_id, settings.poll_seconds, now
     )
-    if reviewed == action.departures and not again:
+    if reviewed == action.drain.deregistrations and not again:
         return None
-    return do(remember(departures=reviewed), *again, then=Again())
+    return do(remember(deregistrations=reviewed), *again, then=Again())
 
 
 def move_pods(facts: PodsOnNode, action: Action, settings: Settings, now: float) -> Decision:
@@ -58,10 +58,10 @@ def act_on(
     effects += [Warn(text) for verdict in verdicts if (text := order.mistake(verdict.pod))]
     going = [verdict.pod for verdict in verdicts if verdict.disposition is Disposition.GOES]
     held = [verdict.pod for verdict in verdicts if verdict.disposition is Disposition.HELD]
-    if lingering := [pod.uid for pod in held if pod.uid in facts.asked - set(action.asked)]:
-        effects.append(remember(asked=(*action.asked, *lingering)))
+    if lingering := [pod.uid for pod in held if pod.uid in facts.asked - set(action.drain.asked)]:
+        effects.append(remember(asked=(*action.drain.asked, *lingering)))
     if daemons := {order.daemon_set_of(pod): pod.uid for pod in going if pod.is_daemon}:
-        effects.append(remember(stopped_daemons=action.stopped_daemons | daemons))
+        effects.append(remember(stopped_daemons=action.drain.stopped_daemons | daemons))
     surges = surging((pod for pod in held if pod.uid in facts.can_surge - facts.asked), action, now)
     effects += [*surges, *(_remove(pod, action, settings, now) for pod in going)]
     has_more = (
@@ -95,7 +95,7 @@ def _wait(
         [verdict for verdict in in_order if verdict.disposition is disposition]
         for disposition in (Disposition.HELD, Disposition.FINISHING, Disposition.STOPPING)
     )
-    draining = targets.waiting(action.departures)
+    draining = targets.waiting(action.drain.deregistrations)
     reasons = [verdict.reason for verdict in (*held, *finishing)]
     reasons += [*([draining.reason] if draining else []), *(verdict.reason for verdict in stopping)]
     if not reasons:

@@ -63,9 +63,9 @@ def judge(facts: PodsOnNode, action: Action, settings: Settings, now: float) -> 
 def apply(filters: tuple[Filter, ...], context: DrainContext) -> tuple[Verdict, ...]:
     facts, action = context.facts, context.action
     # Each step starts with another pod, so that slow answers for some cannot starve the rest.
-    first = action.ticket % max(1, len(facts.pods))
+    first = action.chain.ticket % max(1, len(facts.pods))
     in_turn = facts.pods[first:] + facts.pods[:first]
-    for pod in sorted(in_turn, key=lambda pod: (order.of(pod), pod.uid not in action.asked)):
+    for pod in sorted(in_turn, key=lambda pod: (order.of(pod), pod.uid not in action.drain.asked)):
         verdicts = (verdict for rule in filters if (verdict := rule(pod, context)))
         context.earlier.append(next(verdicts, Verdict(pod, Disposition.GOES)))
     return tuple(context.earlier)
@@ -145,7 +145,7 @@ def _still_before(pod: Pod, verdicts: Sequence[Verdict]) -> list[Verdict]:
 def _takes_local_traffic(pod: Pod, context: DrainContext) -> Verdict | None:
     action = context.action
     has_yet_to_deregister = action.phase in (Phase.REPLACEMENT, Phase.SURGE, Phase.DEREGISTER)
-    is_registered = has_yet_to_deregister or not action.targets_drained
+    is_registered = has_yet_to_deregister or not action.drain.targets_drained
     is_routed_to = is_registered and not context.is_out_of_time
     if is_routed_to and pods.takes_local_traffic(pod, context.facts.services):
         return Verdict(pod, Disposition.AFTER_TARGETS, "the node's targets still send it requests")
@@ -189,7 +189,7 @@ def _is_last_of_workload(pod: Pod, context: DrainContext) -> Verdict | None:
     ahead = [other for other in workload.pods if other.spec.node_name in facts.ahead.nodes]
     gone = {
         *(other.uid for other in ahead),
-        *action.asked,
+        *action.drain.asked,
         *facts.asked,
         *facts.reservations.pods_of_others(action.instance_id),
     }

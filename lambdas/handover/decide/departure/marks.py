@@ -6,7 +6,7 @@ from typing import Any
 from handover import names
 from handover.decide.departure import targets
 from handover.decide.verdicts import Again, Decision, PatchNode, do
-from handover.model.action import Action, ActionChanges, Phase
+from handover.model.action import Action, Phase
 from handover.model.objects import Node
 from handover.settings import Settings
 
@@ -27,10 +27,12 @@ def keep(facts: Marked, action: Action, settings: Settings, now: float) -> Decis
     if facts.node is None:
         return None
     is_out = action.phase in (Phase.DRAIN, Phase.VOLUMES)
-    reopened = tuple(targets.reopened(deregistration, now) for deregistration in action.departures)
-    wanted: list[tuple[list[PatchNode], ActionChanges]] = [
+    reopened = tuple(
+        targets.reopened(deregistration, now) for deregistration in action.drain.deregistrations
+    )
+    wanted: list[tuple[list[PatchNode], dict[str, object]]] = [
         (cordon(facts.node), {"cordoned_at": now, "late_rounds": 0}),
-        (exclude(facts.node) if is_out else [], {"departures": reopened}),
+        (exclude(facts.node) if is_out else [], {"deregistrations": reopened}),
         (disable_scale_down(facts.node), {}),
     ]
     if action.phase is Phase.DEREGISTER and action.is_hurried:
@@ -38,8 +40,8 @@ def keep(facts: Marked, action: Action, settings: Settings, now: float) -> Decis
         wanted[1] = exclude(facts.node), {}
     for patches, changes in wanted:
         if patches and patches[0].purpose not in facts.tried:
-            is_counted = bool(changes) and action.marks_reapplied < MOST_MARKS_REAPPLIED
-            changes["marks_reapplied"] = action.marks_reapplied + 1
+            is_counted = bool(changes) and action.drain.marks_reapplied < MOST_MARKS_REAPPLIED
+            changes["marks_reapplied"] = action.drain.marks_reapplied + 1
             again = replace(patches[0], once_done=changes if is_counted else None)
             return do(again, then=Again())
     return None

@@ -38,7 +38,7 @@ def mistake(pod: Pod) -> str | None:
 def takes_part(pod: Pod, action: Action) -> bool:
     """A DaemonSet replaces its pod at once, even on a cordoned node, so only one is stopped."""
     if pod.is_daemon and chosen(pod) is not None:
-        return action.stopped_daemons.get(daemon_set_of(pod), pod.uid) == pod.uid
+        return action.drain.stopped_daemons.get(daemon_set_of(pod), pod.uid) == pod.uid
     return not pod.stays_with_node
 
 

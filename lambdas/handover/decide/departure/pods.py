@@ -34,10 +34,12 @@ def takes_local_traffic(pod: Pod, services: tuple[Service, ...]) -> bool:
 
 def arrived_late(pod: Pod, action: Action) -> bool:
     """Whether the pod got past the cordon, and was not just scheduled at the same moment."""
-    if action.cordoned_at is None:
+    if action.drain.cordoned_at is None:
         return False
     tolerant = any(toleration.tolerates(CORDON) for toleration in pod.spec.tolerations)
-    return pod.created_at >= int(action.cordoned_at) + (0 if tolerant else SCHEDULER_LAG_SECONDS)
+    return pod.created_at >= int(action.drain.cordoned_at) + (
+        0 if tolerant else SCHEDULER_LAG_SECONDS
+    )
 
 
 def give_up_at(pod: Pod, node: Node) -> float:
@@ -53,7 +55,7 @@ def expected_gone_at(pod: Pod) -> float:
 
 
 def late_pod_limit_reached(action: Action) -> bool:
-    return action.late_rounds >= MOST_LATE_ROUNDS
+    return action.drain.late_rounds >= MOST_LATE_ROUNDS
 
 
 def waives_keep_last(pod: Pod) -> bool:
@@ -83,8 +85,9 @@ def is_early(action: Action, settings: Settings, now: float) -> bool:
 
 
 def awaits_surge(action: Action, settings: Settings, now: float) -> bool:
-    return action.surged_at is not None and now < action.surged_at + durations.for_replacement(
-        settings
+    return (
+        action.drain.surged_at is not None
+        and now < action.drain.surged_at + durations.for_replacement(settings)
     )
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from handover.decide import durations
 from handover.decide.verdicts import Deregister, Wait, WaitKind
-from handover.model.action import Deregistration
+from handover.model.action_parts import Deregistration
 from handover.model.balancers import Health, Reading, describe, is_classic
 from handover.text import summary
 

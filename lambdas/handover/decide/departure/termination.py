@@ -37,7 +37,9 @@ class Preparing:
 def mark_leaving(node: Node | None, action: Action, settings: Settings, now: float) -> Decision:
     if node is None:
         return do(then=Next())
-    return do(*marks.cordon(node), remember(cordoned_at=action.cordoned_at or now), then=Next())
+    return do(
+        *marks.cordon(node), remember(cordoned_at=action.drain.cordoned_at or now), then=Next()
+    )
 
 
 def await_replacement(
@@ -97,7 +99,7 @@ def surge(
         if obstacle := surge_obstacle(candidate, settings):
             effects.append(Warn(f"pod {candidate.pod} cannot surge: {obstacle}"))
         else:
-            effects += [remember(surged_at=action.surged_at or now), Surge(candidate.pod)]
+            effects += [remember(surged_at=action.drain.surged_at or now), Surge(candidate.pod)]
     return do(*effects, then=Next())
 
 
@@ -115,7 +117,11 @@ def surge_obstacle(candidate: SurgeCandidate, settings: Settings) -> str | None:
 def conclusion(action: Action, node: Node | None, attached_volume: str | None = None) -> Finish:
     """The last phase has ended. The outcome claims no more than was seen."""
     cause, name = causes.of(action), node or action.node
-    is_unseen = node is None and action.cordoned_at is not None and action.pods_left_behind is None
+    is_unseen = (
+        node is None
+        and action.drain.cordoned_at is not None
+        and action.drain.pods_left_behind is None
+    )
     if action.transition is Transition.LAUNCH and cause.outcome:
         return Finish(cause.outcome, f"gave up {action.fault}")
     if action.is_forced and cause.is_routine:
@@ -123,13 +129,15 @@ def conclusion(action: Action, node: Node | None, attached_volume: str | None = 
     if is_unseen:
         reason = f"node {name} was lost before its pods were seen to leave"
         return Finish(cause.outcome or Outcome.SUPERSEDED, reason)
-    if action.cordoned_at is None and node is None:
+    if action.drain.cordoned_at is None and node is None:
         reason = "deregistered; there is no running node to drain"
         return Finish(cause.outcome or Outcome.DRAINED, reason)
     reason = f"targets, pods and volumes have left node {name}"
     if cause.outcome:
         reason = "drained ahead of a Spot interruption"
-    exceptions = [f"{action.pods_left_behind} pod(s)"] if action.pods_left_behind else []
+    exceptions = (
+        [f"{action.drain.pods_left_behind} pod(s)"] if action.drain.pods_left_behind else []
+    )
     exceptions += [f"volume {attached_volume}"] if attached_volume else []
     reason += f", except for {' and '.join(exceptions)}" if exceptions else ""
     reason += f", by force after {action.fault}" if action.is_forced else ""

@@ -40,9 +40,9 @@ class Detaching:
 def note(node: Node | None, action: Action, settings: Settings, now: float) -> Decision | None:
     # A volume that is still attaching is in use, and not yet listed as attached.
     seen = {*node.volumes_in_use, *(volume.name for volume in node.volumes)} if node else set()
-    if seen.issubset(action.volumes):
+    if seen.issubset(action.drain.volumes):
         return None
-    return do(remember(volumes=tuple(sorted(seen.union(action.volumes)))), then=Again())
+    return do(remember(volumes=tuple(sorted(seen.union(action.drain.volumes)))), then=Again())
 
 
 def await_detach(facts: Detaching, action: Action, settings: Settings, now: float) -> Decision:

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from handover import names
 from handover.decide.groups import overrides
-from handover.model.action import SHORTEST_HEARTBEAT_SECONDS, Transition
+from handover.model.action import Transition
+from handover.model.action_parts import SHORTEST_HEARTBEAT_SECONDS
 from handover.model.groups import HOOKS, Group, Hook, Member
 from handover.model.notice import AWS_TRANSITIONS
 from handover.settings import Settings

@@ -44,7 +44,7 @@ def join(facts: Joining, action: Action, settings: Settings, now: float) -> Deci
     decision = gate.weigh(assessment, facts.node, facts.refreshing, do(then=Next()))
     if any(objection.weight is gate.Weight.UNFIT for objection in assessment.objections):
         return decision
-    ready = remember(node_ready_at=action.node_ready_at or now)
+    ready = remember(node_ready_at=action.launch.node_ready_at or now)
     return do(*decision.effects, ready, then=decision.then)
 
 
@@ -92,7 +92,7 @@ def keep_from_scale_down(
 
     Most launches end long before it could act, and are spared the two patches.
     """
-    is_slow = now >= (action.node_ready_at or now) + durations.for_controller(settings)
+    is_slow = now >= (action.launch.node_ready_at or now) + durations.for_controller(settings)
     if node and node.is_ready and (is_slow or Hold() in waiting.effects):
         return do(*marks.disable_scale_down(node), *waiting.effects, then=waiting.then)
     return waiting
@@ -113,5 +113,8 @@ def _findings(
 def _register(registrations: list[Register], action: Action) -> list[Effect]:
     """All are noted first, since another launch may make any of the calls for this one."""
     ids = (registration.balancer.id for registration in registrations)
-    known = tuple(dict.fromkeys((*action.registered, *ids)))
-    return [*([remember(registered=known)] if known != action.registered else []), *registrations]
+    known = tuple(dict.fromkeys((*action.launch.registered, *ids)))
+    return [
+        *([remember(registered=known)] if known != action.launch.registered else []),
+        *registrations,
+    ]

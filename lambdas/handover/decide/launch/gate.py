@@ -71,7 +71,7 @@ class LaunchAssessment:
         if self.is_overdue or objection.warning in action.warnings:
             return False
         # A node that joined late has not been tried for long.
-        since = max(action.phase_started_at, action.node_ready_at or self.now)
+        since = max(action.phase_started_at, action.launch.node_ready_at or self.now)
         return self.now < since + tolerance.seconds(self.settings)
 
 
