@@ -3,13 +3,12 @@
 import pytest
 
 from handover import names
-from handover.decide.verdicts import Finish, Next, Remember, Reserve, Wait
+from handover.decide.verdicts import Finish, Next, Remember, TakeTurn, Wait
 from handover.model.action import Action, Phase, Transition
 from handover.model.action_parts import Deregistration
 from handover.model.balancers import Balancer, Health, Kind, Owner, Reading, Target
 from handover.model.groups import Group, Member
 from handover.model.objects import Controller, Node, Pod, Service
-from handover.model.reservations import Claim, Reservations
 from handover.settings import Settings
 
 # Every action starts at 1000, for instance i-1, whose node is n1.
@@ -93,16 +92,11 @@ def departure(**changes):
     return Deregistration(**{"balancer": WEB} | usual | changes)
 
 
-def reserved(instance_id=None, **taken):
-    claims = {instance_id: Claim(expires_at=10**6, **taken)} if instance_id else {}
-    return Reservations(claims=claims)
-
-
 def told(decision):
     """What a decision does, in order and without its bookkeeping, and then what comes next."""
     if decision is None:
         return None
-    acts = [str(act) for act in decision.effects if not isinstance(act, Remember | Reserve)]
+    acts = [str(act) for act in decision.effects if not isinstance(act, Remember | TakeTurn)]
     match decision.then:
         case Wait(reason=reason, blocked=blocked):
             return [*acts, f"blocked: {reason}" if blocked else reason]

@@ -3,11 +3,11 @@
 from handover.decide import deadlines, escalation
 from handover.decide.verdicts import Wait, WaitKind
 from handover.model.action import Phase
+from handover.model.drain_queue import ForcedNode
 from tests.decide.builders import (
     departure,
     launch,
     remembered,
-    reserved,
     settings,
     table,
     termination,
@@ -210,11 +210,14 @@ def test_retain(action, expected):
     "others, expected",
     {
         "it waits while another has the turn": (
-            reserved("i-2", turn=True),
+            ForcedNode(instance_id="i-2", expires_at=4601),
             ["past the deadline, behind i-2; waiting"],
         ),
-        "not for one that merely leaves": (reserved("i-2", targets=True), [STOP, *FORCED]),
-        "nor for itself": (reserved("i-1", turn=True), [STOP, *FORCED]),
+        "not for one whose turn is over": (
+            ForcedNode(instance_id="i-2", expires_at=4600),
+            [STOP, *FORCED],
+        ),
+        "nor for itself": (ForcedNode(instance_id="i-1", expires_at=9000), [STOP, *FORCED]),
     },
 )
 def test_one_node_is_forced_at_a_time(others, expected):

@@ -19,7 +19,6 @@ from tests.decide.builders import (
     pod,
     reading,
     remembered,
-    reserved,
     settings,
     surged_pod,
     table,
@@ -41,7 +40,6 @@ ONE, TWO = pod("web-1"), pod("web-2")
 def decide(healths, target_group=None, action=None, read_at=1000, now=1010, **facts):
     usual = {
         "node": node(),
-        "reservations": reserved(),
         "groups": (),
         "balancers": (target_group or balancer(),),
         "readings": {WEB: reading(healths, read_at)},
@@ -94,7 +92,7 @@ def test_a_node_must_leave(target_group, healths, given, action, must):
         "or for a starting target": (ALONE | {"i-2": "initial"}, {}, HELD),
         "but not for one that is leaving too": (
             ALONE | {"i-2": "initial"},
-            {"reservations": reserved("i-2", targets=True)},
+            {"ahead": Ahead(frozenset({"i-2"}))},
             [LAST, *LEAVES],
         ),
         "nor when nothing can come": (ALONE, {}, [LAST, *LEAVES]),
@@ -115,7 +113,7 @@ def test_a_node_must_leave(target_group, healths, given, action, must):
         ),
         "another leaving node is not counted on": (
             BOTH,
-            {"groups": REPLACING, "reservations": reserved("i-2", targets=True)},
+            {"groups": REPLACING, "ahead": Ahead(frozenset({"i-2"}))},
             AWAITS,
         ),
         "nor one that Auto Scaling is taking out": (
@@ -139,9 +137,9 @@ def test_a_node_must_leave(target_group, healths, given, action, must):
             {"target_group": balancer(Owner.ATTACHED), "groups": REPLACING},
             LEAVES,
         ),
-        "a node that others count as gone does not turn back": (
+        "a rehearsal looks past the wait": (
             ALONE,
-            {"groups": REPLACING, "reservations": reserved("i-1", targets=True)},
+            {"groups": REPLACING, "skips_target_waits": True},
             LEAVES,
         ),
         "an old reading is not believed": (
@@ -156,7 +154,7 @@ def test_the_last_healthy_target(healths, facts, expected):
 
 
 def backed_by(*here, has_room=True, **fields):
-    return {"backings": {WEB: LocalEndpoints(here, has_room=has_room, **fields)}}
+    return {"endpoints": {WEB: LocalEndpoints(here, has_room=has_room, **fields)}}
 
 
 ONLY = (

@@ -2,6 +2,7 @@
 
 from handover.decide.departure import drain
 from handover.decide.departure.evictions import PodsOnNode
+from handover.model.drain_queue import Ahead
 from handover.model.objects import Condition, Service
 from handover.model.workloads import Shortfall, Workload
 from tests.decide.builders import (
@@ -11,7 +12,6 @@ from tests.decide.builders import (
     node,
     pod,
     reading,
-    reserved,
     settings,
     surged_pod,
     table,
@@ -37,7 +37,7 @@ def evict(
     facts = PodsOnNode(
         node(),
         due + stopping,
-        reservations=others or reserved(),
+        ahead=others or Ahead(),
         refusals=refusals or {},
         workloads={each.uid: workload for each in due if workload},
         address_readings=readings,
@@ -77,8 +77,10 @@ def test_a_pod_that_does_not_serve_is_never_the_last():
 
 
 def test_a_sibling_that_another_node_is_about_to_evict_is_not_counted_on():
-    others = reserved("i-2", pods=("web-2",))
-    assert told(evict(ONE, workload=web(ONE, TWO), others=others)) == HELD
+    there, others = pod("web-2", spec={"node_name": "n2"}), Ahead(nodes=frozenset({"n2"}))
+    assert told(evict(ONE, workload=web(ONE, there), others=others)) == [
+        "waiting for another pod of Deployment shop/web to serve: behind node n2"
+    ]
 
 
 @table(

@@ -5,7 +5,7 @@ from itertools import permutations
 from greenlet import getcurrent, greenlet
 
 from handover.model.drain_queue import QueuePosition, ahead_of
-from handover.store.claims import Claims
+from handover.store.drain_queue import DrainQueue
 from tests.decide.builders import table
 
 
@@ -53,7 +53,7 @@ def test_however_two_nodes_interleave_they_never_both_count_on_each_other():
         ahead[name] = ahead_of(name, claims.drain_queue()).instances
 
     for order in set(permutations("aaaabbbb")):
-        claims, ahead = Claims(table := PausingTable(), lambda: 0), {}
+        claims, ahead = DrainQueue(table := PausingTable(), lambda: 0), {}
         nodes = {name: greenlet(leave) for name in "ab"}
         for name in nodes:
             nodes[name].switch(name, claims, ahead)

@@ -23,7 +23,6 @@ from tests.decide.builders import (
     pod,
     reading,
     remembered,
-    reserved,
     settings,
     table,
     told,
@@ -191,9 +190,7 @@ def test_the_continue_policy_unmarks_and_registers_the_node_that_it_lets_in():
     assert decision.then == Next(Phase.ADMIT)
 
     action = launch(phase=Phase.ADMIT, **remembered(decision))
-    *effects, end = told(
-        enter_balancers(Admitting(given, (OURS,), reserved()), action, chosen, 1900)
-    )
+    *effects, end = told(enter_balancers(Admitting(given, (OURS,)), action, chosen, 1900))
     assert effects == ["remove Handover's marks from node n1", "register with target group web"]
     assert end.startswith("UnverifiedLaunch: let in unverified")
 
@@ -201,7 +198,7 @@ def test_the_continue_policy_unmarks_and_registers_the_node_that_it_lets_in():
 @table("node_port, registers", {"its own port": (80, True), "another": (30080, False)})
 def test_a_bound_group_is_filled_only_on_the_port_of_its_service(node_port, registers):
     bound = balancer(Owner.ATTACHED, service=Service(name="web", ports=[{"node_port": node_port}]))
-    decision = enter_balancers(Admitting(node(), (bound,), reserved()), launch(), settings(), 1010)
+    decision = enter_balancers(Admitting(node(), (bound,)), launch(), settings(), 1010)
     assert ("register with target group web" in told(decision)) is registers
 
 

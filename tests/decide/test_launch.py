@@ -24,7 +24,6 @@ from tests.decide.builders import (
     pod,
     reading,
     remembered,
-    reserved,
     settings,
     table,
     told,
@@ -50,7 +49,7 @@ def test_an_instance_bound_for_the_warm_pool_is_not_held():
 
 
 def admit(given, target_group, action):
-    return enter_balancers(Admitting(given, (target_group,), reserved()), action, settings(), 1010)
+    return enter_balancers(Admitting(given, (target_group,)), action, settings(), 1010)
 
 
 @table(

@@ -3,13 +3,12 @@
 import pytest
 
 from handover.decide import deadlines
-from handover.decide.departure import claims
 from handover.engine import lifecycle
 from handover.kube.api import Answer
 from handover.model.action import Outcome, Phase
 from handover.model.drain_queue import QueuePosition, ahead_of
 from handover.names import EXCLUSION_LABEL, SURGE_ANNOTATION
-from tests.decide.builders import reserved, settings, termination
+from tests.decide.builders import termination
 from tests.simulation.cluster import deleting, set_ready
 from tests.simulation.helpers import finish, leave, vault, warned, watch
 from tests.simulation.workers import Crash, Process
@@ -76,11 +75,6 @@ def test_a_node_that_has_left_counts_as_gone_for_five_minutes():
     assert left in counted_as_gone(world).instances
     world.run(20)
     assert left not in counted_as_gone(world).instances
-
-
-def test_the_claim_of_a_node_that_has_left_lasts_five_minutes():
-    released = claims.after_action(reserved("i-1"), termination(), settings(), now=2000)
-    assert ("i-1" in released.current(2290).claims, released.current(2310).claims) == (True, {})
 
 
 def test_a_node_that_joins_while_its_instance_is_leaving_counts_as_gone():

@@ -9,10 +9,8 @@ import pytest
 from handover.aws.table import FORMAT
 from handover.model.action import Outcome, Phase, Transition
 from handover.model.notice import Notice
-from handover.model.reservations import Claim, Reservations
 from handover.names import TERMINATE_HOOK
 from tests.simulation.helpers import put_on_first_node
-from tests.simulation.workers import Process
 from tests.simulation.workloads import App
 from tests.simulation.world import World
 
@@ -161,18 +159,3 @@ def test_an_action_of_a_group_that_is_no_longer_ours_is_not_revived():
     world.run(200)
 
     assert (world.count("RevivedAction"), world.queues.messages) == (0, [])
-
-
-@pytest.mark.parametrize("app", ["ingress", "store"])
-def test_a_node_that_release_0_1_0_let_go_is_not_counted_on(app):
-    """Its claim is in the reservations, and it has no place in the line."""
-    world = World(apps=[] if app == "ingress" else [App("ingress", 3)])
-    earlier, later = world.hosts_of(app)
-    claim = Claim(expires_at=world.now + 60, node=world.node_name(earlier), targets=True)
-    Process(world).services.state.reserve(Reservations(claims={earlier: claim}))
-    world.terminate(later)
-    world.run(50)
-
-    assert later in world.hosts_of(app)
-    assert app in world.action(later).reason
-    world.settle()

@@ -12,7 +12,7 @@ import math
 from dataclasses import dataclass, replace
 
 from handover.decide import deadlines, durations
-from handover.decide.departure import claims, termination
+from handover.decide.departure import termination
 from handover.decide.launch import gate
 from handover.decide.verdicts import (
     Again,
@@ -20,6 +20,7 @@ from handover.decide.verdicts import (
     Effect,
     Finish,
     StopRefresh,
+    TakeTurn,
     Wait,
     WaitKind,
     Warn,
@@ -28,7 +29,7 @@ from handover.decide.verdicts import (
 )
 from handover.errors import ClusterUnavailable
 from handover.model.action import Action, Outcome, Phase
-from handover.model.reservations import Reservations
+from handover.model.drain_queue import ForcedNode
 from handover.settings import OVERTIME_SECONDS, Settings
 
 # While the old node is still there, a launch can sit out a long outage of ours.
@@ -57,13 +58,13 @@ def as_timed(wait: Wait, action: Action, now: float) -> Action:
 
 def escalate(
     wait: Wait,
-    reservations: Reservations | None,
+    forced: ForcedNode | None,
     action: Action,
     settings: Settings,
     now: float,
     demand: Demand = UNKNOWN_DEMAND,
 ) -> Decision | None:
-    """None lets the wait stand. `reservations` is given when the action `needs_turn`."""
+    """None lets the wait stand. `forced` is given when the action `needs_turn`."""
     overdue = now >= deadlines.deadline(action, settings)
     if action.phase.is_launching:
         return _overdue_launch(wait, demand, action, settings, now) if overdue else None
@@ -86,7 +87,7 @@ def escalate(
         return _force(wait, None, action, settings, now)
     postponement = _postponement(wait, action, settings, now)
     if now >= deadlines.deadline(action, settings) + postponement:
-        return _force(wait, reservations, action, settings, now - postponement)
+        return _force(wait, forced, action, settings, now - postponement)
     return None
 
 
@@ -121,18 +122,19 @@ def _postponement(wait: Wait, action: Action, settings: Settings, now: float) ->
 
 def _force(
     wait: Wait,
-    reservations: Reservations | None,
+    forced: ForcedNode | None,
     action: Action,
     settings: Settings,
     overtime_from: float,
 ) -> Decision:
     effects: list[Effect] = []
-    if reservations is not None:
-        others = reservations.others(action.instance_id)
-        if ahead := next((c.node or owner for owner, c in others.items() if c.turn), None):
-            reason = f"past the deadline, behind {ahead}; {wait.reason}"
+    if forced is not None:
+        if forced.instance_id != action.instance_id and forced.expires_at > overtime_from:
+            reason = f"past the deadline, behind {forced.node or forced.instance_id}; {wait.reason}"
             return do(then=replace(wait, reason=reason, until=None))
-        effects.append(claims.claim(reservations, action, settings, turn=True))
+        until = deadlines.hook_limit(action, settings)
+        own = forced.but(instance_id=action.instance_id, node=action.node, expires_at=until)
+        effects.append(TakeTurn(own))
     if deadlines.is_routine(action):
         # The next batch would meet the same obstacle.
         node = action.node or action.instance_id

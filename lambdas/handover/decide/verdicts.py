@@ -9,10 +9,9 @@ from typing import Any
 from handover.errors import ClusterUnavailable, RateLimited, Unavailable
 from handover.model.action import Action, Outcome, Phase
 from handover.model.balancers import Balancer, Target, describe
-from handover.model.drain_queue import QueuePosition
+from handover.model.drain_queue import ForcedNode, QueuePosition
 from handover.model.objects import Node, Pod
 from handover.model.recovery import Recovery
-from handover.model.reservations import Reservations
 
 
 @dataclass(frozen=True)
@@ -27,10 +26,10 @@ def remember(**changes: object) -> Remember:
 
 
 @dataclass(frozen=True)
-class Reserve:
-    """Write the reservations back. If they changed since they were read, decide again."""
+class TakeTurn:
+    """Be the node that is forced out. If another has just become that, decide again."""
 
-    reservations: Reservations
+    forced: ForcedNode
 
 
 @dataclass(frozen=True)
@@ -140,7 +139,7 @@ class StopRefresh:
         return f"stop the instance refresh: {self.why}"
 
 
-TableWrite = Reserve | Enqueue | Expect | Hold
+TableWrite = TakeTurn | Enqueue | Expect | Hold
 TargetWrite = Register | Deregister | DeregisterAddresses
 Write = TableWrite | TargetWrite | PatchNode | Evict | Delete | Surge | StopRefresh
 Effect = Remember | Warn | Write

@@ -26,9 +26,9 @@ from handover.decide.verdicts import (
     Next,
     PatchNode,
     Remember,
-    Reserve,
     StopRefresh,
     Surge,
+    TakeTurn,
     Wait,
     WaitKind,
     Warn,
@@ -116,7 +116,7 @@ class Driver:
 
     def _write(self, effect: Write) -> str | None:
         step = self.step
-        if step.now > step.stop_by and not isinstance(effect, Reserve | StopRefresh):
+        if step.now > step.stop_by and not isinstance(effect, TakeTurn | StopRefresh):
             raise OutOfTime
         if step.is_unsaved:
             step.action, step.is_unsaved = self.performer.save(step.action), False
@@ -248,10 +248,11 @@ class Driver:
     def _escalate(self, wait: Wait) -> Verdict:
         step, settings, now = self.step, self.step.settings, self.step.now
         action = escalation.as_timed(wait, step.action, now)
-        reservations = step.reservations() if deadlines.needs_turn(action, settings, now) else None
+        needs_turn = deadlines.needs_turn(action, settings, now)
+        forced = step.outside.state.forced_node() if needs_turn else None
         is_unjudged = action.phase.is_launching and now >= deadlines.deadline(action, settings)
         demand = observe.launch.demand(step) if is_unjudged else escalation.UNKNOWN_DEMAND
-        decision = escalation.escalate(wait, reservations, action, settings, now, demand)
+        decision = escalation.escalate(wait, forced, action, settings, now, demand)
         return self.apply(decision) if decision else wait
 
     def apply(self, decision: Decision) -> Verdict:

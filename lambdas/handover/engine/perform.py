@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Protocol, assert_never
 
 from handover.aws.autoscaling import alarms_of, as_refresh, rolls_back
-from handover.decide import deadlines
-from handover.decide.departure import claims
+from handover.decide import deadlines, durations
+from handover.decide.departure import queueing
 from handover.decide.verdicts import (
     Decision,
     Delete,
@@ -21,9 +21,9 @@ from handover.decide.verdicts import (
     Hold,
     PatchNode,
     Register,
-    Reserve,
     StopRefresh,
     Surge,
+    TakeTurn,
     Write,
 )
 from handover.engine.report import Blocked, Counted, Event, Note, Performed, RefreshStopped, report
@@ -69,12 +69,11 @@ class Live:
         step, outside, instance_id = self.step, self.step.outside, self.step.action.instance_id
         refusal = None
         match effect:
-            case Reserve(reservations):
-                step.forget_claims()
-                outside.state.reserve(reservations)
+            case TakeTurn(forced):
+                outside.state.take_turn(forced)
                 return None
             case Enqueue(position):
-                step.forget_claims()
+                step.forget_drain_queue()
                 outside.state.enqueue(position)
                 return None
             case Expect(recovery):
@@ -162,11 +161,10 @@ class Live:
     def clean_up(self, outcome: Outcome) -> None:
         step, state, action = self.step, self.step.outside.state, self.step.action
         if not action.phase.is_launching or action.sequence > 1:
-            state.put_position(claims.final_position(action, step.now))
+            state.put_position(queueing.final_position(action, step.now))
         if not action.phase.is_launching:
-            state.change_reservations(
-                lambda held: claims.after_action(held, action, step.settings, step.now)
-            )
+            pause = durations.between_forced_drains(step.settings)
+            state.end_turn(action.instance_id, step.now + pause)
         if action.node and not action.phase.is_launching:
             with suppress(Unavailable):
                 state.note_departure(action.node, action.instance_id)

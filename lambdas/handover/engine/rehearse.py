@@ -22,9 +22,9 @@ from handover.decide.verdicts import (
     Next,
     PatchNode,
     Register,
-    Reserve,
     StopRefresh,
     Surge,
+    TakeTurn,
     Verdict,
     Wait,
     Warn,
@@ -38,7 +38,6 @@ from handover.model.action import Action, Outcome, Phase
 from handover.model.drain_queue import QueuePosition
 from handover.model.objects import Node, Pod
 from handover.model.recovery import Recovery
-from handover.model.reservations import Reservations
 from handover.observe.step import Step
 from handover.outside import Outside
 
@@ -52,7 +51,6 @@ class Rehearsal(Step):
     assumed_position: QueuePosition | None = None
     assumed_node: Node | None = None
     assumed_pods: dict[str, Pod | None] = field(default_factory=dict)  # by UID; None has gone
-    assumed_reservations: Reservations | None = None
     assumed_recovery: Recovery | None = None
 
     @cached_property
@@ -64,9 +62,6 @@ class Rehearsal(Step):
 
     def drain_queue(self) -> list[QueuePosition]:
         return [*super().drain_queue(), *filter(None, [self.assumed_position])]
-
-    def reservations(self) -> Reservations:
-        return self.assumed_reservations or super().reservations()
 
     def own_recovery(self) -> Recovery | None:
         return self.assumed_recovery or super().own_recovery()
@@ -94,17 +89,14 @@ class Recorder:
     def perform(self, effect: Write) -> str | None:
         step = self.step
         match effect:
-            case Reserve(reservations):
-                step.assumed_reservations = reservations
-                return None
             case Enqueue(position):
                 step.assumed_position = position.model_copy(update={"rank": sys.maxsize})
-                step.forget_claims()
+                step.forget_drain_queue()
                 return None
             case Expect(recovery):
                 step.assumed_recovery = recovery.but(new_since=step.now)
                 return None
-            case Hold():
+            case Hold() | TakeTurn():
                 return None
             case PatchNode(node, patch):
                 step.assumed_node = _patched(node, patch)

@@ -28,6 +28,15 @@ class QueuePosition(Stored):
         return (other.rank, other.instance_id) > (self.rank, self.instance_id)
 
 
+class ForcedNode(Stored):
+    """The one node that is being forced out. Storing it on condition of its revision is a lock."""
+
+    instance_id: str = ""
+    node: str | None = None
+    expires_at: float = 0
+    revision: int = 0
+
+
 @dataclass(frozen=True)
 class Ahead:
     """The other nodes that one leaving node must count as gone."""

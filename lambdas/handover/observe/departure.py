@@ -64,13 +64,12 @@ def leaving(step: Step) -> deregister.Leaving:
     lingering = {uid: evictions.lingering(name) for uid, name in step.asked.items()}
     facts = deregister.Leaving(
         node=node,
-        reservations=step.reservations(),
         ahead=step.ahead(),
         groups=step.groups(),
         balancers=balancers,
         readings=readings,
         delays={balancer.id: delays[balancer.id] for balancer in left},
-        backings=local_endpoints,
+        endpoints=local_endpoints,
         refusals=step.refusals | lingering,
         skips_target_waits=step.skips_target_waits,
         can_surge=siblings.able_to_surge(step, (local.here[0] for local in movable)),
@@ -158,6 +157,5 @@ def _with_siblings(
         workloads={**facts.workloads, **workloads},
         unread=facts.unread | unread,
         ahead=step.ahead(),
-        reservations=step.reservations(),
         address_readings=facts.address_readings + readings,
     )

@@ -32,7 +32,7 @@ def joining(step: Step) -> fitness.Joining:
 
 
 def admitting(step: Step) -> admission.Admitting:
-    return admission.Admitting(step.node, step.balancers(), step.reservations())
+    return admission.Admitting(step.node, step.balancers())
 
 
 def gating(step: Step) -> health.Gating:

@@ -13,7 +13,6 @@ from handover.model.drain_queue import Ahead, QueuePosition, ahead_of
 from handover.model.groups import REFRESHING, Group, Machine, Refresh
 from handover.model.objects import Node, Pod
 from handover.model.recovery import Recovery, WorkloadKey
-from handover.model.reservations import Reservations
 from handover.outside import Outside
 from handover.settings import Settings
 
@@ -34,7 +33,6 @@ class Step:
     is_unsaved: bool = False  # a rule has remembered something that is not stored yet
     known_address_groups: tuple[Balancer, ...] = ()  # as `balancers` last gave them
     _ahead: Ahead | None = None
-    _reservations: Reservations | None = None
     _groups: tuple[Group, ...] = ()
 
     @property
@@ -92,31 +90,14 @@ class Step:
     def ahead(self) -> Ahead:
         """A node that joins the queue later is behind, so one reading lasts for the step."""
         if self._ahead is None:
-            positions = {
-                position.instance_id: position for position in self._positions_from_claims()
-            }
-            positions |= {position.instance_id: position for position in self.drain_queue()}
-            self._ahead = ahead_of(self.action.instance_id, positions.values())
+            self._ahead = ahead_of(self.action.instance_id, self.drain_queue())
         return self._ahead
 
-    def forget_claims(self) -> None:
-        self._ahead = self._reservations = None
+    def forget_drain_queue(self) -> None:
+        self._ahead = None
 
     def drain_queue(self) -> list[QueuePosition]:
         return self.outside.state.drain_queue()
-
-    def _positions_from_claims(self) -> list[QueuePosition]:
-        """Release 0.1.0 kept its claims in the reservations."""
-        return [
-            QueuePosition(instance_id=owner, node=claim.node, expires_at=claim.expires_at)
-            for owner, claim in self.reservations().claims.items()
-            if claim.targets
-        ]
-
-    def reservations(self) -> Reservations:
-        if self._reservations is None:
-            self._reservations = self.outside.state.reservations()
-        return self._reservations
 
     def own_recovery(self) -> Recovery | None:
         return self.outside.state.recovery(self.action.instance_id)

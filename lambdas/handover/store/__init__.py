@@ -7,7 +7,7 @@ Its partition and sort keys are:
     leaving, instance id           a position in the drain queue, until 5 minutes after its action
     recovery, instance id          what a departure took that is not back, in zlib and base64
     held/GROUP, instance id        a launch that has passed its checks and waits for a recovery
-    shared, reservations           the turn to be forced out, and claims of drains that 0.1.0 began
+    shared, reservations           the node that is being forced out
     shared, abandoned/GROUP        the group's abandoned launches since its last good one
     roster, group                  a discovered group, while it has a hook under our names
     stopped/GROUP, refresh id      why Handover stopped that refresh
@@ -25,10 +25,10 @@ To change the format, raise `FORMAT` in `aws/table.py` and add a sample to
 """
 
 from handover.store.actions import Actions
-from handover.store.claims import Claims
+from handover.store.drain_queue import DrainQueue
 from handover.store.outbox import Outbox
 from handover.store.recoveries import Recoveries
 
 
-class State(Actions, Claims, Outbox, Recoveries):
+class State(Actions, DrainQueue, Outbox, Recoveries):
     pass

@@ -22,20 +22,18 @@ from handover.model.balancers import Balancer, Health, Owner, Reading
 from handover.model.drain_queue import Ahead
 from handover.model.groups import Group
 from handover.model.objects import Node
-from handover.model.reservations import Reservations
 from handover.settings import Settings
 
 
 @dataclass(frozen=True)
 class Leaving:
     node: Node | None
-    reservations: Reservations
     groups: tuple[Group, ...]
     balancers: tuple[Balancer, ...]
     readings: Mapping[str, Reading]
     delays: Mapping[str, float]  # of the balancers that the node must leave
-    # The endpoints of each balancer's Local Service, by balancer id. Release 0.1.0 named it.
-    backings: Mapping[str, LocalEndpoints] = field(default_factory=dict)
+    # The endpoints of each balancer's Local Service, by balancer id.
+    endpoints: Mapping[str, LocalEndpoints] = field(default_factory=dict)
     refusals: Mapping[str, str] = field(default_factory=dict)  # by pod UID, in this step
     ahead: Ahead = field(default_factory=Ahead)
     zonal: frozenset[str] = frozenset()  # balancers with cross-zone off, where that matters
@@ -58,10 +56,7 @@ def decide(facts: Leaving, action: Action, settings: Settings, now: float) -> De
     if any(reading.read_at < action.started_at for reading in facts.readings.values()):
         return do(then=targets.stale_readings(now))
 
-    # Release 0.1.0 claimed the targets once it had settled that they could go.
-    is_claimed = action.instance_id in facts.reservations.leaving_instances
-    is_settled = is_claimed or facts.skips_target_waits
-    contexts = [] if is_settled else _contexts(facts, action, settings, now)
+    contexts = [] if facts.skips_target_waits else _contexts(facts, action, settings, now)
     last_of = [
         context for context in contexts if context.zone or is_last(context.balancer, facts, action)
     ]
@@ -95,7 +90,7 @@ def _contexts(
         is_zonal = balancer.id in facts.zonal and is_last_in_zone(balancer, facts, action)
         zone = facts.node.zone if facts.node and is_zonal else ""
         endpoints, reading = (
-            facts.backings.get(balancer.id, LocalEndpoints()),
+            facts.endpoints.get(balancer.id, LocalEndpoints()),
             facts.readings[balancer.id],
         )
         starting = reading.having(Health.INITIAL) - _going(balancer, facts, action)
@@ -125,14 +120,14 @@ def _contexts(
 
 def _serves(balancer: Balancer, facts: Leaving, action: Action) -> bool:
     healths = {target.health for target in facts.readings[balancer.id].of(action.instance_id)}
-    endpoints = facts.backings.get(balancer.id)
+    endpoints = facts.endpoints.get(balancer.id)
     return Health.HEALTHY in healths and (endpoints is None or bool(endpoints.here))
 
 
 def _others(balancer: Balancer, facts: Leaving, action: Action) -> set[str]:
     """The targets that this node can count on."""
     others = facts.readings[balancer.id].having(Health.HEALTHY) - _going(balancer, facts, action)
-    endpoints = facts.backings.get(balancer.id)
+    endpoints = facts.endpoints.get(balancer.id)
     # A slow health check still says "healthy" long after the node's pod has gone.
     return others & endpoints.serving_instances if endpoints else others
 
@@ -153,7 +148,7 @@ def _within(zone: str, instances: set[str], balancer: Balancer, facts: Leaving) 
     if not zone:
         return instances
     zones = {m.instance_id: m.zone for group in facts.groups for m in group.members}
-    hosts = facts.backings.get(balancer.id, LocalEndpoints()).hosts
+    hosts = facts.endpoints.get(balancer.id, LocalEndpoints()).hosts
     zones |= {host.instance_id: host.zone for host in hosts.values()}
     return {instance_id for instance_id in instances if zones.get(instance_id, "") in (zone, "")}
 
@@ -183,7 +178,7 @@ def _target_can_come(
 
 def _going(balancer: Balancer, facts: Leaving, action: Action) -> set[str]:
     """Instances that cannot be counted on, whatever ELB still says of them."""
-    going = {action.instance_id, *facts.ahead.instances, *facts.reservations.leaving_instances}
+    going = {action.instance_id, *facts.ahead.instances}
     if balancer.owner is Owner.ATTACHED:
         members = (member for group in facts.groups for member in group.members)
         going |= {m.instance_id for m in members if not (m.is_in_service or m.is_launching)}

@@ -12,7 +12,6 @@ from handover.model.action import Action, Phase
 from handover.model.balancers import Health, Reading
 from handover.model.drain_queue import Ahead, behind
 from handover.model.objects import Node, Pod, Service
-from handover.model.reservations import Reservations
 from handover.model.workloads import Workload
 from handover.settings import Settings
 
@@ -26,7 +25,6 @@ class PodsOnNode:
     node: Node | None = None
     pods: tuple[Pod, ...] = ()
     services: tuple[Service, ...] = ()
-    reservations: Reservations = field(default_factory=Reservations)
     refusals: Mapping[str, str] = field(default_factory=dict)  # by pod UID, in this step
     # These cost reads, so they are given only for pods that would go without them.
     workloads: Mapping[str, Workload] = field(default_factory=dict)  # by pod UID
@@ -187,12 +185,7 @@ def _is_last_of_workload(pod: Pod, context: DrainContext) -> Verdict | None:
     if workload is None or pods.waives_keep_last(pod):
         return None
     ahead = [other for other in workload.pods if other.spec.node_name in facts.ahead.nodes]
-    gone = {
-        *(other.uid for other in ahead),
-        *action.drain.asked,
-        *facts.asked,
-        *facts.reservations.pods_of_others(action.instance_id),
-    }
+    gone = {*(other.uid for other in ahead), *action.drain.asked, *facts.asked}
     gone |= {
         verdict.pod.uid for verdict in context.earlier if verdict.disposition is Disposition.GOES
     }

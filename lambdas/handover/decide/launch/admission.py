@@ -15,7 +15,6 @@ from handover.decide.verdicts import (
     Hold,
     Next,
     Register,
-    Reserve,
     Wait,
     do,
     remember,
@@ -23,7 +22,6 @@ from handover.decide.verdicts import (
 from handover.model.action import Action, Outcome
 from handover.model.balancers import Balancer, Health
 from handover.model.objects import Node
-from handover.model.reservations import Reservations
 from handover.settings import Settings
 from handover.text import summary
 
@@ -32,7 +30,6 @@ from handover.text import summary
 class Admitting:
     node: Node | None
     balancers: tuple[Balancer, ...]
-    reservations: Reservations
 
 
 def enter_warm_pool() -> Decision:
@@ -50,11 +47,7 @@ def join(facts: Joining, action: Action, settings: Settings, now: float) -> Deci
 
 def enter_balancers(facts: Admitting, action: Action, settings: Settings, now: float) -> Decision:
     """Auto Scaling registers attached groups only after the hook, so waiting would deadlock."""
-    effects: list[Effect] = []
-    if action.instance_id in facts.reservations.claims:
-        effects.append(Reserve(facts.reservations.with_claim(action.instance_id, None)))
-    if facts.node:
-        effects += marks.clear(facts.node)
+    effects: list[Effect] = [*marks.clear(facts.node)] if facts.node else []
     ours = [b for b in facts.balancers if health.is_ours_to_fill(b) and b.in_use]
     effects += _register([Register(balancer, action.phase_started_at) for balancer in ours], action)
     if action.fault:  # the gate has given up, and the policy is to continue

@@ -1,17 +1,16 @@
-"""What leaving nodes have claimed: their queue positions, and the turn to be forced out."""
+"""What leaving nodes tell each other: their queue positions, and which is being forced out."""
 
-from collections.abc import Callable
+import json
 from dataclasses import replace
 
 from handover.aws.table import Item
-from handover.model.drain_queue import QueuePosition
-from handover.model.reservations import Reservations
+from handover.model.drain_queue import ForcedNode, QueuePosition
 from handover.store.table_store import PAGE, TableStore, despite_conflicts
 
-DRAIN_QUEUE = "leaving"
+DRAIN_QUEUE, FORCED = "leaving", "reservations"
 
 
-class Claims(TableStore):
+class DrainQueue(TableStore):
     def drain_queue(self) -> list[QueuePosition]:
         return [position for position in self._positions() if position.expires_at > self._clock()]
 
@@ -36,19 +35,23 @@ class Claims(TableStore):
         items = self._table.newest_first(DRAIN_QUEUE, page=PAGE)
         return [QueuePosition.model_validate_json(item.body) for item in items if not item.is_newer]
 
-    def reservations(self) -> Reservations:
-        item = self._shared("reservations")
-        stored = Reservations.model_validate_json(item.body or "{}")
-        return stored.but(revision=item.revision).current(self._clock())
+    def forced_node(self) -> ForcedNode:
+        item = self._shared(FORCED)
+        claims = json.loads(item.body or "{}").get("claims", {})
+        turns = [claim | {"instance_id": key} for key, claim in claims.items() if claim.get("turn")]
+        nodes = map(ForcedNode.model_validate, turns)
+        last = max(nodes, key=lambda forced: forced.expires_at, default=ForcedNode())
+        return last.but(revision=item.revision)
 
-    def reserve(self, reservations: Reservations) -> None:
-        body = reservations.model_dump_json(exclude={"revision"}, exclude_defaults=True)
-        self._put(replace(self._shared("reservations"), body=body, revision=reservations.revision))
+    def take_turn(self, forced: ForcedNode) -> None:
+        claim = {"node": forced.node, "expires_at": forced.expires_at, "turn": True}
+        body = json.dumps({"claims": {forced.instance_id: claim}})
+        self._put(replace(self._shared(FORCED), body=body, revision=forced.revision))
 
-    def change_reservations(self, change: Callable[[Reservations], Reservations]) -> None:
+    def end_turn(self, instance_id: str, at: float) -> None:
         def attempt() -> None:
-            before = self.reservations()
-            if (after := change(before)) != before:
-                self.reserve(after)
+            forced = self.forced_node()
+            if forced.instance_id == instance_id and forced.expires_at > at:
+                self.take_turn(forced.but(expires_at=at))
 
         despite_conflicts(attempt)
