@@ -26,7 +26,7 @@ STAGES = {
     "InService": "in service",
     "Terminating": "detaching",
     "Terminating:Wait": "cordon",
-    "Terminated": "gone",
+    "Terminating:Proceed": "gone",
 }
 
 

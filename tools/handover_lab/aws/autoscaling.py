@@ -139,6 +139,15 @@ class AutoScaling:
                 self._wait(group, member, waiting, "" if skips else TERMINATING)
         elif state.endswith(":Wait") and (result := self._result(member)):
             self._proceed(group, member, result)
+        elif state == "Pending:Proceed":
+            if self.clock() >= member.since + group.launch_proceed_seconds:
+                self._put_in_service(group, member)
+        elif (
+            state.endswith(":Proceed")
+            and self.clock() >= member.since + group.terminate_proceed_seconds
+        ):
+            self._move(member, "Terminated")
+            del group.members[member.id]
 
     def _result(self, member: Member) -> str | None:
         now = self.clock()
@@ -162,12 +171,7 @@ class AutoScaling:
             else:
                 self._move(member, "Terminating")
         elif member.state == "Pending:Wait":
-            for attached in (self._elb.groups[group_id] for group_id in group.attached):
-                if self.unknowns.registration_restarts_health:
-                    self._elb.deregister(attached, member.id)
-                with suppress(AwsError):  # The instance may have died meanwhile.
-                    self._elb.register(attached, member.id)
-            self._move(member, "InService")
+            self._move(member, "Pending:Proceed")
         elif member.state == "Warmed:Pending:Wait":
             self._ec2.power(member.id, "stopped")
             self._move(member, "Warmed:Stopped")
@@ -177,9 +181,17 @@ class AutoScaling:
         elif result == "ABANDON" and group.retains:
             self._move(member, f"{member.state.removesuffix(':Wait')}:Retained")
         else:
+            # The group lists the instance for a while yet, but nothing promises that it runs.
             self._ec2.power(member.id, "terminated")
-            self._move(member, "Terminated")
-            del group.members[member.id]
+            self._move(member, f"{member.state.removesuffix(':Wait')}:Proceed")
+
+    def _put_in_service(self, group: AutoScalingGroup, member: Member) -> None:
+        for attached in (self._elb.groups[group_id] for group_id in group.attached):
+            if self.unknowns.registration_restarts_health:
+                self._elb.deregister(attached, member.id)
+            with suppress(AwsError):  # The instance may have died meanwhile.
+                self._elb.register(attached, member.id)
+        self._move(member, "InService")
 
     def _scale(self, group: AutoScalingGroup) -> None:
         wanted, refresh = group.desired, group.refresh

@@ -118,6 +118,9 @@ class AutoScalingGroup:
     rebalances: bool = False
     default_version: str | None = None  # Unless one is given, the default is the latest.
     image_parameter_from: int | None = None  # This is the first version whose image comes from SSM.
+    # These suit the real-time lab. AWS takes about 40 s over a termination.
+    launch_proceed_seconds: float = 0.05
+    terminate_proceed_seconds: float = 0.2
 
     @property
     def arn(self) -> str:

@@ -1,0 +1,103 @@
+"""The lab's Auto Scaling, held to what AWS documents and to what others have recorded there."""
+
+import pytest
+
+from handover_lab.aws.account import Account
+from handover_lab.aws.basics import AwsError, Unknowns
+from handover_lab.aws.groups import LAUNCHING, TERMINATING, AutoScalingGroup, Hook
+
+LAUNCH_FIRST = {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 100}
+
+
+class Bench:
+    """One group in virtual time, with a termination hook that only the test answers."""
+
+    def __init__(self, size=1, **unknowns):
+        self.now = 1_800_000_000
+        self.account = Account(lambda: self.now, Unknowns(**unknowns))
+        self.model = self.account.autoscaling
+        self.group = self.model.add(
+            AutoScalingGroup(
+                "workers",
+                size,
+                boot_seconds=5,
+                warmup_seconds=10,
+                launch_proceed_seconds=2,
+                terminate_proceed_seconds=40,
+            )
+        )
+        self.run(30)
+        self.ids = list(self.group.members)
+        self.group.hooks["leave"] = Hook("leave", TERMINATING, heartbeat=300)
+
+    def run(self, seconds):
+        for _ in range(seconds):
+            self.now += 1
+            self.account.tick()
+
+    def run_until(self, condition):
+        """Returns the seconds that it took."""
+        began_at = self.now
+        while not condition():
+            assert self.now < began_at + 7200
+            self.run(1)
+        return self.now - began_at
+
+    def call(self, operation, **request):
+        request["AutoScalingGroupName"] = self.group.name
+        return self.account.call("autoscaling", operation, request)
+
+    def refusal(self, operation, **request):
+        with pytest.raises(AwsError) as refused:
+            self.call(operation, **request)
+        return refused.value.code
+
+    def state(self, instance_id):
+        reply = self.call("DescribeAutoScalingInstances", InstanceIds=[instance_id])
+        return next((each["LifecycleState"] for each in reply["AutoScalingInstances"]), None)
+
+    def terminate(self, instance_id):
+        self.call(
+            "TerminateInstanceInAutoScalingGroup",
+            InstanceId=instance_id,
+            ShouldDecrementDesiredCapacity=False,
+        )
+        self.run(1)
+
+    def answer(self, instance_id, result="CONTINUE", hook="leave"):
+        self.call(
+            "CompleteLifecycleAction",
+            InstanceId=instance_id,
+            LifecycleHookName=hook,
+            LifecycleActionResult=result,
+        )
+        self.run(1)
+
+    def hold_a_launch(self):
+        self.group.hooks["join"] = Hook("join", LAUNCHING)
+        self.run_until(lambda: self.group.having("Pending:Wait"))
+        return self.group.having("Pending:Wait")[0].id
+
+
+def test_an_instance_stops_when_its_hook_ends_and_is_listed_for_a_while_longer():
+    bench = Bench()
+    (old,) = bench.ids
+    bench.terminate(old)
+    assert bench.account.ec2.is_running(old)
+
+    bench.answer(old)
+
+    assert (bench.state(old), bench.account.ec2.is_running(old)) == ("Terminating:Proceed", False)
+    assert bench.run_until(lambda: bench.state(old) is None) == 40
+
+
+def test_a_launch_proceeds_before_it_is_in_service_and_keeps_its_place_meanwhile():
+    bench = Bench(size=0)
+    bench.group.desired = 1
+    new = bench.hold_a_launch()
+
+    bench.answer(new, hook="join")
+
+    assert bench.state(new) == "Pending:Proceed"
+    assert bench.run_until(lambda: bench.state(new) == "InService") == 2
+    assert list(bench.group.members) == [new]
