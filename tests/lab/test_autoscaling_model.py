@@ -24,6 +24,7 @@ class Bench:
                 warmup_seconds=10,
                 launch_proceed_seconds=2,
                 terminate_proceed_seconds=40,
+                refresh_pending_seconds=9,
             )
         )
         self.run(30)
@@ -73,6 +74,20 @@ class Bench:
         )
         self.run(1)
 
+    def start(self, **preferences):
+        desired = {"LaunchTemplate": {"LaunchTemplateId": self.group.template_id, "Version": "2"}}
+        self.call(
+            "StartInstanceRefresh",
+            Preferences=LAUNCH_FIRST | preferences,
+            DesiredConfiguration=desired,
+        )
+
+    def refresh(self):
+        return self.call("DescribeInstanceRefreshes")["InstanceRefreshes"][0]
+
+    def status(self):
+        return self.refresh()["Status"]
+
     def hold_a_launch(self):
         self.group.hooks["join"] = Hook("join", LAUNCHING)
         self.run_until(lambda: self.group.having("Pending:Wait"))
@@ -101,3 +116,30 @@ def test_a_launch_proceeds_before_it_is_in_service_and_keeps_its_place_meanwhile
     assert bench.state(new) == "Pending:Proceed"
     assert bench.run_until(lambda: bench.state(new) == "InService") == 2
     assert list(bench.group.members) == [new]
+
+
+def test_a_refresh_is_pending_at_first_and_scales_in_the_second_that_it_starts():
+    bench = Bench()
+    bench.start()
+    bench.run(8)
+
+    assert (bench.status(), list(bench.group.members)) == ("Pending", bench.ids)
+    assert not bench.refresh().keys() & {"StartTime", "PercentageComplete", "InstancesToUpdate"}
+    assert bench.refusal("StartInstanceRefresh") == "InstanceRefreshInProgress"
+
+    bench.run(1)
+
+    assert (bench.status(), bench.refresh()["StartTime"].timestamp()) == ("InProgress", bench.now)
+    assert len(bench.group.having("Pending")) == 1
+
+
+def test_a_pending_refresh_can_be_cancelled_twice_but_not_rolled_back():
+    bench = Bench()
+    bench.start()
+
+    assert bench.refusal("RollbackInstanceRefresh") == "ActiveInstanceRefreshNotFound"
+    assert bench.call("CancelInstanceRefresh") == bench.call("CancelInstanceRefresh")
+    bench.run(30)
+
+    assert (bench.status(), list(bench.group.members)) == ("Cancelled", bench.ids)
+    assert bench.refusal("CancelInstanceRefresh") == "ActiveInstanceRefreshNotFound"

@@ -159,7 +159,7 @@ class Run:
     def _has_ended(self):
         world = self.world
         if refreshes := world.group.refreshes:
-            return refreshes[0].status != "InProgress"
+            return refreshes[0].status not in ("Pending", "InProgress")
         if actions := world.actions(self.instance_id):
             return not actions[0].is_open
         hook = world.hook(self.instance_id)

@@ -23,7 +23,7 @@ def why_stopped(world, refresh):
 
 
 def run_until_stopped(world, refresh):
-    world.run_until(lambda: refresh.status != "InProgress", 3600)
+    world.run_until(lambda: refresh.status not in ("Pending", "InProgress"), 3600)
 
 
 @pytest.mark.parametrize(

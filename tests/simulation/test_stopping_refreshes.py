@@ -35,7 +35,7 @@ def test_a_bad_image_stops_its_own_refresh_and_no_other(preferences, desired, la
     world.image["joins"] = False
     refresh = world.refresh(preferences)
     refresh.desired_configuration = desired
-    world.run_until(lambda: refresh.status != "InProgress")
+    world.run_until(lambda: refresh.status not in ("Pending", "InProgress"))
 
     assert (refresh.status, world.count("AbandonedLaunch")) == (status, launches)
     assert (other.status, world.count(Metric.BAD_REFRESH)) == ("InProgress", 0)

@@ -82,16 +82,10 @@ class AutoScaling:
             raise AwsError(
                 "InstanceRefreshInProgress", "An Instance Refresh is already in progress"
             )
-        group.generation += 1
         settings, now = (group.maintenance_policy or {}) | preferences, self.clock()
-        for member in group.members.values():
-            is_current = member.version == (version or group.launch_version)
-            is_ignored = member.protected and settings.get("ScaleInProtectedInstances") == "Ignore"
-            if is_ignored or (is_current and settings.get("SkipMatching")):
-                member.generation = group.generation
-        total = sum(member.generation < group.generation for member in group.having("InService"))
-        refresh = Refresh(str(uuid.uuid4()), settings, group.generation, total, now)
-        refresh.remaining, refresh.version, refresh.started_at = total, version, now
+        refresh = Refresh(str(uuid.uuid4()), settings, group.generation, 0, now, "Pending")
+        refresh.version, refresh.has_started = version, False
+        refresh.started_at = now + group.refresh_pending_seconds
         group.refreshes.insert(0, refresh)
         return refresh
 

@@ -4,7 +4,14 @@ from datetime import UTC, datetime
 
 from handover_lab.aws.autoscaling import AutoScaling
 from handover_lab.aws.basics import AwsError, Reply, page
-from handover_lab.aws.groups import LAUNCHING, AutoScalingGroup, Hook, LifecycleAction, Member
+from handover_lab.aws.groups import (
+    LAUNCHING,
+    AutoScalingGroup,
+    Hook,
+    LifecycleAction,
+    Member,
+    Refresh,
+)
 
 USUAL_PAGE, LARGEST_PAGE = 50, 100
 MOST_INSTANCE_IDS = 50
@@ -138,21 +145,7 @@ class AutoScalingApi:
     def describe_instance_refreshes(self, request: Reply) -> Reply:
         wanted = request.get("InstanceRefreshIds")
         described = [
-            {
-                "InstanceRefreshId": refresh.id,
-                "Status": refresh.status,
-                "Preferences": refresh.preferences,
-                "InstancesToUpdate": refresh.remaining,
-                "PercentageComplete": 100 - 100 * refresh.remaining // max(1, refresh.total),
-                "StartTime": datetime.fromtimestamp(int(refresh.started_at), UTC),
-            }
-            | (
-                {"EndTime": datetime.fromtimestamp(int(at), UTC)}
-                if (at := refresh.ended_at)
-                else {}
-            )
-            | ({"StatusReason": refresh.reason} if refresh.reason else {})
-            | ({"DesiredConfiguration": refresh.desired_configuration} if refresh.version else {})
+            _describe_refresh(refresh)
             for refresh in self._group(request).refreshes
             if not wanted or refresh.id in wanted
         ]
@@ -228,7 +221,7 @@ def _describe(group: AutoScalingGroup) -> Reply:
         "AutoScalingGroupName": group.name,
         "AutoScalingGroupARN": group.arn,
         "AvailabilityZones": list(group.zones),
-        "CreatedTime": datetime.fromtimestamp(int(group.created_at), UTC),
+        "CreatedTime": _time(group.created_at),
         "Status": "Delete in progress" if group.is_being_deleted else None,
         "DesiredCapacity": group.desired,
         **_launch_source(group),
@@ -250,3 +243,25 @@ def _describe(group: AutoScalingGroup) -> Reply:
         "WarmPoolConfiguration": {"PoolState": "Stopped"} if has_pool else None,
     }
     return {key: value for key, value in described.items() if value is not None}
+
+
+def _describe_refresh(refresh: Refresh) -> Reply:
+    described: Reply = {
+        "InstanceRefreshId": refresh.id,
+        "Status": refresh.status,
+        "StatusReason": refresh.reason or None,
+        "Preferences": refresh.preferences,
+        "DesiredConfiguration": refresh.desired_configuration,
+        "EndTime": _time(refresh.ended_at) if refresh.ended_at else None,
+    }
+    if refresh.has_started:
+        described |= {
+            "StartTime": _time(refresh.started_at),
+            "InstancesToUpdate": refresh.remaining,
+            "PercentageComplete": 100 - 100 * refresh.remaining // max(1, refresh.total),
+        }
+    return {key: value for key, value in described.items() if value is not None}
+
+
+def _time(at: float) -> datetime:
+    return datetime.fromtimestamp(int(at), UTC)

@@ -76,6 +76,7 @@ class Refresh:
     reason: str = ""
     checkpoints_passed: int = 0
     paused_at: float | None = None
+    has_started: bool = True  # Until it has, `started_at` is when it is due to.
 
     @property
     def spared(self) -> int:
@@ -118,9 +119,11 @@ class AutoScalingGroup:
     rebalances: bool = False
     default_version: str | None = None  # Unless one is given, the default is the latest.
     image_parameter_from: int | None = None  # This is the first version whose image comes from SSM.
-    # These suit the real-time lab. AWS takes about 40 s over a termination.
+    # These suit the real-time lab. AWS takes about 40 s over a termination, and 9 s to start
+    # a refresh.
     launch_proceed_seconds: float = 0.05
     terminate_proceed_seconds: float = 0.2
+    refresh_pending_seconds: float = 0.2
 
     @property
     def arn(self) -> str:
@@ -129,7 +132,7 @@ class AutoScalingGroup:
 
     @property
     def refresh(self) -> Refresh | None:
-        unended = ("Cancelling", "Baking")
+        unended = ("Pending", "Cancelling", "Baking")
         return next((r for r in self.refreshes if r.is_replacing or r.status in unended), None)
 
     @property

@@ -17,6 +17,11 @@ def launches_first(refresh: Refresh) -> bool:
 
 def advance(model: "AutoScaling", group: AutoScalingGroup, refresh: Refresh) -> None:
     now, preferences = model.clock(), refresh.preferences
+    if refresh.status == "Pending":
+        if now < refresh.started_at:
+            return
+        # The first scaling decision follows in this same tick, so nobody can act between them.
+        _begin(group, refresh, now)
     old = [m for m in group.having("InService") if m.generation < refresh.generation]
     if len(old) < refresh.remaining:
         refresh.remaining, refresh.progressed_at = len(old), now
@@ -40,6 +45,20 @@ def advance(model: "AutoScaling", group: AutoScalingGroup, refresh: Refresh) -> 
     elif not (is_leaving and model.unknowns.refresh_waits_for_hooks):
         for member in _next_batch(group, refresh, old, warm):
             model.terminate(group, member.id)
+
+
+def _begin(group: AutoScalingGroup, refresh: Refresh, now: float) -> None:
+    preferences = refresh.preferences
+    group.generation += 1
+    for member in group.members.values():
+        is_current = member.version == (refresh.version or group.launch_version)
+        is_ignored = member.protected and preferences.get("ScaleInProtectedInstances") == "Ignore"
+        if is_ignored or (is_current and preferences.get("SkipMatching")):
+            member.generation = group.generation
+    refresh.status, refresh.generation, refresh.has_started = "InProgress", group.generation, True
+    refresh.started_at = refresh.progressed_at = now
+    old = [m for m in group.having("InService") if m.generation < refresh.generation]
+    refresh.total = refresh.remaining = len(old)
 
 
 def _next_batch(
