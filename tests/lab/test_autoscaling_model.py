@@ -143,3 +143,40 @@ def test_a_pending_refresh_can_be_cancelled_twice_but_not_rolled_back():
 
     assert (bench.status(), list(bench.group.members)) == ("Cancelled", bench.ids)
     assert bench.refusal("CancelInstanceRefresh") == "ActiveInstanceRefreshNotFound"
+
+
+def test_one_replacement_counts_in_parts_and_bakes_only_once_the_old_instance_is_gone():
+    bench = Bench()
+    (old,) = bench.ids
+    bench.start(BakeTime=60)
+    seen = set()
+    while bench.state(old) != "Terminating:Wait":
+        bench.run(1)
+        seen.add(bench.refresh().get("PercentageComplete"))
+    assert seen - {None, 0} == {25, 50, 100}
+
+    bench.answer(old)
+    bench.run(39)
+    assert (bench.status(), bench.refresh()["PercentageComplete"]) == ("InProgress", 100)
+
+    bench.run(1)
+    assert (bench.status(), bench.state(old)) == ("Baking", None)
+
+
+def test_a_rollback_keeps_the_id_and_start_time_and_counts_back_down():
+    bench = Bench(size=2)
+    bench.group.hooks.clear()
+    bench.start(BakeTime=600)
+    bench.run_until(lambda: bench.status() == "Baking")
+    before, turned_at = bench.refresh(), bench.now
+
+    bench.call("RollbackInstanceRefresh")
+    bench.run_until(lambda: bench.status() == "RollbackSuccessful")
+
+    after = bench.refresh()
+    assert all(after[key] == before[key] for key in ("InstanceRefreshId", "StartTime"))
+    assert "RollbackDetails" not in before
+    assert after["RollbackDetails"]["RollbackStartTime"].timestamp() == turned_at
+    assert after["RollbackDetails"]["PercentageCompleteOnRollback"] == 100
+    assert after["PercentageComplete"] == 0
+    assert [member.version for member in bench.group.members.values()] == ["1", "1"]

@@ -21,6 +21,7 @@ from handover_lab.aws.groups import (
     LifecycleAction,
     Member,
     Refresh,
+    Rollback,
 )
 
 
@@ -96,7 +97,11 @@ class AutoScaling:
             if member.generation < refresh.generation:
                 member.generation = group.generation
         refresh.status, refresh.generation = "RollbackInProgress", group.generation
-        refresh.progressed_at = self.clock()
+        refresh.progressed_at = now = self.clock()
+        reason = refresh.reason or "A user asked for the rollback."
+        refresh.rollback = Rollback(reason, now, refresh.percentage, refresh.remaining)
+        launched = [m for m in group.having("InService") if m.generation < refresh.generation]
+        refresh.total = refresh.remaining = len(launched)
 
     def end(self, action: LifecycleAction, result: str) -> None:
         if action.result is None:

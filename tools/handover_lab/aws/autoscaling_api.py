@@ -258,7 +258,15 @@ def _describe_refresh(refresh: Refresh) -> Reply:
         described |= {
             "StartTime": _time(refresh.started_at),
             "InstancesToUpdate": refresh.remaining,
-            "PercentageComplete": 100 - 100 * refresh.remaining // max(1, refresh.total),
+            "PercentageComplete": refresh.percentage,
+        }
+    if rollback := refresh.rollback:
+        described["InstancesToUpdate"] = rollback.remaining
+        described["RollbackDetails"] = {
+            "RollbackReason": rollback.reason,
+            "RollbackStartTime": _time(rollback.started_at),
+            "PercentageCompleteOnRollback": rollback.percentage,
+            "InstancesToUpdateOnRollback": rollback.remaining,
         }
     return {key: value for key, value in described.items() if value is not None}
 

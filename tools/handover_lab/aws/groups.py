@@ -60,6 +60,16 @@ class Member:
         return self.state.startswith(("Pending", "InService", "Replacing"))
 
 
+@dataclass(frozen=True)
+class Rollback:
+    """How a refresh stood when it turned back."""
+
+    reason: str
+    started_at: float
+    percentage: int
+    remaining: int
+
+
 @dataclass
 class Refresh:
     id: str
@@ -77,6 +87,8 @@ class Refresh:
     checkpoints_passed: int = 0
     paused_at: float | None = None
     has_started: bool = True  # Until it has, `started_at` is when it is due to.
+    percentage: int = 0
+    rollback: Rollback | None = None
 
     @property
     def spared(self) -> int:

@@ -29,6 +29,7 @@ def advance(model: "AutoScaling", group: AutoScalingGroup, refresh: Refresh) -> 
     warm = [member for member in group.having("InService") if now >= member.since + warmup]
     raised = model.raised_alarms & {*preferences.get("AlarmSpecification", {}).get("Alarms", ())}
     is_leaving = any(not member.counts for member in group.in_transition)
+    refresh.percentage = _percentage(group, refresh, old, warm)
 
     if refresh.status == "Cancelling":
         refresh.status = "Cancelling" if group.in_transition else "Cancelled"
@@ -59,6 +60,22 @@ def _begin(group: AutoScalingGroup, refresh: Refresh, now: float) -> None:
     refresh.started_at = refresh.progressed_at = now
     old = [m for m in group.having("InService") if m.generation < refresh.generation]
     refresh.total = refresh.remaining = len(old)
+
+
+def _percentage(
+    group: AutoScalingGroup, refresh: Refresh, old: list[Member], warm: list[Member]
+) -> int:
+    """A replacement counts a quarter while it launches, and a half while it warms up."""
+    if refresh.rollback:
+        return refresh.rollback.percentage * refresh.remaining // max(1, refresh.total)
+    if not refresh.total:
+        return 100
+    ready = {member.id for member in (*warm, *old)}
+    done = max(0, refresh.total - refresh.remaining - max(0, group.desired - len(ready)))
+    coming = (m for m in group.members.values() if m.counts and m.id not in ready)
+    parts = [50 if member.state == "InService" else 25 for member in coming]
+    reached = (100 * done + sum(parts[: refresh.total - done])) // refresh.total
+    return max(refresh.percentage, reached)
 
 
 def _next_batch(
