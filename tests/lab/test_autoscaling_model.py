@@ -180,3 +180,21 @@ def test_a_rollback_keeps_the_id_and_start_time_and_counts_back_down():
     assert after["RollbackDetails"]["PercentageCompleteOnRollback"] == 100
     assert after["PercentageComplete"] == 0
     assert [member.version for member in bench.group.members.values()] == ["1", "1"]
+
+
+@pytest.mark.parametrize(("waits", "status"), [(True, "Cancelling"), (False, "Cancelled")])
+def test_a_cancel_leaves_a_held_launch_alone_and_waits_for_it_unless_told_not_to(waits, status):
+    bench = Bench()
+    bench.start()
+    new = bench.hold_a_launch()
+
+    bench.call("CancelInstanceRefresh", WaitForTransitioningInstances=waits)
+    assert (bench.status(), "EndTime" in bench.refresh()) == (status, not waits)
+    bench.run(60)
+
+    assert (bench.status(), bench.state(new)) == (status, "Pending:Wait")
+    if waits:
+        assert bench.refusal("StartInstanceRefresh") == "InstanceRefreshInProgress"
+    else:
+        bench.start()
+        assert bench.status() == "Pending"

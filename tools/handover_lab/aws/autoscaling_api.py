@@ -130,7 +130,10 @@ class AutoScalingApi:
     def cancel_instance_refresh(self, request: Reply) -> Reply:
         if not (refresh := self._group(request).refresh):
             raise AwsError("ActiveInstanceRefreshNotFound", "No in progress Instance Refresh found")
-        refresh.status = "Cancelling"
+        if request.get("WaitForTransitioningInstances", True):
+            refresh.status = "Cancelling"
+        else:
+            refresh.status, refresh.ended_at = "Cancelled", self._model.clock()
         return {"InstanceRefreshId": refresh.id}
 
     def rollback_instance_refresh(self, request: Reply) -> Reply:
