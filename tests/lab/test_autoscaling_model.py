@@ -198,3 +198,14 @@ def test_a_cancel_leaves_a_held_launch_alone_and_waits_for_it_unless_told_not_to
     else:
         bench.start()
         assert bench.status() == "Pending"
+
+
+def test_scaling_in_takes_the_oldest_template_version_before_the_oldest_instance():
+    bench = Bench(size=3)
+    for instance_id, version in zip(bench.ids, ("10", "9", "10"), strict=True):
+        bench.group.members[instance_id].version = version
+
+    bench.group.desired = 2
+    bench.run(2)
+
+    assert list(map(bench.state, bench.ids)) == ["InService", "Terminating:Wait", "InService"]

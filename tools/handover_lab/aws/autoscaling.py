@@ -203,6 +203,8 @@ class AutoScaling:
             self.launch(group)
         in_service = [member for member in group.having("InService") if not member.protected]
         surplus = 0 if refresh and refresh.is_replacing else len(in_service) - wanted
+        # The default termination policy takes the oldest version of the template first.
+        in_service.sort(key=lambda member: int(group.version_number(member.version)))
         for member in in_service[: max(0, surplus)]:
             group.desired += 1
             self.terminate(group, member.id, shrink=True)
