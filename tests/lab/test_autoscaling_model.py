@@ -88,6 +88,10 @@ class Bench:
     def status(self):
         return self.refresh()["Status"]
 
+    def set_policy(self, trigger):
+        policy = {"RetentionTriggers": {"TerminateHookAbandon": trigger}}
+        self.call("UpdateAutoScalingGroup", InstanceLifecyclePolicy=policy)
+
     def hold_a_launch(self):
         self.group.hooks["join"] = Hook("join", LAUNCHING)
         self.run_until(lambda: self.group.having("Pending:Wait"))
@@ -209,3 +213,45 @@ def test_scaling_in_takes_the_oldest_template_version_before_the_oldest_instance
     bench.run(2)
 
     assert list(map(bench.state, bench.ids)) == ["InService", "Terminating:Wait", "InService"]
+
+
+@pytest.mark.parametrize(
+    ("late_counts", "at_first", "at_last", "state"),
+    [
+        (True, "terminate", "retain", "Terminating:Retained"),
+        (True, "retain", "terminate", "Terminating:Proceed"),
+        (False, "terminate", "retain", "Terminating:Proceed"),
+        (False, "retain", "terminate", "Terminating:Retained"),
+    ],
+)
+def test_a_policy_that_changes_during_a_hook_may_count_or_not(
+    late_counts, at_first, at_last, state
+):
+    bench = Bench(late_retain_counts=late_counts)
+    (old,) = bench.ids
+    bench.set_policy(at_first)
+    bench.terminate(old)
+
+    bench.set_policy(at_last)
+    bench.answer(old, "ABANDON")
+
+    assert bench.state(old) == state
+
+
+def test_the_template_cannot_change_while_a_rollback_runs():
+    bench = Bench()
+    bench.group.hooks.clear()
+    bench.start(BakeTime=600)
+    bench.run_until(lambda: bench.status() == "Baking")
+    bench.call("RollbackInstanceRefresh")
+    template = {"LaunchTemplateId": bench.group.template_id, "Version": "3"}
+
+    assert bench.refusal("UpdateAutoScalingGroup", LaunchTemplate=template) == "ValidationError"
+
+    bench.run_until(lambda: bench.status() == "RollbackSuccessful")
+    bench.call("UpdateAutoScalingGroup", LaunchTemplate=template)
+    assert bench.group.launch_version == "3"
+
+
+def test_an_update_that_the_lab_does_not_model_is_refused_rather_than_ignored():
+    assert Bench().refusal("UpdateAutoScalingGroup", MaxSize=9) == "InvalidAction"

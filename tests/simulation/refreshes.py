@@ -69,10 +69,12 @@ def draw(seed):
     def chaos(**most):
         return Chaos(**{name: rng.choice([0, odds / 4, odds]) for name, odds in most.items()})
 
+    # Later switches have a stream of their own, so that adding one changes no seed's case.
+    later = Random(f"unknowns {seed}").choices([False, True], k=len(fields(Unknowns)) - 5)
     shared = {
         "seed": seed,
         "style": rng.choice(list(STYLES)),
-        "unknowns": Unknowns(*rng.choices([False, True], k=len(fields(Unknowns)))),
+        "unknowns": Unknowns(*rng.choices([False, True], k=5), *later),
     }
     if seed % 2:
         return ImageCase(

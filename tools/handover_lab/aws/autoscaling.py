@@ -163,6 +163,7 @@ class AutoScaling:
         return "ABANDON"
 
     def _proceed(self, group: AutoScalingGroup, member: Member, result: str) -> None:
+        retains = group.retains if self.unknowns.late_retain_counts else member.began_under_retain
         if member.state == "Pending:Wait" and result == "ABANDON":
             member.abandoned, member.origin, member.destination = True, "AutoScalingGroup", "EC2"
             if self.unknowns.deregisters_after_abandon:
@@ -177,7 +178,7 @@ class AutoScaling:
         elif member.state == "ReplacingRootVolume:Wait":
             self._ec2.power(member.id, "stopped")
             self._move(member, "Pending")
-        elif result == "ABANDON" and group.retains:
+        elif result == "ABANDON" and retains:
             self._move(member, f"{member.state.removesuffix(':Wait')}:Retained")
         else:
             # The group lists the instance for a while yet, but nothing promises that it runs.
@@ -217,7 +218,7 @@ class AutoScaling:
     def _wait(self, group: AutoScalingGroup, member: Member, state: str, transition: str) -> None:
         self._move(member, state)
         now = self.clock()
-        member.actions = []
+        member.actions, member.began_under_retain = [], group.retains
         for hook in (hook for hook in group.hooks.values() if hook.transition == transition):
             token = str(uuid.UUID(int=len(self.actions) + 1))
             event = _event(group, member, hook, token, now)

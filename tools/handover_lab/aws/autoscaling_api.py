@@ -15,6 +15,7 @@ from handover_lab.aws.groups import (
 
 USUAL_PAGE, LARGEST_PAGE = 50, 100
 MOST_INSTANCE_IDS = 50
+UPDATABLE = {"AutoScalingGroupName", "InstanceLifecyclePolicy", "LaunchTemplate"}
 
 
 class AutoScalingApi:
@@ -52,6 +53,21 @@ class AutoScalingApi:
                 if instance_id in group.members
             ]
         }
+
+    def update_auto_scaling_group(self, request: Reply) -> None:
+        group = self._group(request)
+        if others := request.keys() - UPDATABLE:
+            raise AwsError("InvalidAction", f"The lab does not simulate updating {min(others)}")
+        policy = request.get("InstanceLifecyclePolicy")
+        trigger = (policy or {}).get("RetentionTriggers", {}).get("TerminateHookAbandon")
+        if trigger not in (None, "retain", "terminate"):
+            raise AwsError("ValidationError", "TerminateHookAbandon must be retain or terminate")
+        if "LaunchTemplate" in request:
+            if group.refresh and group.refresh.status == "RollbackInProgress":
+                raise AwsError("ValidationError", "The template cannot change during a rollback")
+            group.template_version = _version_in(request)
+        if policy is not None:
+            group.retains = trigger == "retain"
 
     def describe_warm_pool(self, request: Reply) -> Reply:
         members = self._group(request).members.values()

@@ -28,6 +28,8 @@ class Unknowns:
     registration_restarts_health: bool = False
     refresh_waits_for_hooks: bool = False
     refresh_fails_after_an_hour: bool = True
+    # Otherwise the lifecycle policy that counts is the one in force when the hook began.
+    late_retain_counts: bool = True
 
 
 def arn(service: str, resource: str) -> str:

@@ -49,6 +49,7 @@ class Member:
     actions: list[LifecycleAction] = field(default_factory=list)
     zone: str = f"{REGION}a"
     version: str = "1"  # This is the launch template's version.
+    began_under_retain: bool = False  # This was the group's policy when its last hook began.
 
     @property
     def in_pool(self) -> bool:
