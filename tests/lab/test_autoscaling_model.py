@@ -255,3 +255,56 @@ def test_the_template_cannot_change_while_a_rollback_runs():
 
 def test_an_update_that_the_lab_does_not_model_is_refused_rather_than_ignored():
     assert Bench().refusal("UpdateAutoScalingGroup", MaxSize=9) == "InvalidAction"
+
+
+def with_a_retained_instance(size=1):
+    bench = Bench(size)
+    bench.set_policy("retain")
+    bench.terminate(bench.ids[0])
+    bench.run_until(lambda: bench.state(bench.ids[0]) == "Terminating:Retained")
+    return bench, bench.ids[0]
+
+
+def test_a_timeout_retains_an_instance_which_is_replaced_and_outlasts_the_policy():
+    bench, kept = with_a_retained_instance()
+
+    bench.set_policy("terminate")
+    bench.run(600)
+
+    assert (bench.state(kept), bench.account.ec2.is_running(kept)) == ("Terminating:Retained", True)
+    assert len(bench.group.having("InService")) == 1
+
+
+@pytest.mark.parametrize(
+    ("result", "state"), [("ABANDON", "Terminating:Retained"), ("CONTINUE", "Terminating:Proceed")]
+)
+def test_terminating_a_retained_instance_raises_a_new_hook(result, state):
+    bench, kept = with_a_retained_instance()
+
+    bench.terminate(kept)
+    assert len({action.token for action in bench.model.actions}) == 2
+    bench.answer(kept, result)
+
+    assert (bench.state(kept), bench.group.desired) == (state, 1)
+
+
+def test_a_retained_instance_cannot_take_the_desired_capacity_down_with_it():
+    bench, kept = with_a_retained_instance()
+
+    code = bench.refusal(
+        "TerminateInstanceInAutoScalingGroup", InstanceId=kept, ShouldDecrementDesiredCapacity=True
+    )
+
+    assert (code, bench.state(kept)) == ("ValidationError", "Terminating:Retained")
+
+
+def test_an_abandoned_return_to_the_warm_pool_is_retained():
+    bench = Bench()
+    (old,) = bench.ids
+    bench.set_policy("retain")
+    bench.group.reuses_instances, bench.group.desired = True, 0
+    bench.run(2)
+
+    bench.answer(old, "ABANDON")
+
+    assert (bench.state(old), bench.group.in_transition) == ("Warmed:Pending:Retained", [])

@@ -173,6 +173,9 @@ class AutoScaling:
         elif member.state == "Pending:Wait":
             self._move(member, "Pending:Proceed")
         elif member.state == "Warmed:Pending:Wait":
+            if result == "ABANDON" and retains and member.origin == "AutoScalingGroup":
+                self._move(member, "Warmed:Pending:Retained")
+                return
             self._ec2.power(member.id, "stopped")
             self._move(member, "Warmed:Stopped")
         elif member.state == "ReplacingRootVolume:Wait":

@@ -113,8 +113,10 @@ class AutoScalingApi:
         group = self._model.group_of.get(instance_id)
         if not group or instance_id not in group.members:
             raise AwsError("ValidationError", f"Instance Id not found - {instance_id}")
-        if group.members[instance_id].counts:
-            shrink = request["ShouldDecrementDesiredCapacity"]
+        member, shrink = group.members[instance_id], request["ShouldDecrementDesiredCapacity"]
+        if member.is_retained and shrink:
+            raise AwsError("ValidationError", "A retained instance is not part of the capacity")
+        if member.counts or member.is_retained:
             self._model.terminate(group, instance_id, shrink=shrink)
 
     def create_or_update_tags(self, request: Reply) -> None:

@@ -56,6 +56,10 @@ class Member:
         return self.state.startswith("Warmed:")
 
     @property
+    def is_retained(self) -> bool:
+        return self.state.endswith(":Retained")
+
+    @property
     def counts(self) -> bool:
         """Toward the desired capacity."""
         return self.state.startswith(("Pending", "InService", "Replacing"))
@@ -173,5 +177,5 @@ class AutoScalingGroup:
 
     @property
     def in_transition(self) -> list[Member]:
-        at_rest = ("InService", "Warmed:Stopped", "Terminating:Retained")
-        return [member for member in self.members.values() if member.state not in at_rest]
+        at_rest = ("InService", "Warmed:Stopped")
+        return [m for m in self.members.values() if not (m.state in at_rest or m.is_retained)]
