@@ -308,3 +308,25 @@ def test_an_abandoned_return_to_the_warm_pool_is_retained():
     bench.answer(old, "ABANDON")
 
     assert (bench.state(old), bench.group.in_transition) == ("Warmed:Pending:Retained", [])
+
+
+@pytest.mark.parametrize(
+    ("choice", "status", "state"),
+    [
+        ("Wait", "Failed", "Standby"),
+        ("Ignore", "Successful", "Standby"),
+        ("Terminate", "Successful", None),
+    ],
+)
+def test_a_refresh_replaces_the_others_whatever_it_does_about_standby(choice, status, state):
+    bench = Bench(size=2)
+    bench.group.hooks.clear()
+    bench.model.enter_standby(bench.group, bench.ids[0])
+    bench.run(30)
+    bench.start(StandbyInstances=choice)
+
+    seconds = bench.run_until(lambda: "EndTime" in bench.refresh())
+
+    assert (bench.status(), bench.state(bench.ids[0])) == (status, state)
+    assert (seconds > 3600) == (choice == "Wait")
+    assert [member.version for member in bench.group.having("InService")] == ["2", "2"]

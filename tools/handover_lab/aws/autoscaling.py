@@ -71,6 +71,10 @@ class AutoScaling:
         member.destination = "WarmPool" if reused else "EC2"
         self._leave(group, member, "Warmed:Terminating" if member.in_pool else "Terminating")
 
+    def enter_standby(self, group: AutoScalingGroup, instance_id: str) -> None:
+        """No hook runs, and the group launches another instance in its place."""
+        self._leave(group, group.members[instance_id], "Standby")
+
     def replace_root_volume(self, group: AutoScalingGroup, instance_id: str) -> None:
         member = group.members[instance_id]
         member.origin = member.destination = "AutoScalingGroup"

@@ -177,5 +177,5 @@ class AutoScalingGroup:
 
     @property
     def in_transition(self) -> list[Member]:
-        at_rest = ("InService", "Warmed:Stopped")
+        at_rest = ("InService", "Standby", "Warmed:Stopped")
         return [m for m in self.members.values() if not (m.state in at_rest or m.is_retained)]

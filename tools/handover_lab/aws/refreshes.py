@@ -35,6 +35,11 @@ def advance(model: "AutoScaling", group: AutoScalingGroup, refresh: Refresh) -> 
         refresh.status = "Cancelling" if group.in_transition else "Cancelled"
     elif raised and refresh.status != "RollbackInProgress":
         _fail(model, group, refresh, f"Alarm {min(raised)} went off.")
+    elif not old and (standby := _on_standby(group, refresh)):
+        if preferences.get("StandbyInstances") == "Terminate":
+            model.terminate(group, standby[0].id)
+        elif now > refresh.progressed_at + PATIENCE_SECONDS:
+            _fail(model, group, refresh, f"{standby[0].id} stayed on standby for an hour.")
     elif len(old) <= refresh.spared:
         if not group.in_transition and len(warm) >= group.desired:
             _pause_or_end(group, refresh, now, is_last=not old)
@@ -60,6 +65,12 @@ def _begin(group: AutoScalingGroup, refresh: Refresh, now: float) -> None:
     refresh.started_at = refresh.progressed_at = now
     old = [m for m in group.having("InService") if m.generation < refresh.generation]
     refresh.total = refresh.remaining = len(old)
+
+
+def _on_standby(group: AutoScalingGroup, refresh: Refresh) -> list[Member]:
+    if refresh.preferences.get("StandbyInstances") == "Ignore":
+        return []
+    return [member for member in group.having("Standby") if member.generation < refresh.generation]
 
 
 def _percentage(
