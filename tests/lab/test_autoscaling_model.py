@@ -330,3 +330,43 @@ def test_a_refresh_replaces_the_others_whatever_it_does_about_standby(choice, st
     assert (bench.status(), bench.state(bench.ids[0])) == (status, state)
     assert (seconds > 3600) == (choice == "Wait")
     assert [member.version for member in bench.group.having("InService")] == ["2", "2"]
+
+
+def test_a_force_delete_takes_protected_and_retained_instances_and_waits_for_their_hooks():
+    bench, _ = with_a_retained_instance(size=2)
+    bench.group.members[bench.ids[1]].protected = True
+    everyone = list(bench.group.members)
+    bench.set_policy("terminate")
+
+    bench.call("DeleteAutoScalingGroup", ForceDelete=True)
+    bench.run(120)
+
+    (group,) = bench.call("DescribeAutoScalingGroups")["AutoScalingGroups"]
+    assert group["Status"] == "Delete in progress"
+    assert (group["MinSize"], group["MaxSize"], group["DesiredCapacity"]) == (0, 0, 0)
+    assert list(map(bench.state, everyone)) == ["Terminating:Wait"] * 3
+    for instance_id in everyone:
+        bench.answer(instance_id)
+    assert bench.run_until(lambda: not bench.model.groups) == 40
+
+
+def test_a_force_delete_ends_a_hook_that_was_already_open():
+    bench = Bench()
+    (old,) = bench.ids
+    bench.terminate(old)
+
+    bench.call("DeleteAutoScalingGroup", ForceDelete=True)
+    bench.run(1)
+
+    assert bench.state(old) == "Terminating:Proceed"
+
+
+def test_a_group_that_retains_cannot_be_deleted_by_force_even_when_it_is_empty():
+    bench = Bench(size=0)
+    bench.set_policy("retain")
+
+    assert bench.refusal("DeleteAutoScalingGroup", ForceDelete=True) == "ValidationError"
+
+
+def test_a_group_with_instances_can_be_deleted_only_by_force():
+    assert Bench().refusal("DeleteAutoScalingGroup") == "ResourceInUse"

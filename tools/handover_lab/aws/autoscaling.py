@@ -48,6 +48,17 @@ class AutoScaling:
         """As Terraform does it: the group scales to zero, through its hooks, and then goes."""
         group.desired, group.is_being_deleted = 0, True
 
+    def force_delete(self, group: AutoScalingGroup) -> None:
+        """Every instance goes through a termination hook, but one that is already open ends."""
+        self.delete(group)
+        if refresh := group.refresh:
+            refresh.status, refresh.ended_at = "Cancelled", self.clock()
+        for member in group.members.values():
+            if member.is_retained or "Terminating" not in member.state:
+                self.terminate(group, member.id)
+            for action in member.actions:
+                self.end(action, "CONTINUE")
+
     def launch(self, group: AutoScalingGroup, *, into_pool: bool = False) -> Member:
         if not into_pool and (warm := group.having("Warmed:Stopped")):
             member = warm[0]

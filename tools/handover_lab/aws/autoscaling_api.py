@@ -69,6 +69,17 @@ class AutoScalingApi:
         if policy is not None:
             group.retains = trigger == "retain"
 
+    def delete_auto_scaling_group(self, request: Reply) -> None:
+        group = self._group(request)
+        if not request.get("ForceDelete"):
+            if group.members:
+                raise AwsError("ResourceInUse", "The group still has instances")
+            self._model.delete(group)
+        elif group.retains:
+            raise AwsError("ValidationError", "A group that retains cannot be deleted by force")
+        elif not group.is_being_deleted:
+            self._model.force_delete(group)
+
     def describe_warm_pool(self, request: Reply) -> Reply:
         members = self._group(request).members.values()
         return {"Instances": [_instance(member) for member in members if member.in_pool]}
@@ -245,6 +256,7 @@ def _describe(group: AutoScalingGroup) -> Reply:
         "CreatedTime": _time(group.created_at),
         "Status": "Delete in progress" if group.is_being_deleted else None,
         "DesiredCapacity": group.desired,
+        **({"MinSize": 0, "MaxSize": 0} if group.is_being_deleted else {}),
         **_launch_source(group),
         "DefaultInstanceWarmup": int(group.warmup_seconds),
         "CapacityRebalance": group.rebalances,
