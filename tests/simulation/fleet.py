@@ -14,7 +14,7 @@ from tests.simulation.limits import Limits
 from tests.simulation.scheduler import ZONE_LABEL
 from tests.simulation.traffic import Traffic
 from tests.simulation.workloads import NAMESPACE, App
-from tests.simulation.world import World
+from tests.simulation.world import GROUP_TIMING, World
 
 REPLICAS = 20
 KEPT_RECORDS = 50_000
@@ -70,9 +70,8 @@ class Fleet(World):
             AutoScalingGroup(
                 name,
                 len(range(n, nodes, len(names))),
-                boot_seconds=2,
-                warmup_seconds=10,
                 zones=ZONES,
+                **GROUP_TIMING,
             )
             for n, name in enumerate(names)
         ]

@@ -4,7 +4,7 @@ from handover_lab.aws.basics import REGION
 from handover_lab.aws.groups import AutoScalingGroup
 from tests.simulation.scheduler import ZONE_LABEL
 from tests.simulation.workloads import GPU, TYPE_LABEL
-from tests.simulation.world import World
+from tests.simulation.world import GROUP_TIMING, World
 
 ZONES = tuple(f"{REGION}{letter}" for letter in "abc")
 
@@ -30,7 +30,7 @@ class Layout(World):
 
     def _make_groups(self, nodes):
         return [
-            AutoScalingGroup(name, size, boot_seconds=2, warmup_seconds=10, zones=self._zones)
+            AutoScalingGroup(name, size, zones=self._zones, **GROUP_TIMING)
             for name, size in zip(self._group_names(), (nodes, self._gpus), strict=False)
         ]
 

@@ -27,6 +27,15 @@ START = 1_800_000_000.0
 WORKERS = 3
 LAUNCH_FIRST = {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 100}
 
+# A boot and a warmup are short, to keep runs brief. The rest take as long as on AWS.
+GROUP_TIMING = {
+    "boot_seconds": 2,
+    "warmup_seconds": 10,
+    "launch_proceed_seconds": 1,
+    "terminate_proceed_seconds": 40,
+    "refresh_pending_seconds": 9,
+}
+
 
 class World:
     """A web app behind an attached ALB and a controller's, and an ingress behind a Local NLB."""
@@ -247,7 +256,7 @@ class World:
         return ["workers"]
 
     def _make_groups(self, nodes):
-        return [AutoScalingGroup("workers", nodes, boot_seconds=2, warmup_seconds=10)]
+        return [AutoScalingGroup("workers", nodes, **GROUP_TIMING)]
 
     def _add_workloads(self, apps):
         standard = [
