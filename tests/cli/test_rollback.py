@@ -9,7 +9,7 @@ from tests.cli.test_refresh import GO, versions
 from tests.simulation.images import CHANGES, OLD_IMAGE, SUBJECT
 from tests.simulation.layouts import Layout
 from tests.simulation.workloads import App
-from tests.simulation.world import World
+from tests.simulation.world import LAUNCH_FIRST, World
 
 CANARY = "--canary 25 --bake 3000 --warmup 0"
 PROBE = "--probe http://127.0.0.1:9/"
@@ -210,3 +210,20 @@ def test_the_way_back_works_after_handover_has_stopped_a_bad_image(fault, stays)
     go_back(world, refresh)
     assert world.group.template_version == "1"
     assert (versions(world.group), world.cluster.count_serving(SUBJECT)) == (["1"] * 3, 3)
+
+
+@pytest.mark.parametrize(
+    ("option", "code", "status"),
+    [("", 0, "Successful"), ("--cancel", 0, "Cancelled"), ("--rollback", 1, "Cancelled")],
+)
+def test_a_refresh_that_has_yet_to_start_is_followed_or_cancelled(world, option, code, status):
+    world.group.refresh_pending_seconds = 60
+    refresh = world.autoscaling.start_refresh(world.group, LAUNCH_FIRST, "2")
+    refresh.desired_configuration = {
+        "LaunchTemplate": {"LaunchTemplateId": world.group.template_id, "Version": "2"}
+    }
+
+    ended = handover(world, f"refresh workers {option} --yes --json")
+
+    assert (ended.code, ended.json["refreshes"][0]["status"]) == (code, status)
+    assert refresh.has_started == (status == "Successful")
