@@ -2,11 +2,9 @@
 
 import math
 
-from handover.names import LEAVING_LABEL
+from handover.names import BYPASS_TAG, LEAVING_LABEL
 from tests.simulation.cluster import app_of, ready
-
-BYPASS_TAG = "node-handover/bypass"
-WITHDRAWAL_SECONDS = 300
+from tests.simulation.manual import terms
 
 
 class Exemptions:
@@ -75,9 +73,9 @@ class Exemptions:
         """Only a rollback, which waits for the node's place, may cut its drain timeout short."""
         world, node = self.world, self.world.node_of(instance_id)
         if node and LEAVING_LABEL in node["metadata"]["labels"]:
-            limit = world.settings.drain_timeout_seconds
+            limit = terms(world, instance_id).drain_timeout
             if refresh and refresh.status == "RollbackInProgress":
-                limit = min(WITHDRAWAL_SECONDS, world.settings.launch_timeout_seconds)
+                limit = terms(world, instance_id).withdrawal_wait
             self._withdrawn_until.setdefault(instance_id, world.now - world.tick_seconds + limit)
 
     def _suspects(self):
@@ -93,15 +91,14 @@ class Exemptions:
                     yield member_id
 
     def is_overdue(self, instance_id):
-        member, settings = self.world.member(instance_id), self.world.settings
+        member, given = self.world.member(instance_id), terms(self.world, instance_id)
         if not (member and member.actions and member.state.endswith(":Wait")):
             return False
-        limit = settings.drain_timeout_seconds
+        limit = given.drain_timeout
         if member.state == "Pending:Wait":
             faults = self.world.promises.faults
             if faults.has_served(instance_id) and not faults.condemn(instance_id):
                 # A sound node that is only held back has no deadline.
                 return self.world.now >= self._withdrawn_until.get(instance_id, math.inf)
-            limit = settings.launch_timeout_seconds
-            limit += min(WITHDRAWAL_SECONDS, limit)
+            limit = given.launch_timeout + given.withdrawal_wait
         return self.world.now >= member.actions[0].started_at + limit

@@ -16,8 +16,8 @@ from handover_lab.aws.elb import Group
 from tests.simulation.helpers import vault
 from tests.simulation.images import BAD_IMAGES, OLD_IMAGE, SUBJECT, start_refresh
 from tests.simulation.layouts import Layout
+from tests.simulation.manual import SPOT_SECONDS
 from tests.simulation.promises import Broken
-from tests.simulation.trouble import SPOT_SECONDS
 from tests.simulation.workers import CANNOT_SEND, Mishap
 from tests.simulation.workloads import App
 from tests.simulation.world import LAUNCH_FIRST, START

@@ -4,6 +4,7 @@ from enum import Enum, auto
 
 from handover.names import EXCLUDED_AT_BIRTH, EXCLUDED_TO_LEAVE, EXCLUSION_LABEL, LEAVING_LABEL
 from tests.simulation.cluster import app_of, deleting, ready
+from tests.simulation.manual import terms
 from tests.simulation.recovery import RACE_SECONDS
 from tests.simulation.workloads import GPU, TYPE_LABEL
 
@@ -65,7 +66,7 @@ class Faults:
 
     def _is_due(self, instance_id, margin=0):
         world, member = self.world, self.world.member(instance_id)
-        limit = world.settings.launch_timeout_seconds - margin
+        limit = terms(world, instance_id).launch_timeout - margin
         return bool(member and member.actions) and world.now >= member.actions[0].started_at + limit
 
     def _is_to_blame(self, instance_id):

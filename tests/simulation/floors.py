@@ -3,6 +3,7 @@
 from handover.names import SURGE_ANNOTATION, SURGED_FROM_ANNOTATION
 from tests.simulation.cluster import deleting, ready
 from tests.simulation.kubelet import CRASHES, Failure
+from tests.simulation.manual import terms
 
 
 def breaches(world, group, instance_id):
@@ -51,12 +52,12 @@ def can_be_replaced(world, instance_id, app):
     """A node that has yet to take pods is awaited only so long, unless a sibling needs it too."""
     recovery = world.promises.recovery
     if app and world.autoscaler and world.autoscaler.serves(app):
-        chance = world.settings.launch_timeout_seconds / 3
+        chance = terms(world, instance_id).autoscaler_wait
         if world.now < recovery.left_at(instance_id) + chance:
             return True
     if not world.has_room():
         return False
-    patience = world.settings.drain_timeout_seconds / 3
+    patience = terms(world, instance_id).replacement_wait
     began = world.member(instance_id).since
     return (
         world.now < began + patience
@@ -78,9 +79,11 @@ def may_lose_last_pod(world, instance_id, app, was_owed):
     if not siblings or was_owed:
         return False
     if any(cluster.failure(pod) in (*CRASHES, Failure.PULL) for pod in siblings):
-        return world.now >= recovery.left_at(instance_id) + world.settings.drain_timeout_seconds / 3
+        return (
+            world.now >= recovery.left_at(instance_id) + terms(world, instance_id).replacement_wait
+        )
     changed_at = max(pod["status"]["conditions"][0]["lastTransitionTime"] for pod in siblings)
-    return world.now >= changed_at + recovery.shortest_timeout
+    return world.now >= changed_at + recovery.shortest_timeout(instance_id)
 
 
 def _can_be_served(world, app, instance_id, near):

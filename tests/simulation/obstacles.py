@@ -1,6 +1,7 @@
 """What a leaving node has good reason to wait for, going by the world's own state."""
 
 from tests.simulation.cluster import app_of, deleting
+from tests.simulation.manual import BAD_LAUNCHES, Terms, terms
 from tests.simulation.recovery import is_starting
 from tests.simulation.workloads import Job
 
@@ -8,8 +9,6 @@ from tests.simulation.workloads import Job
 IDLE_SECONDS = 420
 # After each further crash or lost message, the sweep needs this long to revive the action.
 REVIVAL_SECONDS = 180
-LASTING_SECONDS = 100
-BAD_LAUNCHES = 3
 
 
 class Obstacles:
@@ -58,13 +57,13 @@ class Obstacles:
         began = group.refreshes[0].started_at
         hooks = [hook for hook in hooks if not hook.result or hook.ended_at >= began]
         abandoned = sum(h.result == "ABANDON" and "LAUNCH" in h.hook.transition for h in hooks)
-        lasting = min(LASTING_SECONDS, world.settings.drain_timeout_seconds / 4)
+        lasting = Terms(world.settings, group).until_blocked - world.tick_seconds
         blocked = any(self._blocked_for.get(hook.token, 0) >= lasting for hook in hooks)
         return blocked or abandoned >= BAD_LAUNCHES or self._has_asked_to_stop(group, hooks)
 
     def _has_asked_to_stop(self, group, hooks):
         """It names the rollback alarm, and one of its own launches was abandoned or ran out."""
-        timeout = self.world.settings.launch_timeout_seconds
+        timeout = Terms(self.world.settings, group).launch_timeout
         launches = (h for h in hooks if "LAUNCH" in h.hook.transition and h.result)
         is_bad = any(
             h.result == "ABANDON" or h.ended_at - h.started_at >= timeout for h in launches
@@ -78,7 +77,7 @@ class Obstacles:
         for app in self._apps_on(instance_id):
             serving = cluster.count_serving(app.name)
             if app.min_available and serving <= app.min_available:
-                retains = world.settings.on_drain_timeout == "retain"
+                retains = terms(world, instance_id).asks_to_retain
                 if retains or not world.promises.exemptions.is_stranded:
                     return True
             if serving == 1 < app.replicas and world.has_room() and self._lacks_a_sibling(app):
@@ -103,7 +102,7 @@ class Obstacles:
             if world.has_room()
         )
         return (
-            (may_come and age < world.settings.drain_timeout_seconds / 3)
+            (may_come and age < terms(world, instance_id).replacement_wait)
             or any(isinstance(app, Job) for app in apps)
             or (group.refresh and any(map(world.promises.recovery.owes, cluster.apps.values())))
             or any(is_starting(world, pod) for app in apps for pod in cluster.pods_of(app.name))

@@ -4,6 +4,7 @@ import math
 import re
 
 from tests.simulation.cluster import app_of, deleting
+from tests.simulation.manual import CRITICAL_ORDER
 
 ORDER = "node-handover/drain-order"
 ASKS_TO_STOP = "cluster-autoscaler.kubernetes.io/enable-ds-eviction"
@@ -17,7 +18,7 @@ def _asked_for(app):
 
 
 def _number(app):
-    return _asked_for(app) if _asked_for(app) is not None else 1000 * app.is_critical
+    return _asked_for(app) if _asked_for(app) is not None else CRITICAL_ORDER * app.is_critical
 
 
 class Order:

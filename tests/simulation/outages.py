@@ -38,9 +38,10 @@ class Outages:
         outages = (o for o in self._all if not services or o.service in services)
         return self._cover(((o.began_at, o.ended_at) for o in outages), since, until)
 
-    def seconds_met(self, since, until):
+    def seconds_met(self, since, *services, until=math.inf):
         """The same, from the moment at which Handover needed each one."""
-        return self._cover(((o.first_met_at, o.ended_at) for o in self._all), since, until)
+        outages = (o for o in self._all if not services or o.service in services)
+        return self._cover(((o.first_met_at, o.ended_at) for o in outages), since, until)
 
     def lately(self, seconds, *services):
         return self.seconds(self.world.now - seconds, *services) > 0

@@ -2,23 +2,21 @@
 
 import re
 
-from handover.deployment import MOST_RECEIVES
 from handover.names import EXCLUSION_LABEL, KEEP_LAST_ANNOTATION, LEAVING_LABEL, SCALE_DOWN_LABEL
 from tests.simulation import floors, invariants
 from tests.simulation.cluster import app_of, deleting, ready
 from tests.simulation.endings import Endings
 from tests.simulation.exemptions import Exemptions
 from tests.simulation.faults import Faults
+from tests.simulation.manual import SPOT_SECONDS, terms
 from tests.simulation.obstacles import Obstacles
 from tests.simulation.order import Order
 from tests.simulation.outages import QUEUES, Outages
-from tests.simulation.queues import VISIBILITY_SECONDS
+from tests.simulation.queues import REDELIVERING_SECONDS
 from tests.simulation.recovery import Recovery
 from tests.simulation.reports import Reports
-from tests.simulation.trouble import SPOT_SECONDS, Trouble
+from tests.simulation.trouble import Trouble
 from tests.simulation.waits import Waits
-
-REDELIVERING = (MOST_RECEIVES - 1) * VISIBILITY_SECONDS
 
 
 class Broken(AssertionError):
@@ -172,7 +170,8 @@ class Promises:
             all(action.result for action in world.autoscaling.actions), 7, "a hook is open"
         )
         # A message that cannot be sent on is left to SQS, which gives up on it in the end.
-        is_kept = not world.queues.dead_letters or self.outages.seconds(0, QUEUES) >= REDELIVERING
+        is_given_up = self.outages.seconds(0, QUEUES) >= REDELIVERING_SECONDS
+        is_kept = is_given_up or not world.queues.dead_letters
         self._require(is_kept, 7, "a message was dead-lettered")
         for action in world.actions():
             self._require(
@@ -210,8 +209,11 @@ class Promises:
     def _before_completion(self, instance_id, result):
         world, state = self.world, self._state(instance_id)
         if state == "Pending:Wait" and result == "CONTINUE":
-            lack, policy = self.faults.lack(instance_id), world.settings.on_launch_timeout
-            waived = policy == "continue" or self.exemptions.cover_instance(instance_id)
+            lack, lets_in = (
+                self.faults.lack(instance_id),
+                terms(world, instance_id).lets_in_at_timeout,
+            )
+            waived = lets_in or self.exemptions.cover_instance(instance_id)
             refresh = world.group_of(instance_id).refresh
             is_refreshing = refresh and refresh.status == "InProgress"
             waived = waived or (self.trouble.cannot_weigh(instance_id) and not is_refreshing)

@@ -8,6 +8,8 @@ from handover.deployment import MOST_RECEIVES
 from handover_lab.aws.basics import AwsError
 
 VISIBILITY_SECONDS = 120
+# SQS gives up on a message that has kept failing for this long.
+REDELIVERING_SECONDS = (MOST_RECEIVES - 1) * VISIBILITY_SECONDS
 MOST_ENTRIES = 10
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from handover.names import KEEP_LAST_ANNOTATION
 from tests.simulation.cluster import app_of, deleting, ready
+from tests.simulation.manual import terms
 
-DEFAULT_TIMEOUT_SECONDS = 600
 # Handover decides on what it read a moment ago, and may count from a moment earlier than we do.
 RACE_SECONDS = 60
 # This outlasts a lost message, a crash and an outage together.
@@ -19,6 +19,7 @@ class Loss:
     before: int
     refresh: object  # None outside a refresh
     since: float
+    taken_from: str  # This instance's group sets the timeouts.
     harmed_since: float | None = None  # The image has been the cause ever since this time.
 
 
@@ -33,14 +34,10 @@ class Recovery:
         self._late, self._withdrawn_for_room, self._forced_at = set(), set(), {}
         self._harmed = {}  # This holds the refresh whose image keeps each app's pods down.
 
-    @property
-    def timeout(self):
-        return getattr(self.world.settings, "recovery_timeout_seconds", DEFAULT_TIMEOUT_SECONDS)
-
-    @property
-    def shortest_timeout(self):
+    def shortest_timeout(self, instance_id):
         """As it applies while a departure is still open."""
-        return min(self.timeout, self.world.settings.drain_timeout_seconds / 3)
+        given = terms(self.world, instance_id)
+        return min(given.recovery_timeout, given.replacement_wait)
 
     def owes(self, app):
         loss = self._pods.get(app.name)
@@ -56,7 +53,7 @@ class Recovery:
             refresh = self._refresh_of(instance_id)
             if not was_owed:
                 before = world.cluster.count_serving(app.name) + 1
-                self._pods[app.name] = Loss(before, refresh, world.now)
+                self._pods[app.name] = Loss(before, refresh, world.now, instance_id)
             self._pods[app.name].refresh = refresh or self._pods[app.name].refresh
 
     def took_target(self, group, instance_id):
@@ -64,7 +61,7 @@ class Recovery:
         if refresh and "healthy" in world.elb.states(group, instance_id):
             # New nodes go unregistered from the start, however late the old target is taken.
             since = self.left_at(instance_id) if world.controller.is_down else world.now
-            self._targets.setdefault(group.id, Loss(1, refresh, since))
+            self._targets.setdefault(group.id, Loss(1, refresh, since, instance_id))
 
     def forced(self, instance_id):
         if refresh := self._refresh_of(instance_id):
@@ -190,9 +187,12 @@ class Recovery:
     def _review(self, name, loss, is_harmed, may_be_late, allowance=0):
         now = self.world.now
         loss.harmed_since = (loss.harmed_since or now) if is_harmed else None
-        if may_be_late and now >= loss.since + self.shortest_timeout - RACE_SECONDS:
+        if (
+            may_be_late
+            and now >= loss.since + self.shortest_timeout(loss.taken_from) - RACE_SECONDS
+        ):
             self._late.add(loss.refresh.id)
-        limit = self.timeout + allowance + REACTION_SECONDS
+        limit = terms(self.world, loss.taken_from).recovery_timeout + allowance + REACTION_SECONDS
         is_overdue = is_harmed and self._usable_since(loss.harmed_since) > limit
         if is_overdue and self._must_stop(loss.refresh):
             yield f"the refresh went on though {name} has not come back"

@@ -3,7 +3,7 @@
 import re
 
 from handover.model.action import Outcome
-from handover.model.groups import HOOKS
+from handover.names import LAUNCH_HOOK, TERMINATE_HOOK
 from tests.simulation.endings import Completion
 
 # These outcomes say that Handover ended the hook, and with which result.
@@ -17,6 +17,7 @@ RESULTS = {
     Outcome.RECLAIMED: "ABANDON",
     Outcome.RETAINED: "ABANDON",
 }
+HOOKS = {"launch": LAUNCH_HOOK, "terminate": TERMINATE_HOOK}
 CLAIMS_A_DRAIN = re.compile(r"^drained|have left")
 
 

@@ -5,15 +5,13 @@ Each check yields the ways in which it is broken.
 
 from collections import Counter
 
-from tests.simulation.exemptions import BYPASS_TAG
+from handover.names import BYPASS_TAG
+from tests.simulation.manual import BUDGETS_WITHOUT_ELB_SECONDS, LAST_CALL_SECONDS, terms
 from tests.simulation.outages import CLUSTER, QUEUES, TABLE
+from tests.simulation.queues import VISIBILITY_SECONDS
 
-# An outage can begin just after a step, and so go unnoticed for the longest pause.
-UNNOTICED_SECONDS = 100
 # After an outage, this is time enough for a message to be delivered again, and for its step.
 RESUMING_SECONDS = 180
-OVERTIME_SECONDS, LAST_MINUTES_SECONDS = 3600, 600
-SPOT_SECONDS = 120
 # Each waiting instance gets this share, and the sweep gets one more.
 MOST_MESSAGES = 4
 MOST_CALLS_A_MINUTE = {"autoscaling": 15, "elbv2": 60, TABLE: 120, CLUSTER: 240}
@@ -35,47 +33,43 @@ class Trouble:
         if hook := self._open_hook(instance_id):
             self._asked_at.setdefault(hook.token, self.world.now)
 
-    def timeout(self, instance_id, key):
-        world = self.world
-        tags = world.group_of(instance_id).tags
-        given = {tag.lower().replace("-", "_"): text.strip() for tag, text in tags.items()}
-        text = given.get(f"node_handover/{key}", "")
-        return int(text) if text.isdigit() else getattr(world.settings, key)
-
     def cannot_weigh(self, instance_id):
         """A launch has reached its timeout, and an outage keeps Handover from judging it."""
         hook = self._open_hook(instance_id)
         if not hook or self.world.member(instance_id).state != "Pending:Wait":
             return False
-        due_at = hook.started_at + self.timeout(instance_id, "launch_timeout_seconds")
+        due_at = hook.started_at + terms(self.world, instance_id).launch_timeout
         return self.world.now >= due_at and self._outages.lately(self.world.tick_seconds + 1)
 
     def explains_timeout(self, hook):
         """Auto Scaling took no heartbeat from when one was due until the hook ran out."""
         silence = hook.hook.heartbeat / 2
         since, until = hook.ended_at - silence, hook.ended_at
-        return (
-            self._outages.seconds(since, "autoscaling", until=until) >= silence - UNNOTICED_SECONDS
-        )
+        # SQS brings a failed message back only after its visibility timeout.
+        down = self._outages.seconds(since, "autoscaling", until=until)
+        return down >= silence - VISIBILITY_SECONDS
 
     def of_forcing(self, instance_id, what):
         """A budget is overridden only once Handover has had its whole timeout to act in."""
         world, hook = self.world, self._open_hook(instance_id)
         if not hook or not self._outages.seconds(hook.started_at) or self._is_hard(instance_id):
             return
-        is_launch = world.member(instance_id).state == "Pending:Wait"
-        key = "launch_timeout_seconds" if is_launch else "drain_timeout_seconds"
-        age, timeout = world.now - hook.started_at, self.timeout(instance_id, key)
+        if world.member(instance_id).state == "Pending:Wait":
+            return
+        age, timeout = world.now - hook.started_at, terms(world, instance_id).drain_timeout
         # While the cluster is down there is no telling whether it will come back.
         vital = (TABLE,) if CLUSTER in world.down else (TABLE, CLUSTER)
-        lost = 0 if is_launch else self._outages.seconds(hook.started_at, *vital)
-        if not is_launch and CLUSTER not in world.down:
+        lost = self._outages.seconds_met(hook.started_at, *vital)
+        # A short outage can pass between two steps, but Handover has to notice a longer one.
+        lost = max(lost, self._outages.seconds(hook.started_at, *vital) - VISIBILITY_SECONDS)
+        if CLUSTER not in world.down:
             # Any other outage counts for as long as it kept Handover from trying to evict.
             asked_at = self._asked_at.get(hook.token, world.now)
-            delay = self._outages.seconds_met(hook.started_at, asked_at)
-            lost = max(lost, min(delay, OVERTIME_SECONDS - LAST_MINUTES_SECONDS))
-        is_last_call = age >= world.settings.hook_limit_seconds - OVERTIME_SECONDS
-        if lost and age - lost < timeout - UNNOTICED_SECONDS and not is_last_call:
+            delay = self._outages.seconds_met(hook.started_at, until=asked_at)
+            lost = max(lost, min(delay, BUDGETS_WITHOUT_ELB_SECONDS))
+        is_last_call = age >= hook.hook.global_timeout - LAST_CALL_SECONDS
+        unnoticed = world.settings.poll_seconds + world.tick_seconds
+        if lost and age - lost < timeout - unnoticed and not is_last_call:
             yield f"{what} after {age:.0f} s, of which {lost:.0f} s were lost to an outage"
 
     def of_hard_end(self, instance_id, since):

@@ -4,6 +4,7 @@ Handover looks only now and then, so a wait counts as over once it has been over
 """
 
 from tests.simulation.cluster import ready
+from tests.simulation.manual import terms
 
 
 class Waits:
@@ -39,5 +40,5 @@ class Waits:
         return (
             (node is None or ready(node) or any(map(ready, pods)))
             and hook.token not in self._replaced
-            and world.now < hook.started_at + world.settings.drain_timeout_seconds / 3
+            and world.now < hook.started_at + terms(world, member.id).replacement_wait
         )
