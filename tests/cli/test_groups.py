@@ -6,6 +6,7 @@ from handover.model.action import Outcome
 from handover.names import BYPASS_TAG, LAUNCH_HOOK
 from handover_lab.aws.groups import AutoScalingGroup
 from tests.cli.simulated import Simulated, handover
+from tests.simulation.exemptions import Waiver
 from tests.simulation.helpers import leave, vault
 from tests.simulation.test_discovery import SWEEP_SECONDS, TAG, hooked, untag
 from tests.simulation.world import World
@@ -14,7 +15,7 @@ from tests.simulation.world import World
 def test_an_operators_release_raises_no_alarm():
     world = World(apps=[vault()], nodes=4)
     stuck = leave(world, "vault")
-    world.promises.exemptions.grant(instance=stuck, app="vault")
+    world.promises.exemptions.grant(Waiver.BUDGET, app="vault")
     world.run(30)
     assert handover(world, f"release {stuck} --yes").code == 0
     world.run_until(lambda: not world.action(stuck).is_open)
@@ -54,7 +55,7 @@ def test_a_group_that_has_gone_and_a_bad_tag_are_findings():
 def test_release_all_reaches_a_group_whose_tag_has_gone():
     world = hooked(apps=[vault()], nodes=4)
     stuck = leave(world, "vault")
-    world.promises.exemptions.grant(instance=stuck, app="vault")
+    world.promises.exemptions.grant(Waiver.BUDGET, app="vault")
     world.run(30)
     untag(world)
 

@@ -9,6 +9,7 @@ from handover.model.action import Outcome
 from handover.names import BYPASS_TAG
 from handover_lab.aws.groups import LAUNCHING, TERMINATING
 from tests.cli.simulated import Simulated, handover
+from tests.simulation.exemptions import Waiver
 from tests.simulation.helpers import put_on_first_node, vault
 from tests.simulation.world import World
 
@@ -23,7 +24,7 @@ def once(world, condition, act):
 def with_stuck_node(**settings):
     world = World(apps=[vault()], tick=2, **settings)
     stuck = put_on_first_node(world, "vault")
-    world.promises.exemptions.grant(instance=stuck, app="vault")
+    world.promises.exemptions.grant(Waiver.BUDGET, instance=stuck)
     return world, stuck
 
 
@@ -43,7 +44,7 @@ def release(world, instance_id):
 
 def bypass(world, _=None):
     for app in ("web", "ingress", "shop"):
-        world.promises.exemptions.grant(app=app)
+        world.promises.exemptions.grant(Waiver.BUDGET, app=app)
     world.group.tags[BYPASS_TAG] = "true"
 
 
@@ -103,7 +104,6 @@ def test_a_launch_that_someone_else_let_in_is_no_success(command):
 
     def let_it_in():
         let_in.append(open_hooks(world, LAUNCHING)[0].instance_id)
-        world.promises.exemptions.grant(instance=let_in[0])
         complete(world, let_in[0])
 
     once(world, lambda: open_hooks(world, LAUNCHING), let_it_in)

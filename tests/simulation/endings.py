@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
-from tests.simulation.cluster import deleting
+from tests.simulation.cluster import app_of, deleting
+from tests.simulation.exemptions import Waiver
 
 
 @dataclass(frozen=True)
 class Remains:
     at: float
+    # A pod that a test allows to be left behind is in neither of the next two.
     pods: tuple  # These are the names of the movable pods.
     unwarned: tuple  # These pods were never asked to stop.
     targets: tuple  # These target groups can still send it requests.
@@ -36,6 +38,7 @@ class Endings:
         # A later instance can take over a Node's name, and the pods there are then its own.
         is_its_own = node and node["spec"].get("providerID", instance_id).endswith(instance_id)
         pods = world.cluster.movable_pods_on(name) if is_its_own else []
+        pods = [pod for pod in pods if not self._may_stay(pod, instance_id)]
         groups = [g for g in world.elb.groups.values() if g.targets_of(instance_id)]
         groups = [g for g in groups if world.promises.is_reachable(g, instance_id)]
         return Remains(
@@ -59,3 +62,7 @@ class Endings:
 
     def last_seen(self, instance_id):
         return self.deaths.get(instance_id) or self.remains(instance_id)
+
+    def _may_stay(self, pod, instance_id):
+        waiver = Waiver.PODS_GONE if deleting(pod) else Waiver.STOPPING
+        return self.world.promises.exemptions.is_granted(waiver, instance_id, app_of(pod))

@@ -1,82 +1,116 @@
-"""Who is let off promises 3 to 5: an instance, and the workloads that it takes down with it."""
+"""Which promise is waived for which instance or workload, and for what cause."""
 
-import math
+from collections import defaultdict
+from enum import Flag, auto
 
-from handover.names import BYPASS_TAG, LEAVING_LABEL
-from tests.simulation.cluster import app_of, ready
-from tests.simulation.manual import terms
+from handover.names import BYPASS_TAG
+from tests.simulation.cluster import app_of, deleting, ready
+from tests.simulation.manual import SPOT_PATIENCE_SECONDS, terms
+from tests.simulation.outages import CLUSTER
+
+
+class Waiver(Flag):
+    """Each waives one check. The number is that of the promise to which the check belongs."""
+
+    FITNESS = auto()  # 1: A node is let in only when it is fit.
+    DEREGISTRATION = auto()  # 3: An instance is deregistered before it goes.
+    TARGET_DRAIN = auto()  # 3: Its targets drain before it goes, and before its Local pods do.
+    STOPPING = auto()  # 3: Its pods are told to stop before it goes.
+    PODS_GONE = auto()  # 3: They have stopped by then.
+    VOLUMES_GONE = auto()  # 3: Their volumes are detached by then.
+    ORDER = auto()  # 3: Pods leave in their order.
+    REPLACEMENT = auto()  # 4: A drain waits for the node that replaces it.
+    LAST_POD = auto()  # 4: A workload keeps its last Ready pod.
+    LAST_TARGET = auto()  # 4: A target group keeps its last healthy target.
+    BUDGET = auto()  # 5: A pod is evicted, not deleted, and its budget holds.
+    CUT_OFF = auto()  # 5: A pod that is cut off from its traffic counts against its budget.
+    PROGRESS = auto()  # 9: A drain does not wait for what cannot come.
+    HOLD = auto()  # 10: A launch waits until what its refresh took is back.
+
+
+NOTHING = Waiver(0)
+EVERYTHING = ~NOTHING
+# Targets need all of Spot's two minutes to drain, so their deregistration cannot wait for anything.
+AT_A_SPOT_WARNING = Waiver.REPLACEMENT | Waiver.LAST_TARGET | Waiver.CUT_OFF
+AT_THE_DEADLINE = AT_A_SPOT_WARNING | Waiver.BUDGET | Waiver.LAST_POD
+# AWS is about to take the instance, so there is time only to tell every pod to stop.
+AT_THE_END = Waiver.ORDER | Waiver.TARGET_DRAIN | Waiver.PODS_GONE | Waiver.VOLUMES_GONE
+WITHOUT_THE_CLUSTER = Waiver.STOPPING | Waiver.PODS_GONE | Waiver.VOLUMES_GONE
+# Nothing runs on a dead instance, but it can still be deregistered.
+WHEN_DEAD = AT_THE_DEADLINE | AT_THE_END | Waiver.STOPPING
 
 
 class Exemptions:
-    def __init__(self, world):
-        self.world = world
-        self._named_instances, self._named_apps = set(), set()
-        # These workloads had a pod on an exempt instance, and have yet to recover.
-        self._hurt = set()
-        # Since this time, no node has taken pods and no group has wanted a node.
-        self._stranded_since = None
-        # These sound nodes were withdrawn from a stopped refresh, and have until these times.
-        self._withdrawn_until = {}
+    def __init__(self, world, deadlines):
+        self.world, self._deadlines = world, deadlines
+        self._granted = {}  # The key is an instance's id or a workload's name.
+        # This holds, by workload, the pods whose budget was waived, until it has recovered.
+        self._unguarded = defaultdict(dict)
 
-    def grant(self, *, instance=None, app=None):
-        """For a test that itself makes a promise impossible to keep. It lasts for the whole run."""
-        self._named_instances |= {instance} - {None}
-        self._named_apps |= {app} - {None}
+    def grant(self, waivers, *, instance=None, app=None):
+        """For a test that itself makes a promise impossible to keep. It lasts for the whole run.
 
-    def is_named(self, instance_id):
-        return instance_id in self._named_instances
+        A waiver for a workload covers its pods on any node.
+        """
+        (name,) = filter(None, (instance, app))
+        self._granted[name] = self._granted.get(name, NOTHING) | waivers
 
-    def cover_instance(self, instance_id):
-        """It is overdue, dead or stranded, or an operator or Spot has taken over."""
-        world = self.world
-        return (
-            instance_id in self._named_instances
-            or self.is_overdue(instance_id)
-            or self.is_stranded
-            or world.ec2.instances[instance_id].marked_at is not None
-            or not world.ec2.is_running(instance_id)
-            or world.settings.dry_run
-            or BYPASS_TAG in world.group_of(instance_id).tags
+    def is_granted(self, waiver, *names):
+        return any(waiver in self._granted.get(name, NOTHING) for name in names)
+
+    def waive(self, waiver, instance_id, app=None):
+        return self.is_granted(waiver, instance_id, app) or waiver in self._by_cause(instance_id)
+
+    def is_left_alone(self, instance_id):
+        return self.world.settings.dry_run or BYPASS_TAG in self.world.group_of(instance_id).tags
+
+    def pods_excused(self, app):
+        """How many pods the workload has lost on nodes where its budget was waived."""
+        pods, present = self._unguarded.get(app, {}).values(), self.world.cluster.pods
+        return sum(
+            present.get(pod["metadata"]["name"]) is not pod or deleting(pod) or not ready(pod)
+            for pod in pods
         )
 
-    @property
-    def is_stranded(self):
-        since, patience = self._stranded_since, self.world.settings.launch_timeout_seconds / 3
-        return since is not None and self.world.now >= since + patience
-
-    def cover_app(self, name):
-        return name in self._named_apps or name in self._hurt
-
-    def cover_group(self, group):
-        """Only a target group whose health follows the pods of an excused workload."""
-        return self.cover_app(self.world.backends.get(group.id))
+    def note_unguarded(self, pod):
+        self._unguarded[app_of(pod)][pod["metadata"]["uid"]] = pod
 
     def review(self):
         world, cluster = self.world, self.world.cluster
-        has_prospects = any(group.desired for group in world.groups) or any(
-            ready(node) and not node["spec"].get("unschedulable") for node in cluster.nodes.values()
-        )
-        self._stranded_since = (
-            None if has_prospects else self._stranded_since or world.now - world.tick_seconds
-        )
-        self._hurt = {
-            name for name in self._hurt if cluster.count_serving(name) < cluster.apps[name].replicas
-        }
-        for group in world.groups:
-            for member in group.having("Pending:Wait"):
-                self._note_withdrawal(member.id, group.refresh)
-        for instance_id in filter(self.cover_instance, self._suspects()):
-            pods = cluster.pods_on(world.node_name(instance_id))
-            self._hurt.update(map(app_of, pods))
+        for name in list(self._unguarded):
+            if cluster.count_serving(name) >= cluster.apps[name].replicas:
+                del self._unguarded[name]
+        for instance_id in self._suspects():
+            if self.waive(Waiver.BUDGET, instance_id):
+                for pod in cluster.pods_on(world.node_name(instance_id)):
+                    self.note_unguarded(pod)
 
-    def _note_withdrawal(self, instance_id, refresh):
-        """Only a rollback, which waits for the node's place, may cut its drain timeout short."""
-        world, node = self.world, self.world.node_of(instance_id)
-        if node and LEAVING_LABEL in node["metadata"]["labels"]:
-            limit = terms(world, instance_id).drain_timeout
-            if refresh and refresh.status == "RollbackInProgress":
-                limit = terms(world, instance_id).withdrawal_wait
-            self._withdrawn_until.setdefault(instance_id, world.now - world.tick_seconds + limit)
+    def _by_cause(self, instance_id):
+        world, deadlines, waivers = self.world, self._deadlines, NOTHING
+        if self.is_left_alone(instance_id):
+            return EVERYTHING
+        if not world.ec2.is_running(instance_id):
+            waivers |= WHEN_DEAD
+        if (warned_at := world.ec2.instances[instance_id].marked_at) is not None:
+            waivers |= AT_A_SPOT_WARNING
+            # The event gives its time in whole seconds.
+            if world.now >= int(warned_at) + SPOT_PATIENCE_SECONDS:
+                waivers |= AT_THE_DEADLINE | AT_THE_END
+        if deadlines.has_passed(instance_id) and not deadlines.ends_in_retention(instance_id):
+            waivers |= AT_THE_DEADLINE
+            if deadlines.is_at_the_end(instance_id):
+                waivers |= AT_THE_END
+            if CLUSTER in world.down:
+                waivers |= WITHOUT_THE_CLUSTER
+        if AT_THE_END in waivers and world.down & {"elbv2", "resourcegroupstaggingapi"}:
+            waivers |= Waiver.DEREGISTRATION
+        if deadlines.is_last_call(instance_id):
+            waivers |= Waiver.HOLD
+        if terms(world, instance_id).lets_in_at_timeout and world.promises.faults.is_due(
+            instance_id
+        ):
+            waivers |= Waiver.FITNESS
+        return waivers
 
     def _suspects(self):
         """The members that might be excused. Most are simply in service."""
@@ -87,18 +121,5 @@ class Exemptions:
                 instance = world.ec2.instances[member_id]
                 is_well = instance.state == "running" and instance.marked_at is None
                 is_plain = is_well and member.state == "InService"
-                if everyone or not is_plain or member_id in self._named_instances:
+                if everyone or not is_plain or member_id in self._granted:
                     yield member_id
-
-    def is_overdue(self, instance_id):
-        member, given = self.world.member(instance_id), terms(self.world, instance_id)
-        if not (member and member.actions and member.state.endswith(":Wait")):
-            return False
-        limit = given.drain_timeout
-        if member.state == "Pending:Wait":
-            faults = self.world.promises.faults
-            if faults.has_served(instance_id) and not faults.condemn(instance_id):
-                # A sound node that is only held back has no deadline.
-                return self.world.now >= self._withdrawn_until.get(instance_id, math.inf)
-            limit = given.launch_timeout + given.withdrawal_wait
-        return self.world.now >= member.actions[0].started_at + limit

@@ -44,7 +44,7 @@ class Faults:
             for member in group.having("Pending:Wait"):
                 if group.refresh or world.settings.strict_launches:
                     self._doubted.add(member.id)
-                if self._is_due(member.id, LAST_LOOK_SECONDS) and self._is_to_blame(member.id):
+                if self.is_due(member.id, LAST_LOOK_SECONDS) and self._is_to_blame(member.id):
                     self._condemned.update(action.token for action in member.actions)
 
     def lack(self, instance_id):
@@ -55,7 +55,7 @@ class Faults:
         if not (
             self.world.settings.strict_launches or (refresh and refresh.status == "InProgress")
         ):
-            waived = {Fault.SHARED, Fault.PARTIAL} if self._is_due(instance_id) else {Fault.SHARED}
+            waived = {Fault.SHARED, Fault.PARTIAL} if self.is_due(instance_id) else {Fault.SHARED}
         return next((text for fault, text in self._of(instance_id) if fault not in waived), None)
 
     def has_served(self, instance_id):
@@ -64,14 +64,14 @@ class Faults:
     def condemn(self, instance_id):
         return self.world.hook(instance_id).token in self._condemned
 
-    def _is_due(self, instance_id, margin=0):
+    def is_due(self, instance_id, margin=0):
         world, member = self.world, self.world.member(instance_id)
         limit = terms(world, instance_id).launch_timeout - margin
         return bool(member and member.actions) and world.now >= member.actions[0].started_at + limit
 
     def _is_to_blame(self, instance_id):
         node = self.world.node_of(instance_id)
-        if node and LEAVING_LABEL in node["metadata"]["labels"] and self._is_due(instance_id):
+        if node and LEAVING_LABEL in node["metadata"]["labels"] and self.is_due(instance_id):
             return False  # The node has been given up, and what it lacks may be the result.
         faults = {fault for fault, _ in self._of(instance_id)} - {Fault.NONE}
         in_doubt = instance_id in self._doubted or not self._peers(instance_id)

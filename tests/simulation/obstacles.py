@@ -78,7 +78,7 @@ class Obstacles:
             serving = cluster.count_serving(app.name)
             if app.min_available and serving <= app.min_available:
                 retains = terms(world, instance_id).asks_to_retain
-                if retains or not world.promises.exemptions.is_stranded:
+                if retains or not world.promises.deadlines.has_nowhere_to_go(instance_id):
                     return True
             if serving == 1 < app.replicas and world.has_room() and self._lacks_a_sibling(app):
                 return True

@@ -33,8 +33,6 @@ class Order:
             yield f"a pod of DaemonSet {app.name} was evicted"
         if app.kind == "DaemonSet" and self._stopped.setdefault((app.name, node), pod) is not pod:
             yield f"DaemonSet {app.name} was stopped twice on {node}"
-        if self.world.leftovers_expected:
-            return
         before = [other for other in self._yet_to_stop(node) if self._number(other) < _number(app)]
         if app.is_critical and _asked_for(app) is None:
             if any(other["spec"]["nodeName"] != node for other in cluster.serving(app.name)):

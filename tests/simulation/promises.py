@@ -2,15 +2,16 @@
 
 import re
 
-from handover.names import EXCLUSION_LABEL, KEEP_LAST_ANNOTATION, LEAVING_LABEL, SCALE_DOWN_LABEL
-from tests.simulation import floors, invariants
+from handover.names import EXCLUSION_LABEL, LEAVING_LABEL, SCALE_DOWN_LABEL
+from tests.simulation import invariants
 from tests.simulation.cluster import app_of, deleting, ready
+from tests.simulation.deadlines import Deadlines
+from tests.simulation.departures import Departures
 from tests.simulation.endings import Endings
-from tests.simulation.exemptions import Exemptions
+from tests.simulation.exemptions import Exemptions, Waiver
 from tests.simulation.faults import Faults
 from tests.simulation.manual import SPOT_SECONDS, terms
 from tests.simulation.obstacles import Obstacles
-from tests.simulation.order import Order
 from tests.simulation.outages import QUEUES, Outages
 from tests.simulation.queues import REDELIVERING_SECONDS
 from tests.simulation.recovery import Recovery
@@ -37,9 +38,11 @@ class Promises:
     def __init__(self, world):
         self.world = world
         self.foreign_marks = {}  # This holds what someone else put on each node.
-        self.exemptions, self.waits = Exemptions(world), Waits(world)
+        self.deadlines, self.waits = Deadlines(world), Waits(world)
+        self.exemptions = Exemptions(world, self.deadlines)
+        self.departures = Departures(world, self.exemptions, self.waits)
         self.faults, self.obstacles = Faults(world), Obstacles(world)
-        self.recovery, self.order = Recovery(world), Order(world)
+        self.recovery = Recovery(world)
         self.outages, self.endings = Outages(world), Endings(world)
         self.trouble = Trouble(world, self.outages, self.endings)
         self.reports = Reports(world, self.endings)
@@ -60,6 +63,10 @@ class Promises:
 
     def _forbid(self, breaches, promise):
         for how in breaches:
+            self._require(False, promise, how)
+
+    def _forbid_each(self, breaches):
+        for promise, how in breaches:
             self._require(False, promise, how)
 
     def around_aws_call(self, service, operation, parameters):
@@ -135,14 +142,13 @@ class Promises:
 
     def before_work(self):
         self.faults.review()
+        self.deadlines.review()
         self.exemptions.review()
         self.waits.review()
         self._forbid(self.recovery.review(), 10)
         self._forbid(self.trouble.of_load(), 11)
         for instance_id in self.obstacles.review():
-            excused = (
-                self.exemptions.cover_instance(instance_id) and not self.exemptions.is_stranded
-            )
+            excused = self.exemptions.waive(Waiver.PROGRESS, instance_id)
             self._require(excused, 9, f"{instance_id} waits for what cannot come")
 
     def after_tick(self):
@@ -157,12 +163,7 @@ class Promises:
             is_reclaimed = marked_at is not None and world.now >= marked_at + SPOT_SECONDS
             if is_reclaimed and world.settings.spot_interruptions:
                 self._forbid(self.trouble.of_hard_end(instance_id, marked_at), 11)
-        for app in world.cluster.apps.values():
-            if app.min_available and not self.exemptions.cover_app(app.name):
-                serving = world.cluster.count_serving(app.name)
-                self._require(
-                    serving >= app.min_available, 5, f"{app.name} is down to {serving} pods"
-                )
+        self._forbid_each(self.departures.of_budgets())
 
     def at_the_end(self):
         world = self.world
@@ -209,19 +210,7 @@ class Promises:
     def _before_completion(self, instance_id, result):
         world, state = self.world, self._state(instance_id)
         if state == "Pending:Wait" and result == "CONTINUE":
-            lack, lets_in = (
-                self.faults.lack(instance_id),
-                terms(world, instance_id).lets_in_at_timeout,
-            )
-            waived = lets_in or self.exemptions.cover_instance(instance_id)
-            refresh = world.group_of(instance_id).refresh
-            is_refreshing = refresh and refresh.status == "InProgress"
-            waived = waived or (self.trouble.cannot_weigh(instance_id) and not is_refreshing)
-            self._require(waived or not lack, 1, f"{instance_id} let in before {lack}")
-            missing = self.recovery.holding(instance_id)
-            self._require(
-                waived or not missing, 10, f"{instance_id} let in before {missing} came back"
-            )
+            self._before_admission(instance_id)
         elif state == "Pending:Wait":
             is_lost = world.ec2.instances[instance_id].marked_at is not None
             is_bad = is_lost or self.faults.condemn(instance_id)
@@ -230,34 +219,41 @@ class Promises:
             self._require(
                 is_bad, promise, f"{instance_id} was abandoned for a fault that is not its own"
             )
-            self._require_emptiness(instance_id)
+            self._forbid_each(self.departures.of_letting_go(instance_id))
         elif state == "Warmed:Pending:Wait" and world.member(instance_id).origin == "EC2":
             self._require(result == "CONTINUE", 7, f"{instance_id} was kept out of the warm pool")
         elif state.endswith(":Wait"):
-            self._require_emptiness(instance_id)
-            if result == "CONTINUE" and self.endings.remains(instance_id).unwarned:
-                what, since = f"{instance_id} was let go", world.hook(instance_id).started_at
-                if not world.leftovers_expected:
-                    self._forbid(self.trouble.of_forcing(instance_id, what), 11)
-                    self._forbid(self.trouble.of_hard_end(instance_id, since), 11)
+            self._before_termination(instance_id, result)
 
-    def _require_emptiness(self, instance_id):
-        world, name = self.world, self.world.node_name(instance_id)
-        if self.exemptions.cover_instance(instance_id):
+    def _before_admission(self, instance_id):
+        waive, refresh = self.exemptions.waive, self.world.group_of(instance_id).refresh
+        is_refreshing = refresh and refresh.status == "InProgress"
+        is_unchecked = self.trouble.cannot_weigh(instance_id) and not is_refreshing
+        if (lack := self.faults.lack(instance_id)) and not is_unchecked:
+            how = f"{instance_id} let in before {lack}"
+            self._require(waive(Waiver.FITNESS, instance_id), 1, how)
+        if missing := self.recovery.holding(instance_id):
+            how = f"{instance_id} let in before {missing} came back"
+            self._require(waive(Waiver.HOLD, instance_id), 10, how)
+
+    def _before_termination(self, instance_id, result):
+        world = self.world
+        retains = result == "ABANDON" and terms(world, instance_id).asks_to_retain
+        if retains and self.deadlines.has_passed(instance_id):
             return
-        for group in world.elb.groups.values():
-            self._require(
-                not self.is_reachable(group, instance_id), 3, f"{instance_id} in {group.name}"
-            )
-        if world.node_of(instance_id) and not world.leftovers_expected:
-            self._require(not world.cluster.movable_pods_on(name), 3, "pods were left")
-            self._require(not world.cluster.storage.attached_to(name), 3, "volumes were left")
+        if result == "CONTINUE" and self.endings.remains(instance_id).unwarned:
+            what, since = f"{instance_id} was let go", world.hook(instance_id).started_at
+            self._forbid(self.trouble.of_forcing(instance_id, what), 11)
+            self._forbid(self.trouble.of_hard_end(instance_id, since), 11)
+        self._forbid_each(self.departures.of_letting_go(instance_id))
 
     def _after_node_patch(self, node, was_excluded, patch):
         world, name = self.world, node["metadata"]["name"]
         instance_id = world.instance_of(name)
         is_excluded = excluded(node)
         labels = patch["metadata"].get("labels", {})
+        if labels.get(LEAVING_LABEL) and self._state(instance_id) == "Pending:Wait":
+            self.deadlines.note_withdrawal(instance_id)
         unmarked = any(labels.get(key, "kept") is None for key in (LEAVING_LABEL, SCALE_DOWN_LABEL))
         if unmarked or (was_excluded and not is_excluded):
             self._require(instance_id in world.booted, 2, f"{instance_id} admitted before Ready")
@@ -270,7 +266,7 @@ class Promises:
         ):
             self._require_transition(instance_id, f"patch {patch}")
         if is_excluded and not was_excluded:
-            self._require_replacement(instance_id)
+            self._forbid_each(self.departures.of_beginning(instance_id))
             self._require_other_targets(instance_id, world.controlled)
         marks = self.foreign_marks.get(name, ())
         self._require(
@@ -280,7 +276,7 @@ class Promises:
         self._require("label" not in marks or theirs, 8, "someone else's label was changed")
 
     def _after_removal(self, pod, *, evicted, was_owed):
-        world, app = self.world, self.world.cluster.apps[app_of(pod)]
+        world = self.world
         instance_id = world.instance_of(pod["spec"]["nodeName"])
         is_stuck = evicted and was_owed and not ready(pod)
         if is_stuck and self.recovery.is_being_replaced(instance_id):
@@ -291,59 +287,16 @@ class Promises:
             self.endings.deleted_at[instance_id] = world.now
             what = f"{pod['metadata']['name']} was deleted"
             self._forbid(self.trouble.of_forcing(instance_id, what), 11)
-        if not evicted and self.exemptions.is_overdue(instance_id):
+        if not evicted and world.now >= self.deadlines.of(instance_id):
             self.recovery.forced(instance_id)
-        if self.exemptions.cover_instance(instance_id):
-            return
-        self._require(evicted, 5, f"{pod['metadata']['name']} was deleted before the deadline")
-        self._require_replacement(instance_id)
-        self._require_order(pod, app, instance_id)
-        is_replicated = app.replicas > 1 and not app.elects_leader
-        if ready(pod) and is_replicated and not self.exemptions.cover_app(app.name):
-            self._require_other_pods(pod, app, instance_id, was_owed)
-
-    def _require_replacement(self, instance_id):
-        early = self.waits.awaits_replacement(instance_id)
-        early = early and not self.exemptions.cover_instance(instance_id)
-        self._require(
-            not early, 4, f"{instance_id} began to drain before its replacement was in service"
+        self._forbid_each(
+            self.departures.of_removal(pod, instance_id, evicted=evicted, was_owed=was_owed)
         )
 
-    def _require_order(self, pod, app, instance_id):
-        world = self.world
-        self._forbid(self.order.breaches(pod), 3)
-        if any(self.is_reachable(group, instance_id) for group in world.groups_of(app.name)):
-            # The exceptions: another pod here serves on, or no other can until this one has gone.
-            hosts = set(world.hosts_of(app.name))
-            is_allowed = instance_id in hosts or not hosts & world.wanted_by_controller()
-            self._require(
-                is_allowed, 3, f"a Local pod left {instance_id} before its target drained"
-            )
-
-    def _require_other_pods(self, pod, app, instance_id, was_owed):
-        world = self.world
-        waiver = pod["metadata"].get("annotations", {}).get(KEEP_LAST_ANNOTATION)
-        if not floors.can_be_replaced(world, instance_id, app) or waiver == "false":
-            return
-        if floors.may_lose_last_pod(world, instance_id, app, was_owed):
-            return
-        others = {other["status"]["podIP"] for other in world.cluster.serving(app.name)}
-        self._require(others, 4, f"the last pod of {app.name} was evicted")
-        for group in world.groups_of(app.name):
-            if pod["status"]["podIP"] in (healthy := world.healthy_in(group)):
-                self._require(healthy & others, 4, f"the last healthy address of {group.name} left")
-
     def _require_other_targets(self, instance_id, groups):
-        world = self.world
-        for group in groups:
-            if group in world.controlled:
-                self.recovery.took_target(group, instance_id)
-        if self.exemptions.cover_instance(instance_id):
-            return
-        for group in groups:
-            if group in world.controlled and not self.exemptions.cover_group(group):
-                for promise, how in floors.breaches(world, group, instance_id):
-                    self._require(False, promise, how)
+        for group in (group for group in groups if group in self.world.controlled):
+            self.recovery.took_target(group, instance_id)
+            self._forbid_each(self.departures.of_deregistration(instance_id, group))
 
     def is_reachable(self, group, instance_id):
         elb = self.world.elb

@@ -113,7 +113,7 @@ class Recovery:
 
     def may_stop(self, refresh):
         """Something is late, or a drain of this refresh has reached its deadline."""
-        is_overdue = self.world.promises.exemptions.is_overdue
+        is_overdue = self.world.promises.deadlines.has_passed
         leavers = (leaver for leaver in self._departures if self._refresh_of(leaver) is refresh)
         return refresh.id in {*self._late, *self._forced_at} or any(map(is_overdue, leavers))
 

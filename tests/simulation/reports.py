@@ -66,7 +66,7 @@ class Reports:
             if remains.registered:
                 yield f"it was still registered with {remains.registered[0]}"
             return
-        if remains.pods and not self.world.leftovers_expected:
+        if remains.pods:
             yield f"pod {remains.pods[0]} was still there"
         if remains.targets:
             yield f"{remains.targets[0]} could still reach it"
@@ -76,7 +76,7 @@ class Reports:
         if self.world.ec2.instances[action.instance_id].marked_at is None:
             yield "Spot gave no warning"
         if CLAIMS_A_DRAIN.search(action.reason):
-            if remains.unwarned and not self.world.leftovers_expected:
+            if remains.unwarned:
                 yield f"it says {action.reason!r} and {remains.unwarned[0]} was never stopped"
             if remains.registered:
                 yield f"it says {action.reason!r} and it never left {remains.registered[0]}"

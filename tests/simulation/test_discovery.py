@@ -11,6 +11,7 @@ from handover.sweep import discovery
 from handover.sweep.hooks import HookReconciler
 from handover_lab.aws.basics import AwsError
 from handover_lab.aws.groups import LAUNCHING, TERMINATING, AutoScalingGroup, Hook
+from tests.simulation.exemptions import Waiver
 from tests.simulation.fleet import Fleet, Shape
 from tests.simulation.helpers import finish, launch, leave
 from tests.simulation.workers import Chaos, Process
@@ -179,7 +180,7 @@ def test_no_order_of_tagging_and_deleting_abandons_a_launch_or_strands_a_hook(se
         lambda: calmly(DiscoveryMode.DISCOVERING),
     ]
     for _ in range(12):
-        world.promises.exemptions.grant(instance=world.launch())
+        world.promises.exemptions.grant(Waiver.FITNESS, instance=world.launch())
         world.run(world.rng.randrange(2, 20))
         world.rng.choice(moves)()
         world.run(world.rng.randrange(2, 50))
@@ -198,7 +199,7 @@ def test_declared_hooks_are_answered_after_untagging_and_keep_the_stack():
     world.run(SWEEP_SECONDS)
     untag(world)
     world.run(3 * SWEEP_SECONDS)
-    world.promises.exemptions.grant(instance=(instance_id := world.launch()))
+    world.promises.exemptions.grant(Waiver.FITNESS, instance=(instance_id := world.launch()))
     finish(world, instance_id, seconds=10)
 
     assert (world.hook(instance_id).result, world.action(instance_id)) == ("CONTINUE", None)
@@ -216,7 +217,7 @@ def test_declared_hooks_are_left_to_the_cluster_that_their_group_is_given_to():
     world.sweeps = False
     world.group.tags[CLUSTER_TAG] = "another"
     world.run(10)
-    world.promises.exemptions.grant(instance=world.launch())
+    world.promises.exemptions.grant(Waiver.FITNESS, instance=world.launch())
     world.run(30)
 
     assert writes_to(world, world.group) == []

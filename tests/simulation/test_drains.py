@@ -8,6 +8,7 @@ import pytest
 from handover.model.action import Outcome, Phase
 from handover.names import EXCLUSION_LABEL, TERMINATE_HOOK
 from tests.simulation.cluster import app_of, set_ready
+from tests.simulation.exemptions import Waiver
 from tests.simulation.helpers import duration, leave, put_on_first_node, vault
 from tests.simulation.workloads import App
 from tests.simulation.world import World
@@ -96,7 +97,7 @@ def test_a_forced_pod_gets_its_whole_grace_period():
 
 def test_a_finalizer_delays_a_drain_by_a_minute_and_is_named():
     world = World(apps=[App("job", 1, metadata={"finalizers": ["example.com/keep"]})])
-    world.leftovers_expected = True
+    world.promises.exemptions.grant(Waiver.PODS_GONE, app="job")
     leaving = leave(world, "job")
     world.settle()
 
@@ -109,8 +110,8 @@ def test_a_finalizer_delays_a_drain_by_a_minute_and_is_named():
 
 def test_a_dead_kubelet_is_not_given_its_pods_grace_periods():
     world = World(apps=[App("slow", 1, spec={"terminationGracePeriodSeconds": 3000})])
-    world.leftovers_expected = True
-    set_ready(world.node_of(world.hosts_of("slow")[0]), "Unknown")
+    set_ready(world.node_of(dead := world.hosts_of("slow")[0]), "Unknown")
+    world.promises.exemptions.grant(Waiver.PODS_GONE | Waiver.VOLUMES_GONE, instance=dead)
     leaving = leave(world, "slow")
     world.settle()
 
@@ -121,7 +122,7 @@ def test_a_dead_kubelet_is_not_given_its_pods_grace_periods():
 
 def test_pods_that_keep_getting_past_the_cordon_do_not_make_the_drain_loop():
     world = World(apps=[sticky := App("sticky", 1, spec={"tolerations": [{"operator": "Exists"}]})])
-    world.leftovers_expected = True
+    world.promises.exemptions.grant(Waiver.STOPPING, app="sticky")
     sticky.pinned_to = world.cluster.serving("sticky")[0]["spec"]["nodeName"]
     leaving = leave(world, "sticky")
     world.settle()
@@ -134,8 +135,10 @@ def test_pods_that_keep_getting_past_the_cordon_do_not_make_the_drain_loop():
 @pytest.mark.parametrize(("detach_seconds", "least", "most"), [(100, 100, 140), (10**6, 300, 350)])
 def test_volumes_detach_before_the_hook_completes_but_not_at_any_price(detach_seconds, least, most):
     world = World()
-    world.cluster.detach_seconds, world.leftovers_expected = detach_seconds, detach_seconds > 300
+    world.cluster.detach_seconds = detach_seconds
     leaving = leave(world, "store")
+    if detach_seconds > 300:
+        world.promises.exemptions.grant(Waiver.VOLUMES_GONE, instance=leaving)
     world.run(80)
     assert re.match("waiting for volume .*store-", world.action(leaving).reason)
     world.settle()

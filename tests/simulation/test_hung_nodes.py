@@ -1,6 +1,7 @@
 """A drain protects nothing that is lost already."""
 
 from tests.simulation.cluster import deleting, set_ready
+from tests.simulation.exemptions import Waiver
 from tests.simulation.helpers import finish
 from tests.simulation.workloads import App, StatefulSet
 from tests.simulation.world import World
@@ -14,9 +15,10 @@ def with_slow_replacements(app):
 
 
 def hang(world, instance_id):
-    world.leftovers_expected = True
+    # A dead kubelet stops no pod, and detaches no volume.
+    world.promises.exemptions.grant(Waiver.PODS_GONE | Waiver.VOLUMES_GONE, instance=instance_id)
     for name in ("web", "api"):  # The hang itself breaks their budgets.
-        world.promises.exemptions.grant(app=name)
+        world.promises.exemptions.grant(Waiver.BUDGET, app=name)
     set_ready(world.node_of(instance_id), "Unknown")
     for pod in world.cluster.pods_on(world.node_name(instance_id)):
         set_ready(pod, False)
@@ -37,6 +39,7 @@ def test_a_budget_does_not_keep_a_hung_node_for_a_pod_that_is_down():
     world, instance_id, pod = with_slow_replacements(StatefulSet("api", 1, min_available=1))
     world.cluster.apps["api"].evicts_unready = False
     hang(world, instance_id)
+    world.promises.exemptions.grant(Waiver.STOPPING, app="api")
 
     world.terminate(instance_id, shrink=False)
     finish(world, instance_id, seconds=180)

@@ -4,6 +4,7 @@ import pytest
 
 from handover.model.action import Action, Outcome, Phase, Transition
 from handover.names import LAUNCH_HOOK, TERMINATE_HOOK
+from tests.simulation.exemptions import Waiver
 from tests.simulation.exhaustion import play
 from tests.simulation.helpers import vault
 from tests.simulation.promises import Broken
@@ -90,12 +91,14 @@ def test_calls_may_not_multiply_in_an_outage():
 )
 def test_drained_has_to_be_true(acts, fact):
     world, instance_id = leaving()
+    world.promises.stops_at_first = False  # Letting it go like this breaks promise 3 first.
     if "delete" in acts:
         delete_vault(world)
     if "die" in acts:
         world.ec2.power(instance_id, "stopped")
     if "complete" in acts:
         complete(world, instance_id)
+    world.promises.stops_at_first = True
     with pytest.raises(Broken, match=f"12: .* recorded as Drained, but {fact}"):
         record(world, instance_id, Outcome.DRAINED)
 
@@ -103,7 +106,7 @@ def test_drained_has_to_be_true(acts, fact):
 def test_launched_has_to_be_true():
     world = idle_world()
     world.image["joins"] = False
-    world.promises.exemptions.grant(instance=(new := world.launch()))
+    world.promises.exemptions.grant(Waiver.FITNESS, instance=(new := world.launch()))
     world.run(30)
     complete(world, new, LAUNCH_HOOK)
     with pytest.raises(Broken, match=r"12: .* let in before it was Ready"):

@@ -2,6 +2,7 @@
 
 from handover.model.action import Outcome
 from tests.simulation.cluster import set_ready
+from tests.simulation.exemptions import Waiver
 from tests.simulation.world import World
 
 
@@ -45,8 +46,7 @@ def test_replacements_that_land_on_the_same_node_are_not_chased_for_ever():
         first["spec"]["nodeName"],
         {"tolerations": [{"operator": "Exists"}]},
     )
-    world.leftovers_expected = True
-    world.promises.exemptions.grant(app="ingress")
+    world.promises.exemptions.grant(Waiver.STOPPING | Waiver.LAST_TARGET, app="ingress")
 
     assert drains(world, crowded)
 
@@ -58,7 +58,7 @@ def test_a_service_for_one_pod_of_many_does_not_wait_for_a_sibling():
     world.cluster.lists["services"][0]["spec"]["selector"] = {"role": "primary"}
     leaving = world.instance_of(primary["spec"]["nodeName"])
     # The judge assumes that the Service selects every pod of the app.
-    world.promises.exemptions.grant(instance=leaving)
+    world.promises.exemptions.grant(Waiver.TARGET_DRAIN, app="ingress")
 
     assert drains(world, leaving)
     assert "is the only one behind" in " ".join(world.action(leaving).warnings)

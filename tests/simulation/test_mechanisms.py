@@ -10,6 +10,7 @@ from handover.model.drain_queue import QueuePosition, ahead_of
 from handover.names import EXCLUSION_LABEL, SURGE_ANNOTATION
 from tests.decide.builders import termination
 from tests.simulation.cluster import deleting, set_ready
+from tests.simulation.exemptions import Waiver
 from tests.simulation.helpers import finish, leave, vault, warned, watch
 from tests.simulation.workers import Crash, Process
 from tests.simulation.workloads import App
@@ -225,7 +226,7 @@ def test_a_fargate_node_is_no_node_to_move_to():
     world.cluster.join("fargate-1", "aws:///eu-west-1a/1/fargate-1", {key: "fargate"}, [key], {})
     set_ready(world.cluster.nodes["fargate-1"], True)
     # The judge takes any schedulable node for a place to move to.
-    world.promises.exemptions.grant(instance=world.hosts_of("web")[0])
+    world.promises.exemptions.grant(Waiver.BUDGET, instance=world.hosts_of("web")[0])
     finish(world, last := leave(world, "web"), seconds=400)
 
     assert world.action(last).outcome is Outcome.FORCED

@@ -20,7 +20,6 @@ def scale_down_mark(world, instance_id):
 def result_of_a_job_beside_the_autoscaler():
     asks = {"annotations": {LET_FINISH_ANNOTATION: "true"}}
     world = World(apps=[Job("export", run_seconds=300, metadata=asks)], tick=2)
-    world.leftovers_expected = True
     ClusterAutoscaler(world, unneeded_seconds=20)
     world.terminate(*world.hosts_of("export"))
     world.run_until(lambda: world.cluster.apps["export"].result)

@@ -4,6 +4,7 @@ import pytest
 
 from handover.model.action import Outcome
 from handover.names import BYPASS_TAG, EXCLUSION_LABEL, TERMINATE_HOOK
+from tests.simulation.exemptions import Waiver
 from tests.simulation.helpers import deregistrations, duration, leave, vault
 from tests.simulation.workers import CANNOT_SEND, Crash
 from tests.simulation.world import World
@@ -99,7 +100,7 @@ def test_a_hook_ends_even_if_elb_never_comes_back():
 def test_a_hook_that_someone_else_completes_is_reported():
     world = World(apps=[vault()])
     stuck = leave(world, "vault")
-    world.promises.exemptions.grant(instance=stuck)
+    world.promises.exemptions.grant(Waiver.BUDGET, app="vault")
     world.run(60)
     world.autoscaling.end(world.hook(stuck), "CONTINUE")
     world.settle()

@@ -10,6 +10,7 @@ from handover.sweep import discovery
 from handover_lab.aws.basics import AwsError
 from handover_lab.aws.elb import Group
 from tests.simulation.cluster import deleting
+from tests.simulation.exemptions import Waiver
 from tests.simulation.fleet import Fleet, Shape
 from tests.simulation.helpers import finish, leave, watch
 from tests.simulation.workers import Process
@@ -168,6 +169,7 @@ def test_one_denied_deregistration_stops_neither_the_others_nor_the_evictions(de
 
     api.deregister_targets = deny_one
     leaving = leave(world, "ingress")
+    world.promises.exemptions.grant(Waiver.DEREGISTRATION | Waiver.PROGRESS, instance=leaving)
     world.run(100)
     assert world.elb.states(denied_group, leaving)
     assert not world.elb.states(other, leaving)

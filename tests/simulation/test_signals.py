@@ -7,6 +7,7 @@ import pytest
 from handover.model.action import Outcome
 from handover.names import EXCLUSION_LABEL
 from tests.simulation.cluster import app_of, deleting
+from tests.simulation.exemptions import Waiver
 from tests.simulation.helpers import duration, finish, leave, warned, watch
 from tests.simulation.layouts import Layout
 from tests.simulation.workloads import CRITICAL, App
@@ -96,9 +97,9 @@ def test_a_mark_that_another_tool_removes_is_set_again(undo):
 
 def test_a_tool_that_keeps_uncordoning_causes_no_storm_and_is_reported():
     world = Layout(apps=[App("many", 12)], drain_timeout_seconds=600)
-    world.leftovers_expected = True
     pods = world.cluster.load(world.node_name(world.hosts_of("many")[0]))
     node = world.node_of(leaving := leave(world, "many"))
+    world.promises.exemptions.grant(Waiver.STOPPING, instance=leaving)
 
     def uncordon():
         if node["spec"].get("unschedulable"):
@@ -116,9 +117,10 @@ def test_a_tool_that_keeps_uncordoning_causes_no_storm_and_is_reported():
 def test_a_node_that_cannot_be_changed_is_still_drained(status):
     world = Layout(drain_timeout_seconds=600)
     world.cluster.node_webhook = lambda patch: status
-    world.leftovers_expected = True
     leaving = world.hosts_of("store")[0]
-    world.promises.exemptions.grant(instance=leaving)  # The controller puts its targets back.
+    # The controller puts its targets back, and the scheduler its pods.
+    unmarked = Waiver.DEREGISTRATION | Waiver.TARGET_DRAIN | Waiver.STOPPING
+    world.promises.exemptions.grant(unmarked, instance=leaving)
     pods = world.cluster.movable_pods_on(name := world.node_name(leaving))
     world.terminate(leaving)
     finish(world, leaving, seconds=900)
@@ -139,7 +141,8 @@ def test_a_namesake_that_belongs_to_another_instance_is_left_alone():
     world = Layout()
     node = world.node_of(leaving := world.hosts_of("store")[0])
     node["spec"]["providerID"] = "aws:///eu-west-1a/i-0fffffffffffffff0"
-    world.promises.exemptions.grant(instance=leaving)
+    # The judge takes the Node for this instance's own.
+    world.promises.exemptions.grant(Waiver.STOPPING | Waiver.VOLUMES_GONE, instance=leaving)
     world.terminate(leaving)
     finish(world, leaving)
 

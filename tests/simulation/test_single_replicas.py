@@ -2,6 +2,7 @@
 
 from handover.model.action import Outcome
 from handover.names import SURGE_ANNOTATION
+from tests.simulation.exemptions import Waiver
 from tests.simulation.helpers import duration, leave
 from tests.simulation.workloads import App
 from tests.simulation.world import World
@@ -49,7 +50,7 @@ def test_a_surge_is_undone_when_the_node_is_retained():
     world.group.retains = True
     (pod,) = world.cluster.serving("ingress")
     world.cluster.apps["ingress"].min_available = 5
-    world.promises.exemptions.grant(app="ingress")
+    world.promises.exemptions.grant(Waiver.BUDGET, app="ingress")
     leave(world, "ingress")
     assert "pod-template-hash" not in pod["metadata"]["labels"]
     world.settle()

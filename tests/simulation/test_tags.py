@@ -11,7 +11,6 @@ def stuck_drain(tags):
     world = Layout(apps=[vault()], gpus=1, drain_timeout_seconds=200)
     world.group.tags |= tags
     world.groups[1].tags[TIMEOUT_TAG] = "20"
-    world.promises.exemptions.grant(instance=world.hosts_of("vault")[0])
     return world, leave(world, "vault")
 
 

@@ -7,6 +7,7 @@ import pytest
 from handover.kube.api import Answer
 from handover.model.action import Outcome
 from tests.simulation.cluster import set_ready
+from tests.simulation.exemptions import Waiver
 from tests.simulation.fleet import Fleet, Shape
 from tests.simulation.helpers import finish, leave, vault
 from tests.simulation.workers import Crash
@@ -37,7 +38,7 @@ def test_a_node_that_someone_else_lets_go_under_a_budget_is_not_drained(seconds)
     world = World(apps=[vault()], seed=seconds)
     stuck = leave(world, "vault")
     world.run(seconds)
-    world.promises.exemptions.grant(instance=stuck, app="vault")
+    world.promises.exemptions.grant(Waiver.BUDGET, app="vault")
     world.autoscaling.end(world.hook(stuck), "CONTINUE")
     world.run_until(lambda: not world.action(stuck).is_open)
 

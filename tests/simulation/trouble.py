@@ -5,7 +5,6 @@ Each check yields the ways in which it is broken.
 
 from collections import Counter
 
-from handover.names import BYPASS_TAG
 from tests.simulation.manual import BUDGETS_WITHOUT_ELB_SECONDS, LAST_CALL_SECONDS, terms
 from tests.simulation.outages import CLUSTER, QUEUES, TABLE
 from tests.simulation.queues import VISIBILITY_SECONDS
@@ -75,7 +74,8 @@ class Trouble:
     def of_hard_end(self, instance_id, since):
         """Its hook has ended, or Spot has reclaimed it. Its pods were told to stop before."""
         world, outages, remains = self.world, self._outages, self._endings.last_seen(instance_id)
-        if not (remains.unwarned and outages.seconds(since)) or self._is_left_alone(instance_id):
+        is_left_alone = world.promises.exemptions.is_left_alone(instance_id)
+        if is_left_alone or not (remains.unwarned and outages.seconds(since)):
             return
         is_spot = world.ec2.instances[instance_id].marked_at is not None
         # A warning that EC2 does not confirm is only a hint, and SQS redelivers too late for it.
@@ -114,20 +114,12 @@ class Trouble:
         member = self.world.member(instance_id)
         return next((hook for hook in member.actions if not hook.result), None) if member else None
 
-    def _is_left_alone(self, instance_id):
-        world = self.world
-        return (
-            world.promises.exemptions.is_named(instance_id)
-            or world.settings.dry_run
-            or BYPASS_TAG in world.group_of(instance_id).tags
-        )
-
     def _is_hard(self, instance_id):
         """More time would not help, or there is none to be had."""
         world = self.world
         return (
-            self._is_left_alone(instance_id)
-            or world.promises.exemptions.is_stranded
+            world.promises.exemptions.is_left_alone(instance_id)
+            or world.promises.deadlines.has_nowhere_to_go(instance_id)
             or world.ec2.instances[instance_id].marked_at is not None
             or not world.ec2.is_running(instance_id)
         )

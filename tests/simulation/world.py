@@ -81,7 +81,7 @@ class World:
         # These stand for other tools in the cluster, and each is called once a tick.
         self.flapped_at = {}  # This holds when a test last made each instance unready.
         self.meddlers = []
-        self.controller_paused = self.leftovers_expected = False
+        self.controller_paused = False
         self.sweeps = True
         self.booted, self._booting, self._broken = set(), {}, set()
         self._node_names, self._instance_ids = {}, {}
