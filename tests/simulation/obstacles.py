@@ -36,16 +36,22 @@ class Obstacles:
             self._blocked_for[hook.token] = self._blocked_for.get(hook.token, 0) + elapsed
         if world.now - self._moved_at < IDLE_SECONDS / 2:
             return
-        busy = blocked + [
-            h for h in hooks if self._is_busy(h.instance_id, world.now - h.started_at)
+        busy = [h for h in hooks if self._is_leaving(h.instance_id)] + [
+            h
+            for h in hooks
+            if self._has_time(h)
+            and (h in blocked or self._expects(h.instance_id, world.now - h.started_at))
         ]
         # A node may have to wait behind another with which it shares a workload.
         held = {app.name for hook in busy for app in self._apps_on(hook.instance_id)}
         for hook in hooks:
-            if hook in busy or any(app.name in held for app in self._apps_on(hook.instance_id)):
+            is_behind = any(app.name in held for app in self._apps_on(hook.instance_id))
+            # Nodes that are past their deadlines are forced out one at a time.
+            is_behind = is_behind or (not self._has_time(hook) and any(map(self._is_forced, busy)))
+            if hook in busy or is_behind:
                 self._busy_at[hook.token] = world.now
             since = max(self._moved_at, self._busy_at.get(hook.token, 0))
-            losses = sum(at >= since and hook.instance_id in body for at, body in self._losses)
+            losses = self._losses_of(hook, since)
             if world.now - since > IDLE_SECONDS + REVIVAL_SECONDS * max(0, losses - 1):
                 yield hook.instance_id
 
@@ -70,6 +76,22 @@ class Obstacles:
         )
         return is_bad and "AlarmSpecification" in group.refreshes[0].preferences
 
+    def _has_time(self, hook):
+        """Its deadline has not come, once the time that Handover lost is added to it."""
+        world, chaos = self.world, self.world.chaos
+        # There is no telling how much time one drain has lost to calls that fail at random.
+        if world.down or chaos.error or chaos.timeout or chaos.empty or chaos.late:
+            return True
+        lost = world.promises.outages.seconds(hook.started_at)
+        lost += REVIVAL_SECONDS * self._losses_of(hook, hook.started_at)
+        return world.now < world.promises.deadlines.of(hook.instance_id) + lost
+
+    def _losses_of(self, hook, since):
+        return sum(at >= since and hook.instance_id in body for at, body in self._losses)
+
+    def _is_forced(self, hook):
+        return self.world.promises.deadlines.has_passed(hook.instance_id)
+
     def _is_blocked(self, instance_id):
         world, cluster = self.world, self.world.cluster
         if world.down:
@@ -93,8 +115,9 @@ class Obstacles:
             return False
         return world.promises.recovery.owes(app) or not any(map(world.cluster.failure, pods))
 
-    def _is_busy(self, instance_id, age):
-        world, cluster, name = self.world, self.world.cluster, self.world.node_name(instance_id)
+    def _expects(self, instance_id, age):
+        """Something may yet come that lets its pods go."""
+        world, cluster = self.world, self.world.cluster
         apps, group = self._apps_on(instance_id), world.group_of(instance_id)
         may_come = len(group.having("InService")) < group.desired or any(
             app.elects_leader or cluster.count_serving(app.name) < len(cluster.pods_of(app.name))
@@ -106,7 +129,13 @@ class Obstacles:
             or any(isinstance(app, Job) for app in apps)
             or (group.refresh and any(map(world.promises.recovery.owes, cluster.apps.values())))
             or any(is_starting(world, pod) for app in apps for pod in cluster.pods_of(app.name))
-            or any(map(deleting, cluster.pods_on(name)))
+        )
+
+    def _is_leaving(self, instance_id):
+        """Its pods, volumes or targets are on their way out."""
+        world, cluster, name = self.world, self.world.cluster, self.world.node_name(instance_id)
+        return (
+            any(map(deleting, cluster.pods_on(name)))
             or cluster.storage.attached_to(name)
             or any(
                 "draining" in world.elb.states(g, instance_id) for g in world.elb.groups.values()
