@@ -1,13 +1,14 @@
 """With one mechanism removed, a refresh breaks the promise that rests on it, and says how."""
 
+import re
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import pytest
 
 from handover.names import SURGE_ANNOTATION
 from handover_lab.sabotage import MECHANISMS, removing
-from tests.simulation.helpers import finish, leave, watch
+from tests.simulation.helpers import finish, leave, vault, watch
 from tests.simulation.promises import Broken
 from tests.simulation.refreshes import ImageCase, RefreshCase, play, play_image
 from tests.simulation.test_neighbours import (
@@ -113,6 +114,63 @@ def test_without_its_mechanism_a_slow_node_or_pod_breaks_a_promise(mechanism):
         world.settle()
 
 
+def a_forced_drain():
+    """Its target is still draining at the deadline."""
+    world = World(tick=2, drain_timeout_seconds=100)
+    world.ingress.delay = 300
+    return world, leave(world, "ingress")
+
+
+def a_spot_warning():
+    world = World(apps=[vault()], spot_interruptions=True)
+    instance = world.ec2.instances[world.hosts_of("vault")[0]]
+    instance.is_spot = True
+    world.publish(world.ec2.warn_of_interruption(instance.id))
+    world.terminate(instance.id)
+    return world, instance.id
+
+
+def a_tagged_timeout(*, of_stack, of_group):
+    world = World(apps=[vault()], tick=5, drain_timeout_seconds=of_stack)
+    world.group.tags["node-handover/drain_timeout_seconds"] = str(of_group)
+    return world, leave(world, "vault")
+
+
+DEADLINES = [
+    ("overtime", a_forced_drain, "3: .* was let go while it drained from ingress"),
+    ("overtime", a_forced_drain, "3: pods were left"),
+    ("overtime", a_forced_drain, "3: a Local pod left .* before its target drained"),
+    ("spot-budgets", a_spot_warning, "5: vault.* was deleted before the deadline"),
+    (
+        "group-tags",
+        partial(a_tagged_timeout, of_stack=100, of_group=300),
+        "5: vault.* was deleted before the deadline",
+    ),
+    (
+        "group-tags",
+        partial(a_tagged_timeout, of_stack=1000, of_group=100),
+        "9: .* waits for what cannot come",
+    ),
+]
+
+
+def breaches_of(set_up):
+    world, instance_id = set_up()
+    world.promises.stops_at_first = False
+    finish(world, instance_id)
+    return list(world.promises.broken)
+
+
+@pytest.mark.parametrize(("mechanism", "set_up", "failure"), DEADLINES)
+def test_a_deadline_excuses_only_what_it_must_and_only_when_it_is_due(mechanism, set_up, failure):
+    assert breaches_of(set_up) == []
+
+    with removing(mechanism):
+        breaches = breaches_of(set_up)
+
+    assert any(re.match(f"promise {failure}", breach) for breach in breaches), breaches
+
+
 def a_single_replica_is_down():
     app = App("solo", 1, metadata={"annotations": {SURGE_ANNOTATION: "true"}})
     world = World(apps=[app], surge=True, tick=2)
@@ -138,4 +196,5 @@ def test_a_workload_comes_to_harm_only_without_its_mechanism(mechanism):
 
 
 def test_every_mechanism_is_removed_by_a_test_in_this_file():
-    assert {*EXPECTED, *BAD_IMAGES, *SET_UPS, *HARMS} == set(MECHANISMS)
+    of_deadlines = (mechanism for mechanism, *_ in DEADLINES)
+    assert {*EXPECTED, *BAD_IMAGES, *SET_UPS, *of_deadlines, *HARMS} == set(MECHANISMS)

@@ -20,6 +20,7 @@ from handover.decide.departure import (
     pods,
     termination,
 )
+from handover.decide.groups import overrides
 from handover.decide.launch import gate, health, readiness
 from handover.decide.verdicts import Delete
 from handover.inbox import verify
@@ -44,6 +45,11 @@ def _only_our_gates(balancer: Any, *arguments: Any, gates: Any = health._gates) 
 
 def _only_targets_ahead(*arguments: Any) -> Ahead:
     return Ahead(instances=ahead_of(*arguments).instances)
+
+
+def _without_overtime(*arguments: Any, final_limit: Any = deadlines.final_limit) -> Any:
+    """A forced drain loses the hour that it has after its deadline."""
+    return final_limit(*arguments) - 3600
 
 
 MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
@@ -81,6 +87,9 @@ MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     ],
     "placement": [(peers, "refused_by", lambda *_: ())],
     "lasting-trouble": [(deadlines, "is_blocked", lambda *_: True)],
+    "overtime": [(deadlines, "final_limit", _without_overtime)],
+    "spot-budgets": [(deadlines, "STOPPING_SECONDS", 119)],
+    "group-tags": [(overrides, "of", lambda *_: overrides.Overrides())],
     "state-check": [
         (verify, "mismatch", lambda *_: None),
         (verify, "heartbeat", lambda *_: True),
