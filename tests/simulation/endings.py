@@ -22,6 +22,7 @@ class Completion:
 
     remains: Remains
     lack: str | None  # This is what a new node still needed.
+    in_outage: bool = False
 
 
 class Endings:
@@ -52,7 +53,9 @@ class Endings:
     def note_completion(self, hook):
         is_launch = self.world.member(hook.instance_id).state == "Pending:Wait"
         lack = self.world.promises.faults.lack(hook.instance_id) if is_launch else None
-        self.completions[hook.token] = Completion(self.remains(hook.instance_id), lack)
+        self.completions[hook.token] = Completion(
+            self.remains(hook.instance_id), lack, in_outage=bool(self.world.down)
+        )
 
     def note_power(self, instance):
         if instance.state == "running":

@@ -5,7 +5,6 @@ from enum import Enum, auto
 from handover.names import EXCLUDED_AT_BIRTH, EXCLUDED_TO_LEAVE, EXCLUSION_LABEL, LEAVING_LABEL
 from tests.simulation.cluster import app_of, deleting, ready
 from tests.simulation.manual import terms
-from tests.simulation.recovery import RACE_SECONDS
 from tests.simulation.workloads import GPU, TYPE_LABEL
 
 STARTUP_TAINTS = ("readiness.k8s.io/", "ebs.csi.aws.com/agent-not-ready")
@@ -137,8 +136,9 @@ class Faults:
                 app = cluster.apps[app_of(pod)]
                 needs_label = lost & app.spec.get("nodeSelector", {}).items()
                 is_shut_out = needs_label or added.intersection(app.untolerated(node))
-                # A pod that has only just moved here may have come after the node was compared.
-                has_settled = world.now >= pod["status"].get("startTime", 0) + RACE_SECONDS
+                # Kubernetes cannot keep a pod from arriving between a poll and the hook's end.
+                unseen = world.settings.poll_seconds + world.tick_seconds
+                has_settled = world.now >= pod["status"].get("startTime", 0) + unseen
                 if (
                     is_shut_out
                     and has_settled

@@ -15,25 +15,26 @@ def breaches(world, group, instance_id):
     def stays(host):
         return host != instance_id and world.is_wanted(host) and world.passes_check(group, host)
 
-    def has_just_flapped(host):
-        """The controller has taken it out, and no reading of ELB can show that yet."""
+    def seems_to_stay(host):
+        """Its readiness flapped, and no reading of ELB can show yet that it was taken out."""
+        # ELB's answers lag, and its rate limit allows the workers one reading in each poll.
         unseen = world.elb.read_lag + world.settings.poll_seconds
         # Behind a Local Service the other nodes are few, and one that is still unready shows it.
         shows = group.id in world.backends and not stays(host)
-        return host != instance_id and world.now <= world.flapped_at[host] + unseen and not shows
+        is_recent = world.now <= world.flapped_at[host] + unseen
+        return host != instance_id and is_recent and not shows and world.passes_check(group, host)
 
     app = world.cluster.apps.get(world.backends.get(group.id))
-    if any(map(has_just_flapped, world.flapped_at)):
-        return
+    flapped = set(filter(seems_to_stay, world.flapped_at))
     if not can_be_replaced(world, instance_id, app):
         return
     if not (app and app.replicas == 1):
-        if not any(map(stays, world.each_healthy(group))):
+        if not (flapped or any(map(stays, world.each_healthy(group)))):
             yield 4, f"the last healthy target of {group.name} was taken"
         elif app and not group.crosses_zones:
             zone = world.ec2.instances[instance_id].zone
             near = {i for i in world.booted - {instance_id} if world.ec2.instances[i].zone == zone}
-            is_served = any(map(stays, near & world.healthy_in(group)))
+            is_served = near & flapped or any(map(stays, near & world.healthy_in(group)))
             if not is_served and _can_be_served(world, app, instance_id, near):
                 yield 4, f"the last healthy target of {group.name} in {zone} was taken"
     if app and app.min_available and app.replicas > 1:

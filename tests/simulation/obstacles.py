@@ -2,13 +2,15 @@
 
 from tests.simulation.cluster import app_of, deleting
 from tests.simulation.manual import BAD_LAUNCHES, Terms, terms
+from tests.simulation.queues import VISIBILITY_SECONDS
 from tests.simulation.recovery import is_starting
 from tests.simulation.workloads import Job
 
 # This outlasts a lost message, a crash and the longest lag of a load balancer together.
 IDLE_SECONDS = 420
-# After each further crash or lost message, the sweep needs this long to revive the action.
-REVIVAL_SECONDS = 180
+# SQS hides a dead worker's message for its visibility timeout. A lost message waits for a sweep,
+# which EventBridge starts at most once a minute, and which must first find the step a minute late.
+REVIVAL_SECONDS = max(VISIBILITY_SECONDS, 2 * 60)
 
 
 class Obstacles:

@@ -193,12 +193,11 @@ class Promises:
         return member.state if member else "Terminated"
 
     def _is_made_up(self, instance_id, group):
-        """It was let in unchecked, and nobody but Handover fills this target group."""
+        """It was let in unchecked. Auto Scaling registers a node only with attached groups."""
         hook = self.world.hook(instance_id)
         completion = hook and self.endings.completions.get(hook.token)
-        was_blind = completion and self.outages.seconds(hook.started_at, until=hook.ended_at)
         is_named = group and group.arn in self.world.settings.target_group_arns
-        return bool(is_named and completion and (completion.lack or was_blind))
+        return bool(is_named and completion and (completion.lack or completion.in_outage))
 
     def _require_transition(self, instance_id, what):
         reclaimed = self.world.ec2.instances[instance_id].marked_at is not None

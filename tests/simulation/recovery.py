@@ -29,9 +29,10 @@ class Recovery:
         self._pods, self._targets = {}, {}  # These hold the losses by app and by target group.
         self._launched_by = {}  # This holds the refresh that launched each instance.
         self._departures = {}  # This holds when each instance began to leave, and in which refresh.
+        self._stalled_since = None  # The load balancer controller has been down since this time.
         self._seen = 0  # This many entries of Auto Scaling's history have been read.
         # These hold the ids of refreshes.
-        self._late, self._withdrawn_for_room, self._forced_at = set(), set(), {}
+        self._late, self._withdrawn_for_room, self._forced_at = set(), {}, {}
         self._harmed = {}  # This holds the refresh whose image keeps each app's pods down.
 
     def shortest_timeout(self, instance_id):
@@ -59,8 +60,9 @@ class Recovery:
     def took_target(self, group, instance_id):
         world, refresh = self.world, self._refresh_of(instance_id)
         if refresh and "healthy" in world.elb.states(group, instance_id):
-            # New nodes go unregistered from the start, however late the old target is taken.
-            since = self.left_at(instance_id) if world.controller.is_down else world.now
+            # The controller registers no node at all while it is stalled, so the new nodes' time
+            # runs from then, however late the old target is taken.
+            since = max(self.left_at(instance_id), self._stalled_since or world.now)
             self._targets.setdefault(group.id, Loss(1, refresh, since, instance_id))
 
     def forced(self, instance_id):
@@ -71,6 +73,9 @@ class Recovery:
         """The ways in which promise 10 is broken now."""
         world, apps = self.world, self.world.cluster.apps
         self._read_history()
+        self._stalled_since = (
+            (self._stalled_since or world.now) if world.controller.is_down else None
+        )
         self._pods = {name: loss for name, loss in self._pods.items() if self.owes(apps[name])}
         self._targets = {
             group_id: loss
@@ -132,14 +137,9 @@ class Recovery:
         ]
         if len(staying) > group.desired:
             return True
-        is_first = refresh.id not in self._withdrawn_for_room
-        self._withdrawn_for_room.add(refresh.id)
-        # Once a good node serves, the rollback would replace the other bad ones anyway.
-        has_good_node = any(
-            member.id in self._launched_by and self._launched_by[member.id] is None
-            for member in group.having("InService")
-        )
-        return (is_first or has_good_node) and refresh.status == "RollbackInProgress"
+        # Auto Scaling launches no good node while the group is full, so a rollback needs one place.
+        is_first = self._withdrawn_for_room.setdefault(refresh.id, instance_id) == instance_id
+        return is_first and refresh.status == "RollbackInProgress"
 
     def is_being_replaced(self, instance_id):
         """A failed refresh launched it, and a rollback or a later refresh is under way."""

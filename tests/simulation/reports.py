@@ -34,9 +34,7 @@ class Reports:
     def _contradictions(self, action):
         world, outcome, hook = self.world, action.outcome, self._hook_of(action)
         completion = hook and self._endings.completions.get(hook.token)
-        if outcome in (Outcome.DRAINED, Outcome.FORCED) and (hook is None or hook.timed_out):
-            # Auto Scaling raised no hook, as after an abandoned launch, or took no call to end it.
-            # So what counts is the node when it stopped.
+        if outcome in (Outcome.DRAINED, Outcome.FORCED) and self._could_not_end(action, hook):
             completion = Completion(self._endings.last_seen(action.instance_id), None)
         elif outcome in RESULTS:
             if not completion:
@@ -55,6 +53,16 @@ class Reports:
                 yield "its hook is open"
         elif outcome is Outcome.TAKEN and completion:
             yield "Handover ended its hook"
+
+    def _could_not_end(self, action, hook):
+        """Termination hooks are best effort, and one times out while Auto Scaling takes no calls.
+
+        What counts then is the node when it stopped.
+        """
+        if hook:
+            return hook.timed_out and self.world.promises.trouble.explains_timeout(hook)
+        member = self.world.member(action.instance_id)
+        return not member or member.state.endswith(":Proceed")
 
     def _against_a_drain(self, action, remains):
         death = self._endings.deaths.get(action.instance_id)
