@@ -32,7 +32,7 @@ class Faults:
         self.world = world
         self._served = set()  # These instances have lacked nothing at some time since they booted.
         self._doubted = set()  # These instances were launching at some time during a refresh.
-        self._condemned = set()  # The hooks with these tokens may be abandoned.
+        self._condemned = {}  # This holds, by token, since when each hook may be abandoned.
 
     def review(self):
         world = self.world
@@ -44,7 +44,8 @@ class Faults:
                 if group.refresh or world.settings.strict_launches:
                     self._doubted.add(member.id)
                 if self.is_due(member.id, LAST_LOOK_SECONDS) and self._is_to_blame(member.id):
-                    self._condemned.update(action.token for action in member.actions)
+                    for action in member.actions:
+                        self._condemned.setdefault(action.token, world.now)
 
     def lack(self, instance_id):
         """The first thing that a new node still needs in order to be let in, if any."""
@@ -62,6 +63,9 @@ class Faults:
 
     def condemn(self, instance_id):
         return self.world.hook(instance_id).token in self._condemned
+
+    def condemned_at(self, hook):
+        return self._condemned.get(hook.token)
 
     def is_due(self, instance_id, margin=0):
         world, member = self.world, self.world.member(instance_id)

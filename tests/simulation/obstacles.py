@@ -1,7 +1,7 @@
 """What a leaving node has good reason to wait for, going by the world's own state."""
 
 from tests.simulation.cluster import app_of, deleting
-from tests.simulation.manual import BAD_LAUNCHES, Terms, terms
+from tests.simulation.manual import terms
 from tests.simulation.queues import VISIBILITY_SECONDS
 from tests.simulation.recovery import is_starting
 from tests.simulation.workloads import Job
@@ -57,26 +57,8 @@ class Obstacles:
             if world.now - since > IDLE_SECONDS + REVIVAL_SECONDS * max(0, losses - 1):
                 yield hook.instance_id
 
-    def last_in(self, group):
-        """Whether the group has had trouble that lasted."""
-        world = self.world
-        hooks = [h for h in world.autoscaling.actions if world.group_of(h.instance_id) is group]
-        # Trouble that ended before this refresh began is no reason to stop it.
-        began = group.refreshes[0].started_at
-        hooks = [hook for hook in hooks if not hook.result or hook.ended_at >= began]
-        abandoned = sum(h.result == "ABANDON" and "LAUNCH" in h.hook.transition for h in hooks)
-        lasting = Terms(world.settings, group).until_blocked - world.tick_seconds
-        blocked = any(self._blocked_for.get(hook.token, 0) >= lasting for hook in hooks)
-        return blocked or abandoned >= BAD_LAUNCHES or self._has_asked_to_stop(group, hooks)
-
-    def _has_asked_to_stop(self, group, hooks):
-        """It names the rollback alarm, and one of its own launches was abandoned or ran out."""
-        timeout = Terms(self.world.settings, group).launch_timeout
-        launches = (h for h in hooks if "LAUNCH" in h.hook.transition and h.result)
-        is_bad = any(
-            h.result == "ABANDON" or h.ended_at - h.started_at >= timeout for h in launches
-        )
-        return is_bad and "AlarmSpecification" in group.refreshes[0].preferences
+    def blocked_for(self, hook):
+        return self._blocked_for.get(hook.token, 0)
 
     def _has_time(self, hook):
         """Its deadline has not come, once the time that Handover lost is added to it."""

@@ -16,6 +16,7 @@ from tests.simulation.outages import QUEUES, Outages
 from tests.simulation.queues import REDELIVERING_SECONDS
 from tests.simulation.recovery import Recovery
 from tests.simulation.reports import Reports
+from tests.simulation.stops import Stops
 from tests.simulation.trouble import Trouble
 from tests.simulation.waits import Waits
 
@@ -42,7 +43,7 @@ class Promises:
         self.exemptions = Exemptions(world, self.deadlines)
         self.departures = Departures(world, self.exemptions, self.waits)
         self.faults, self.obstacles = Faults(world), Obstacles(world)
-        self.recovery = Recovery(world)
+        self.recovery, self.stops = Recovery(world), Stops(world)
         self.outages, self.endings = Outages(world), Endings(world)
         self.trouble = Trouble(world, self.outages, self.endings)
         self.reports = Reports(world, self.endings)
@@ -115,8 +116,7 @@ class Promises:
             self._require(
                 not group.refresh
                 or self.recovery.may_stop(group.refresh)
-                or self.obstacles.last_in(group)
-                or any(self.trouble.cannot_weigh(m.id) for m in group.having("Pending:Wait")),
+                or self.stops.has_cause(group),
                 9,
                 f"the refresh of {group.name} was stopped for no lasting trouble",
             )
@@ -145,6 +145,7 @@ class Promises:
         self.deadlines.review()
         self.exemptions.review()
         self.waits.review()
+        self.stops.review()
         self._forbid(self.recovery.review(), 10)
         self._forbid(self.trouble.of_load(), 11)
         for instance_id in self.obstacles.review():
@@ -213,7 +214,7 @@ class Promises:
         elif state == "Pending:Wait":
             is_lost = world.ec2.instances[instance_id].marked_at is not None
             is_bad = is_lost or self.faults.condemn(instance_id)
-            is_bad = is_bad or self.recovery.allows_withdrawal(instance_id)
+            is_bad = is_bad or self.stops.allows_withdrawal(instance_id)
             promise = 11 if self.outages.seconds(world.hook(instance_id).started_at) else 9
             self._require(
                 is_bad, promise, f"{instance_id} was abandoned for a fault that is not its own"
@@ -253,6 +254,7 @@ class Promises:
         labels = patch["metadata"].get("labels", {})
         if labels.get(LEAVING_LABEL) and self._state(instance_id) == "Pending:Wait":
             self.deadlines.note_withdrawal(instance_id)
+            self.stops.note_withdrawal(instance_id)
         unmarked = any(labels.get(key, "kept") is None for key in (LEAVING_LABEL, SCALE_DOWN_LABEL))
         if unmarked or (was_excluded and not is_excluded):
             self._require(instance_id in world.booted, 2, f"{instance_id} admitted before Ready")

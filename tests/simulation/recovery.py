@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from handover.names import KEEP_LAST_ANNOTATION
 from tests.simulation.cluster import app_of, deleting, ready
 from tests.simulation.manual import terms
+from tests.simulation.stops import STOPPED, follows_a_stop
 
 # Handover decides on what it read a moment ago, and may count from a moment earlier than we do.
 RACE_SECONDS = 60
@@ -32,7 +33,7 @@ class Recovery:
         self._stalled_since = None  # The load balancer controller has been down since this time.
         self._seen = 0  # This many entries of Auto Scaling's history have been read.
         # These hold the ids of refreshes.
-        self._late, self._withdrawn_for_room, self._forced_at = set(), {}, {}
+        self._late, self._forced_at = set(), {}
         self._harmed = {}  # This holds the refresh whose image keeps each app's pods down.
 
     def shortest_timeout(self, instance_id):
@@ -91,9 +92,11 @@ class Recovery:
             # A Local Service's targets follow its pods, which are judged above.
             may_be_late = is_harmed or group_id not in world.backends
             yield from self._review(name, loss, is_harmed, may_be_late)
-        for refresh in (group.refresh for group in world.groups if group.refresh):
+        for group in (group for group in world.groups if group.refresh):
+            refresh = group.refresh
+            must_stop = self._must_stop(refresh) and not follows_a_stop(group, refresh)
             forced_at = self._forced_at.get(refresh.id, world.now)
-            if self._must_stop(refresh) and self._usable_since(forced_at) > REACTION_SECONDS:
+            if must_stop and self._usable_since(forced_at) > REACTION_SECONDS:
                 yield "the refresh went on after a forced drain"
         for name, refresh in self._harmed.items():
             is_down = apps[name].replicas > 1 and not world.cluster.count_serving(name)
@@ -122,24 +125,11 @@ class Recovery:
         leavers = (leaver for leaver in self._departures if self._refresh_of(leaver) is refresh)
         return refresh.id in {*self._late, *self._forced_at} or any(map(is_overdue, leavers))
 
-    def allows_withdrawal(self, instance_id):
-        """Of a sound node after a late recovery: if it is surplus, or to make room."""
-        world, refresh = self.world, self._launched_by.get(instance_id)
-        if not (refresh and refresh.id in self._late and refresh.status != "InProgress"):
-            return False
-        if world.hook(instance_id).result:
-            return True  # The call is a repeat, and changes nothing.
-        group = world.group_of(instance_id)
-        staying = [
-            member
-            for member in group.members.values()
-            if member.counts and not any(hook.result == "ABANDON" for hook in member.actions)
-        ]
-        if len(staying) > group.desired:
-            return True
-        # Auto Scaling launches no good node while the group is full, so a rollback needs one place.
-        is_first = self._withdrawn_for_room.setdefault(refresh.id, instance_id) == instance_id
-        return is_first and refresh.status == "RollbackInProgress"
+    def launched_by(self, instance_id):
+        return self._launched_by.get(instance_id)
+
+    def is_late(self, refresh):
+        return refresh.id in self._late
 
     def is_being_replaced(self, instance_id):
         """A failed refresh launched it, and a rollback or a later refresh is under way."""
@@ -155,7 +145,7 @@ class Recovery:
         history = self.world.autoscaling.history
         for at, instance_id, state in history[self._seen :]:
             refresh = self.world.group_of(instance_id).refresh
-            refresh = refresh if refresh and refresh.status == "InProgress" else None
+            refresh = refresh if refresh and refresh.status not in STOPPED else None
             if state == "Pending":
                 self._launched_by[instance_id] = refresh
             elif state in ("Terminating", "ReplacingRootVolume"):
@@ -200,8 +190,11 @@ class Recovery:
     def _is_harmed(self, pod, app, refresh):
         """The image of a new node fails the pod, or has less room for it than the old one had."""
         world = self.world
-        if pod["spec"]["nodeName"]:
-            return bool(world.cluster.image_failure(pod))
+        if node := pod["spec"]["nodeName"]:
+            # What a stopped refresh left behind is no fault of the one that follows it.
+            launcher = self._launched_by.get(world.instance_of(node))
+            is_left_over = launcher and launcher is not refresh and launcher.status in STOPPED
+            return bool(world.cluster.image_failure(pod)) and not is_left_over
         new = (node for node in world.booted if self._launched_by.get(node) is refresh)
         old = next(node for node in self._departures if self._refresh_of(node) is refresh)
         room = world.booted_from.get(old, {}).get("resources")

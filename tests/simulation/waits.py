@@ -27,7 +27,7 @@ class Waits:
 
     def _expects_replacement(self, group):
         """A node that could be let in already takes pods and traffic, even if it is held back."""
-        launching = group.having("Pending", "Pending:Wait")
+        launching = group.having("Pending", "Pending:Wait", "Pending:Proceed")
         serving = sum(self.world.promises.faults.has_served(member.id) for member in launching)
         return len(group.having("InService")) + serving < group.desired and serving < len(launching)
 

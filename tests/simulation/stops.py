@@ -1,0 +1,101 @@
+"""When a refresh may be stopped for its launches and drains, and what may be withdrawn after."""
+
+from itertools import groupby
+
+from handover.names import LAUNCH_HOOK
+from tests.simulation.manual import BAD_LAUNCHES, Terms
+
+STOPPED = (
+    "Cancelling", "Cancelled", "Failed", "RollbackInProgress", "RollbackSuccessful",
+    "RollbackFailed",
+)  # fmt: skip
+
+
+def follows_a_stop(group, refresh):
+    """It may be the way back, which is held for what the stopped one broke, and not stopped."""
+    earlier = group.refreshes[group.refreshes.index(refresh) + 1 :]
+    return bool(earlier) and earlier[0].status in STOPPED
+
+
+class Stops:
+    def __init__(self, world):
+        self.world = world
+        # This holds when each refresh was asked for. A Pending one has no start time.
+        self._began_at, self._reviewed_at = {}, world.now
+        # These hooks, by token, began to leave when their group did not need them.
+        self._unneeded = set()
+        self._made_room = {}  # This holds the instance that was withdrawn for each rollback.
+
+    def review(self):
+        for refresh in (group.refresh for group in self.world.groups if group.refresh):
+            self._began_at.setdefault(refresh.id, self._reviewed_at)
+        self._reviewed_at = self.world.now
+
+    def has_cause(self, group):
+        """Only launches and drains that began in the running refresh count."""
+        world, promises = self.world, self.world.promises
+        began_at = self._began_at.get(group.refresh.id, self._reviewed_at)
+        hooks = [
+            hook
+            for hook in world.autoscaling.actions
+            if world.group_of(hook.instance_id) is group and hook.started_at >= began_at
+        ]
+        launches = [hook for hook in hooks if hook.hook.name == LAUNCH_HOOK]
+        lasting = Terms(world.settings, group).until_blocked - world.tick_seconds
+        return (
+            any(promises.obstacles.blocked_for(hook) >= lasting for hook in hooks)
+            or any(promises.trouble.cannot_weigh(hook.instance_id) for hook in launches)
+            or self._has_bad_launches(group, launches)
+        )
+
+    def note_withdrawal(self, instance_id):
+        if self._is_of_a_stopped_refresh(instance_id) and self._is_surplus(instance_id):
+            self._unneeded.add(self.world.hook(instance_id).token)
+
+    def allows_withdrawal(self, instance_id):
+        """Of a launch that has done no wrong: its group does not need it, or a rollback does."""
+        world, hook = self.world, self.world.hook(instance_id)
+        if not self._is_of_a_stopped_refresh(instance_id):
+            return False
+        is_repeat = bool(hook.result)
+        if is_repeat or hook.token in self._unneeded or self._is_surplus(instance_id):
+            return True
+        # Auto Scaling launches no good node while the group is full, so a rollback needs one place.
+        recovery = world.promises.recovery
+        refresh = recovery.launched_by(instance_id)
+        if refresh.status != "RollbackInProgress" or not recovery.is_late(refresh):
+            return False
+        return self._made_room.setdefault(refresh.id, instance_id) == instance_id
+
+    def _has_bad_launches(self, group, launches):
+        ended = sorted(filter(self._is_decided, launches), key=self._decided_at)
+        is_bad = [hook.result != "CONTINUE" for hook in ended]
+        if "AlarmSpecification" in group.refresh.preferences:
+            timeout = Terms(self.world.settings, group).launch_timeout
+            ran_out = (self._decided_at(hook) >= hook.started_at + timeout for hook in ended)
+            return any(is_bad) or any(ran_out)
+        in_a_row = (len(list(run)) for bad, run in groupby(is_bad) if bad)
+        return is_bad[:1] == [True] or max(in_a_row, default=0) >= BAD_LAUNCHES
+
+    def _is_decided(self, hook):
+        """A launch that has failed may still be draining."""
+        return hook.result or self.world.promises.faults.condemned_at(hook)
+
+    def _decided_at(self, hook):
+        failed_at = hook.result != "CONTINUE" and self.world.promises.faults.condemned_at(hook)
+        return failed_at or hook.ended_at
+
+    def _is_of_a_stopped_refresh(self, instance_id):
+        refresh = self.world.promises.recovery.launched_by(instance_id)
+        return bool(refresh) and refresh.status in STOPPED
+
+    def _is_surplus(self, instance_id):
+        group = self.world.group_of(instance_id)
+        others = [
+            member
+            for member in group.members.values()
+            if member.counts
+            and member.id != instance_id
+            and not any(h.result == "ABANDON" or h.token in self._unneeded for h in member.actions)
+        ]
+        return len(others) >= group.desired
