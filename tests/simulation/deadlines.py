@@ -13,9 +13,13 @@ class Deadlines:
         # Since this time, no node has taken pods and no group has wanted a node.
         self._nowhere_since = None
         self._withdrawn_at = {}  # This holds, by hook token, when a launch began to leave.
+        self._retained = set()  # Auto Scaling has retained these instances at some time.
+        self._seen = 0  # This many entries of Auto Scaling's history have been read.
 
     def review(self):
         world = self.world
+        news, self._seen = world.autoscaling.history[self._seen :], len(world.autoscaling.history)
+        self._retained |= {member for _, member, state in news if state.endswith(":Retained")}
         has_prospects = any(group.desired for group in world.groups) or any(
             ready(node) and not node["spec"].get("unschedulable")
             for node in world.cluster.nodes.values()
@@ -41,7 +45,13 @@ class Deadlines:
             return math.inf
         if self.world.member(instance_id).state == "Pending:Wait":
             return self._of_launch(instance_id, hook)
+        if self.is_released(instance_id):
+            return hook.started_at
         return hook.started_at + terms(self.world, instance_id).drain_timeout
+
+    def is_released(self, instance_id):
+        """Whoever terminates a retained instance says that its pods may be deleted at once."""
+        return instance_id in self._retained and self._hook(instance_id) is not None
 
     def has_nowhere_to_go(self, instance_id):
         """The cluster has no node left or coming, and an autoscaler has had its chance."""
@@ -73,7 +83,7 @@ class Deadlines:
     def ends_in_retention(self, instance_id):
         """The user has asked to keep the node at its deadline, and AWS will do so."""
         world, member = self.world, self.world.member(instance_id)
-        is_leaving = member and member.state != "Pending:Wait"
+        is_leaving = member and member.state != "Pending:Wait" and not self.is_released(instance_id)
         can_retain = is_leaving and world.group_of(instance_id).retains
         return bool(can_retain) and terms(world, instance_id).asks_to_retain
 

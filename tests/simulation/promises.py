@@ -288,7 +288,8 @@ class Promises:
             self.endings.deleted_at[instance_id] = world.now
             what = f"{pod['metadata']['name']} was deleted"
             self._forbid(self.trouble.of_forcing(instance_id, what), 11)
-        if not evicted and world.now >= self.deadlines.of(instance_id):
+        is_overdue = world.now >= self.deadlines.of(instance_id)
+        if not evicted and is_overdue and not self.deadlines.is_released(instance_id):
             self.recovery.forced(instance_id)
         self._forbid_each(
             self.departures.of_removal(pod, instance_id, evicted=evicted, was_owed=was_owed)

@@ -40,12 +40,14 @@ class Reports:
             if not completion:
                 yield "Handover did not end its hook"
                 return
-            if hook.result != RESULTS[outcome]:
+            if hook.result != RESULTS[outcome] and not self._was_not_retained(action, hook):
                 yield f"its hook ended with {hook.result}"
         if outcome is Outcome.LAUNCHED and completion.lack:
             yield f"it was let in before {completion.lack}"
         elif outcome is Outcome.DRAINED:
             yield from self._against_a_drain(action, completion.remains)
+        elif outcome is Outcome.RETAINED and not self._is_retained(action.instance_id, hook):
+            yield "Auto Scaling did not retain it"
         elif outcome is Outcome.INTERRUPTED:
             yield from self._against_a_spot_drain(action)
         elif outcome is Outcome.TAKEN and hook and not hook.result:
@@ -53,6 +55,20 @@ class Reports:
                 yield "its hook is open"
         elif outcome is Outcome.TAKEN and completion:
             yield "Handover ended its hook"
+
+    def _is_retained(self, instance_id, hook):
+        """Auto Scaling has retained it since the hook ended, or is just about to."""
+        world, member = self.world, self.world.member(instance_id)
+        if member and member.state.endswith(":Wait") and hook in member.actions:
+            return world.group_of(instance_id).retains
+        return any(
+            moved == instance_id and at >= hook.ended_at and state.endswith(":Retained")
+            for at, moved, state in world.autoscaling.history
+        )
+
+    def _was_not_retained(self, action, hook):
+        """The hook was abandoned to keep the instance, and the group's policy terminated it."""
+        return action.outcome is Outcome.FORCED and not self._is_retained(action.instance_id, hook)
 
     def _could_not_end(self, action, hook):
         """Termination hooks are best effort, and one times out while Auto Scaling takes no calls.

@@ -12,15 +12,17 @@ from tests.simulation.workers import Process
 from tests.simulation.world import World
 
 
-def idle_world():
-    world = World(apps=[vault()], tick=5, drain_timeout_seconds=300, spot_interruptions=True)
+def idle_world(**settings):
+    world = World(
+        apps=[vault()], tick=5, drain_timeout_seconds=300, spot_interruptions=True, **settings
+    )
     world.sweeps, world.queues.deliveries = False, lambda body: []
     world.run_until(lambda: world.hosts_of("vault") and world.cluster.count_serving("web") == 4)
     return world
 
 
-def leaving(down=(), seconds=320):
-    world = idle_world()
+def leaving(down=(), seconds=320, **settings):
+    world = idle_world(**settings)
     world.terminate(instance_id := world.hosts_of("vault")[0])
     world.run_until(lambda: world.hook(instance_id))
     world.down = set(down)
@@ -101,6 +103,37 @@ def test_drained_has_to_be_true(acts, fact):
     world.promises.stops_at_first = True
     with pytest.raises(Broken, match=f"12: .* recorded as Drained, but {fact}"):
         record(world, instance_id, Outcome.DRAINED)
+
+
+@pytest.mark.parametrize(
+    ("retains", "true", "untrue"),
+    [(True, Outcome.RETAINED, Outcome.FORCED), (False, Outcome.FORCED, Outcome.RETAINED)],
+)
+def test_an_abandoned_drain_is_recorded_as_what_aws_did(retains, true, untrue):
+    world, instance_id = leaving(on_drain_timeout="retain")
+    world.group.retains = retains
+    world.promises.exemptions.grant(Waiver.BUDGET, instance=instance_id)
+    complete(world, instance_id, result="ABANDON")
+    world.run(10)
+
+    record(world, instance_id, true)
+    with pytest.raises(Broken, match=f"12: .* recorded as {untrue}"):
+        record(world, instance_id, untrue, sequence=2)
+
+
+def test_a_retained_node_keeps_its_budgets_until_someone_terminates_it():
+    world, instance_id = leaving(on_drain_timeout="retain")
+    world.group.retains = True
+    with pytest.raises(Broken, match=r"5: vault.* was deleted"):
+        delete_vault(world)
+
+    world, instance_id = leaving(on_drain_timeout="retain")
+    world.group.retains = True
+    complete(world, instance_id, result="ABANDON")
+    world.run(10)
+    world.terminate(instance_id, shrink=False)
+    world.run_until(lambda: not world.hook(instance_id).result)
+    delete_vault(world)
 
 
 def test_launched_has_to_be_true():

@@ -119,6 +119,7 @@ class Trouble:
         world = self.world
         return (
             world.promises.exemptions.is_left_alone(instance_id)
+            or world.promises.deadlines.is_released(instance_id)
             or world.promises.deadlines.has_nowhere_to_go(instance_id)
             or world.ec2.instances[instance_id].marked_at is not None
             or not world.ec2.is_running(instance_id)
