@@ -29,6 +29,7 @@ TAG = "aws:ResourceTag/"
 
 COMPLETE = "autoscaling:CompleteLifecycleAction"
 HEARTBEAT = "autoscaling:RecordLifecycleActionHeartbeat"
+STOPPING = ["autoscaling:CancelInstanceRefresh", "autoscaling:RollbackInstanceRefresh"]
 PUT_HOOK, DELETE_HOOK = "autoscaling:PutLifecycleHook", "autoscaling:DeleteLifecycleHook"
 OUTLAST_THE_TAG = (COMPLETE, HEARTBEAT, DELETE_HOOK)
 # AWS has documented that ELB makes these calls as its caller, when targets come and go.
@@ -93,7 +94,7 @@ class Permissions:
             "elasticloadbalancing:DescribeTargetHealth",
             "tag:GetResources",
         ]
-        stopping = _stopping(transition) if settings.stop_refresh_on_failure else []
+        stopping = STOPPING if settings.stop_refresh_on_failure else []
         self._grant_groups(worker, [COMPLETE, HEARTBEAT, *stopping])
         reads += ELB_MAY_READ
         if settings.spot_interruptions and not launching:
@@ -186,8 +187,3 @@ class Permissions:
 
 def _elb(*operations: str) -> list[str]:
     return [f"elasticloadbalancing:{operation}" for operation in operations]
-
-
-def _stopping(transition: Transition) -> list[str]:
-    verbs = ("Cancel", "Rollback") if transition is Transition.LAUNCH else ("Cancel",)
-    return [f"autoscaling:{verb}InstanceRefresh" for verb in verbs]

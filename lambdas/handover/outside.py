@@ -60,7 +60,7 @@ class Outside:
         self.memo = Memo(clock)
         cache = SharedCache(self.table if shares_reads else None, clock)
         discovered = DiscoveredGroups(self.table, clock, exists=bool(wiring.table))
-        self.groups = Groups(self.autoscaling, cache, settings, clock, discovered, wiring.name)
+        self.groups = Groups(self.autoscaling, cache, settings, clock, discovered, wiring)
         self.balancers = Balancers(aws, self.cluster, cache, settings, clock, self.rng)
         self.registrations = Registrations(self.balancers, cache, clock)
 

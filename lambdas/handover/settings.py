@@ -19,7 +19,6 @@ OVERTIME_SECONDS = 3600
 HEARTBEAT_SECONDS = 1800
 # However long a wait is expected to be, a step looks again this often.
 LONGEST_PAUSE_SECONDS = 100
-SHORTEST_HOOK_LIMIT_SECONDS = 30_000
 LONGEST_TIMEOUT_SECONDS = AWS_HOOK_LIMIT_SECONDS - OVERTIME_SECONDS
 LONGEST_QUOTE = 300
 
@@ -146,16 +145,6 @@ class Settings(BaseModel):
     def heartbeat_seconds(self) -> int:
         """AWS ends a hook after 100 of these, or 48 hours, which comes first."""
         return HEARTBEAT_SECONDS
-
-    @property
-    def hook_limit_seconds(self) -> int:
-        """By when a hook has to end, however many nodes are ahead of it."""
-        longest = max(self.drain_timeout_seconds, self.launch_timeout_seconds) + OVERTIME_SECONDS
-        return max(SHORTEST_HOOK_LIMIT_SECONDS, longest)
-
-    @property
-    def longest_delay_seconds(self) -> int:
-        return LONGEST_PAUSE_SECONDS
 
     @property
     def launch_default_result(self) -> str:

@@ -3,10 +3,11 @@
 import pytest
 
 from handover import names
-from handover.decide.verdicts import Finish, Next, Remember, TakeTurn, Wait
+from handover.decide.verdicts import Alarm, Finish, Next, Remember, TakeTurn, Wait
 from handover.model.action import Action, Phase, Transition
 from handover.model.action_parts import Deregistration
 from handover.model.balancers import Balancer, Health, Kind, Owner, Reading, Target
+from handover.model.clock import Clock, Stall, StallKind
 from handover.model.groups import Group, Member
 from handover.model.objects import Controller, Node, Pod, Service
 from handover.settings import Settings
@@ -37,7 +38,13 @@ def termination(**changes):
         "phase": Phase.DRAIN,
         "phase_started_at": 1000,
     }
-    return Action(**usual | changes)
+    return Action(**usual | {"clock": Clock(started_at=1000)} | changes)
+
+
+def clock(started_at=1000, runs_until=None, **stalled_since):
+    """As in `clock(blocked=1200)`."""
+    stalls = (Stall(kind=StallKind[k.upper()], since=at) for k, at in stalled_since.items() if at)
+    return Clock(started_at=started_at, runs_until=runs_until, stall=next(stalls, None))
 
 
 def launch(**changes):
@@ -96,7 +103,9 @@ def told(decision):
     """What a decision does, in order and without its bookkeeping, and then what comes next."""
     if decision is None:
         return None
-    acts = [str(act) for act in decision.effects if not isinstance(act, Remember | TakeTurn)]
+    acts = [
+        str(act) for act in decision.effects if not isinstance(act, Remember | TakeTurn | Alarm)
+    ]
     match decision.then:
         case Wait(reason=reason, blocked=blocked):
             return [*acts, f"blocked: {reason}" if blocked else reason]

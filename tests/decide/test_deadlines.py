@@ -1,11 +1,15 @@
 """When a wait has gone on too long. A launch has 900 s and a drain 3600 s, from 1000."""
 
 from handover.decide import deadlines, escalation
-from handover.decide.verdicts import Wait, WaitKind
+from handover.decide.escalation import Surroundings
+from handover.decide.verdicts import Wait, WaitKind, wait_out
+from handover.errors import ClusterUnavailable, Unavailable
 from handover.model.action import Phase
 from handover.model.drain_queue import ForcedNode
 from tests.decide.builders import (
+    clock,
     departure,
+    group,
     launch,
     remembered,
     settings,
@@ -27,25 +31,34 @@ from tests.decide.builders import (
             launch(phase=Phase.HEALTH, phase_started_at=1890),
             2070,
         ),
-        "a withdrawal has five minutes": (launch(phase=Phase.DRAIN, gave_up_at=1900), 2200),
+        "a withdrawal has five minutes": (
+            launch(phase=Phase.DRAIN, gave_up_at=1900, clock=clock(1900)),
+            2200,
+        ),
         "or the drain timeout, if it is only surplus": (
-            launch(phase=Phase.DRAIN, gave_up_at=1900, is_surplus=True),
+            launch(phase=Phase.DRAIN, gave_up_at=1900, clock=clock(1900), is_surplus=True),
             5500,
         ),
         "from when its targets have drained": (
             launch(
                 phase=Phase.DRAIN,
                 gave_up_at=1900,
+                clock=clock(1900),
                 departures=(departure(asked_at=1910, delay=300),),
             ),
             2510,
         ),
         "a drain has its timeout": (termination(), 4600),
+        "and what an outage took": (termination(clock=clock(runs_until=400)), 5200),
+        "but no more than AWS gives a hook with a short heartbeat": (
+            termination(heartbeat_seconds=30),
+            3500,
+        ),
         "or what Spot leaves, less time to stop": (termination(reclaim_at=1120), 1075),
     },
 )
 def test_deadline(action, due):
-    assert deadlines.deadline(action, settings()) == due
+    assert deadlines.deadline(action, settings(), 1000) == due
 
 
 @table(
@@ -55,7 +68,11 @@ def test_deadline(action, due):
         "then the deadline": (termination(), 2800, 4600),
         "then the last seconds for pods to stop": (termination(), 4600, 30360),
         "then ten minutes before the hook's limit": (termination(), 30360, 30400),
-        "or an hour after the drain was forced": (termination(forced_at=4600), 8160, 8200),
+        "or an hour after the drain was forced": (
+            termination(forced_at=4600, clock=clock(4600)),
+            8160,
+            8200,
+        ),
         "or just before Spot takes the instance": (termination(reclaim_at=1120), 1075, 1115),
         "and then none": (termination(), 30400, None),
     },
@@ -68,34 +85,23 @@ def test_next_limit(action, now, limit):
     "action, goes_on",
     {
         "a forced drain does after six polls": (
-            termination(forced_at=4600, cluster_down_since=4670),
+            termination(forced_at=4600, clock=clock(cluster_down=4670)),
             True,
         ),
-        "but not after a blip": (termination(forced_at=4600, cluster_down_since=4671), False),
-        "nor with the cluster up": (termination(forced_at=4600), False),
-        "an ordinary one never does": (termination(cluster_down_since=1000), False),
+        "but not after a blip": (
+            termination(forced_at=4600, clock=clock(cluster_down=4671)),
+            False,
+        ),
+        "nor with the cluster up": (termination(forced_at=4600, clock=clock(4600)), False),
+        "an ordinary one never does": (termination(clock=clock(cluster_down=1000)), False),
     },
 )
 def test_going_on_without_the_cluster(action, goes_on):
     assert deadlines.goes_on_without_cluster(action, settings(), 4700) is goes_on
 
 
-@table(
-    "action, now, needs",
-    {
-        "not before the deadline": (termination(), 4599, False),
-        "from then on": (termination(), 4600, True),
-        "until the hook has half an hour left": (termination(), 29200, False),
-        "not once it is forced": (termination(forced_at=4600), 4700, False),
-        "not under a Spot warning": (termination(reclaim_at=1120), 1100, False),
-        "not for a launch": (launch(), 4600, False),
-    },
-)
-def test_overdue_nodes_take_turns(action, now, needs):
-    assert deadlines.needs_turn(action, settings(), now) is needs
-
-
 WAITING, BLOCKED = Wait("waiting"), Wait("waiting", blocked=True)
+RETAINING = Surroundings(group(retains_abandoned=True))
 UNVERIFIED = "let in unverified at the deadline while waiting"
 
 
@@ -113,35 +119,40 @@ UNVERIFIED = "let in unverified at the deadline while waiting"
 )
 def test_a_slow_launch(policy, now, expected):
     chosen = settings(on_launch_timeout=policy)
-    assert told(escalation.escalate(WAITING, None, launch(), chosen, now)) == expected
+    assert told(escalation.escalate(WAITING, Surroundings(), launch(), chosen, now)) == expected
 
 
 WHY = "blocked with half the drain timeout gone, waiting"
-STOP = "stop the instance refresh: the drain of i-1 ran out of time while waiting"
+STOP = "object to the instance refresh: the drain of i-1 ran out of time while waiting"
 FORCED = ["warn that the deadline has passed while waiting; budgets no longer hold", "again"]
 
 
 @table(
     "wait, action, now, expected",
     {
-        "a block stands until half-time": (BLOCKED, termination(blocked_since=1000), 2799, None),
+        "a block stands until half-time": (
+            BLOCKED,
+            termination(clock=clock(blocked=1000)),
+            2799,
+            None,
+        ),
         "one error is no block": (BLOCKED, termination(), 2800, None),
-        "nor is one of some minutes": (BLOCKED, termination(blocked_since=2201), 2800, None),
+        "nor is one of some minutes": (BLOCKED, termination(clock=clock(blocked=2201)), 2800, None),
         "nor a queue that moves": (
             Wait("waiting", blocked=True, moved_at=2500),
-            termination(blocked_since=1000),
+            termination(clock=clock(blocked=1000)),
             2800,
             None,
         ),
         "with no node left, a budget holds for a third of the launch timeout": (
             Wait("waiting", kind=WaitKind.STRANDED),
-            termination(stranded_since=1000),
+            termination(clock=clock(stranded=1000)),
             1299,
             None,
         ),
         "and no longer": (
             Wait("waiting", kind=WaitKind.STRANDED),
-            termination(stranded_since=1000),
+            termination(clock=clock(stranded=1000)),
             1300,
             [
                 text.replace("waiting", "waiting, with no node left to move to")
@@ -150,21 +161,26 @@ FORCED = ["warn that the deadline has passed while waiting; budgets no longer ho
         ),
         "then stops the refresh": (
             BLOCKED,
-            termination(blocked_since=2200),
+            termination(clock=clock(blocked=2200)),
             2800,
-            [f"warn that {WHY}", f"stop the instance refresh: {WHY}", "again"],
+            [f"warn that {WHY}", f"object to the instance refresh: {WHY}", "again"],
         ),
-        "but only once": (BLOCKED, termination(alarmed=True, blocked_since=1000), 2800, None),
+        "but only once": (
+            BLOCKED,
+            termination(alarmed=True, clock=clock(blocked=1000)),
+            2800,
+            None,
+        ),
         "a wait that time will end stops nothing": (WAITING, termination(), 2800, None),
         "nor does a Spot drain": (
             BLOCKED,
-            termination(reclaim_at=2900, blocked_since=1000),
+            termination(reclaim_at=2900, clock=clock(blocked=1000)),
             2800,
             None,
         ),
         "nor a withdrawn launch": (
             BLOCKED,
-            launch(phase=Phase.DRAIN, gave_up_at=2700, blocked_since=1000),
+            launch(phase=Phase.DRAIN, gave_up_at=2700, clock=clock(2700, blocked=1000)),
             2800,
             None,
         ),
@@ -174,10 +190,15 @@ FORCED = ["warn that the deadline has passed while waiting; budgets no longer ho
             4600,
             [STOP, *FORCED],
         ),
-        "it then has an hour": (BLOCKED, termination(forced_at=4600), 8199, None),
+        "it then has an hour": (
+            BLOCKED,
+            termination(forced_at=4600, clock=clock(4600)),
+            8199,
+            None,
+        ),
         "and ends with its first fault": (
             WAITING,
-            termination(forced_at=4600, fault="stuck"),
+            termination(forced_at=4600, clock=clock(4600), fault="stuck"),
             8200,
             [
                 "warn that out of time while waiting",
@@ -187,7 +208,7 @@ FORCED = ["warn that the deadline has passed while waiting; budgets no longer ho
     },
 )
 def test_a_slow_drain(wait, action, now, expected):
-    assert told(escalation.escalate(wait, None, action, settings(), now)) == expected
+    assert told(escalation.escalate(wait, Surroundings(), action, settings(), now)) == expected
 
 
 @table(
@@ -195,15 +216,18 @@ def test_a_slow_drain(wait, action, now, expected):
     {
         "a termination is retained": (
             termination(),
-            [STOP, "Retained: retained at the deadline while waiting"],
+            [STOP, "Retained: given up at the deadline while waiting"],
         ),
         "an instance that Spot takes cannot be": (termination(reclaim_at=4640), FORCED),
-        "a withdrawn launch is not": (launch(phase=Phase.DRAIN, gave_up_at=1900), FORCED),
+        "a withdrawn launch is not": (
+            launch(phase=Phase.DRAIN, gave_up_at=1900, clock=clock(1900)),
+            FORCED,
+        ),
     },
 )
 def test_retain(action, expected):
     chosen = settings(on_drain_timeout="retain")
-    assert told(escalation.escalate(WAITING, None, action, chosen, 4600)) == expected
+    assert told(escalation.escalate(WAITING, RETAINING, action, chosen, 4600)) == expected
 
 
 @table(
@@ -211,7 +235,7 @@ def test_retain(action, expected):
     {
         "it waits while another has the turn": (
             ForcedNode(instance_id="i-2", expires_at=4601),
-            ["past the deadline, behind i-2; waiting"],
+            [STOP, "past the deadline, behind i-2; waiting"],
         ),
         "not for one whose turn is over": (
             ForcedNode(instance_id="i-2", expires_at=4600),
@@ -221,7 +245,14 @@ def test_retain(action, expected):
     },
 )
 def test_one_node_is_forced_at_a_time(others, expected):
-    assert told(escalation.escalate(WAITING, others, termination(), settings(), 4600)) == expected
+    assert (
+        told(
+            escalation.escalate(
+                WAITING, Surroundings(forced=others), termination(), settings(), 4600
+            )
+        )
+        == expected
+    )
 
 
 @table(
@@ -231,11 +262,65 @@ def test_one_node_is_forced_at_a_time(others, expected):
             WAITING,
             launch(),
             1900,
-            {"gave_up_at": 1900, "fault": "waiting", "lost_seconds": 0},
+            {"gave_up_at": 1900, "held_since": None, "fault": "waiting", "clock": clock(1900)},
         ),
-        "an alarm": (BLOCKED, termination(blocked_since=1000), 2800, {"alarmed": True}),
-        "a forced drain": (WAITING, termination(), 4600, {"forced_at": 4600, "fault": "waiting"}),
+        "an alarm": (BLOCKED, termination(clock=clock(blocked=1000)), 2800, {"alarmed": True}),
+        "a forced drain": (
+            WAITING,
+            termination(),
+            4600,
+            {"forced_at": 4600, "fault": "waiting", "clock": clock(4600)},
+        ),
     },
 )
 def test_an_escalation_is_remembered(wait, action, now, memory):
-    assert remembered(escalation.escalate(wait, None, action, settings(), now)) == memory
+    assert remembered(escalation.escalate(wait, Surroundings(), action, settings(), now)) == memory
+
+
+NO_AWS, NO_CLUSTER = wait_out(Unavailable("down"), 0), wait_out(ClusterUnavailable("down"), 0)
+GONE = wait_out(ClusterUnavailable("down", "ResourceNotFoundException"), 0)
+
+
+def in_outage(kind, **changes):
+    """It began at 1100, and people have been told."""
+    stopped = clock(runs_until=1100, **{kind: 1100})
+    return termination(clock=stopped, alarmed=True, heartbeat_seconds=1800, **changes)
+
+
+@table(
+    "wait, surroundings, action, forced_at",
+    {
+        "an outage brings no deadline, only AWS's limit": (
+            NO_CLUSTER,
+            Surroundings(),
+            in_outage("cluster_down"),
+            1000 + 48 * 3600 - 1800,
+        ),
+        "which is near if heartbeats fail": (
+            NO_AWS,
+            Surroundings(),
+            in_outage("aws_down", beat_at=1000),
+            2500,
+        ),
+        "a group that is being deleted does not wait for it to end": (
+            NO_CLUSTER,
+            Surroundings(group(is_being_deleted=True)),
+            in_outage("cluster_down"),
+            4600,
+        ),
+        "nor does a cluster that is gone": (GONE, Surroundings(), in_outage("cluster_down"), 4600),
+        "a group that would not retain is held instead": (
+            WAITING,
+            Surroundings(group()),
+            termination(overrides={"on_drain_timeout": "retain"}, heartbeat_seconds=300),
+            1000 + 30_000 - 1800,
+        ),
+    },
+)
+def test_when_a_drain_is_forced(wait, surroundings, action, forced_at):
+    def is_forced(now):
+        chosen = settings(**action.overrides)
+        decision = escalation.escalate(wait, surroundings, action, chosen, now)
+        return bool(decision) and "forced_at" in remembered(decision)
+
+    assert (is_forced(forced_at - 1), is_forced(forced_at)) == (False, True)

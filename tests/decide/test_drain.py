@@ -8,6 +8,7 @@ from handover.model.workloads import Shortfall, Workload
 from tests.decide.builders import (
     LOCAL,
     WEB,
+    clock,
     departure,
     node,
     pod,
@@ -190,12 +191,12 @@ def test_what_the_drain_waits_for(due, facts, expected):
         "at the next poll after a refusal": ([ONE], {"refusals": REFUSED}, 1015),
         "less often as it lasts": (
             [ONE],
-            {"refusals": REFUSED, "blocked_since": 1000, "now": 1200},
+            {"refusals": REFUSED, "clock": clock(blocked=1000), "now": 1200},
             1220,
         ),
         "but every sixth poll at least": (
             [ONE],
-            {"refusals": REFUSED, "blocked_since": 1000, "now": 3000},
+            {"refusals": REFUSED, "clock": clock(blocked=1000), "now": 3000},
             3030,
         ),
     },

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from handover.decide.escalation import UNKNOWN_DEMAND, Demand, escalate
+from handover.decide.escalation import Surroundings, escalate
 from handover.decide.launch import fitness, health
 from handover.decide.launch.admission import Admitting, await_targets, enter_balancers, join
 from handover.decide.launch.readiness import LaggingDaemon
@@ -16,6 +16,7 @@ from tests.decide.builders import (
     LOCAL,
     WEB,
     balancer,
+    clock,
     daemon_set,
     group,
     launch,
@@ -202,7 +203,11 @@ def test_a_bound_group_is_filled_only_on_the_port_of_its_service(node_port, regi
     assert ("register with target group web" in told(decision)) is registers
 
 
-SCALE_OUT, SURPLUS, SHORT = Demand(False, True), Demand(True, False), Demand(True, True)
+SCALE_OUT, SURPLUS, SHORT = (
+    Surroundings(group(), False),
+    Surroundings(group("InService")),
+    Surroundings(group()),
+)
 LET_IN = "UnverifiedLaunch: let in unverified at the deadline while waiting for AWS: down"
 
 
@@ -213,28 +218,28 @@ LET_IN = "UnverifiedLaunch: let in unverified at the deadline while waiting for 
         "nor does a short outage": (1800, SCALE_OUT, False, 1979, None),
         "a lasting one lets it in": (1800, SCALE_OUT, False, 1980, LET_IN),
         "a refresh sits it out": (1000, SURPLUS, False, 3699, None),
-        "as does what may be one": (1000, UNKNOWN_DEMAND, False, 3699, None),
+        "as does what may be one": (1000, Surroundings(), False, 3699, None),
         "a surplus node is held after the stop": (1000, SURPLUS, True, 3700, None),
         "one that its group lacks is let in": (1000, SHORT, True, 3700, LET_IN),
     },
 )
 def test_an_outage_of_ours_at_the_deadline(down_since, demand, alarmed, now, expected):
     wait = wait_out(Unavailable("down", "500"), now)
-    action = launch(failing_since=down_since, alarmed=alarmed)
-    decision = escalate(wait, None, action, settings(), now, demand)
+    action = launch(clock=clock(aws_down=down_since), alarmed=alarmed)
+    decision = escalate(wait, demand, action, settings(), now)
     assert (decision and told(decision)[-1]) == expected
 
 
 def test_an_outage_of_half_an_hour_stops_the_refresh_and_blames_no_node():
-    wait, action = wait_out(Unavailable("down", "500"), 3700), launch(failing_since=1000)
-    decision = escalate(wait, None, action, settings(), 3700, SURPLUS)
-    assert any(line.startswith("stop the instance refresh") for line in told(decision))
+    wait, action = wait_out(Unavailable("down", "500"), 3700), launch(clock=clock(aws_down=1000))
+    decision = escalate(wait, SURPLUS, action, settings(), 3700)
+    assert any(line.startswith("object to the instance refresh") for line in told(decision))
     assert "gave_up_at" not in remembered(decision)
 
 
 def test_a_wait_for_our_own_rate_limit_abandons_nothing():
     wait, action = wait_out(RateLimited("reads"), 1900), launch(phase=Phase.HEALTH)
-    assert escalate(wait, None, action, settings(), 1900, SCALE_OUT) is None
+    assert escalate(wait, SCALE_OUT, action, settings(), 1900) is None
 
 
 def test_a_resource_that_is_dropped_on_purpose_holds_no_launch():

@@ -24,10 +24,9 @@ def two_groups(**settings):
     ("preferences", "desired", "launches", "status"),
     [
         (WATCHING | ROLLING_BACK, NEW_IMAGE, 1, "RollbackInProgress"),
-        (WATCHING | ROLLING_BACK, None, 1, "Cancelling"),
-        (WATCHING, NEW_IMAGE, 1, "Cancelling"),
-        (LAUNCH_FIRST | ROLLING_BACK, NEW_IMAGE, 3, "RollbackInProgress"),
-        (LAUNCH_FIRST, None, 3, "Cancelling"),
+        (WATCHING | ROLLING_BACK, None, 1, "Cancelled"),
+        (LAUNCH_FIRST, NEW_IMAGE, 1, "RollbackInProgress"),
+        (LAUNCH_FIRST, None, 1, "Cancelled"),
     ],
 )
 def test_a_bad_image_stops_its_own_refresh_and_no_other(preferences, desired, launches, status):
@@ -39,7 +38,7 @@ def test_a_bad_image_stops_its_own_refresh_and_no_other(preferences, desired, la
 
     assert (refresh.status, world.count("AbandonedLaunch")) == (status, launches)
     assert (other.status, world.count(Metric.BAD_REFRESH)) == ("InProgress", 0)
-    assert "to join" in Process(world).services.state.why_stopped("workers", refresh.id)
+    assert "to join" in Process(world).services.state.refresh("workers", refresh.id).stop.why
 
 
 def test_a_node_that_is_let_in_unverified_stops_a_refresh_that_watches():
@@ -48,7 +47,7 @@ def test_a_node_that_is_let_in_unverified_stops_a_refresh_that_watches():
     refresh = world.refresh(WATCHING)
     world.run_until(lambda: world.count("UnverifiedLaunch"))
 
-    assert refresh.status == "Cancelling"
+    assert refresh.status == "Cancelled"
 
 
 @pytest.mark.parametrize("may_stop", [True, False])

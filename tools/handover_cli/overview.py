@@ -142,7 +142,8 @@ def _group(services: Outside, raw: AutoScalingGroupTypeDef, actions: list[Action
 
 
 def _action(services: Outside, action: Action) -> Facts:
-    now, deadline = services.clock(), deadlines.deadline(action, services.settings_for(action))
+    now = services.clock()
+    deadline = deadlines.deadline(action, services.settings_for(action), now)
     held_since = action.launch.held_since if action.is_open and action.phase.is_launching else None
     # A held launch has passed its checks, so the launch timeout no longer applies to it.
     has_deadline = action.is_open and held_since is None

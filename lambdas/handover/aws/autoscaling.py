@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from handover.aws.api import Aws, listing
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import (
         AutoScalingGroupTypeDef,
         AutoScalingInstanceDetailsTypeDef,
+        DesiredConfigurationOutputTypeDef,
         InstanceRefreshTypeDef,
         InstanceTypeDef,
         LaunchTemplateSpecificationTypeDef,
@@ -128,21 +130,26 @@ class AutoScaling:
             ShouldDecrementDesiredCapacity=False,
         )  # fmt: skip
 
-    def latest_refresh(self, group: str) -> InstanceRefreshTypeDef | None:
-        refreshes: Iterator[InstanceRefreshTypeDef] = listing(
+    def latest_refreshes(self, group: str, most: int) -> list[InstanceRefreshTypeDef]:
+        refreshes = listing(
             self._aws, "autoscaling", "DescribeInstanceRefreshes", "InstanceRefreshes",
-            AutoScalingGroupName=group, MaxRecords=1,
+            AutoScalingGroupName=group, MaxRecords=most,
         )  # fmt: skip
-        return next(refreshes, None)
+        return list(islice(refreshes, most))
+
+    def latest_refresh(self, group: str) -> InstanceRefreshTypeDef | None:
+        return next(iter(self.latest_refreshes(group, 1)), None)
 
     def running_refresh(self, group: str) -> InstanceRefreshTypeDef | None:
         """The group's running refresh. One that is being cancelled or rolled back is left out."""
         refresh = self.latest_refresh(group)
         return refresh if refresh and refresh["Status"] in RUNNING_REFRESH else None
 
-    def stop_refresh(self, group: str) -> bool:
+    def stop_refresh(self, group: str, refresh_id: str | None = None) -> bool:
         """Cancels the running refresh, and never a rollback."""
-        return bool(self.running_refresh(group)) and self.cancel_refresh(group)
+        refresh = self.running_refresh(group)
+        is_meant = refresh and refresh_id in (None, refresh["InstanceRefreshId"])
+        return bool(is_meant) and self.cancel_refresh(group)
 
     def roll_back_refresh(self, group: str) -> bool:
         """False if AWS will not, as for an image that comes from an SSM parameter."""
@@ -156,8 +163,12 @@ class AutoScaling:
         return True
 
     def cancel_refresh(self, group: str) -> bool:
+        """Otherwise AWS would refuse the refresh that mends things until every drain has ended."""
         try:
-            self._aws.call("autoscaling", "CancelInstanceRefresh", AutoScalingGroupName=group)
+            self._aws.call(
+                "autoscaling", "CancelInstanceRefresh", AutoScalingGroupName=group,
+                WaitForTransitioningInstances=False,
+            )  # fmt: skip
         except Unavailable as error:
             if error.code != "ActiveInstanceRefreshNotFound":
                 raise
@@ -186,29 +197,31 @@ class AutoScaling:
         return True
 
 
-def alarms_of(refresh: InstanceRefreshTypeDef) -> Sequence[str]:
-    return refresh.get("Preferences", {}).get("AlarmSpecification", {}).get("Alarms", ())
-
-
-def rolls_back(refresh: InstanceRefreshTypeDef) -> bool:
-    return refresh.get("Preferences", {}).get("AutoRollback", False)
-
-
-def as_refresh(raw: InstanceRefreshTypeDef, now: float) -> Refresh:
-    desired = raw.get("DesiredConfiguration", {})
-    mixed = desired.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
-    specifications = [
-        desired.get("LaunchTemplate"),
-        mixed.get("LaunchTemplateSpecification"),
-        *(override.get("LaunchTemplateSpecification") for override in mixed.get("Overrides", ())),
-    ]
+def as_refresh(raw: InstanceRefreshTypeDef, now: float, rollback_alarm: str = "") -> Refresh:
+    alarms = raw.get("Preferences", {}).get("AlarmSpecification", {}).get("Alarms", ())
     return Refresh(
         id=raw["InstanceRefreshId"],
         status=raw["Status"],
         started_at=raw["StartTime"].timestamp() if "StartTime" in raw else now,
         ended_at=raw["EndTime"].timestamp() if "EndTime" in raw else 0,
-        templates=[_template(specification) for specification in specifications if specification],
+        configuration=_configuration(raw.get("DesiredConfiguration", {})),
+        names_rollback_alarm=rollback_alarm in alarms,
     )
+
+
+def _configuration(
+    raw: AutoScalingGroupTypeDef | DesiredConfigurationOutputTypeDef,
+) -> tuple[str, ...]:
+    """The main launch template comes first."""
+    mixed = raw.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
+    overrides = mixed.get("Overrides", ())
+    specifications = [
+        raw.get("LaunchTemplate"),
+        mixed.get("LaunchTemplateSpecification"),
+        *(override.get("LaunchTemplateSpecification") for override in overrides),
+    ]
+    types = (override["InstanceType"] for override in overrides if "InstanceType" in override)
+    return (*map(_template, filter(None, specifications)), *types)
 
 
 def as_group(raw: AutoScalingGroupTypeDef) -> Group:
@@ -224,6 +237,7 @@ def as_group(raw: AutoScalingGroupTypeDef) -> Group:
         target_groups=tuple(raw.get("TargetGroupARNs", ())),
         classic_balancers=tuple(raw.get("LoadBalancerNames", ())),
         tags={tag["Key"]: tag.get("Value", "") for tag in raw.get("Tags", ())},
+        configuration=_configuration(raw),
         has_warm_pool="WarmPoolConfiguration" in raw,
         retains_abandoned=triggers.get("TerminateHookAbandon") == "retain",
         launches_suspended=any(

@@ -41,7 +41,6 @@ class Queues:
         self._send_batches(self._wiring.terminate_queue, [(body, delay) for delay in delays])
 
     def send_checks(self, instance_ids: Iterable[str], delay: int = 0) -> None:
-        """Sends them to the launch Lambda, since only that one may roll a refresh back."""
         bodies = (RecoveryCheck(instance_id=instance_id).to_json() for instance_id in instance_ids)
         self._send_batches(self._wiring.launch_queue, [(body, delay) for body in bodies])
 

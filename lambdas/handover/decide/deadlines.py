@@ -1,7 +1,7 @@
-"""When things are due. Every limit runs from a time that is stored in the action.
+"""When things are due: an action's alarm, its deadline, and AWS's limit.
 
-Time in which Handover could not act is added to every deadline. AWS's own limit on the hook and a
-Spot reclaim stay where they are.
+The first two are read off its clock, so they move while Handover cannot act. AWS's limit does not.
+It is the end of the hook, or a Spot reclaim.
 """
 
 import math
@@ -10,16 +10,20 @@ from handover.decide import durations
 from handover.decide.departure import causes
 from handover.decide.verdicts import Wait, WaitKind
 from handover.model.action import Action, Phase
-from handover.settings import AWS_HOOK_LIMIT_SECONDS, OVERTIME_SECONDS, Settings
+from handover.model.clock import StallKind
+from handover.settings import (
+    AWS_HOOK_LIMIT_SECONDS,
+    LONGEST_PAUSE_SECONDS,
+    OVERTIME_SECONDS,
+    Settings,
+)
 
 WITHDRAWAL_SECONDS = 300
-# The last seconds before a hard deadline go to stopping whatever is still there.
+# The last seconds before AWS's limit go to stopping whatever is still there.
 STOPPING_SECONDS = 45
 HARD_MARGIN_SECONDS = 5
-# An action ends this long before AWS would end its hook. Overdue nodes stop waiting for each other
-# earlier still, at the last call.
-HOOK_MARGIN_SECONDS = 600
-LAST_CALL_SECONDS = 1800
+# The last call comes this share of a limit before it, and half an hour at most.
+LAST_CALL_SHARE, LAST_CALL_SECONDS = 1 / 6, 1800
 LONGEST_DEREGISTRATION_SECONDS = 3600
 # AWS ends a hook after this many heartbeat timeouts.
 MOST_HEARTBEATS = 100
@@ -29,155 +33,135 @@ HEARTBEATS_PER_TIMEOUT = 3
 BACKOFF_SHARE = 0.1
 
 
-def timed_from(action: Action) -> float:
-    return _hook_began_at(action) + action.lost_seconds
+def timed_from(action: Action, now: float) -> float:
+    return action.clock.timed_from(now) + _until_hook(action)
 
 
-def _hook_began_at(action: Action) -> float:
+def _until_hook(action: Action) -> float:
     """The drain timeout runs from the hook, even if the drain began before it."""
-    if action.awaits_hook:
-        return action.started_at + LONGEST_DEREGISTRATION_SECONDS
-    return action.hook.raised_at or action.started_at
+    return LONGEST_DEREGISTRATION_SECONDS if action.awaits_hook else 0
 
 
-def hook_limit(action: Action, settings: Settings) -> float:
-    aws_limit = min(AWS_HOOK_LIMIT_SECONDS, MOST_HEARTBEATS * action.hook.heartbeat_seconds)
-    extended = min(settings.hook_limit_seconds + action.lost_seconds, aws_limit)
-    return _hook_began_at(action) + max(settings.hook_limit_seconds, extended)
+def by_the_wall(action: Action) -> Action:
+    """As if its clock had not stopped, for what has to happen in the middle of an outage."""
+    return action.but(clock=action.clock.but(runs_until=None))
+
+
+def half_time(action: Action, settings: Settings, now: float) -> float:
+    due = timed_from(action, now) + durations.until_drain_alarm(settings)
+    return min(due, deadline(action, settings, now))
+
+
+def deadline(action: Action, settings: Settings, now: float) -> float:
+    due = timed_from(action, now)
+    if action.launch.held_since is not None:
+        due = math.inf
+    elif action.phase.is_launching:
+        due += settings.launch_timeout_seconds
+        if action.phase is Phase.HEALTH:
+            # A node that was admitted late still gets its checks.
+            due = max(due, action.phase_started_at + durations.for_health_check(settings))
+    elif (gave_up_at := action.launch.gave_up_at) and not action.launch.is_surplus:
+        # Node-local pods cannot start to leave before the targets have drained.
+        drained = (d.asked_at + max(d.delay, d.propagation) for d in action.drain.deregistrations)
+        due += max([gave_up_at, *drained]) - gave_up_at
+        due += min(WITHDRAWAL_SECONDS, settings.launch_timeout_seconds)
+    else:
+        due += settings.drain_timeout_seconds
+    return min(due, last_call(action))
+
+
+def _hook_limit(action: Action) -> tuple[float, float]:
+    """When AWS ends the hook whatever its heartbeats, and how long before is the last call."""
+    seconds = min(AWS_HOOK_LIMIT_SECONDS, MOST_HEARTBEATS * action.hook.heartbeat_seconds)
+    raised_at = (action.hook.raised_at or action.started_at) + _until_hook(action)
+    return raised_at + seconds, min(LAST_CALL_SECONDS, seconds * LAST_CALL_SHARE)
 
 
 def outlasting_any_hook(action: Action) -> float:
     """An expiry for items that must outlast the drain, however far its deadline moves."""
-    return _hook_began_at(action) + AWS_HOOK_LIMIT_SECONDS
+    return action.started_at + LONGEST_DEREGISTRATION_SECONDS + AWS_HOOK_LIMIT_SECONDS
 
 
-def lost_since_last_step(action: Action, settings: Settings, now: float) -> float:
-    """The whole pause if the last step met trouble of ours. Otherwise how late this step is."""
-    if action.is_rate_limited or action.failing_since is not None:
-        return max(0, now - action.chain.stepped_at)
-    was_due_at = max(action.chain.due_at, action.started_at)
-    return now - was_due_at if action.is_overdue(now, settings.poll_seconds) else 0
+def last_call(action: Action) -> float:
+    """AWS's limit is so near that nothing can be waited for any more."""
+    hook, (limit, notice) = action.hook, _hook_limit(action)
+    calls = [limit - notice]
+    if hook.reclaim_at is not None:
+        calls.append(hook.reclaim_at - STOPPING_SECONDS)
+    stall = action.clock.stall
+    # The sweep's heartbeats are not stored, so an old one says nothing unless AWS is down.
+    if stall and stall.kind is StallKind.AWS_DOWN and causes.of(action).is_routine:
+        calls.append(heartbeats_fail_for(action, 1 - LAST_CALL_SHARE))
+    return min(calls)
 
 
-def before_this_outage(action: Action, now: float) -> Action:
-    """Times an outage by the deadlines that stood when it began, or it would never end."""
-    lasted = now - (action.failing_since or now)
-    return action.but(lost_seconds=max(0, action.lost_seconds - lasted))
+def heartbeats_fail_for(action: Action, share: float) -> float:
+    """When this share of the hook's heartbeat timeout will have passed with no heartbeat."""
+    hook = action.hook
+    return hook.beat_at + share * hook.heartbeat_seconds if action.has_hook else math.inf
 
 
 def needs_heartbeat(action: Action, now: float) -> bool:
-    return (
-        action.has_hook
-        and now >= action.hook.beat_at + action.hook.heartbeat_seconds / HEARTBEATS_PER_TIMEOUT
-    )
+    return now >= heartbeats_fail_for(action, 1 / HEARTBEATS_PER_TIMEOUT)
 
 
-def heartbeat_timeout_used(action: Action, now: float) -> float:
-    """At 1, Auto Scaling ends the hook. It passes a third only while heartbeats fail."""
-    return (now - action.hook.beat_at) / action.hook.heartbeat_seconds if action.has_hook else 0
-
-
-def deadline(action: Action, settings: Settings) -> float:
-    if action.launch.held_since is not None:
-        due = last_call(action, settings)
-    elif action.phase.is_launching:
-        due = _capped(timed_from(action) + settings.launch_timeout_seconds, action, settings)
-        if action.phase is Phase.HEALTH:
-            # A node that was admitted late still gets its checks.
-            due = max(due, action.phase_started_at + durations.for_health_check(settings))
-    elif action.launch.gave_up_at is not None:
-        # Node-local pods cannot start to leave before the targets have drained.
-        drained = (d.asked_at + max(d.delay, d.propagation) for d in action.drain.deregistrations)
-        for_budgets = min(WITHDRAWAL_SECONDS, settings.launch_timeout_seconds)
-        for_budgets = settings.drain_timeout_seconds if action.launch.is_surplus else for_budgets
-        due = max([action.launch.gave_up_at, *drained]) + for_budgets + action.lost_seconds
-        due = min(due, last_call(action, settings))
-    else:
-        due = _capped(timed_from(action) + settings.drain_timeout_seconds, action, settings)
-    if action.hook.reclaim_at is not None:
-        due = min(due, action.hook.reclaim_at - STOPPING_SECONDS)
-    return due
-
-
-def _capped(due: float, action: Action, settings: Settings) -> float:
-    return min(due, hook_limit(action, settings) - OVERTIME_SECONDS)
-
-
-def last_call(action: Action, settings: Settings) -> float:
-    return hook_limit(action, settings) - LAST_CALL_SECONDS
-
-
-def half_time(action: Action, settings: Settings) -> float:
-    return timed_from(action) + durations.until_drain_alarm(settings)
-
-
-def final_limit(action: Action, settings: Settings) -> float:
-    limits = [hook_limit(action, settings) - HOOK_MARGIN_SECONDS]
-    if action.drain.forced_at is not None:
-        limits.append(action.drain.forced_at + OVERTIME_SECONDS)
+def final_limit(action: Action, now: float) -> float:
+    """The hook ends then, drained or not."""
+    limit, notice = _hook_limit(action)
+    limits = [limit - notice / 3]
+    if action.is_forced:
+        limits.append(timed_from(action, now) + OVERTIME_SECONDS)
     if action.hook.reclaim_at is not None:
         limits.append(action.hook.reclaim_at - HARD_MARGIN_SECONDS)
     return min(limits)
 
 
-def last_seconds(action: Action, settings: Settings) -> float:
+def last_seconds(action: Action, now: float) -> float:
     """From then on every pod has to be stopping, in whatever order."""
-    return final_limit(action, settings) - (STOPPING_SECONDS - HARD_MARGIN_SECONDS)
+    return final_limit(action, now) - (STOPPING_SECONDS - HARD_MARGIN_SECONDS)
 
 
-def is_out_of_time(action: Action, settings: Settings, now: float) -> bool:
-    return action.is_forced and now >= last_seconds(action, settings)
+def is_out_of_time(action: Action, now: float) -> bool:
+    return action.is_forced and now >= last_seconds(action, now)
 
 
-def stranded_limit(action: Action, settings: Settings) -> float:
-    since = action.stranded_since
-    return math.inf if since is None else since + durations.for_autoscaler(settings)
+def stranded_limit(action: Action, settings: Settings, now: float) -> float:
+    """Until then an autoscaler may bring a node for pods that have none to go to."""
+    lasted = action.clock.stalled_for(StallKind.STRANDED, now)
+    return now - lasted + durations.for_autoscaler(settings) if lasted else math.inf
 
 
 def may_sound_alarm(action: Action, settings: Settings, now: float) -> bool:
-    return is_routine(action) and not action.alarmed and now >= half_time(action, settings)
-
-
-def stuck_since(wait: Wait, action: Action) -> float | None:
-    return action.failing_since if wait.kind is WaitKind.OUTAGE else action.blocked_since
+    return is_routine(action) and not action.alarmed and now >= half_time(action, settings, now)
 
 
 def is_blocked(wait: Wait, action: Action, settings: Settings, now: float) -> bool:
     """Whether the wait is stuck. A single error does not count, nor does a queue that moves."""
-    since = stuck_since(wait, action)
-    if not wait.blocked or since is None:
-        return False
-    return now - max(since, wait.moved_at) >= durations.until_blocked(settings)
+    stuck_for = min(action.clock.stalled_for(wait.stall, now), now - wait.moved_at)
+    return wait.blocked and stuck_for >= durations.until_blocked(settings)
 
 
 def next_limit(action: Action, settings: Settings, now: float) -> float | None:
     limits = (
-        half_time(action, settings),
-        deadline(action, settings),
-        last_seconds(action, settings),
-        final_limit(action, settings),
-        stranded_limit(action, settings),
+        half_time(action, settings, now),
+        deadline(action, settings, now),
+        last_seconds(action, now),
+        final_limit(action, now),
+        stranded_limit(action, settings, now),
         *(evicted.step_in_at for evicted in action.drain.evicted_addresses),
     )
     return min((limit for limit in limits if now < limit < math.inf), default=None)
 
 
 def goes_on_without_cluster(action: Action, settings: Settings, now: float) -> bool:
-    since = action.cluster_down_since
-    lasting = since is not None and now - since >= durations.until_cluster_is_down(settings)
-    return action.is_forced and lasting
+    down_for = action.clock.stalled_for(StallKind.CLUSTER_DOWN, now)
+    return action.is_forced and down_for >= durations.until_cluster_is_down(settings)
 
 
 def is_routine(action: Action) -> bool:
     """The drain timeout's alarm and policy apply to it."""
     return causes.of(action).is_routine and not action.is_forced
-
-
-def needs_turn(action: Action, settings: Settings, now: float) -> bool:
-    takes_turns = causes.of(action).takes_turns and not (
-        action.is_forced or action.phase.is_launching
-    )
-    return takes_turns and deadline(action, settings) <= now < last_call(action, settings)
 
 
 def backoff(stuck_for: float, settings: Settings) -> float:
@@ -189,15 +173,12 @@ def pause_seconds(wait: Wait, action: Action, settings: Settings, now: float, ji
     if wait.until is not None:
         seconds = wait.until - now
     elif wait.blocked and not action.is_hurried:
-        seconds = round(backoff(now - (stuck_since(wait, action) or now), settings) * jitter)
+        seconds = round(backoff(action.clock.stalled_for(wait.stall, now), settings) * jitter)
     elif wait.kind is WaitKind.QUEUED and not action.is_hurried:
         seconds = backoff(now - action.phase_started_at, settings)
     else:
         seconds = settings.poll_seconds
-    timed = before_this_outage(action, now) if wait.kind is WaitKind.OUTAGE else action
-    if limit := next_limit(timed, settings, now):
+    if limit := next_limit(by_the_wall(action), settings, now):
         seconds = min(seconds, limit - now)
-    longest = min(
-        settings.longest_delay_seconds, action.hook.heartbeat_seconds // HEARTBEATS_PER_TIMEOUT
-    )
+    longest = min(LONGEST_PAUSE_SECONDS, action.hook.heartbeat_seconds // HEARTBEATS_PER_TIMEOUT)
     return max(1, min(math.ceil(seconds), longest))

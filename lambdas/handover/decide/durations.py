@@ -4,7 +4,7 @@ They scale with the settings, so that a lab with short timeouts behaves as a rea
 Each docstring ends with the value under the default settings.
 """
 
-from handover.settings import Settings
+from handover.settings import LONGEST_PAUSE_SECONDS, Settings
 
 HEALTH_CHECK_SECONDS = 180
 BLOCKED_SECONDS = 600
@@ -103,7 +103,7 @@ def between_looks_for_controller(poll_seconds: float) -> float:
 
 def between_recovery_checks(settings: Settings) -> int:
     """Between two counts of the pods and targets that are not back yet: 10 s."""
-    return min(2 * settings.poll_seconds, settings.longest_delay_seconds)
+    return min(2 * settings.poll_seconds, LONGEST_PAUSE_SECONDS)
 
 
 def between_node_scans(settings: Settings) -> float:

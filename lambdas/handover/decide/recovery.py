@@ -17,8 +17,9 @@ from dataclasses import dataclass
 from handover.decide import deadlines, durations
 from handover.decide.departure import pods
 from handover.decide.verdicts import Again, Decision, Expect, do, remember
-from handover.model.action import Action
+from handover.model.action import OVERDUE_POLLS, Action
 from handover.model.balancers import Balancer, Health, Reading
+from handover.model.clock import Clock
 from handover.model.groups import Group
 from handover.model.objects import Pod
 from handover.model.recovery import Awaited, Recovery, Replica, WorkloadKey
@@ -195,6 +196,7 @@ def review_workload(
         return Excused(f"{reason}; its revision {why}, so the new nodes are not blamed")
     # Some pods can fit on the new nodes while the rest have no room.
     holds = not is_proven or any(not replica.node for replica in suspects)
+    awaited = awaited.but(fails_on_new_node=shown.node in circumstances.new_nodes)
     return _open(awaited, reason, short_since=since, holds=holds, is_late=is_late)
 
 
@@ -249,7 +251,22 @@ def review_targets(
     if is_late and is_failing_on_old_nodes:
         return Excused(f"{reason}; it fails on old nodes too, so the new nodes are not blamed")
     holds = bool(absent) and len(states) == len(candidates)
+    awaited = awaited.but(fails_on_new_node=bool(absent))
     return _open(awaited, reason, short_since=since, holds=holds, is_late=is_late)
+
+
+def resumed(recovery: Recovery, now: float) -> Recovery:
+    """Gives back the time for which its clock stood still, when nothing could be checked."""
+    clock = recovery.clock or Clock(started_at=recovery.began_at, runs_until=recovery.due_at)
+    lost = clock.lost(now)
+    awaited = tuple(
+        each.but(
+            short_since=each.short_since and each.short_since + lost,
+            unreplaced_since=each.unreplaced_since and each.unreplaced_since + lost,
+        )
+        for each in recovery.awaited
+    )
+    return recovery.but(awaited=awaited, clock=clock.wound(now, now))
 
 
 def reviewed(
@@ -265,10 +282,12 @@ def reviewed(
         else durations.between_recovery_checks(settings)
         * (OVERDUE_SLOWDOWN if recovery.failed_at else 1)
     )
+    grace = OVERDUE_POLLS * settings.poll_seconds
     recovery = recovery.but(
         awaited=(*unread, *still_open),
         warnings=(*recovery.warnings, *warnings),
         due_at=now + pause,
+        clock=recovery.clock and recovery.clock.but(runs_until=now + pause + grace),
     )
     if recovery.overdue and recovery.failed_at is None:
         return recovery.but(failed_at=now, expires_at=now + FOLLOWED_SECONDS)

@@ -4,8 +4,10 @@ AWS is documented to wait for launch hooks, and not for termination hooks. A nod
 already takes pods and traffic, so holding its hook costs no capacity.
 
 The last batch has no next launch, so a refresh that can roll back is held at the old node's
-termination hook. In a rollback with no held node to spare, one is withdrawn to make room for a good
-one, since AWS may not replace bad nodes until the drain that keeps a last pod has ended.
+termination hook.
+
+Once a refresh has been stopped, a launch that its group does not need is withdrawn. If it were let
+in, Auto Scaling would terminate an old node in its place.
 """
 
 import math
@@ -18,55 +20,55 @@ from handover.decide.verdicts import Decision, Hold, Next, Wait, do, remember
 from handover.model.action import Action, Phase
 from handover.model.groups import Group, Refresh
 from handover.model.recovery import Recovery
+from handover.model.refreshes import Course, RefreshRecord, Ruling
 from handover.settings import Settings
-from handover.text import summary
 
 # An instance that was still in service this long after a launch began is not why it was launched.
 SAME_BATCH_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class RefreshHoldFacts:
+class Held:
+    """A refresh that Auto Scaling is running."""
+
+    ruling: Ruling
+
+
+@dataclass(frozen=True)
+class Stopped:
     refresh: Refresh
     group: Group
-    recoveries: tuple[Recovery, ...]  # of this group
+    record: RefreshRecord
+    recoveries: Sequence[Recovery] = ()  # of this group, read only in a rollback
 
 
 def decide(
-    facts: RefreshHoldFacts | None, action: Action, settings: Settings, now: float
+    facts: Held | Stopped | None, action: Action, settings: Settings, now: float
 ) -> Decision | None:
     """For a launch that has passed every check, now or earlier. None lets it in."""
     is_held = action.launch.held_since is not None
-    if facts and (reason := _reason_to_withdraw(facts, action)):
-        withdrawal = gate.withdraw(reason, now)
-        let_go = remember(held_since=None, is_surplus=not facts.refresh.is_rolling_back)
-        return do(let_go, *withdrawal.effects, then=withdrawal.then)
-    is_reclaimed = action.hook.reclaim_at is not None
-    has_time = not is_reclaimed and now < deadlines.deadline(action.but(held_since=now), settings)
-    since = facts.refresh.started_at if facts else 0
-    reasons = obstacles(facts.group, facts.recoveries, action, since) if facts else []
-    if facts and facts.refresh.is_running and has_time and reasons:
-        effects = () if is_held else (Hold(), remember(held_since=now))
-        return do(*effects, then=Wait(f"waiting for recovery: {summary(reasons)}"))
+    if isinstance(facts, Stopped) and (withdrawal := withdraw(facts, action, now)):
+        return withdrawal
+    has_time = action.hook.reclaim_at is None and now < deadlines.last_call(action)
+    if isinstance(facts, Held) and has_time and (wait := _wait(facts.ruling)):
+        return do(*(() if is_held else (Hold(), remember(held_since=now))), then=wait)
     # The node may have changed meanwhile, so it passes its checks again.
     return do(remember(held_since=None), then=Next(Phase.HEALTH)) if is_held else None
 
 
 def keep_rollback_possible(
-    record: Recovery | None, action: Action, settings: Settings, now: float
+    facts: Held | None, action: Action, settings: Settings, now: float
 ) -> Decision | None:
-    """After the last batch no launch is left to hold, so its departures keep the refresh open.
+    """After the last batch, its departures keep the refresh open. AWS is only reported to wait."""
+    wait = facts and now < deadlines.half_time(action, settings, now) and _wait(facts.ruling)
+    return do(then=wait) if wait else None
 
-    AWS is only reported to wait for them. `record` is None for any other departure.
-    """
-    if record is None or now >= deadlines.half_time(action, settings):
+
+def _wait(ruling: Ruling) -> Wait | None:
+    if ruling.course is Course.GO_ON:
         return None
-    doubtful = [
-        awaited.reason or f"{awaited} has yet to move"
-        for awaited in record.awaited
-        if (awaited.holds_refresh or not awaited.is_proven) and not awaited.needs_node_gone
-    ]
-    return do(then=Wait(f"waiting for recovery: {summary(doubtful)}")) if doubtful else None
+    awaited = "recovery" if ruling.course is Course.HOLD else "its refresh to stop"
+    return Wait(f"waiting for {awaited}: {ruling.why}")
 
 
 def obstacles(
@@ -99,25 +101,29 @@ def obstacles(
     ]
 
 
-def _reason_to_withdraw(facts: RefreshHoldFacts, action: Action) -> str | None:
-    """Its refresh has been stopped for its image, and letting it in would do more harm."""
-    refresh, group = facts.refresh, facts.group
-    own = (record for record in facts.recoveries if record.began_at >= refresh.started_at)
-    overdue = [awaited for record in own for awaited in record.overdue]
-    has_that_image = action.launch.held_since is not None or refresh.status == "Cancelling"
-    if refresh.is_running or not (overdue and has_that_image):
+def is_surplus(launch: Action, group: Group) -> bool:
+    """The instances in service, and the launches ahead of this one, already fill the group."""
+    ahead = (m for m in group.members if m.is_launching and m.instance_id < launch.instance_id)
+    return group.in_service + sum(member.weight for member in ahead) >= group.desired
+
+
+def withdraw(facts: Stopped, action: Action, now: float) -> Decision | None:
+    refresh, group, stop = facts.refresh, facts.group, facts.record.stop
+    member = group.member(action.instance_id)
+    if refresh.status.startswith("Rollback") and member and member.template in group.configuration:
+        return None  # The rollback itself has launched it.
+    if not (is_surplus(action, group) or _is_in_the_way(facts, action)):
         return None
-    # With more instances than it wants, Auto Scaling would terminate an old node instead.
-    is_surplus = not group.is_short
-    # A rollback may wait for the drain that keeps a last pod, which waits for a good node.
-    others = group.launching(besides=action.instance_id)
+    why = "because its refresh was stopped" + (f": {stop.why}" if stop else "")
+    withdrawal = gate.withdraw(why, action, now)
+    surplus = remember(is_surplus=not refresh.is_rolling_back)
+    return do(surplus, *withdrawal.effects, then=withdrawal.then)
+
+
+def _is_in_the_way(facts: Stopped, action: Action) -> bool:
+    """A rollback launches no good node while the group is full, and a last pod may await one."""
+    own = (record for record in facts.recoveries if record.began_at >= facts.refresh.started_at)
+    lacks_pods = any(not awaited.balancer for record in own for awaited in record.overdue)
+    others = facts.group.launching(besides=action.instance_id)
     is_last = all(other < action.instance_id for other in others)
-    lacks_pods = any(not awaited.balancer for awaited in overdue)
-    makes_room = (
-        refresh.is_rolling_back and lacks_pods and is_last and bool(others or group.in_service)
-    )
-    return (
-        f"because its refresh was stopped: {overdue[0].reason}"
-        if is_surplus or makes_room
-        else None
-    )
+    return lacks_pods and is_last and bool(others or facts.group.in_service)

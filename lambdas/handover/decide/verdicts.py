@@ -9,9 +9,11 @@ from typing import Any
 from handover.errors import ClusterUnavailable, RateLimited, Unavailable
 from handover.model.action import Action, Outcome, Phase
 from handover.model.balancers import Balancer, Target, describe
+from handover.model.clock import StallKind
 from handover.model.drain_queue import ForcedNode, QueuePosition
 from handover.model.objects import Node, Pod
 from handover.model.recovery import Recovery
+from handover.model.refreshes import Ground
 
 
 @dataclass(frozen=True)
@@ -130,18 +132,26 @@ def surging(pods: Iterable[Pod], action: Action, now: float) -> list[Remember | 
 
 
 @dataclass(frozen=True)
-class StopRefresh:
+class Alarm:
+    """Tell people that the drain is blocked."""
+
     why: str
-    last_try: bool = False  # failing must not keep the action from its deadline
-    is_blocked: bool = True  # otherwise the action has run out of time
+
+
+@dataclass(frozen=True)
+class Object:
+    """Tell the refresh that the action is part of. Its owner decides what follows."""
+
+    ground: Ground
+    why: str
 
     def __str__(self) -> str:
-        return f"stop the instance refresh: {self.why}"
+        return f"object to the instance refresh: {self.why}"
 
 
 TableWrite = TakeTurn | Enqueue | Expect | Hold
 TargetWrite = Register | Deregister | DeregisterAddresses
-Write = TableWrite | TargetWrite | PatchNode | Evict | Delete | Surge | StopRefresh
+Write = TableWrite | TargetWrite | PatchNode | Evict | Delete | Surge | Object | Alarm
 Effect = Remember | Warn | Write
 
 
@@ -189,7 +199,20 @@ class Wait:
 
     @property
     def is_undecided(self) -> bool:
-        return self.kind in (WaitKind.OUT_OF_TIME, WaitKind.RATE_LIMITED, WaitKind.OUTAGE)
+        return self.stops_clock or self.kind is WaitKind.OUT_OF_TIME
+
+    @property
+    def stops_clock(self) -> bool:
+        return self.kind in (WaitKind.RATE_LIMITED, WaitKind.OUTAGE)
+
+    @property
+    def stall(self) -> StallKind | None:
+        if self.kind is WaitKind.OUTAGE:
+            lacks_cluster = isinstance(self.error, ClusterUnavailable)
+            return StallKind.CLUSTER_DOWN if lacks_cluster else StallKind.AWS_DOWN
+        if self.kind is WaitKind.STRANDED:
+            return StallKind.STRANDED
+        return StallKind.BLOCKED if self.blocked else None
 
 
 def wait_out(error: Unavailable | RateLimited, now: float) -> Wait:

@@ -16,6 +16,7 @@ from handover.decide.departure import addresses, pods
 from handover.decide.groups import overrides
 from handover.decide.verdicts import (
     Again,
+    Alarm,
     Decision,
     Delete,
     Deregister,
@@ -24,9 +25,9 @@ from handover.decide.verdicts import (
     Evict,
     Finish,
     Next,
+    Object,
     PatchNode,
     Remember,
-    StopRefresh,
     Surge,
     TakeTurn,
     Wait,
@@ -38,8 +39,9 @@ from handover.decide.verdicts import (
 from handover.engine import lifecycle
 from handover.engine.perform import Performer
 from handover.engine.report import Counted, Ended, Left, Note, Paused, Warned
-from handover.errors import ClusterUnavailable, Conflict, OutOfTime, RateLimited, Unavailable
+from handover.errors import Conflict, OutOfTime, RateLimited, Unavailable
 from handover.model.action import Action, Outcome
+from handover.model.clock import StallKind
 from handover.model.groups import Member
 from handover.observe.step import Step
 from handover.telemetry import Metric
@@ -85,7 +87,8 @@ class Driver:
 
     def end_step(self, verdict: Wait | Finish) -> None:
         step = self.step
-        if step.action.blocked_since or step.action.failing_since:
+        stall = step.action.clock.stall
+        if stall and stall.kind is not StallKind.STRANDED:
             blocked_for = step.now - step.action.chain.stepped_at
             self.performer.report(Counted(Metric.BLOCKED_SECONDS, blocked_for))
         if isinstance(verdict, Wait):
@@ -116,7 +119,7 @@ class Driver:
 
     def _write(self, effect: Write) -> str | None:
         step = self.step
-        if step.now > step.stop_by and not isinstance(effect, TakeTurn | StopRefresh):
+        if step.now > step.stop_by and not isinstance(effect, TakeTurn | Object | Alarm):
             raise OutOfTime
         if step.is_unsaved:
             step.action, step.is_unsaved = self.performer.save(step.action), False
@@ -187,22 +190,18 @@ class Driver:
         if refusals := list(self.step.refusals.values()):
             return Wait(summary(refusals), until=self.step.now, blocked=True)
         reason = "waiting for the next step, to go on with this phase"
-        return Wait(reason, until=self.step.now, kind=WaitKind.OUT_OF_TIME)
+        return Wait(reason, until=self.step.now, blocked=True, kind=WaitKind.OUT_OF_TIME)
 
     def _run_phase(self) -> Verdict:
         step = self.step
         with step.outside.time_limit.until(step.stop_by):
             decision = lifecycle.decide(step)
         step.action = step.action.but(node=step.node_name)
-        verdict = self.apply(decision)
-        if not isinstance(verdict, Again) and not step.without_cluster:
-            step.action = step.action.but(cluster_down_since=None)
-        return verdict
+        return self.apply(decision)
 
     def _handle_wait(self, wait: Wait) -> Verdict:
         """Meets the deadlines, and does what can be done in spite of the wait."""
-        lacks_cluster = wait.kind is WaitKind.OUTAGE and isinstance(wait.error, ClusterUnavailable)
-        if lacks_cluster and self._goes_on_without_cluster():
+        if wait.stall is StallKind.CLUSTER_DOWN and self._goes_on_without_cluster():
             return Again()
         verdict = self._attempt(partial(self._escalate, wait))
         if isinstance(verdict, Wait) and verdict.is_undecided and not wait.is_undecided:
@@ -215,7 +214,7 @@ class Driver:
 
     def _goes_on_without_cluster(self) -> bool:
         step = self.step
-        step.action = step.action.but(cluster_down_since=step.action.cluster_down_since or step.now)
+        step.is_cluster_down = True
         step.forget_reads()
         if step.without_cluster or not deadlines.goes_on_without_cluster(
             step.action, step.settings, step.now
@@ -228,8 +227,7 @@ class Driver:
     def _evict_meanwhile(self, wait: Wait) -> Verdict:
         """Evicts in a loop of its own, since asking AWS between evictions could use up the step."""
         step = self.step
-        timed = escalation.as_timed(wait, step.action, step.now)
-        if not escalation.may_evict_meanwhile(wait, timed, step.settings, step.now):
+        if not escalation.may_evict_meanwhile(wait, step.action, step.settings, step.now):
             return wait
 
         def evict() -> Verdict:
@@ -246,13 +244,8 @@ class Driver:
         return wait
 
     def _escalate(self, wait: Wait) -> Verdict:
-        step, settings, now = self.step, self.step.settings, self.step.now
-        action = escalation.as_timed(wait, step.action, now)
-        needs_turn = deadlines.needs_turn(action, settings, now)
-        forced = step.outside.state.forced_node() if needs_turn else None
-        is_unjudged = action.phase.is_launching and now >= deadlines.deadline(action, settings)
-        demand = observe.launch.demand(step) if is_unjudged else escalation.UNKNOWN_DEMAND
-        decision = escalation.escalate(wait, forced, action, settings, now, demand)
+        step, facts = self.step, observe.refresh.surroundings(self.step, wait)
+        decision = escalation.escalate(wait, facts, step.action, step.settings, step.now)
         return self.apply(decision) if decision else wait
 
     def apply(self, decision: Decision) -> Verdict:
@@ -283,7 +276,8 @@ class Driver:
         ending = self.step.action.but(outcome=finish.outcome, reason=printable(finish.reason))
         self.step.action = self.performer.save(ending)
         try:
-            if self.performer.complete_hook(finish):
+            # An instance counts as retained only once Auto Scaling has shown it to be.
+            if self.performer.complete_hook(finish) and finish.outcome is not Outcome.RETAINED:
                 return finish
             self.step.action = self.step.action.but(misses=1)
         except (Unavailable, RateLimited) as error:
@@ -299,7 +293,9 @@ class Driver:
         action = lifecycle.waiting(step.action, wait, step.now)
         jitter = step.outside.rng.uniform(1, 1.2)
         seconds = deadlines.pause_seconds(wait, action, step.settings, step.now, jitter)
-        step.action = self.performer.save(lifecycle.paused(action, seconds, step.now))
+        step.action = self.performer.save(
+            lifecycle.paused(action, wait, seconds, step.settings, step.now)
+        )
         self.performer.requeue(seconds)
         self.performer.report(Paused(seconds, is_new_reason))
 

@@ -21,6 +21,7 @@ the policy is to let it in all the same, they send it through ADMIT once more.
 
 A launch that has passed its checks is held while its refresh waits for pods and targets to come
 back: see `refresh_hold`. A departure counts those before it takes any: see `decide.recovery`.
+An action never stops a refresh. It objects, and `decide.refresh` rules.
 
 Every function here returns a new action or a decision. The driver stores and performs them.
 """
@@ -31,7 +32,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from handover import observe
-from handover.decide import deadlines, escalation, recovery, refresh_hold
+from handover.decide import recovery, refresh_hold
 from handover.decide.departure import (
     addresses,
     deregister,
@@ -48,12 +49,12 @@ from handover.decide.verdicts import (
     Finish,
     Next,
     Wait,
-    WaitKind,
     do,
     remember,
 )
-from handover.model.action import Action, Outcome, Phase, Transition
+from handover.model.action import OVERDUE_POLLS, Action, Outcome, Phase, Transition
 from handover.model.action_parts import HookState
+from handover.model.clock import Clock
 from handover.model.groups import LEAVING, WARMING, Member
 from handover.model.notice import Notice
 from handover.observe.step import Step
@@ -98,7 +99,7 @@ DEPARTURE: tuple[Stage[Any], ...] = (
     Stage(Phase.DRAIN, observe.departure.pods_on_node, drain.move_pods),
     Stage(Phase.VOLUMES, observe.departure.marked, marks.keep),
     Stage(Phase.VOLUMES, observe.departure.node, volumes.note),
-    Stage(Phase.VOLUMES, observe.recovery.of_last_batch, refresh_hold.keep_rollback_possible),
+    Stage(Phase.VOLUMES, observe.refresh.of_last_batch, refresh_hold.keep_rollback_possible),
     Stage(Phase.VOLUMES, observe.volumes.detaching, volumes.await_detach),
 )
 ORDER = (*dict.fromkeys(stage.phase for stage in LAUNCH + DEPARTURE), Phase.DONE)
@@ -117,6 +118,7 @@ def begin(notice: Notice, member: Member, sequence: int, now: float) -> Action:
         started_at=now,
         phase=stages[0].phase,
         phase_started_at=now,
+        clock=Clock(started_at=now, runs_until=now),
         hook=HookState(
             wait_state=member.state,
             # Until Auto Scaling shows the hook, a token may be that of the instance's earlier one.
@@ -144,7 +146,8 @@ def terminating(action: Action, state: str, now: float) -> Action:
     moved = action.but(
         transition=Transition.TERMINATE, wait_state=state, beat_at=action.chain.stepped_at
     )
-    return moved.but(raised_at=now, lost_seconds=0).noting(f"the instance is now {state}", now)
+    clock = action.clock.restarted(now)
+    return moved.but(raised_at=now, clock=clock).noting(f"the instance is now {state}", now)
 
 
 def overtaken(current: Action, incoming: Action) -> Finish:
@@ -163,6 +166,9 @@ def inherit_from(incoming: Action, last: Action) -> Action:
             reclaim_at=incoming.hook.reclaim_at or last.hook.reclaim_at,
             deregistrations=last.drain.deregistrations,
         )
+    if last.outcome is Outcome.RETAINED and incoming.transition is Transition.TERMINATE:
+        # Only a person ends a retained instance, and it would be retained again for ever.
+        incoming = incoming.but(forced_at=incoming.started_at, fault=last.fault or last.reason)
     was_cut_short = last.is_open or last.outcome is Outcome.SUPERSEDED
     if (same_deadline or was_cut_short) and not incoming.phase.is_launching:
         incoming = incoming.but(
@@ -199,7 +205,8 @@ def evict_meanwhile(step: Step) -> Decision:
 
 
 def _hold(step: Step) -> Decision | None:
-    return refresh_hold.decide(observe.recovery.holding(step), step.action, step.settings, step.now)
+    facts = observe.refresh.before_letting_in(step)
+    return refresh_hold.decide(facts, step.action, step.settings, step.now)
 
 
 def ask_stages(phase: Phase, step: Step) -> Decision:
@@ -216,10 +223,11 @@ def redirect(step: Step) -> Decision | None:
         if action.launch.held_since is not None:
             return _hold(step)
         if action.hook.reclaim_at is not None:
-            return gate.withdraw("because Spot is reclaiming the instance", step.now)
-        return admission.enter_warm_pool() if action.hook.wait_state == WARMING else None
-    if action.is_forced_unseen and step.node:
-        return escalation.unforce(action)
+            return gate.withdraw("because Spot is reclaiming the instance", action, step.now)
+        if action.hook.wait_state == WARMING:
+            return admission.enter_warm_pool()
+        stopped = observe.refresh.stopped(step)
+        return refresh_hold.withdraw(stopped, action, step.now) if stopped else None
     # A Node can join after its instance has begun to leave. It then starts from the top.
     if action.phase is not Phase.CORDON and action.drain.cordoned_at is None and step.node:
         return do(remember(queued_as_hurried=None, is_counted=False), then=Next(Phase.CORDON))
@@ -241,18 +249,10 @@ def enter(action: Action, phase: Phase | None, now: float) -> Action:
 # What it notes on the way.
 
 
-def resumed(action: Action, settings: Settings, now: float) -> Action:
-    """Gives back the time since the last step in which Handover could not act."""
-    if not (lost := deadlines.lost_since_last_step(action, settings, now)):
-        return action
-    return action.but(
-        lost_seconds=action.lost_seconds + lost,
-        blocked_since=action.blocked_since and action.blocked_since + lost,
-        stranded_since=action.stranded_since and action.stranded_since + lost,
-        # A worker that dies must not have the same time given back twice.
-        stepped_at=now,
-        due_at=now,
-    )
+def leased(action: Action, now: float, until: float) -> Action:
+    """A clock that has not stopped runs on while the step works."""
+    clock = action.clock if action.clock.lost(now) else action.clock.wound(now, until)
+    return action.but(clock=clock, leased_until=until)
 
 
 def warned(action: Action, text: str, now: float) -> Action | None:
@@ -280,24 +280,23 @@ def deregistered(action: Action, balancer_id: str, now: float) -> Action:
 def waiting(action: Action, wait: Wait, now: float) -> Action:
     if wait.reason != action.reason:
         action = action.but(reason=wait.reason).noting(wait.reason, now)
-    action = action.but(
-        failing_since=(action.failing_since or now) if wait.kind is WaitKind.OUTAGE else None,
-        is_rate_limited=wait.kind is WaitKind.RATE_LIMITED,
-    )
-    if wait.is_undecided:
-        return action
-    is_stranded = wait.kind is WaitKind.STRANDED
-    return action.but(
-        blocked_since=max(action.blocked_since or now, wait.moved_at) if wait.blocked else None,
-        stranded_since=(action.stranded_since or now) if is_stranded else None,
-    )
+    clock = action.clock
+    if not wait.stops_clock:
+        return action.but(clock=clock.wound(now, now).stalled(wait.stall, now, wait.moved_at))
+    # One error, or a rate limit, does not make a drain forget for how long it has been blocked.
+    is_blip = not (wait.stall and clock.lost(now))
+    if not (clock.stall and is_blip and not clock.stall.kind.is_outage):
+        clock = clock.stalled(wait.stall, now)
+    return action.but(clock=clock.stopped(now))
 
 
-def paused(action: Action, seconds: int, now: float) -> Action:
+def paused(action: Action, wait: Wait, seconds: int, settings: Settings, now: float) -> Action:
     """The new ticket makes every earlier message of the chain lapse."""
-    return action.but(
-        ticket=action.chain.ticket + 1, stepped_at=now, due_at=now + seconds, leased_until=0
-    )
+    if not wait.stops_clock:
+        overdue_at = now + seconds + OVERDUE_POLLS * settings.poll_seconds
+        action = action.but(clock=action.clock.wound(now, overdue_at))
+    ticket = action.chain.ticket + 1
+    return action.but(ticket=ticket, stepped_at=now, due_at=now + seconds, leased_until=0)
 
 
 # How it ends.
@@ -305,6 +304,8 @@ def paused(action: Action, seconds: int, now: float) -> Action:
 
 def without_hook(action: Action, member: Member | None) -> tuple[Action, Wait | Finish]:
     """Auto Scaling says that the hook is not open. That is believed only in the end."""
+    if action.outcome is Outcome.RETAINED:
+        return _after_abandoning(action, member)
     has_moved_on = member is not None and member.state != action.hook.wait_state
     if action.hook.misses < MOST_MISSES and not (action.outcome and has_moved_on):
         return action.but(misses=action.hook.misses + 1), Wait(action.reason)
@@ -319,12 +320,21 @@ def without_hook(action: Action, member: Member | None) -> tuple[Action, Wait | 
     return action, Finish(Outcome.TAKEN, f"the hook ended without Handover {link} {action.reason}")
 
 
+def _after_abandoning(action: Action, member: Member | None) -> tuple[Action, Wait | Finish]:
+    """The group's policy decides what becomes of the instance, and may have changed."""
+    if member and member.state.endswith(":Retained"):
+        return action, Finish(Outcome.RETAINED, action.reason)
+    if member and member.state.endswith((":Wait", ":Proceed")):
+        return action.but(misses=1), Wait(action.reason)
+    lost = f"lost, since Auto Scaling did not retain it: {action.reason}"
+    return action, Finish(Outcome.FORCED, lost)
+
+
 def ended(action: Action, finish: Finish, now: float) -> Action:
     done = enter(action, Phase.DONE, now).but(
         outcome=finish.outcome,
         reason=finish.reason,
         ended_at=now,
-        blocked_since=None,
         leased_until=0,
     )
     return done.noting(f"{finish.outcome}: {finish.reason}", now)

@@ -1,15 +1,14 @@
 """Every write that a step makes. `rehearse` has the other performer, which makes none."""
 
-import logging
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol, assert_never
 
-from handover.aws.autoscaling import alarms_of, as_refresh, rolls_back
 from handover.decide import deadlines, durations
 from handover.decide.departure import queueing
 from handover.decide.verdicts import (
+    Alarm,
     Decision,
     Delete,
     Deregister,
@@ -19,22 +18,28 @@ from handover.decide.verdicts import (
     Expect,
     Finish,
     Hold,
+    Object,
     PatchNode,
     Register,
-    StopRefresh,
     Surge,
     TakeTurn,
     Write,
 )
-from handover.engine.report import Blocked, Counted, Event, Note, Performed, RefreshStopped, report
+from handover.engine import refresh_owner
+from handover.engine.report import Blocked, Event, Performed, report
 from handover.errors import Conflict, Refused, Unavailable
 from handover.model.action import Action, Outcome, Transition
 from handover.model.groups import HOOKS
 from handover.model.notice import LateAdmission, Notice
+from handover.model.refreshes import Ground
 from handover.observe.step import Step
-from handover.telemetry import Metric
 
-ABANDONED_IN_A_ROW = 3
+OBJECTIONS = {
+    Outcome.ABANDONED: Ground.ABANDONED_LAUNCH,
+    Outcome.UNVERIFIED: Ground.UNVERIFIED_LAUNCH,
+    Outcome.FORCED: Ground.STUCK_DRAIN,
+    Outcome.RETAINED: Ground.STUCK_DRAIN,
+}
 # After these the pods stay where they are.
 CALLED_OFF = (Outcome.RETAINED, Outcome.TAKEN, Outcome.BYPASSED)
 
@@ -87,11 +92,11 @@ class Live:
             case Hold():
                 outside.state.note_held(step.action.group, instance_id)
                 return None
-            case StopRefresh(why, last_try, is_blocked):
-                if is_blocked:
-                    self.report(Blocked(why))
-                begun_by = math.inf if is_blocked else step.action.started_at
-                self.stop_refresh(why, last_try=last_try, blames_launch=False, begun_by=begun_by)
+            case Object(ground, why):
+                refresh_owner.object_to(step, ground, why)
+                return None
+            case Alarm(why):
+                self.report(Blocked(why))
                 return None
             case PatchNode(node, patch):
                 step.forget_reads()
@@ -136,13 +141,13 @@ class Live:
 
     def report(self, event: Event) -> None:
         with self.step.outside.time_limit.until(self.step.stop_by):
-            report(self.step.outside, self.step.action, event)
+            report(self.step, event)
 
     def requeue(self, seconds: int) -> None:
         action = self.step.action
         # Without the table, only the message can say since when a launch has awaited its verdict.
         is_unjudged = action.phase.is_launching and action.launch.held_since is None
-        raised_at = deadlines.timed_from(action) if is_unjudged else None
+        raised_at = deadlines.timed_from(action, self.step.now) if is_unjudged else None
         notice = replace(Notice.of(action), ticket=action.next_ticket, raised_at=raised_at)
         self.step.outside.queues.send(notice, seconds)
 
@@ -170,58 +175,14 @@ class Live:
                 state.note_departure(action.node, action.instance_id)
         if action.transition is Transition.LAUNCH:
             state.forget_held(action.group, action.instance_id)
-        if outcome in (Outcome.FORCED, Outcome.RETAINED):  # in case the first try met an error
-            self.stop_refresh(action.reason, last_try=True, begun_by=action.started_at)
-        if outcome in (Outcome.LAUNCHED, Outcome.ABANDONED):
-            in_a_row = state.record_launch(action, abandoned=outcome is Outcome.ABANDONED)
-            if in_a_row >= ABANDONED_IN_A_ROW:
-                self.stop_refresh(f"{in_a_row} launches in a row were abandoned; {action.reason}")
-        if outcome in (Outcome.ABANDONED, Outcome.UNVERIFIED):
-            why = f"the launch of {action.instance_id} failed: {action.reason}"
-            self.stop_refresh(why, only_if_asked=True)
+        if outcome is Outcome.LAUNCHED:
+            refresh_owner.note_passed_launch(step)
+        elif outcome in OBJECTIONS:
+            what = "launch" if action.transition is Transition.LAUNCH else "drain"
+            why = f"the {what} of {action.instance_id} failed: {action.reason}"
+            refresh_owner.object_to(step, OBJECTIONS[outcome], why)
         if action.drain.surged_at is not None and outcome in CALLED_OFF:
             self._undo_surges()
-
-    def stop_refresh(
-        self,
-        why: str,
-        *,
-        last_try: bool = False,
-        only_if_asked: bool = False,
-        blames_launch: bool = True,
-        blames_image: bool = False,
-        begun_by: float = math.inf,
-    ) -> None:
-        """A refresh asks to be stopped at its first bad launch by naming the rollback alarm.
-
-        All groups share that alarm, so it is raised only where we may not stop the refresh.
-        """
-        outside, action = self.step.outside, self.step.action
-        # Rolling back a blocked drain would drain yet more nodes.
-        is_launch, has_asked = blames_launch and action.transition is Transition.LAUNCH, False
-        try:
-            if not (refresh := outside.autoscaling.running_refresh(action.group)):
-                return
-            if as_refresh(refresh, self.step.now).started_at > begun_by:
-                return
-            has_asked = (is_launch or blames_image) and outside.wiring.rollback_alarm in alarms_of(
-                refresh
-            )
-            if outside.settings.stop_refresh_on_failure and (has_asked or not only_if_asked):
-                with suppress(Unavailable):
-                    outside.state.note_stop(action.group, refresh["InstanceRefreshId"], why)
-                is_undone = blames_image or (is_launch and rolls_back(refresh))
-                is_undone = is_undone and outside.autoscaling.roll_back_refresh(action.group)
-                # This reads the refresh again, so as not to cancel another worker's rollback.
-                if is_undone or outside.autoscaling.stop_refresh(action.group):
-                    self.report(RefreshStopped(why))
-                return
-        except Unavailable as error:
-            if not (last_try or error.code.startswith("AccessDenied")):
-                raise
-            self.report(Note(f"cannot stop the instance refresh: {error}", logging.ERROR))
-        if has_asked:
-            self.report(Counted(Metric.BAD_REFRESH))
 
     def _undo_surges(self) -> None:
         self.step.forget_reads()

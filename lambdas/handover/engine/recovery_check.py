@@ -16,6 +16,7 @@ from handover.decide.groups import overrides
 from handover.decide.launch import health
 from handover.decide.recovery import Circumstances, Excused
 from handover.decide.verdicts import Evict
+from handover.engine import refresh_owner
 from handover.engine.perform import Live
 from handover.engine.report import Overdue, Warned
 from handover.errors import Conflict, OutOfTime, RateLimited
@@ -23,6 +24,7 @@ from handover.kube import workloads
 from handover.model.groups import Member
 from handover.model.objects import Node, Pod
 from handover.model.recovery import Awaited, Recovery
+from handover.model.refreshes import Ground
 from handover.observe.step import Step
 from handover.outside import Outside
 from handover.text import summary
@@ -33,10 +35,15 @@ def run(outside: Outside, instance_id: str, stop_by: float) -> None:
     # A copy of a message finds that the next check is not due yet.
     if not (record and record.needs_check) or outside.clock() < record.due_at - 1:
         return
+    group = outside.group(record.group)
+    if outside.settings.dry_run or group.is_bypassed:
+        return  # The sweep asks again, and the recovery's clock stands still meanwhile.
     if action := outside.state.latest(instance_id):
-        tags = overrides.of(outside.group(action.group), outside.settings).values
-        step = Step(outside, action.but(overrides=tags), stop_by)
-        _Check(step, _attributed(step, record)).run()
+        tags = overrides.of(group, outside.settings).values
+        # A later action of the instance may be the latest, and it is this departure that counts.
+        departure = action.but(overrides=tags, started_at=record.began_at)
+        step = Step(outside, departure, stop_by)
+        _Check(step, recovery.resumed(_attributed(step, record), step.now)).run()
 
 
 def _attributed(step: Step, record: Recovery) -> Recovery:
@@ -74,7 +81,9 @@ class _Check:
             why = summary([awaited.reason for awaited in record.overdue])
             live.report(Overdue(why, in_refresh=record.refresh_id is not None))
             if record.refresh_id:
-                live.stop_refresh(why, blames_image=True, begun_by=record.began_at)
+                is_on_new_node = any(awaited.fails_on_new_node for awaited in record.overdue)
+                ground = Ground.FAILS_ON_NEW_NODES if is_on_new_node else Ground.NOT_RECOVERED
+                refresh_owner.object_to(step, ground, why)
             record = state.save_recovery(record.but(is_reported=True))
         if record.needs_check:
             delay = max(1, math.ceil(record.due_at - step.now))
@@ -167,7 +176,7 @@ class _Check:
         members = {
             member.instance_id: member
             for member in self.step.group().members
-            if is_superseded or member.template in refresh.templates
+            if is_superseded or member.template in refresh.configuration
         }
         until = refresh.started_at if is_superseded else math.inf
         return {

@@ -9,6 +9,7 @@ from typing import Any, assert_never
 
 from handover import names
 from handover.decide.verdicts import (
+    Alarm,
     Decision,
     Delete,
     Deregister,
@@ -20,9 +21,9 @@ from handover.decide.verdicts import (
     Finish,
     Hold,
     Next,
+    Object,
     PatchNode,
     Register,
-    StopRefresh,
     Surge,
     TakeTurn,
     Verdict,
@@ -96,7 +97,7 @@ class Recorder:
             case Expect(recovery):
                 step.assumed_recovery = recovery.but(new_since=step.now)
                 return None
-            case Hold() | TakeTurn():
+            case Hold() | TakeTurn() | Alarm():
                 return None
             case PatchNode(node, patch):
                 step.assumed_node = _patched(node, patch)
@@ -113,7 +114,7 @@ class Recorder:
                 assert pod.controller
                 mark = {names.SURGED_FROM_ANNOTATION: pod.controller.name}
                 step.assume(pod, annotations=pod.annotations | mark)
-            case Register() | Deregister() | DeregisterAddresses() | StopRefresh():
+            case Register() | Deregister() | DeregisterAddresses() | Object():
                 pass
             case _:
                 assert_never(effect)

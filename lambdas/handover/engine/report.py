@@ -10,6 +10,7 @@ from handover.errors import OutOfTime, Unavailable
 from handover.model.action import Action, Outcome, Phase
 from handover.model.notice import Notice
 from handover.model.notifications import Kind, Notification
+from handover.observe.step import Step
 from handover.outside import Outside
 from handover.telemetry import Metric, phase_metric
 
@@ -93,7 +94,9 @@ def tell(outside: Outside, event: Note | Counted, about: Notice | None = None) -
     outside.telemetry.log(event.level, event.text, **subject | event.fields)
 
 
-def report(outside: Outside, action: Action, event: Event) -> None:
+def report(step: Step, event: Event) -> None:
+    outside, action = step.outside, step.action
+
     def log(level: int, text: str, **more: object) -> None:
         subject = _identity(action) | {"phase": action.phase, "node": action.node}
         outside.telemetry.log(level, text, **subject | more)
@@ -113,11 +116,11 @@ def report(outside: Outside, action: Action, event: Event) -> None:
             log(logging.INFO, f"done: {effect}")
         case Warned(text):
             log(logging.WARNING, text)
-            post_on_node(outside, action, text, warning=True)
+            post_on_node(step, text, warning=True)
         case Paused(seconds, is_new_reason):
             log(logging.INFO, reason, reason=reason, next_step_seconds=seconds)
             if is_new_reason:
-                post_on_node(outside, action, reason)
+                post_on_node(step, reason)
         case Blocked(why):
             measure(Metric.BLOCKED_DRAIN)
             _notify(outside, action, Kind.DRAIN_BLOCKED, why)
@@ -131,19 +134,23 @@ def report(outside: Outside, action: Action, event: Event) -> None:
             measure(Metric.REFRESH_STOPPED)
             log(logging.WARNING, f"stopped the instance refresh: {why}")
         case Ended(outcome):
-            quiet = outcome in QUIET_OUTCOMES
-            measure(outcome)
-            if outcome in NOTIFIED_OUTCOMES:
+            # Nothing was wrong with a surplus node, and the stop of its refresh has been told.
+            is_surplus = action.launch.is_surplus and outcome is Outcome.ABANDONED
+            quiet = is_surplus or outcome in QUIET_OUTCOMES
+            if not is_surplus:
+                measure(outcome)
+            if outcome in NOTIFIED_OUTCOMES and not quiet:
                 _notify(outside, action, NOTIFIED_OUTCOMES[outcome], reason)
             log(logging.INFO if quiet else logging.WARNING, reason, reason=reason, outcome=outcome)
-            post_on_node(outside, action, reason, warning=not quiet)
+            post_on_node(step, reason, warning=not quiet)
         case _:
             assert_never(event)
 
 
-def post_on_node(outside: Outside, action: Action, text: str, *, warning: bool = False) -> None:
+def post_on_node(step: Step, text: str, *, warning: bool = False) -> None:
     """Best effort: an Event is never worth a failed step, nor a wait for a cluster that is down."""
-    if action.node and action.cluster_down_since is None:
+    outside, action = step.outside, step.action
+    if action.node and not step.is_cluster_down:
         with suppress(Unavailable, OutOfTime):
             reason = f"Handover{action.phase.capitalize()}"
             outside.cluster.record_event(action.node, reason, text, warning, outside.clock())

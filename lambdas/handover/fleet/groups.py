@@ -20,7 +20,7 @@ from handover.fleet.cache import Cached, Memo, SharedCache
 from handover.fleet.discovered import DiscoveredGroups, Discovery, DiscoveryMode
 from handover.fleet.token_bucket import TokenBucket
 from handover.model.groups import REFRESHING, Group, Hook, Member, Refresh
-from handover.settings import Settings
+from handover.settings import Settings, Wiring
 
 GROUP_REUSE_SECONDS = 2
 HOOK_REUSE_SECONDS = 1800
@@ -29,7 +29,7 @@ COMPLETION_LIMIT = (40, 9)
 REFRESH_REUSE_SECONDS = 10
 TAG_REUSE_SECONDS = 30
 # The number goes up when the shape changes, so that releases do not read each other's readings.
-KEY = "groups/v3"
+KEY = "groups/v4"
 
 
 class Groups:
@@ -40,10 +40,10 @@ class Groups:
         settings: Settings,
         clock: Callable[[], float],
         discovered: DiscoveredGroups,
-        deployment: str,
+        wiring: Wiring,
     ) -> None:
         self.discovered = discovered
-        self._deployment = deployment
+        self._wiring = wiring
         self._discovery: Cached[Discovery] | None = None
         self._tag_checks = Memo(clock)
         self._newly_tagged: dict[str, float] = {}  # when each was last seen to have the tag
@@ -123,14 +123,18 @@ class Groups:
         return refresh is not None and refresh.status in REFRESHING
 
     def latest_refresh(self, name: str, since: float = 0) -> Refresh | None:
-        def read() -> dict[str, Any] | None:
-            raw = self._autoscaling.latest_refresh(name)
-            return vars(as_refresh(raw, self._clock())) if raw else None
+        def read() -> list[dict[str, Any]]:
+            listed = self._autoscaling.latest_refreshes(name, 2)
+            return [vars(as_refresh(r, self._clock(), self._wiring.rollback_alarm)) for r in listed]
 
-        reading = self.cache.get_in_turns(key := f"refresh/{name}", REFRESH_REUSE_SECONDS, read)
+        key = f"refreshes/{name}"
+        reading = self.cache.get_in_turns(key, REFRESH_REUSE_SECONDS, read)
         if reading.read_at < since:
             reading = self.cache.get(key, since, read)
-        return Refresh(**reading.value) if reading.value else None
+        latest = None
+        for fields in reversed(reading.value):
+            latest = Refresh(**fields | {"previous": latest})
+        return latest
 
     def hook_timeouts(self, name: str) -> dict[str, int]:
         """The heartbeat timeout of each of our hooks that the group has, by name."""
@@ -164,7 +168,7 @@ class Groups:
         groups = self._autoscaling.groups([name])
         if not (groups and hooks.is_tagged(groups[0], self._settings)):
             return False
-        if hooks.other_deployment(self.read_hooks(name).values(), self._deployment):
+        if hooks.other_deployment(self.read_hooks(name).values(), self._wiring.name):
             return False
         self._newly_tagged[name] = self._clock()
         return True

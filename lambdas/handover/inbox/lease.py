@@ -5,7 +5,6 @@ step. The original event has no ticket, so it gets a step at once unless one has
 chain's old message then lapses.
 """
 
-from handover.decide import deadlines
 from handover.decide.verdicts import Wait, wait_out
 from handover.engine import lifecycle
 from handover.engine.driver import Driver
@@ -50,12 +49,13 @@ def take_step(delivery: Delivery, seconds_left: float) -> None:
 def _carry_on(delivery: Delivery, action: Action, ends_at: float) -> None:
     outside = delivery.outside
     now, poll_seconds = outside.clock(), outside.settings.poll_seconds
-    if action.is_overdue(now, poll_seconds) and deadlines.needs_heartbeat(action, now):
-        # Before the lease: workers that die holding it must not silence the hook.
-        Delivery(outside, Notice.of(action)).keep_hook_open()
+    is_copy = _is_duplicate(delivery.notice, action, poll_seconds, now)
+    # This comes before the lease and every read, so that no other failure can silence the hook.
+    if not is_copy or action.is_overdue(now, poll_seconds):
+        action = verify.keep_open(outside, action)
     if action.awaits_hook and delivery.notice.token and action.chain.leased_until > now:
         delivery.give_way()
-    elif _is_duplicate(delivery.notice, action, poll_seconds, now):
+    elif is_copy:
         delivery.ignore("a copy of a message that is already being handled")
     else:
         _resume(_lease(outside, action, ends_at))
@@ -74,8 +74,7 @@ def _is_duplicate(notice: Notice, action: Action, poll_seconds: int, now: float)
 
 def _lease(outside: Outside, action: Action, ends_at: float) -> Driver:
     now = outside.clock()
-    resumed = lifecycle.resumed(action, outside.settings, now)
-    leased = outside.state.save(resumed.but(leased_until=ends_at))
+    leased = outside.state.save(lifecycle.leased(action, now, ends_at))
     step = Step(outside, leased, stop_by=ends_at - _reserve(ends_at - now))
     return Driver(step, Live(step))
 

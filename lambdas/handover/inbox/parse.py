@@ -14,6 +14,7 @@ from handover.model.notice import (
     DETAIL_TYPES,
     INSTANCE_ID,
     LATE_ADMISSION,
+    MOST_ADMISSION_ATTEMPTS,
     RECOVERY_CHECK,
     SCAN_REQUEST,
     SPOT_WARNING,
@@ -34,7 +35,7 @@ _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
 
 class _Chain(BaseModel):
     ticket: str | None = Field(default=None, max_length=32)
-    attempt: int = Field(default=0, ge=0, le=10_000)
+    attempt: int = Field(default=0, ge=0, le=MOST_ADMISSION_ATTEMPTS)
     failing_since: float | None = Field(default=None, allow_inf_nan=False)
     is_reminder: bool = False
 

@@ -18,6 +18,7 @@ from handover.errors import Unavailable
 from handover.inbox import verify
 from handover.model.notice import Notice
 from handover.outside import Outside
+from handover.settings import LONGEST_PAUSE_SECONDS
 
 # After this many failures in a row, leave the message to SQS's retries and its dead-letter queue.
 MOST_ATTEMPTS = 400
@@ -45,7 +46,7 @@ class Delivery:
         if notice.is_reminder:
             return
         delay = backoff(notice.attempt * durations.outage_per_attempt(settings), settings)
-        delay = min(round(delay * outside.rng.uniform(0.8, 1)), settings.longest_delay_seconds)
+        delay = min(round(delay * outside.rng.uniform(0.8, 1)), LONGEST_PAUSE_SECONDS)
         # Without its ticket it is an original event again, which is always valid.
         since = notice.failing_since or outside.clock()
         outside.queues.send(replace(notice.again(), ticket=None, failing_since=since), delay)
@@ -72,6 +73,6 @@ class Delivery:
         tell(self.outside, Note(text, level, more), self.notice)
 
     def _send_back(self, why: str, seconds: int) -> None:
-        delay = min(seconds, self.outside.settings.longest_delay_seconds)
+        delay = min(seconds, LONGEST_PAUSE_SECONDS)
         self.outside.queues.send(self.notice.again(), delay)
         self.log(logging.DEBUG, f"will look again: {why}")

@@ -27,12 +27,10 @@ from handover.errors import (
 )
 from handover.inbox import verify
 from handover.model.action import Action, Outcome, Transition
-from handover.model.notice import LateAdmission, Notice
+from handover.model.notice import MOST_ADMISSION_ATTEMPTS, LateAdmission, Notice
 from handover.observe.step import Step
 from handover.outside import Outside
-
-# Even with the shortest pause between them, these last for over two days.
-MOST_ADMISSION_ATTEMPTS = 20_000
+from handover.settings import LONGEST_PAUSE_SECONDS
 
 
 class _WithoutTable(Live):
@@ -50,11 +48,13 @@ def let_in_without_table(outside: Outside, notice: Notice, error: Unavailable) -
     if not member or verify.mismatch(notice, member):
         return False
     action = lifecycle.begin(notice, member, 1, notice.raised_at)
-    step = Step(outside, action.but(overrides=tags, failing_since=notice.failing_since))
-    wait, demand = wait_out(error, step.now), observe.launch.demand(step)
+    wait = wait_out(error, outside.clock())
+    clock = action.clock.stalled(wait.stall, notice.failing_since or outside.clock())
+    step = Step(outside, action.but(overrides=tags, clock=clock))
+    facts = observe.refresh.surroundings(step, wait)
     live = _WithoutTable(step)
     for _ in range(2):  # the first decision may be to stop the refresh
-        decision = escalation.escalate(wait, None, step.action, step.settings, step.now, demand)
+        decision = escalation.escalate(wait, facts, step.action, step.settings, step.now)
         if decision is None or (isinstance(decision.then, Finish) and _is_seen_unready(step)):
             return False
         Driver(step, live).perform(decision.effects)
@@ -87,7 +87,7 @@ def admit_late(outside: Outside, message: LateAdmission) -> None:
         settings, attempt = outside.settings, message.attempt + 1
         # Once the table is back, this must get there before a step takes the hook for lost.
         polls = MOST_MISSES - 1 if isinstance(wait.error, TableUnavailable) else attempt
-        delay = min(polls * settings.poll_seconds, settings.longest_delay_seconds)
+        delay = min(polls * settings.poll_seconds, LONGEST_PAUSE_SECONDS)
         outside.queues.send_admission(replace(message, attempt=attempt), delay)
 
 

@@ -53,6 +53,18 @@ def heartbeat(outside: Outside, notice: Notice) -> bool:
     )
 
 
+def keep_open(outside: Outside, action: Action) -> Action:
+    """Sends a heartbeat if one is due. A denial leaves doubt, which `still_open` then settles."""
+    now = outside.clock()
+    with suppress(Unavailable):
+        if deadlines.needs_heartbeat(action, now):
+            is_open = heartbeat(outside, Notice.of(action))
+            return (
+                action.but(beat_at=now) if is_open else action.but(misses=action.hook.misses or 1)
+            )
+    return action
+
+
 def confirm(
     outside: Outside, notice: Notice, last: Action | None, sequence: int
 ) -> Action | Denied:
@@ -100,14 +112,10 @@ def still_open(outside: Outside, action: Action) -> Action | Member | None:
     now = outside.clock()
     if member.state != action.hook.wait_state:
         action = lifecycle.terminating(action, member.state, now)
-    try:
-        if _must_be_sure(action, outside, now) or deadlines.needs_heartbeat(action, now):
-            if not heartbeat(outside, Notice.of(action)):
-                return member
-            action = action.but(beat_at=now)
-    except Unavailable:
-        if _must_be_sure(action, outside, now):
-            raise
+    if _must_be_sure(action, outside, now):
+        if not heartbeat(outside, Notice.of(action)):
+            return member
+        action = action.but(beat_at=now)
     return action.but(misses=0, outcome=None)
 
 
@@ -117,7 +125,7 @@ def _must_be_sure(action: Action, outside: Outside, now: float) -> bool:
         return False
     if action.hook.misses or action.hook.wait_state not in ORDINARY_WAITS:
         return True
-    is_overdue = now >= deadlines.deadline(action, outside.settings_for(action))
+    is_overdue = now >= deadlines.deadline(action, outside.settings_for(action), now)
     is_ending = is_overdue or bool(action.outcome) or not action.phase.is_launching
     return action.transition is Transition.LAUNCH and is_ending
 

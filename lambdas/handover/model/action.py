@@ -6,6 +6,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from handover.model.action_parts import Chain, DrainProgress, HookState, LaunchProgress
+from handover.model.clock import Clock
 from handover.model.stored import Stored
 
 OVERDUE_POLLS = 2
@@ -88,19 +89,11 @@ class Action(Stored):
     node: str | None = None
     overrides: dict[str, int | str] = {}  # of the settings, by its group's tags as last read
 
+    clock: Clock  # it starts again when a hook comes, a launch is given up or a drain is forced
     hook: HookState
     chain: Chain = Chain()
     launch: LaunchProgress = LaunchProgress()
     drain: DrainProgress = DrainProgress()
-
-    lost_seconds: float = 0  # in which Handover could not act, and by which its deadlines move
-    is_rate_limited: bool = False  # its last step ended at a rate limit
-    blocked_since: float | None = None  # since then nothing has moved
-    failing_since: float | None = None  # since then every step has met an error
-    stranded_since: float | None = None  # since then its pods have had no node to go to
-    cluster_down_since: float | None = None
-    is_forced_unseen: bool = False  # it was forced while the cluster was down
-    was_unforced: bool = False  # because the cluster came back, which is done once
 
     reason: str = "starting"
     timeline: tuple[Entry, ...] = ()
@@ -115,6 +108,10 @@ class Action(Stored):
     @classmethod
     def _from_flat(cls, fields: dict[str, Any]) -> dict[str, Any]:
         """Each part picks its own fields, and ignores the others."""
+        if "clock" not in fields:
+            if fields.get("is_forced_unseen"):  # Its budgets have not had their chance yet.
+                fields = fields | {"forced_at": None}
+            fields = fields | {"clock": Clock.of_release_0_3(fields)}
         return dict.fromkeys(PARTS, fields) | fields
 
     def flattened(self) -> dict[str, Any]:

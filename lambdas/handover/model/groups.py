@@ -65,6 +65,7 @@ class Group:
     created_at: float = 0
     is_being_deleted: bool = False
     is_untagged: bool = False  # its open actions finish, and no new one begins
+    configuration: tuple[str, ...] = ()  # its launch template versions and instance types
 
     @property
     def is_managed(self) -> bool:
@@ -91,6 +92,9 @@ class Group:
     def is_short(self) -> bool:
         return self.in_service < self.desired
 
+    def member(self, instance_id: str) -> Member | None:
+        return next((member for member in self.members if member.instance_id == instance_id), None)
+
     def launching(self, besides: str) -> list[str]:
         return [m.instance_id for m in self.members if m.is_launching and m.instance_id != besides]
 
@@ -107,11 +111,17 @@ class Refresh:
     status: str
     started_at: float
     ended_at: float = 0
-    templates: Sequence[str] = ()  # of its desired configuration, without which it cannot roll back
+    configuration: Sequence[str] = ()  # the desired one, without which it cannot roll back
+    names_rollback_alarm: bool = False  # by which it asks to be stopped at its first bad launch
+    previous: "Refresh | None" = None
 
     @property
     def is_running(self) -> bool:
         return self.status in RUNNING_REFRESH
+
+    @property
+    def is_stopped(self) -> bool:
+        return not self.is_running and self.status != "Successful"
 
     @property
     def is_rolling_back(self) -> bool:

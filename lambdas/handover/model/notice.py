@@ -9,6 +9,8 @@ from handover.model.action import Action, Transition
 from handover.model.groups import HOOKS
 
 INSTANCE_ID = r"^i-[0-9a-f]{8,32}$"
+# Even with the shortest pause between them, these last for over two days.
+MOST_ADMISSION_ATTEMPTS = 20_000
 
 SPOT_WARNING = "EC2 Spot Instance Interruption Warning"
 # These have the form of events, which earlier releases know to ignore.

@@ -6,6 +6,7 @@ A recovery outlives its hook, since some replacements can start only once the ol
 from typing import NamedTuple
 
 from handover.model.balancers import describe
+from handover.model.clock import Clock
 from handover.model.stored import Stored
 
 WorkloadKey = tuple[str, str, str]  # its kind, namespace and name
@@ -45,6 +46,7 @@ class Awaited(Stored):
     needs_node_gone: bool = False  # a replacement may be kept out by the leaving Node
     holds_refresh: bool = True
     is_overdue: bool = False
+    fails_on_new_node: bool = False
     was_rescheduled: bool = False  # its Pending pods have been made anew, which is done once
 
     def __str__(self) -> str:
@@ -75,6 +77,7 @@ class Recovery(Stored):
     failed_at: float | None = None  # when something was first overdue
     is_reported: bool = False
     due_at: float = 0  # of its next check
+    clock: Clock | None = None  # None until the first check
     revision: int = 0
 
     @property

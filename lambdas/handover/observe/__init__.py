@@ -1,5 +1,5 @@
 """Fetches the facts that the rules need. Nothing here writes to AWS or to the cluster."""
 
-from handover.observe import departure, launch, recovery, volumes
+from handover.observe import departure, launch, recovery, refresh, volumes
 
-__all__ = ["departure", "launch", "recovery", "volumes"]
+__all__ = ["departure", "launch", "recovery", "refresh", "volumes"]

@@ -1,11 +1,7 @@
 """Fetches the facts that each rule of a launch needs. Nothing here writes."""
 
-from contextlib import suppress
-
 from handover import names
-from handover.decide.escalation import UNKNOWN_DEMAND, Demand
 from handover.decide.launch import admission, fitness, health, readiness
-from handover.errors import Unavailable
 from handover.model.objects import Controller, Lease, Node, Pod
 from handover.model.selectors import Selector
 from handover.observe import peers
@@ -51,12 +47,6 @@ def gating(step: Step) -> health.Gating:
         node, step.pods, group, balancers, readings, frozenset(cluster), ready_nowhere,
         step.is_in_refresh(),
     )  # fmt: skip
-
-
-def demand(step: Step) -> Demand:
-    with suppress(Unavailable):
-        return Demand(step.is_in_refresh(), step.group().is_short)
-    return UNKNOWN_DEMAND
 
 
 def _lagging(

@@ -63,9 +63,7 @@ def unplaced(step: Step, daemon_set: Controller) -> tuple[Pod, ...]:
 def refused_by(step: Step, node: Node) -> tuple[tuple[str, str], ...]:
     """The workloads and target groups that a refresh to nodes like this one leaves with no node."""
     refresh = step.refresh()
-    # After a cancellation, Auto Scaling would terminate an old node for each surplus one let in.
-    is_surplus = refresh and refresh.status == "Cancelling" and not step.group().is_short
-    if not (refresh and (refresh.is_running or is_surplus)):
+    if not (refresh and refresh.is_running):
         return ()
     members = {m.instance_id for m in step.group().members if m.is_in_service or m.is_leaving}
 

@@ -11,7 +11,6 @@ from itertools import islice
 from handover.decide import durations, recovery
 from handover.decide.launch import health
 from handover.decide.recovery import Circumstances, Counting
-from handover.decide.refresh_hold import RefreshHoldFacts, obstacles
 from handover.kube import workloads
 from handover.model.action import Outcome, Transition
 from handover.model.balancers import Balancer, Health, describe
@@ -43,32 +42,6 @@ def counting(step: Step) -> Counting | None:
     listed = {awaited.balancer for awaited in record.awaited}
     counted += [awaited for awaited in _count_targets(step) if awaited.balancer not in listed]
     return Counting(record.but(broken=_broken(step)), tuple(counted))
-
-
-def holding(step: Step) -> RefreshHoldFacts | None:
-    """None if there is no refresh, or nothing that could hold one."""
-    own = tuple(record for record in step.recoveries() if record.group == step.action.group)
-    if not obstacles(step.group(), own, step.action, since=0):
-        return None
-    refresh = step.refresh()
-    if not (refresh and (refresh.is_running or refresh.was_under_way_at(step.action.started_at))):
-        return None
-    if not refresh.is_running:  # why it was stopped may be newer than the reading above
-        own = tuple(r for r in step.recoveries(afresh=True) if r.group == step.action.group)
-    return RefreshHoldFacts(refresh, step.group(), own)
-
-
-def of_last_batch(step: Step) -> Recovery | None:
-    """The departure's own recovery, if its refresh could roll back and has no launch to hold."""
-    action = step.action
-    if action.transition is not Transition.TERMINATE or action.is_hurried or step.node is None:
-        return None
-    record = step.own_recovery()
-    if not (record and record.needs_check) or step.group().launching(action.instance_id):
-        return None
-    refresh = step.refresh()
-    is_in_time = refresh and refresh.is_running and refresh.started_at <= record.began_at
-    return record if refresh and is_in_time and refresh.templates else None
 
 
 def shortfall(step: Step, pod: Pod, siblings: Iterable[Pod], replicas: int) -> Shortfall:
@@ -158,7 +131,8 @@ def circumstances_of(step: Step, record: Recovery) -> tuple[Circumstances, dict[
         elif member is None or member.template == record.template:
             old.add(name)
     coming = {i for group in step.groups() for i in group.launching(record.instance_id)} - held
-    is_early = step.now < record.began_at + durations.for_replacement(step.settings)
+    began_at = record.clock.timed_from(step.now) if record.clock else record.began_at
+    is_early = step.now < began_at + durations.for_replacement(step.settings)
     # What failed on a new node that is leaving again does not clear the image.
     alongside = (r for r in step.recoveries() if r.node_created_at < record.new_since <= r.began_at)
     circumstances = Circumstances(

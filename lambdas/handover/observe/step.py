@@ -7,7 +7,7 @@ from functools import cached_property
 
 from handover.decide import durations
 from handover.errors import Unavailable
-from handover.model.action import Action
+from handover.model.action import Action, Transition
 from handover.model.balancers import Balancer
 from handover.model.drain_queue import Ahead, QueuePosition, ahead_of
 from handover.model.groups import REFRESHING, Group, Machine, Refresh
@@ -22,7 +22,8 @@ class Step:
     outside: Outside
     action: Action  # only the driver changes this
     stop_by: float = float("inf")
-    without_cluster: bool = False
+    is_cluster_down: bool = False
+    without_cluster: bool = False  # it goes on as if there were no Node
     refusals: dict[str, str] = field(default_factory=dict)  # why each pod would not leave, by UID
     asked: dict[str, str] = field(default_factory=dict)  # the pods that it evicted, by UID
     tried: set[str] = field(default_factory=set)  # its patches, by purpose or by the pod's UID
@@ -56,6 +57,13 @@ class Step:
         with suppress(Unavailable):
             return self.outside.ec2.machine(self.action.instance_id)
         return None
+
+    @property
+    def began_at(self) -> float:
+        """A launch begins before its hook, and a refresh may start in between."""
+        action = self.action
+        is_new = action.transition is Transition.LAUNCH and action.sequence == 1
+        return (is_new and self.machine and self.machine.launched_at) or action.started_at
 
     @property
     def is_dead(self) -> bool:

@@ -76,7 +76,6 @@ def for_worker(outside: Outside, worker: str) -> list[Probe]:
         probes.append(Probe("sns", "Publish", empty, NO_MESSAGE, only_warns=True))
     if worker != "sweep" and settings.stop_refresh_on_failure:
         probes.append(_write(names.PROBE_GROUP, "CancelInstanceRefresh", NO_REFRESH))
-    if worker == "launch" and settings.stop_refresh_on_failure:
         probes.append(_write(names.PROBE_GROUP, "RollbackInstanceRefresh", NO_REFRESH))
     if worker == "terminate" and settings.spot_interruptions:
         request = {"SpotInstanceRequestIds": ["sir-00000000"]}

@@ -8,9 +8,9 @@ Its partition and sort keys are:
     recovery, instance id          what a departure took that is not back, in zlib and base64
     held/GROUP, instance id        a launch that has passed its checks and waits for a recovery
     shared, reservations           the node that is being forced out
-    shared, abandoned/GROUP        the group's abandoned launches since its last good one
     roster, group                  a discovered group, while it has a hook under our names
-    stopped/GROUP, refresh id      why Handover stopped that refresh
+    refresh/GROUP, refresh id      the record of that refresh
+    stopped/GROUP, refresh id      why a release up to 0.3.0 stopped it
     released, instance id          when an operator ended its hook
     news, event and instance id    a notification that is yet to be sent
     shared, told                   the notifications that have been sent
@@ -28,7 +28,8 @@ from handover.store.actions import Actions
 from handover.store.drain_queue import DrainQueue
 from handover.store.outbox import Outbox
 from handover.store.recoveries import Recoveries
+from handover.store.refreshes import Refreshes
 
 
-class State(Actions, DrainQueue, Outbox, Recoveries):
+class State(Actions, DrainQueue, Outbox, Recoveries, Refreshes):
     pass

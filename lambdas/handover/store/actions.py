@@ -1,4 +1,4 @@
-"""Each instance's actions, and what they did to their group's refresh."""
+"""Each instance's actions, and a few notes on instances."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -11,11 +11,10 @@ from handover.aws.table import Item
 from handover.errors import Conflict, LeaseLost, Unavailable
 from handover.model.action import Action
 from handover.model.groups import Member
-from handover.store.table_store import KEEP_SECONDS, PAGE, TableStore, despite_conflicts
+from handover.store.table_store import KEEP_SECONDS, PAGE, TableStore
 
 OPEN, RELEASED, MAINTENANCE = "open", "released", "maintenance"
 UNCLAIMED_SECONDS = 120
-MOST_ABANDONED_KEPT = 10
 
 
 class Actions(TableStore):
@@ -78,29 +77,6 @@ class Actions(TableStore):
 
     def _markers(self) -> list[Item]:
         return [item for item in self._table.newest_first(OPEN, page=PAGE) if not item.is_newer]
-
-    def record_launch(self, action: Action, *, abandoned: bool) -> int:
-        """How many of the group's launches in a row have been abandoned. Safe to repeat."""
-
-        def attempt() -> int:
-            item = self._shared(f"abandoned/{action.group}")
-            before = json.loads(item.body or "[]")
-            this = f"{action.instance_id}/{action.sequence}"
-            after = list(dict.fromkeys([*before, this]))[-MOST_ABANDONED_KEPT:] if abandoned else []
-            if after != before:
-                self._put(replace(item, body=json.dumps(after)))
-            return len(after)
-
-        return despite_conflicts(attempt)
-
-    def note_stop(self, group: str, refresh_id: str, why: str) -> None:
-        """Auto Scaling keeps no reason for a cancellation."""
-        item = Item(f"stopped/{group}", refresh_id, json.dumps(why))
-        self._table.overwrite(item, self._clock() + KEEP_SECONDS)
-
-    def why_stopped(self, group: str, refresh_id: str) -> str | None:
-        item = self._table.get(f"stopped/{group}", refresh_id)
-        return json.loads(item.body) if item and not item.is_newer else None
 
     def note_replacement(self, member: Member) -> None:
         """The latest instance that was replaced for maintenance."""

@@ -160,7 +160,10 @@ class _Sweep:
             for action in self._overdue()
             if deadlines.needs_heartbeat(action, now)
             and (
-                now < deadlines.deadline(action, outside.settings_for(action))
+                now
+                < deadlines.deadline(
+                    deadlines.by_the_wall(action), outside.settings_for(action), now
+                )
                 or not self._can_workers_act
             )
         ]

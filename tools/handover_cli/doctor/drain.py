@@ -7,6 +7,7 @@ from handover.decide.departure import evictions
 from handover.decide.verdicts import Disposition
 from handover.model.action import Action, Phase, Transition
 from handover.model.action_parts import HookState
+from handover.model.clock import Clock
 from handover.model.objects import Pod
 from handover.model.workloads import Workload
 from handover_cli.doctor.apps import App
@@ -29,6 +30,7 @@ def evicted_together(survey: Survey, app: App, pods: Sequence[Pod], after: float
         group=survey.group_of[node.name].name,
         hook=HookState(wait_state="Terminating:Wait"),
         started_at=survey.now,
+        clock=Clock(started_at=survey.now),
         phase=Phase.DRAIN,
         phase_started_at=survey.now,
     )

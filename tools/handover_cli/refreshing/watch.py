@@ -81,7 +81,7 @@ class Watch:
         kept = replaced = membership.replaced()
         if self.refresh["Status"].startswith("Rollback"):
             # The other templates are those of single instance types, which keep their versions.
-            rolled_out = as_refresh(self.refresh, self._services.clock()).templates[:1]
+            rolled_out = as_refresh(self.refresh, self._services.clock()).configuration[:1]
             kept = membership.replaced(lambda member: member.template in rolled_out)
         return {"replaced": kept, "rolled_back": replaced - kept}
 
@@ -96,8 +96,9 @@ class Watch:
             self._stop_for_probe()
         if not self._why and status.startswith(("Cancel", "Rollback", "Failed")):
             with suppress(Unavailable):
-                if why := self._services.state.why_stopped(self._group, self._id):
-                    self._why = f"Handover stopped it: {why}"
+                record = self._services.state.refresh(self._group, self._id)
+                if record and record.stop:
+                    self._why = f"Handover stopped it: {record.stop.why}"
                     output.tell(self._why)
         text = f"{self._group}: {status}, {self.refresh.get('PercentageComplete', 0)}%"
         if status not in ENDED:

@@ -9,15 +9,14 @@ from handover.model.action import Action, Outcome, Transition
 class Cause:
     awaits_node: bool = False  # the group replaces it, and there is time to wait for that
     is_routine: bool = False  # the drain timeout's alarm and policy apply
-    takes_turns: bool = True  # it is forced out only while no other node is
     outcome: Outcome | None = None  # if it always ends the same way
 
 
 TERMINATION = Cause(awaits_node=True, is_routine=True)
 ROOT_VOLUME_SWAP = Cause(is_routine=True)
-SPOT = Cause(takes_turns=False, outcome=Outcome.INTERRUPTED)
+SPOT = Cause(outcome=Outcome.INTERRUPTED)
 WITHDRAWN_LAUNCH = Cause(outcome=Outcome.ABANDONED)
-RECLAIMED_LAUNCH = Cause(takes_turns=False, outcome=Outcome.RECLAIMED)
+RECLAIMED_LAUNCH = Cause(outcome=Outcome.RECLAIMED)
 
 
 def of(action: Action) -> Cause:

@@ -23,6 +23,7 @@ from handover.decide.verdicts import (
 )
 from handover.model.action import Action, Phase
 from handover.model.balancers import Reading
+from handover.model.clock import StallKind
 from handover.model.objects import Pod
 from handover.settings import Settings
 from handover.text import summary
@@ -63,7 +64,7 @@ def act_on(
     if daemons := {order.daemon_set_of(pod): pod.uid for pod in going if pod.is_daemon}:
         effects.append(remember(stopped_daemons=action.drain.stopped_daemons | daemons))
     surges = surging((pod for pod in held if pod.uid in facts.can_surge - facts.asked), action, now)
-    effects += [*surges, *(_remove(pod, action, settings, now) for pod in going)]
+    effects += [*surges, *(_remove(pod, action, now) for pod in going)]
     has_more = (
         going or surges or any(verdict.disposition is Disposition.UNREAD for verdict in verdicts)
     )
@@ -77,10 +78,10 @@ def act_on(
     return Decision(then, tuple(effects), verdicts)
 
 
-def _remove(pod: Pod, action: Action, settings: Settings, now: float) -> Evict | Delete:
+def _remove(pod: Pod, action: Action, now: float) -> Evict | Delete:
     if not action.is_forced:
         return Evict(pod)
-    seconds_left = int(deadlines.final_limit(action, settings) - now) - KILL_MARGIN_SECONDS
+    seconds_left = int(deadlines.final_limit(action, now) - now) - KILL_MARGIN_SECONDS
     grace = pod.deletion_grace or pod.spec.termination_grace_period_seconds
     return Delete(pod, min(grace, max(1, seconds_left)))
 
@@ -113,7 +114,8 @@ def _wait(
         if expected > now - 2:
             moments.append(expected)
     elif held or finishing:
-        since = (action.blocked_since or now) if blocked else action.phase_started_at
-        moments.append(now + deadlines.backoff(now - since, settings))
+        blocked_for = action.clock.stalled_for(StallKind.BLOCKED, now)
+        lasted = blocked_for if blocked else now - action.phase_started_at
+        moments.append(now + deadlines.backoff(lasted, settings))
     kind = WaitKind.STRANDED if facts.is_stranded and not finishing else WaitKind.ORDINARY
     return Wait(summary(reasons), min(moments), blocked, kind, moved_at=facts.moved_at)

@@ -48,7 +48,7 @@ class DrainContext:
 
     @property
     def is_out_of_time(self) -> bool:
-        return deadlines.is_out_of_time(self.action, self.settings, self.now)
+        return deadlines.is_out_of_time(self.action, self.now)
 
 
 Filter = Callable[[Pod, DrainContext], Verdict | None]
@@ -79,7 +79,7 @@ def _stays_with_node(pod: Pod, context: DrainContext) -> Verdict | None:
 def _is_stopping(pod: Pod, context: DrainContext) -> Verdict | None:
     if not (pod.is_deleting and context.facts.node):
         return None
-    outlasts = (pod.deletion_due or 0) > deadlines.final_limit(context.action, context.settings)
+    outlasts = (pod.deletion_due or 0) > deadlines.final_limit(context.action, context.now)
     if context.is_out_of_time and outlasts and pod.uid not in context.facts.asked:
         return Verdict(pod, Disposition.GOES, f"pod {pod} cannot have its whole grace period")
     if context.now < pods.give_up_at(pod, context.facts.node):

@@ -35,7 +35,7 @@ def prospect(
     elif shortfall.is_short:
         return Prospect.EXPECTED
     else:
-        awaited_until = deadlines.timed_from(action) + durations.for_replacement(settings)
+        awaited_until = deadlines.timed_from(action, now) + durations.for_replacement(settings)
         # A sibling that keeps failing gives no hope that the last pod's replacement would start.
         if not sibling.has_failed_since(now - durations.for_replacement(settings)):
             to_start = min(settings.recovery_timeout_seconds, durations.for_replacement(settings))

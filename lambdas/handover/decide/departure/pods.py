@@ -81,7 +81,7 @@ def may_finish(pod: Pod, settings: Settings, now: float) -> bool:
 
 
 def is_early(action: Action, settings: Settings, now: float) -> bool:
-    return now < deadlines.timed_from(action) + durations.for_replacement(settings)
+    return now < deadlines.timed_from(action, now) + durations.for_replacement(settings)
 
 
 def awaits_surge(action: Action, settings: Settings, now: float) -> bool:

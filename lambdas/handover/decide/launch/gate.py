@@ -11,6 +11,7 @@ from enum import Enum
 from handover.decide import deadlines, durations
 from handover.decide.verdicts import Decision, Finish, Next, Wait, Warn, do, remember
 from handover.model.action import Action, Outcome, Phase
+from handover.model.clock import Clock
 from handover.model.objects import Node
 from handover.settings import Settings
 from handover.text import summary
@@ -57,7 +58,7 @@ class LaunchAssessment:
 
     @property
     def is_overdue(self) -> bool:
-        return self.now >= deadlines.deadline(self.action, self.settings)
+        return self.now >= deadlines.deadline(self.action, self.settings, self.now)
 
     def standing(self, *, refreshing: bool) -> list[Objection]:
         is_strict = refreshing or self.settings.strict_launches
@@ -86,13 +87,15 @@ def weigh(
         return do(*warnings, *passed.effects, then=passed.then)
     reason = summary([objection.reason for objection in standing])
     if assessment.is_overdue:
-        return give_up(reason, node, assessment.settings, assessment.now)
+        return give_up(reason, node, assessment.action, assessment.settings, assessment.now)
     return do(*warnings, then=Wait(reason))
 
 
-def give_up(reason: str, node: Node | None, settings: Settings, now: float) -> Decision:
+def give_up(
+    reason: str, node: Node | None, action: Action, settings: Settings, now: float
+) -> Decision:
     if settings.on_launch_timeout == "abandon":
-        return withdraw(reason, now)
+        return withdraw(reason, action, now)
     warning = f"let in unverified at the deadline while {reason}"
     if node and node.is_ready:
         return do(Warn(warning), remember(fault=warning), then=Next(Phase.ADMIT))
@@ -100,6 +103,8 @@ def give_up(reason: str, node: Node | None, settings: Settings, now: float) -> D
     return do(Warn(warning), then=Finish(Outcome.UNVERIFIED, warning))
 
 
-def withdraw(fault: str, now: float) -> Decision:
+def withdraw(fault: str, action: Action, now: float) -> Decision:
     """The node may already take traffic, so it leaves like any other before it is abandoned."""
-    return do(remember(gave_up_at=now, fault=fault, lost_seconds=0), then=Next(Phase.CORDON))
+    clock = Clock(started_at=now, runs_until=action.chain.leased_until or None)
+    given_up = remember(gave_up_at=now, held_since=None, fault=fault, clock=clock)
+    return do(given_up, then=Next(Phase.CORDON))

@@ -1,0 +1,91 @@
+"""Keeps each refresh's record, and carries out its ruling. Nothing else stops a refresh.
+
+Only what began in a refresh counts against it. The ruling is stored before it is carried out, so
+no two workers can stop a refresh in different ways.
+"""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from handover import observe
+from handover.decide import refresh as rules
+from handover.engine.report import Counted, Note, RefreshStopped, report
+from handover.errors import GroupMissing, TableUnavailable, Unavailable
+from handover.model.groups import Refresh
+from handover.model.refreshes import Course, Ground, Objection, RefreshRecord, Ruling
+from handover.observe.step import Step
+from handover.store.table_store import despite_conflicts
+from handover.telemetry import Metric
+from handover.text import printable
+
+STOPS = (Course.CANCEL, Course.ROLL_BACK)
+
+
+def object_to(step: Step, ground: Ground, why: str) -> None:
+    if not (refresh := _refresh_of(step, read_since=step.now)):
+        return
+    instance_id = step.action.instance_id
+    objection = Objection(ground=ground, instance_id=instance_id, why=printable(why), at=step.now)
+    try:
+        record = _note(step, refresh, lambda record: rules.with_objection(record, objection))
+    except TableUnavailable:
+        if ground is not Ground.UNCHECKED_LAUNCH:
+            raise
+        # The table's own outage is the objection.
+        unstored = RefreshRecord(group=step.action.group, id=refresh.id, objections=(objection,))
+        record = _ruled(step, refresh, unstored)
+    is_stopped = record.stop and refresh.is_running and _carry_out(step, refresh, record.stop)
+    # All groups share that alarm, so it is raised only where Handover may not stop the refresh.
+    is_heard = ground.is_of_new_nodes or (ground.blames_image and not record.is_way_back)
+    if refresh.names_rollback_alarm and refresh.is_running and is_heard and not is_stopped:
+        report(step, Counted(Metric.BAD_REFRESH))
+
+
+def note_passed_launch(step: Step) -> None:
+    refresh = _refresh_of(step, read_since=step.action.started_at)
+    if refresh and not refresh.is_rolling_back:
+        member = step.outside.group(step.action.group).member(step.action.instance_id)
+        template = member.template if member else ""
+        _note(step, refresh, lambda record: rules.with_passed_launch(record, template))
+
+
+def _refresh_of(step: Step, read_since: float) -> Refresh | None:
+    outside, name = step.outside, step.action.group
+    with suppress(GroupMissing):
+        if not (outside.settings.dry_run or outside.group(name).is_bypassed):
+            refresh = outside.groups.latest_refresh(name, read_since)
+            return refresh if refresh and refresh.was_under_way_at(step.began_at) else None
+    return None
+
+
+def _note(
+    step: Step, refresh: Refresh, change: Callable[[RefreshRecord], RefreshRecord]
+) -> RefreshRecord:
+    def attempt() -> RefreshRecord:
+        before = observe.refresh.record_of(step, refresh)
+        if (after := _ruled(step, refresh, change(before))) != before:
+            step.outside.state.save_refresh(after)
+        return after
+
+    return despite_conflicts(attempt)
+
+
+def _ruled(step: Step, refresh: Refresh, record: RefreshRecord) -> RefreshRecord:
+    ruling = rules.rule(record, refresh, step.outside.group(record.group), step.settings)
+    return record.but(stop=ruling) if refresh.is_running and ruling.course in STOPS else record
+
+
+def _carry_out(step: Step, refresh: Refresh, ruling: Ruling) -> bool:
+    """False if Handover is not allowed to. The ruling then goes on holding the launches."""
+    autoscaling, group = step.outside.autoscaling, step.action.group
+    try:
+        is_undone = ruling.course is Course.ROLL_BACK and autoscaling.roll_back_refresh(group)
+        if is_undone or autoscaling.stop_refresh(group, refresh.id):
+            report(step, RefreshStopped(ruling.why))
+    except Unavailable as error:
+        if not error.code.startswith("AccessDenied"):
+            raise
+        report(step, Note(f"cannot stop the instance refresh: {error}", logging.ERROR))
+        return False
+    return True

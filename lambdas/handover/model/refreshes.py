@@ -1,0 +1,61 @@
+"""The record of one instance refresh: what was said against it, and what was decided."""
+
+from enum import StrEnum
+
+from handover.model.stored import Stored
+
+
+class Ground(StrEnum):
+    ABANDONED_LAUNCH = "abandoned-launch"
+    UNVERIFIED_LAUNCH = "unverified-launch"
+    UNCHECKED_LAUNCH = "unchecked-launch"  # an outage has kept Handover from judging it
+    STUCK_DRAIN = "stuck-drain"
+    FAILS_ON_NEW_NODES = "fails-on-new-nodes"
+    NOT_RECOVERED = "not-recovered"  # the pods that are missing are on none of its new nodes
+
+    @property
+    def is_of_new_nodes(self) -> bool:
+        return self in (
+            Ground.ABANDONED_LAUNCH,
+            Ground.UNVERIFIED_LAUNCH,
+            Ground.FAILS_ON_NEW_NODES,
+        )
+
+    @property
+    def blames_image(self) -> bool:
+        return self.is_of_new_nodes or self is Ground.NOT_RECOVERED
+
+
+class Objection(Stored):
+    ground: Ground
+    instance_id: str
+    why: str
+    at: float
+
+
+class Course(StrEnum):
+    GO_ON = "go-on"
+    HOLD = "hold"
+    CANCEL = "cancel"
+    ROLL_BACK = "roll-back"
+
+
+class Ruling(Stored):
+    course: Course
+    why: str = ""
+    at: float = 0
+
+
+class RefreshRecord(Stored):
+    group: str
+    id: str
+    objections: tuple[Objection, ...] = ()
+    passed: tuple[str, ...] = ()  # the launch template versions of the new nodes that it let in
+    abandoned: tuple[str, ...] = ()  # the instances that were abandoned since the last of those
+    left_behind: tuple[str, ...] = ()  # the versions that a stopped refresh before it had let in
+    stop: Ruling | None = None  # stored before it is carried out, and never changed
+    revision: int = 0
+
+    @property
+    def is_way_back(self) -> bool:
+        return bool(self.left_behind)
