@@ -15,7 +15,7 @@ from handover.aws.ec2 import Ec2
 from handover.aws.queues import Queues
 from handover.aws.table import Table
 from handover.fleet.balancers import Balancers
-from handover.fleet.cache import Memo, SharedCache
+from handover.fleet.cache import Cache
 from handover.fleet.discovered import DiscoveredGroups
 from handover.fleet.groups import Groups
 from handover.fleet.nodes import Nodes
@@ -54,11 +54,11 @@ class Outside:
         self.ec2 = Ec2(aws)
         self.queues = Queues(aws, wiring)
         self.cluster = Cluster(kube)
-        self.nodes = Nodes(self.cluster, clock)
         self.table = Table(aws, wiring.table)
         self.state = State(self.table, clock)
-        self.memo = Memo(clock)
-        cache = SharedCache(self.table if shares_reads else None, clock)
+        shared = self.table if shares_reads else None
+        self.cache = cache = Cache(shared, clock, patience=self.rng.uniform(1, 2))
+        self.nodes = Nodes(self.cluster, cache, clock)
         discovered = DiscoveredGroups(self.table, clock, exists=bool(wiring.table))
         self.groups = Groups(self.autoscaling, cache, settings, clock, discovered, wiring)
         self.balancers = Balancers(aws, self.cluster, cache, settings, clock, self.rng)

@@ -11,7 +11,7 @@ from handover.aws.classic import ClassicBalancers
 from handover.aws.target_groups import TargetGroups
 from handover.errors import ClusterUnavailable, GroupMissing, Unavailable
 from handover.fleet.balancers import Balancers
-from handover.fleet.cache import SharedCache
+from handover.fleet.cache import Cache
 from handover.kube.api import Answer
 from handover.kube.cluster import Cluster, path
 from handover.model.balancers import Health
@@ -67,7 +67,7 @@ def test_an_empty_page_is_not_the_last_page():
 def test_a_group_with_no_targets_has_to_say_so_twice():
     target = {"Target": {"Id": "i-1", "Port": 80}, "TargetHealth": {"State": "draining"}}
     aws = Scripted({"TargetHealthDescriptions": []}, {"TargetHealthDescriptions": [target]})
-    balancers = Balancers(aws, None, SharedCache(None, lambda: 0), None, lambda: 0, random.Random())
+    balancers = Balancers(aws, None, Cache(None, lambda: 0), None, lambda: 0, random.Random())
 
     assert balancers.read([ARN])[ARN].having(Health.DRAINING) == {"i-1"}
 

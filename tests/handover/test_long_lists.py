@@ -3,7 +3,7 @@
 import pytest
 
 from handover.errors import ClusterUnavailable, OutOfTime
-from handover.fleet.cache import Memo
+from handover.fleet.cache import Cache
 from handover.kube.api import Answer
 from handover.kube.cluster import Cluster
 from handover.model.objects import Controller, Node
@@ -20,7 +20,7 @@ class SlowCluster:
         self.names = [f"object-{n}" for n in range(pages)]
         self.page_seconds, self.now, self.requests, self.errors = page_seconds, 1000, 0, {}
         self.limit = TimeLimit(None, self, lambda: self.now)
-        self.cluster, self.memo = Cluster(self.limit), Memo(lambda: self.now)
+        self.cluster, self.memo = Cluster(self.limit), Cache(None, lambda: self.now)
 
     def request(self, method, path, query, body):
         self.now += self.page_seconds
@@ -43,7 +43,7 @@ class SlowCluster:
             self.step(read, seconds)
 
     def current_services(self, cluster):
-        return self.memo.get("services", self.now, cluster.services)
+        return self.memo.local("services", self.now, cluster.services)
 
 
 @pytest.mark.parametrize(

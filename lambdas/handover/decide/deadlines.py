@@ -8,7 +8,7 @@ import math
 
 from handover.decide import durations
 from handover.decide.departure import causes
-from handover.decide.verdicts import Wait, WaitKind
+from handover.decide.verdicts import Wait
 from handover.model.action import Action, Phase
 from handover.model.clock import StallKind
 from handover.settings import (
@@ -174,7 +174,7 @@ def pause_seconds(wait: Wait, action: Action, settings: Settings, now: float, ji
         seconds = wait.until - now
     elif wait.blocked and not action.is_hurried:
         seconds = round(backoff(action.clock.stalled_for(wait.stall, now), settings) * jitter)
-    elif wait.kind is WaitKind.QUEUED and not action.is_hurried:
+    elif action.phase is Phase.DEREGISTER and not (action.is_hurried or wait.is_undecided):
         seconds = backoff(now - action.phase_started_at, settings)
     else:
         seconds = settings.poll_seconds

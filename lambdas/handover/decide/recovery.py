@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from handover.decide import deadlines, durations
-from handover.decide.departure import pods
+from handover.decide.departure import pods, targets
 from handover.decide.verdicts import Again, Decision, Expect, do, remember
 from handover.model.action import OVERDUE_POLLS, Action
 from handover.model.balancers import Balancer, Health, Reading
@@ -34,7 +34,7 @@ TIMEOUTS_WITHOUT_PROGRESS = 2
 # A pod that is unready on an old node for this share of the timeout clears the new nodes of blame.
 FAILING_SHARE = 1 / 2
 # An overdue recovery is checked this many times less often.
-OVERDUE_SLOWDOWN = 3
+SLOWDOWN = 3
 
 
 @dataclass(frozen=True)
@@ -270,18 +270,25 @@ def resumed(recovery: Recovery, now: float) -> Recovery:
 
 
 def reviewed(
-    recovery: Recovery, reviews: Sequence[Awaited | Excused | None], settings: Settings, now: float
+    recovery: Recovery,
+    reviews: Sequence[Awaited | Excused | None],
+    departure: Action,
+    settings: Settings,
+    now: float,
 ) -> Recovery:
     """The reviews are of its first entries. The next check begins with the others."""
-    still_open = (review for review in reviews if isinstance(review, Awaited))
+    still_open = tuple(review for review in reviews if isinstance(review, Awaited))
     warnings = (review.warning for review in reviews if isinstance(review, Excused))
     unread = recovery.awaited[len(reviews) :]
-    pause = (
-        1
-        if unread
-        else durations.between_recovery_checks(settings)
-        * (OVERDUE_SLOWDOWN if recovery.failed_at else 1)
-    )
+    pause: float = durations.between_recovery_checks(settings)
+    draining = targets.waiting(departure.drain.deregistrations)
+    if unread:
+        pause = 1
+    elif recovery.failed_at:
+        pause *= SLOWDOWN
+    elif draining and draining.until and all(a.short_since is None for a in still_open):
+        # What is left most likely waits for those targets.
+        pause = min(max(pause, draining.until - now), 2 * SLOWDOWN * pause)
     grace = OVERDUE_POLLS * settings.poll_seconds
     recovery = recovery.but(
         awaited=(*unread, *still_open),

@@ -83,7 +83,7 @@ class Live:
                 return None
             case Expect(recovery):
                 outside.state.save_recovery(recovery)
-                outside.memo.forget("recoveries")
+                outside.cache.forget("recoveries")
                 if recovery.needs_check:
                     delay = max(0, math.ceil(recovery.due_at - step.now))
                     with suppress(Unavailable):  # the sweep sends one too

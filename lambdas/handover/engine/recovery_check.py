@@ -42,7 +42,7 @@ def run(outside: Outside, instance_id: str, stop_by: float) -> None:
         tags = overrides.of(group, outside.settings).values
         # A later action of the instance may be the latest, and it is this departure that counts.
         departure = action.but(overrides=tags, started_at=record.began_at)
-        step = Step(outside, departure, stop_by)
+        step = Step(outside, departure, stop_by, acts=False)
         _Check(step, recovery.resumed(_attributed(step, record), step.now)).run()
 
 
@@ -67,7 +67,7 @@ class _Check:
         with suppress(OutOfTime, RateLimited), step.outside.time_limit.until(step.stop_by):
             for awaited in self.record.awaited if self.record.is_followed else ():
                 reviews.append(self._review(awaited))
-        record = recovery.reviewed(self.record, reviews, step.settings, step.now)
+        record = recovery.reviewed(self.record, reviews, step.action, step.settings, step.now)
         if record.is_settled:
             has_left = observe.recovery.has_left(step)
             record = record.but(

@@ -20,7 +20,7 @@ from handover.aws.api import Aws
 from handover.aws.classic import ClassicBalancers
 from handover.aws.target_groups import MOST_ARNS_PER_CALL, TargetGroups, kind_of
 from handover.errors import RateLimited
-from handover.fleet.cache import Cached, Memo, SharedCache
+from handover.fleet.cache import Cache, Cached
 from handover.fleet.token_bucket import TokenBucket
 from handover.kube.cluster import Cluster
 from handover.model.balancers import (
@@ -53,7 +53,7 @@ class Balancers:
         self,
         aws: Aws,
         cluster: Cluster,
-        cache: SharedCache,
+        cache: Cache,
         settings: Settings,
         clock: Callable[[], float],
         rng: random.Random,
@@ -64,8 +64,7 @@ class Balancers:
         self._settings = settings
         self._clock = clock
         self._rng = rng
-        self._memo = Memo(clock)
-        self._readings: dict[str, tuple[Cached[Any], Reading]] = {}
+        self._readings: dict[str, tuple[Cached, Reading]] = {}
         self._reads = TokenBucket("ELB reads", *READ_LIMIT, cache.table, clock)
         self.writes = TokenBucket("ELB writes", *WRITE_LIMIT, cache.table, clock)
         self.target_groups = TargetGroups(aws)
@@ -83,12 +82,12 @@ class Balancers:
         self.target_groups.deregister_all(arn, [(target.id, target.port) for target in targets])
 
     def services(self, since: float) -> tuple[Service, ...]:
-        return self._memo.get("services", self._recent(since), self._cluster.services)
+        return self._cache.local("services", self._recent(since), self._cluster.services)
 
     def tagged(self, since: float) -> dict[str, str | None]:
         """Those with the cluster's tag, each with its Service if a tag names one."""
         read = partial(tagging.cluster_balancers, self._aws, self._settings.cluster_name)
-        return dict(self._cache.get("tagged", self._recent(since), read).value)
+        return dict(self._cache.shared("tagged", self._recent(since), read).value)
 
     def of(self, group: Group, since: float, *, ask_cluster: bool = True) -> tuple[Balancer, ...]:
         """Everything that existed a poll before `since`, and perhaps more."""
@@ -164,7 +163,7 @@ class Balancers:
 
         key, not_before = f"{name}/{balancer_id}", self._clock() - DESCRIPTION_SECONDS
         try:
-            return int(self._cache.get(key, not_before, within_limit).value)
+            return int(self._cache.shared(key, not_before, within_limit).value)
         except RateLimited:
             if old := self._cache.held(key):  # these seldom change
                 return int(old.value)
@@ -211,7 +210,7 @@ class Balancers:
         return max(since - self._settings.poll_seconds, self._clock() - DISCOVERY_SECONDS)
 
     def _from_cluster(self, since: float) -> tuple[dict[str, Binding], tuple[Service, ...]]:
-        bindings = self._memo.get("bindings", self._recent(since), self._cluster.bindings)
+        bindings = self._cache.local("bindings", self._recent(since), self._cluster.bindings)
         usable = [b for b in bindings if not is_classic(b.arn) and not b.other_account_role]
         return {binding.arn: binding for binding in usable}, self.services(since)
 

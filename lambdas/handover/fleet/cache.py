@@ -1,90 +1,107 @@
-"""Reads that steps can share: within a process and, through the table, between workers."""
+"""Reads that steps reuse: within a process and, through the table, between workers.
+
+The table only saves calls here, so trouble with it is not an error.
+"""
 
 import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from handover.aws.table import Item, Table, compressed, decompressed
-from handover.errors import Conflict, Unavailable
-from handover.fleet.memo import Memo as Memo
+from handover.errors import Unavailable
+from handover.kube.cluster import is_pause
 
 KEEP_SECONDS = 3600
-MOST_PERIODS = 3
-# Below this, taking turns would cost more calls than it saves.
-SHORTEST_TURN_SECONDS = 2
+# A read that takes this long would leave steps little time for their work, if each repeated it.
+SLOW_READ_SECONDS = 10
+REUSE_FACTOR = 5
+LONGEST_REUSE_SECONDS = 900
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Cached(Generic[T]):
-    value: T
+@dataclass
+class Cached:
+    value: Any
     read_at: float  # taken before the read, so the value is at least this new
+    seconds: float = 0  # spent on a local read, in all of its steps
+
+    def is_usable(self, not_before: float) -> bool:
+        is_slow = self.seconds >= SLOW_READ_SECONDS
+        allowance = min(REUSE_FACTOR * self.seconds, LONGEST_REUSE_SECONDS) if is_slow else 0
+        return self.read_at + allowance >= not_before
 
 
-class SharedCache:
-    """For JSON values. The table only saves calls here, so trouble with it is not an error."""
-
-    def __init__(self, table: Table | None, clock: Callable[[], float]) -> None:
+class Cache:
+    def __init__(
+        self, table: Table | None, clock: Callable[[], float], patience: float = 1
+    ) -> None:
+        """Processes differ in `patience`, so that one renews a reading before the rest need to."""
         self.table = table
         self._clock = clock
-        self._entries: dict[str, Cached[Any]] = {}
+        self._patience = patience
+        self._entries: dict[str, Cached] = {}
+        self._paused: dict[str, Cached] = {}
 
-    def get(self, key: str, not_before: float, read: Callable[[], Any]) -> Cached[Any]:
-        entry = self.peek(key, not_before)
-        if entry is None:
+    def local(self, key: str, not_before: float, read: Callable[[], T]) -> T:
+        """A slow read may be older than `not_before`, by a multiple of the time that it took."""
+        if not self._has(key, not_before) and key in self._paused:
+            self._read(key, self._paused.pop(key), read)
+        if not self._has(key, not_before):
+            self._read(key, Cached(None, self._clock()), read)
+        value: T = self._entries[key].value
+        return value
+
+    def shared(self, key: str, not_before: float, read: Callable[[], Any]) -> Cached:
+        """For JSON values."""
+        if not self._has(key, not_before):
+            self.newest(key)
+        if not self._has(key, not_before):
             now = self._clock()
-            entry = self.put(key, read(), now)
-        return entry
+            self.put(key, read(), now)
+        return self._entries[key]
 
-    def get_in_turns(self, key: str, every: float, read: Callable[[], Any]) -> Cached[Any]:
-        """One worker refreshes it in each period, while the others make do with the last value."""
-        now = self._clock()
-        if fresh := self.peek(key, now - every):
-            return fresh
-        last = self._entries.get(key)
-        if last and last.read_at >= now - MOST_PERIODS * every and not self._take_turn(key, every):
-            return last
-        return self.put(key, read(), now)
+    def ago(self, seconds: float) -> float:
+        """The `not_before` of a reading that every worker wants, and one should renew."""
+        return self._clock() - seconds * self._patience
 
-    def _take_turn(self, key: str, every: float) -> bool:
-        if self.table is None or every < SHORTEST_TURN_SECONDS:
-            return True
-        now = self._clock()
-        try:
-            self.table.put(
-                Item(f"cache/{key}", f"turn/{int(now // every)}", ""), now + KEEP_SECONDS
-            )
-        except (Conflict, Unavailable):
-            return False
-        return True
-
-    def peek(self, key: str, not_before: float) -> Cached[Any] | None:
-        entry = self._entries.get(key)
-        if entry is None or entry.read_at < not_before:
-            entry = self.newest(key)
-        return entry if entry and entry.read_at >= not_before else None
-
-    def held(self, key: str) -> Cached[Any] | None:
+    def held(self, key: str) -> Cached | None:
         """What this worker has, without asking the table."""
         return self._entries.get(key)
 
-    def newest(self, key: str) -> Cached[Any] | None:
+    def newest(self, key: str) -> Cached | None:
         with suppress(Unavailable):
             item = self.table.get(f"cache/{key}", "-") if self.table else None
             if item and not item.is_newer:
                 shared = Cached(*json.loads(decompressed(item.body)))
-                if key not in self._entries or shared.read_at > self._entries[key].read_at:
+                if not self._has(key, shared.read_at):
                     self._entries[key] = shared
-        return self._entries.get(key)
+        return self.held(key)
 
-    def put(self, key: str, value: Any, read_at: float) -> Cached[Any]:
-        entry = self._entries[key] = Cached(value, read_at)
+    def put(self, key: str, value: Any, read_at: float) -> None:
+        self._entries[key] = Cached(value, read_at)
         if self.table:
             # DynamoDB charges by the kilobyte, and a list of a thousand targets packs well.
             body = compressed(json.dumps([value, read_at]))
             with suppress(Unavailable):
                 self.table.overwrite(Item(f"cache/{key}", "-", body), read_at + KEEP_SECONDS)
-        return entry
+
+    def forget(self, key: str) -> None:
+        self._entries.pop(key, None)
+
+    def _has(self, key: str, not_before: float) -> bool:
+        return key in self._entries and self._entries[key].is_usable(not_before)
+
+    def _read(self, key: str, entry: Cached, read: Callable[[], object]) -> None:
+        started_at = self._clock()
+        try:
+            entry.value = read()
+        except Exception as error:
+            if is_pause(error):
+                self._paused[key] = entry
+            raise
+        finally:
+            entry.seconds += self._clock() - started_at
+        self._entries[key] = entry

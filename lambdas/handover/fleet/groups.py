@@ -8,6 +8,7 @@ A group is ours if the settings name it, if it is stored among the discovered gr
 the tag and the sweep has yet to store it.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -16,17 +17,18 @@ from handover import names
 from handover.aws.autoscaling import AutoScaling, as_refresh
 from handover.decide.groups import hooks
 from handover.errors import GroupMissing, Unavailable
-from handover.fleet.cache import Cached, Memo, SharedCache
+from handover.fleet.cache import Cache, Cached
 from handover.fleet.discovered import DiscoveredGroups, Discovery, DiscoveryMode
 from handover.fleet.token_bucket import TokenBucket
 from handover.model.groups import REFRESHING, Group, Hook, Member, Refresh
 from handover.settings import Settings, Wiring
 
-GROUP_REUSE_SECONDS = 2
+# A decision about capacity needs a fresh reading. To confirm a hook or a tag, an older one will do.
+FRESH_SECONDS, REUSE_POLLS = 2, 1.5
 HOOK_REUSE_SECONDS = 1800
 # A burst and a rate, out of the 50 and 10 a second that Auto Scaling is assumed to allow.
 COMPLETION_LIMIT = (40, 9)
-REFRESH_REUSE_SECONDS = 10
+REFRESH_REUSE_POLLS = 4
 TAG_REUSE_SECONDS = 30
 # The number goes up when the shape changes, so that releases do not read each other's readings.
 KEY = "groups/v4"
@@ -36,7 +38,7 @@ class Groups:
     def __init__(
         self,
         autoscaling: AutoScaling,
-        cache: SharedCache,
+        cache: Cache,
         settings: Settings,
         clock: Callable[[], float],
         discovered: DiscoveredGroups,
@@ -44,15 +46,13 @@ class Groups:
     ) -> None:
         self.discovered = discovered
         self._wiring = wiring
-        self._discovery: Cached[Discovery] | None = None
-        self._tag_checks = Memo(clock)
         self._newly_tagged: dict[str, float] = {}  # when each was last seen to have the tag
         self._autoscaling = autoscaling
-        self.cache = cache
+        self._cache = cache
         self._settings = settings
         self._clock = clock
         self.completions = TokenBucket("Auto Scaling", *COMPLETION_LIMIT, cache.table, clock)
-        self._reading: Cached[Any] | None = None
+        self._reading: Cached | None = None
         self._groups: dict[str, Group] = {}
         self._members: dict[str, Member] = {}
 
@@ -63,16 +63,16 @@ class Groups:
         return self._settings.discover_groups and self._has_our_tag(name, since)
 
     def _has_our_tag(self, name: str, since: float) -> bool:
-        return self._tag_checks.get(name, since, lambda: self._is_newly_tagged(name))
+        return self._cache.local(f"tagged/{name}", since, lambda: self._is_newly_tagged(name))
 
     def names(self) -> tuple[str, ...]:
         """The names of our groups, including those that no longer exist."""
         since = self._clock() - 2 * TAG_REUSE_SECONDS
         newly_tagged = (name for name, seen_at in self._newly_tagged.items() if seen_at >= since)
         discovered = {*self.discovery().groups, *newly_tagged}
-        if self._settings.discover_groups and self._discovery is None:
+        if self._settings.discover_groups and not self._cache.held("discovery"):
             # The table is down, so each tagged group's hooks have to tell whose it is.
-            tagged = self._tag_checks.get(":tagged", since, self.tagged)
+            tagged = self._cache.local("tagged groups", since, self.tagged)
             discovered |= {group.name for group in tagged if self._has_our_tag(group.name, since)}
         return tuple(dict.fromkeys((*self._settings.auto_scaling_groups, *sorted(discovered))))
 
@@ -82,24 +82,28 @@ class Groups:
         return [group for group in groups if hooks.is_tagged(group, self._settings)]
 
     def discovery(self, *, fresh: bool = False) -> Discovery:
-        now = self._clock()
-        if fresh or not self._discovery or self._discovery.read_at < now - GROUP_REUSE_SECONDS:
-            try:
-                self._discovery = Cached(self.discovered.read(), now)
-            except Unavailable:
-                # A bypass and heartbeats have to work without the table.
-                if fresh:
-                    raise
-        return self._discovery.value if self._discovery else Discovery()
+        not_before = math.inf if fresh else self._clock() - 2 * TAG_REUSE_SECONDS
+        try:
+            return self._cache.local("discovery", not_before, self.discovered.read)
+        except Unavailable:
+            if fresh:
+                raise
+            # A bypass and heartbeats have to work without the table.
+            last = self._cache.held("discovery")
+            return last.value if last else Discovery()
 
-    def all(self) -> tuple[Group, ...]:
+    def all(self, since: float = 0) -> tuple[Group, ...]:
         """One that does not exist is left out. The sweep raises the alarm for that."""
-        self._adopt(self.cache.get_in_turns(KEY, GROUP_REUSE_SECONDS, self._describe))
+        not_before = max(since, self._cache.ago(REUSE_POLLS * self._settings.poll_seconds))
+        self._adopt(self._cache.shared(KEY, not_before, self._describe))
         return tuple(self._groups.values())
 
+    def fresh(self) -> tuple[Group, ...]:
+        return self.all(self._cache.ago(min(FRESH_SECONDS, self._settings.poll_seconds)))
+
     def get(self, name: str, since: float = 0) -> Group:
-        self.all()
-        if name not in self._groups or (self._reading and self._reading.read_at < since):
+        self.all(since)
+        if name not in self._groups:
             self.refresh()
         if name not in self._groups:
             raise GroupMissing(name)
@@ -127,27 +131,22 @@ class Groups:
             listed = self._autoscaling.latest_refreshes(name, 2)
             return [vars(as_refresh(r, self._clock(), self._wiring.rollback_alarm)) for r in listed]
 
-        key = f"refreshes/{name}"
-        reading = self.cache.get_in_turns(key, REFRESH_REUSE_SECONDS, read)
-        if reading.read_at < since:
-            reading = self.cache.get(key, since, read)
-        latest = None
-        for fields in reversed(reading.value):
+        reuse = REFRESH_REUSE_POLLS * self._settings.poll_seconds
+        not_before, latest = max(since, self._cache.ago(reuse)), None
+        for fields in reversed(self._cache.shared(f"refreshes/{name}", not_before, read).value):
             latest = Refresh(**fields | {"previous": latest})
         return latest
 
     def hook_timeouts(self, name: str) -> dict[str, int]:
         """The heartbeat timeout of each of our hooks that the group has, by name."""
-        return self.known_hook_timeouts(name) or self.read_hook_timeouts(name)
+        present = self.known_hook_timeouts(name)
+        return present or {hook.name: hook.seconds for hook in self.read_hooks(name).values()}
 
     def known_hook_timeouts(self, name: str) -> dict[str, int] | None:
         """The timeouts as the sweep last saw them, or None if that was too long ago."""
-        known = self.cache.newest(f"hooks/{name}")
-        is_recent = known and known.read_at >= self._clock() - HOOK_REUSE_SECONDS
+        known = self._cache.newest(f"hooks/{name}")
+        is_recent = known and known.is_usable(self._clock() - HOOK_REUSE_SECONDS)
         return dict(known.value) if known and is_recent else None
-
-    def read_hook_timeouts(self, name: str) -> dict[str, int]:
-        return {hook.name: hook.seconds for hook in self.read_hooks(name).values()}
 
     def read_hooks(self, name: str) -> dict[str, Hook]:
         self.note_hooks(name, present := self._autoscaling.our_hooks(name))
@@ -155,14 +154,15 @@ class Groups:
 
     def note_hooks(self, name: str, present: dict[str, Hook]) -> None:
         timeouts = {hook.name: hook.seconds for hook in present.values()}
-        self.cache.put(f"hooks/{name}", timeouts, self._clock())
+        self._cache.put(f"hooks/{name}", timeouts, self._clock())
 
     def refresh(self) -> None:
-        now, self._discovery = (
-            self._clock(),
-            self._discovery and replace(self._discovery, read_at=0),
-        )
-        self._adopt(self.cache.put(KEY, self._describe(), now))
+        """Reads the groups afresh, and which they are."""
+        if last := self._cache.held("discovery"):
+            last.read_at = 0
+        now = self._clock()
+        self._cache.put(KEY, self._describe(), now)
+        self.all(now)
 
     def _is_newly_tagged(self, name: str) -> bool:
         groups = self._autoscaling.groups([name])
@@ -181,7 +181,7 @@ class Groups:
             is_named = group.name in settings.auto_scaling_groups
             return not is_withdrawing and (is_named or hooks.is_tagged(group, settings))
 
-        if last := self.cache.held(KEY):
+        if last := self._cache.held(KEY):
             self._adopt(last)
         dated = (replace(g, members=tuple(map(self._dated, g.members))) for g in described)
         return [_packed(replace(group, is_untagged=not is_served(group))) for group in dated]
@@ -194,7 +194,7 @@ class Groups:
         seen_at = self._reading.read_at if last.is_in_service else last.in_service_at
         return replace(member, in_service_at=seen_at)
 
-    def _adopt(self, reading: Cached[Any]) -> None:
+    def _adopt(self, reading: Cached) -> None:
         if reading is not self._reading:
             self._reading, groups = reading, list(map(_unpacked, reading.value))
             self._groups = {group.name: group for group in groups}

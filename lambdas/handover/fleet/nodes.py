@@ -7,7 +7,7 @@ process keeps that list, and reads it again only for an instance that is not on 
 from collections.abc import Callable
 
 from handover.errors import Unavailable
-from handover.fleet.memo import Memo
+from handover.fleet.cache import Cache
 from handover.kube.cluster import Cluster
 from handover.model.groups import Machine
 from handover.model.objects import Node
@@ -16,15 +16,17 @@ IDENTITY_REUSE_SECONDS = 60
 
 
 class Nodes:
-    def __init__(self, cluster: Cluster, clock: Callable[[], float]) -> None:
+    def __init__(self, cluster: Cluster, cache: Cache, clock: Callable[[], float]) -> None:
         self._cluster = cluster
         self._clock = clock
-        self._memo = Memo(clock)
+        self._cache = cache
 
     def named(self, name: str) -> Node | None:
         """A cached Node, for facts that do not change, such as its instance and its zone."""
         since = self._clock() - IDENTITY_REUSE_SECONDS
-        return self._memo.get(f"node/{name}", since, lambda: self._cluster.get(Node, "nodes", name))
+        return self._cache.local(
+            f"node/{name}", since, lambda: self._cluster.get(Node, "nodes", name)
+        )
 
     def again(self, name: str, instance_id: str) -> Node | None:
         """The Node that was found before, unless a later instance has taken its name."""
@@ -38,10 +40,9 @@ class Nodes:
             if (node := self.again(name, instance_id)) and not _is_leftover(node, machine):
                 return node
         for not_before in (0, since):
-            names = self._memo.get("names", not_before, self._cluster.node_names)
-            if instance_id in names and (
-                node := self._cluster.node(names[instance_id], instance_id)
-            ):
+            names = self._cache.local("names", not_before, self._cluster.node_names)
+            node = self.again(names[instance_id], instance_id) if instance_id in names else None
+            if node and node.provider_id:
                 return node
         if machine is None and "" in names:
             why = "a Node has no providerID, and EC2 does not give the name to compare it with"

@@ -10,7 +10,7 @@ from contextlib import suppress
 from handover.aws.table import Item
 from handover.errors import RateLimited, Unavailable
 from handover.fleet.balancers import Balancers
-from handover.fleet.cache import KEEP_SECONDS, Cached, SharedCache
+from handover.fleet.cache import KEEP_SECONDS, Cache, Cached
 
 # A launch that stops asking, perhaps because it has been given up, is left out after this long.
 ASKING_SECONDS = 30
@@ -20,9 +20,7 @@ BAD_INSTANCE = ("InvalidTarget", "InvalidInstance", "TooManyTargets")
 
 
 class Registrations:
-    def __init__(
-        self, balancers: Balancers, cache: SharedCache, clock: Callable[[], float]
-    ) -> None:
+    def __init__(self, balancers: Balancers, cache: Cache, clock: Callable[[], float]) -> None:
         self._balancers = balancers
         self._cache = cache
         self._clock = clock
@@ -54,7 +52,7 @@ class Registrations:
             return self._register(balancer_id, batch[:1])
         return batch
 
-    def _times(self, entry: Cached[dict[str, float]] | None) -> dict[str, float]:
+    def _times(self, entry: Cached | None) -> dict[str, float]:
         oldest = self._clock() - REMEMBERED_SECONDS
         return {name: at for name, at in entry.value.items() if at > oldest} if entry else {}
 

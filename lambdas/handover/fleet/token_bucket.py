@@ -10,32 +10,40 @@ from handover.errors import Conflict, RateLimited, Unavailable
 from handover.fleet.cache import KEEP_SECONDS
 
 MOST_TRIES = 3
+# A worker that finds the bucket full is alone, and takes tokens for a second's calls at once.
+HANDFUL = 4
 
 
-@dataclass(frozen=True)
+@dataclass
 class TokenBucket:
     name: str
     burst: int
     per_second: float
     table: Table | None
     clock: Callable[[], float]
+    _in_hand: int = 0
+    _taken_at: float = 0
 
     def take(self) -> None:
         """Raises `RateLimited` if no token is left. If the table fails, the call may go ahead."""
         with suppress(Unavailable):
-            if self.table and not self._take_from(self.table):
-                raise RateLimited(f"waiting for a share of the rate limit on {self.name}")
+            if self.table and not (self._in_hand and self.clock() < self._taken_at + 1):
+                self._in_hand, self._taken_at = self._take_from(self.table), self.clock()
+                if not self._in_hand:
+                    raise RateLimited(f"waiting for a share of the rate limit on {self.name}")
+            self._in_hand = max(0, self._in_hand - 1)
 
-    def _take_from(self, table: Table) -> bool:
+    def _take_from(self, table: Table) -> int:
         key = f"cache/ration/{self.name}"
         for _ in range(MOST_TRIES):
             item, now = table.get(key, "-"), self.clock()
             tokens, counted_at = json.loads(item.body) if item and not item.is_newer else (0, 0)
             tokens = min(self.burst, tokens + max(0, now - counted_at) * self.per_second)
             if tokens < 1:
-                return False
+                return 0
+            taken = HANDFUL if tokens == self.burst else 1
             with suppress(Conflict):
-                left = Item(key, "-", json.dumps([tokens - 1, now]), item.revision if item else 0)
-                table.put(left, now + KEEP_SECONDS)
-                return True
-        return False
+                body = json.dumps([tokens - taken, now])
+                table.put(Item(key, "-", body, item.revision if item else 0), now + KEEP_SECONDS)
+                return taken
+        return 0

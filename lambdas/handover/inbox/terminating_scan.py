@@ -11,17 +11,22 @@ from handover.outside import Outside
 
 # The sweep looks at the start of each minute, and sends a message for each of these.
 SCAN_AFTER_SECONDS = (10, 20, 30, 40, 50)
+KNOWN_SECONDS = 300
 
 
 def watched(outside: Outside) -> list[Group]:
     if outside.settings.dry_run:
         return []
-    return [group for group in outside.groups.all() if group.has_attachments and group.is_served]
+    return [group for group in outside.groups.fresh() if group.has_attachments and group.is_served]
 
 
 def scan(outside: Outside) -> None:
     members = [m for group in watched(outside) for m in group.members if m.state == LEAVING]
-    known = outside.state.departing_instances() if members else set()
+    last = outside.cache.held("departing")
+    is_known = last and last.value.issuperset(member.instance_id for member in members)
+    not_before = outside.clock() - (KNOWN_SECONDS if is_known else 0)
+    read = outside.state.departing_instances
+    known = outside.cache.local("departing", not_before, read) if members else set()
     hook = HOOKS[Transition.TERMINATE]
     outside.queues.send_all(
         Notice(Transition.TERMINATE, member.instance_id, member.group, hook, is_reminder=True)

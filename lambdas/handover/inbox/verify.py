@@ -106,6 +106,8 @@ def still_open(outside: Outside, action: Action) -> Action | Member | None:
         action.hook.wait_state,
         *(WAIT_STATES[action.transition] if action.awaits_hook else ()),
     }
+    if action.awaits_hook:
+        outside.groups.fresh()
     member = outside.groups.member(action.instance_id, lambda listed: listed.state in states)
     if member is None or member.state not in states:
         return member

@@ -107,11 +107,6 @@ class Cluster:
             limit = int(listing.query["limit"])
             listing.query |= {"continue": token, "limit": max(limit, min(4 * limit, PAGE))}
 
-    def node(self, name: str, instance_id: str) -> Node | None:
-        """Names can be reused by a later instance, so the providerID has the last word."""
-        node = self.get(Node, "nodes", name)
-        return node if node and node.instance_id == instance_id else None
-
     def node_names(self) -> dict[str, str]:
         """By instance id. The API cannot select on providerID, so this reads every Node."""
         return {node.instance_id: node.name for node in self.each(Node, "nodes", page=100)}

@@ -14,7 +14,7 @@ def joining(step: Step) -> fitness.Joining:
     if node is None or fitness.unready(node, step.action, step.settings):
         return fitness.Joining(node)
     sample = peers.sample(step, node)
-    daemon_sets = step.outside.memo.get(
+    daemon_sets = step.outside.cache.local(
         "daemonsets", step.now, lambda: tuple(step.outside.cluster.each(Controller, "daemonsets"))
     )
     lagging = tuple(

@@ -107,7 +107,7 @@ def _has_room(step: Step, pod: Pod, is_old: Callable[[Node], bool]) -> bool:
         return workloads.has_room(step.outside.cluster, pod, lambda node: not is_old(node))
 
     not_before = step.now - durations.reuse_of_peers(step.settings)
-    return bool(step.outside.groups.cache.get(f"peers/room/{pod}", not_before, read).value)
+    return bool(step.outside.cache.shared(f"peers/room/{pod}", not_before, read).value)
 
 
 def _peers(step: Step, node: Node) -> Iterable[Node]:
@@ -146,5 +146,5 @@ def _shared(step: Step, key: str, view: type[T], read: Callable[[], Iterable[T]]
     not_before = max(
         step.action.started_at - poll, step.now - durations.reuse_of_peers(step.settings)
     )
-    held = step.outside.groups.cache.get(f"peers/{key}", not_before, packed)
+    held = step.outside.cache.shared(f"peers/{key}", not_before, packed)
     return tuple(map(view.model_validate, held.value))

@@ -89,7 +89,7 @@ def unrecovered_balancers(step: Step) -> frozenset[str]:
 
 
 def replicas(step: Step, awaited: Awaited, *, running_only: bool = False) -> list[Replica]:
-    key, cache = awaited.workload, step.outside.groups.cache
+    key, cache = awaited.workload, step.outside.cache
 
     def listed(page: int) -> Iterator[Pod]:
         phase = {"fieldSelector": "status.phase=Running"} if running_only else {}
@@ -107,7 +107,7 @@ def replicas(step: Step, awaited: Awaited, *, running_only: bool = False) -> lis
     if is_large or len(first) > LARGE_WORKLOAD:
         not_before = step.now - durations.reuse_of_large_lists(step.settings)
         name = "/".join(("running" if running_only else "replicas", *key))
-        shared = cache.get(name, not_before, lambda: condensed(own(listed(2 * LARGE_WORKLOAD))))
+        shared = cache.shared(name, not_before, lambda: condensed(own(listed(2 * LARGE_WORKLOAD))))
         all_of_them = [Replica(*fields) for fields in shared.value]
     else:
         step.counted[key] = step.now, (pods := own(first))
@@ -173,8 +173,8 @@ def nodes(step: Step) -> list[tuple[str, str, float]]:
             (name, instance_id or by_name.get(name, ""), at) for name, instance_id, at in listed
         ]
 
-    every = durations.reuse_of_large_lists(step.settings)
-    return list(step.outside.groups.cache.get_in_turns("nodes", every, read).value)
+    cache, every = step.outside.cache, durations.reuse_of_large_lists(step.settings)
+    return list(cache.shared("nodes", cache.ago(every), read).value)
 
 
 def _own_recovery(step: Step) -> Recovery:

@@ -28,19 +28,20 @@ def record_of(step: Step, refresh: Refresh) -> RefreshRecord:
 
 def stopped(step: Step, read_since: float = 0) -> Stopped | None:
     """The refresh that launched the instance, if that has been stopped and it may have to go."""
-    action, group = step.action, step.group()
+    action, group = step.action, step.outside.group(step.action.group)
     if action.launch.held_since is None and not is_surplus(action, group):
         return None
     latest = step.outside.groups.latest_refresh(group.name, max(read_since, action.started_at))
     for refresh in filter(None, (latest, latest and latest.previous)):
         if refresh.is_stopped and refresh.was_under_way_at(step.began_at):
             own = _recoveries(step, afresh=True) if refresh.is_rolling_back else []
-            return Stopped(refresh, group, record_of(step, refresh), own)
+            return Stopped(refresh, step.group(), record_of(step, refresh), own)
     return None
 
 
 def before_letting_in(step: Step) -> Stopped | Held | None:
     """None for a launch that is no part of a refresh."""
+    step.outside.groups.fresh()
     if stop := stopped(step, step.now - LAST_LOOK_SECONDS):
         return stop
     if not ((refresh := step.refresh()) and refresh.is_running):

@@ -22,6 +22,7 @@ class Step:
     outside: Outside
     action: Action  # only the driver changes this
     stop_by: float = float("inf")
+    acts: bool = True  # a recovery's check only looks, so an older reading of the groups will do
     is_cluster_down: bool = False
     without_cluster: bool = False  # it goes on as if there were no Node
     refusals: dict[str, str] = field(default_factory=dict)  # why each pod would not leave, by UID
@@ -113,9 +114,9 @@ class Step:
     def recoveries(self, *, afresh: bool = False) -> list[Recovery]:
         """Of all groups, as this worker read them a moment ago."""
         if afresh:
-            self.outside.memo.forget("recoveries")
+            self.outside.cache.forget("recoveries")
         not_before = self.now - durations.reuse_of_recoveries(self.settings)
-        return self.outside.memo.get("recoveries", not_before, self.outside.state.recoveries)
+        return self.outside.cache.local("recoveries", not_before, self.outside.state.recoveries)
 
     def refresh(self) -> Refresh | None:
         """Its group's latest, and so the one that the action is part of, if any."""
@@ -131,8 +132,9 @@ class Step:
     def groups(self) -> tuple[Group, ...]:
         """Its own comes first. One reading lasts for the step."""
         if not (self._groups or self.without_aws):
+            groups = self.outside.groups.fresh() if self.acts else self.outside.groups.all()
             own = self.outside.group(self.action.group)
-            self._groups = own, *(g for g in self.outside.groups.all() if g.name != own.name)
+            self._groups = own, *(group for group in groups if group.name != own.name)
         return self._groups
 
     def balancers(self, *, by_address: bool = False) -> tuple[Balancer, ...]:

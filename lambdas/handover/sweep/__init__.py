@@ -193,8 +193,7 @@ class _Sweep:
                 present = groups.known_hook_timeouts(name)
                 is_incomplete = present is not None and not set(HOOKS.values()) <= set(present)
                 if name in due or is_incomplete:
-                    present = groups.read_hook_timeouts(name)
-                    for hook in (hook for hook in HOOKS.values() if hook not in present):
+                    for hook in sorted({*HOOKS.values()} - groups.read_hooks(name).keys()):
                         self._note_missing(f"group {name} has no hook {hook}")
 
     def _keep_discovered_hooks(self) -> None:
