@@ -1,5 +1,8 @@
 """The ways in which a step can fail."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from pydantic import ValidationError
 
 THROTTLING_CODES = (
@@ -69,6 +72,16 @@ class OutOfTime(Exception):
 
 class RateLimited(HandoverError):
     """The workers have used up their share of a rate limit, for a moment."""
+
+
+@contextmanager
+def ignoring(*codes: str) -> Iterator[None]:
+    """For the error codes that are an answer, such as "there is no such thing"."""
+    try:
+        yield
+    except Unavailable as error:
+        if error.code not in codes:
+            raise
 
 
 def first_problem(error: ValidationError) -> str:

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from handover.aws.api import Aws, listing
-from handover.errors import GroupMissing, Unavailable
+from handover.errors import GroupMissing, Unavailable, ignoring
 from handover.model.groups import HOOKS, RUNNING_REFRESH, Group, Hook, Member, Refresh
 
 if TYPE_CHECKING:
@@ -164,16 +164,13 @@ class AutoScaling:
 
     def cancel_refresh(self, group: str) -> bool:
         """Otherwise AWS would refuse the refresh that mends things until every drain has ended."""
-        try:
+        with ignoring("ActiveInstanceRefreshNotFound"):
             self._aws.call(
                 "autoscaling", "CancelInstanceRefresh", AutoScalingGroupName=group,
                 WaitForTransitioningInstances=False,
             )  # fmt: skip
-        except Unavailable as error:
-            if error.code != "ActiveInstanceRefreshNotFound":
-                raise
-            return False
-        return True
+            return True
+        return False
 
     def _act(
         self,

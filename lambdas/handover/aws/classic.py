@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from handover.aws.api import Aws, listing
-from handover.errors import Unavailable
+from handover.errors import Unavailable, ignoring
 from handover.model.balancers import Health, Target
 
 if TYPE_CHECKING:
@@ -60,22 +60,16 @@ class ClassicBalancers:
         )  # fmt: skip
 
     def deregister(self, name: str, instance_id: str, ports: tuple[int, ...]) -> None:
-        try:
+        with ignoring(GONE, "InvalidInstance"):
             self._aws.call(
                 "elb", "DeregisterInstancesFromLoadBalancer",
                 LoadBalancerName=name, Instances=[{"InstanceId": instance_id}],
             )  # fmt: skip
-        except Unavailable as error:
-            if error.code not in (GONE, "InvalidInstance"):
-                raise
 
     def _unless_gone(self, operation: str, key: str, **parameters: object) -> list[Any]:
-        try:
+        with ignoring(GONE):
             return list(listing(self._aws, "elb", operation, key, **parameters))
-        except Unavailable as error:
-            if error.code != GONE:
-                raise
-            return []
+        return []
 
 
 def _health(raw: InstanceStateTypeDef) -> Health | None:

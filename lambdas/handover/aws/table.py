@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from handover.aws.api import Aws, Reply, listing
-from handover.errors import Conflict, TableUnavailable, Unavailable
+from handover.errors import Conflict, TableUnavailable, Unavailable, ignoring
 
 # Prefer an optional field. Raise this only when an older reader would misread an item.
 FORMAT = 1
@@ -24,6 +24,7 @@ class Item:
     body: str
     revision: int = 0  # 0 until it is first stored
     format: int = FORMAT
+    expires_at: int = 0  # as it was read
 
     @property
     def is_newer(self) -> bool:
@@ -56,7 +57,7 @@ class Table:
         )
         return _item(reply["Item"]) if "Item" in reply else None
 
-    def newest_first(self, pk: str, page: int) -> Iterator[Item]:
+    def newest_first(self, pk: str, page: int = 5000) -> Iterator[Item]:
         items = listing(
             self._aws, "dynamodb", "Query", "Items", TableName=self._name,
             KeyConditionExpression="pk = :key", ExpressionAttributeValues={":key": {"S": pk}},
@@ -95,11 +96,8 @@ class Table:
             condition["ConditionExpression"] = "expires_at < :moment"
             condition["ExpressionAttributeValues"] = {":moment": {"N": str(int(if_expired_by))}}
         key = {"pk": {"S": pk}, "sk": {"S": sk}}
-        try:
+        with ignoring("ConditionalCheckFailedException"):
             self._aws.call("dynamodb", "DeleteItem", TableName=self._name, Key=key, **condition)
-        except Unavailable as error:
-            if error.code != "ConditionalCheckFailedException":
-                raise
 
 
 def compressed(text: str) -> str:
@@ -123,4 +121,5 @@ def _attributes(item: Item, expires_at: float) -> Reply:
 
 def _item(raw: Reply) -> Item:
     body, revision = raw.get("body", {}).get("S", ""), int(raw.get("revision", {}).get("N", 0))
-    return Item(raw["pk"]["S"], raw["sk"]["S"], body, revision, int(raw["format"]["N"]))
+    expires_at = int(raw.get("expires_at", {}).get("N", 0))
+    return Item(raw["pk"]["S"], raw["sk"]["S"], body, revision, int(raw["format"]["N"]), expires_at)

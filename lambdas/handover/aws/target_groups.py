@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from handover.aws.api import Aws, listing
-from handover.errors import Unavailable
+from handover.errors import Unavailable, ignoring
 from handover.model.balancers import Health, Kind, Target
 
 if TYPE_CHECKING:
@@ -54,15 +54,12 @@ class TargetGroups:
 
     def targets(self, arn: str) -> tuple[Target, ...]:
         """Reads all targets, because an instance can be registered on any number of ports."""
-        try:
-            descriptions: list[TargetHealthDescriptionTypeDef] = list(listing(
+        descriptions: list[TargetHealthDescriptionTypeDef] = []
+        with ignoring(GONE):
+            descriptions += listing(
                 self._aws, "elbv2", "DescribeTargetHealth", "TargetHealthDescriptions",
                 TargetGroupArn=arn,
-            ))  # fmt: skip
-        except Unavailable as error:
-            if error.code != GONE:
-                raise
-            return ()
+            )  # fmt: skip
         return tuple(
             Target(raw["Target"]["Id"], raw["Target"].get("Port", 0), _health(raw["TargetHealth"]))
             for raw in descriptions
@@ -92,15 +89,12 @@ class TargetGroups:
         )
 
     def _attributes(self, operation: str, **parameters: str) -> dict[str, str]:
-        try:
+        with ignoring(GONE, "LoadBalancerNotFound"):
             attributes: Iterator[TargetGroupAttributeTypeDef] = listing(
                 self._aws, "elbv2", operation, "Attributes", **parameters
             )
             return {attribute["Key"]: attribute["Value"] for attribute in attributes}
-        except Unavailable as error:
-            if error.code not in (GONE, "LoadBalancerNotFound"):
-                raise
-            return {}
+        return {}
 
     def register_all(self, arn: str, instance_ids: list[str]) -> None:
         targets = [{"Id": instance_id} for instance_id in instance_ids]
@@ -111,11 +105,8 @@ class TargetGroups:
 
     def deregister_all(self, arn: str, ids_and_ports: list[tuple[str, int]]) -> None:
         targets = [{"Id": target_id, "Port": port} for target_id, port in ids_and_ports]
-        try:
+        with ignoring(GONE, "InvalidTarget"):
             self._aws.call("elbv2", "DeregisterTargets", TargetGroupArn=arn, Targets=targets)
-        except Unavailable as error:
-            if error.code not in (GONE, "InvalidTarget"):
-                raise
 
 
 def kind_of(described: TargetGroupTypeDef) -> Kind:

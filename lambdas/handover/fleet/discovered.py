@@ -10,7 +10,6 @@ KEY = "roster"  # the stored name of the discovered groups
 DISCOVERY_MODE = ":stance"  # no group's name has a colon
 # A group that is forgotten keeps its hooks, so these items must outlive any deployment.
 KEEP_SECONDS = 50 * 365 * 24 * 3600
-PAGE = 5000
 
 
 class DiscoveryMode(StrEnum):
@@ -36,7 +35,7 @@ class DiscoveredGroups:
     def read(self) -> Discovery:
         if not self.exists:
             return Discovery()
-        items = self.table.newest_first(KEY, page=PAGE)
+        items = self.table.newest_first(KEY)
         bodies = {item.sk: "" if item.is_newer else item.body for item in items}
         return Discovery(
             DiscoveryMode(bodies.pop(DISCOVERY_MODE, "") or DiscoveryMode.NAMED), bodies

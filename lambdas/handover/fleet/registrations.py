@@ -65,7 +65,7 @@ class Registrations:
     def _asking(self, group: str) -> list[str]:
         if table := self._cache.table:
             with suppress(Unavailable):
-                return [item.sk for item in table.newest_first(self._partition(group), page=5000)]
+                return [item.sk for item in table.newest_first(self._partition(group))]
         return []
 
     def _partition(self, group: str) -> str:

@@ -9,7 +9,14 @@ from urllib.parse import quote
 from pydantic import ValidationError
 
 from handover import names
-from handover.errors import ClusterUnavailable, Conflict, OutOfTime, Refused, first_problem
+from handover.errors import (
+    ClusterUnavailable,
+    Conflict,
+    OutOfTime,
+    Refused,
+    first_problem,
+    ignoring,
+)
 from handover.kube.api import Answer, Kube
 from handover.model.objects import Binding, Node, Object, Pod, Service
 from handover.text import printable, shortened
@@ -118,12 +125,9 @@ class Cluster:
         return tuple(self.each(Service, "services"))
 
     def bindings(self) -> tuple[Binding, ...]:
-        try:
+        with ignoring("404"):  # The controller's CRD is not installed.
             return tuple(self.each(Binding, "targetgroupbindings"))
-        except ClusterUnavailable as error:
-            if error.code != "404":  # the controller's CRD is not installed
-                raise
-            return ()
+        return ()
 
     def patch(self, resource: str, target: Object, patch: Mapping[str, Any]) -> None:
         """Applies only to the version that was read, so it cannot undo someone else's write."""

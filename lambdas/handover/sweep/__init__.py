@@ -177,7 +177,7 @@ class _Sweep:
     def _revive_recovery_checks(self) -> None:
         outside = self._outside
         lost_by = outside.clock() - OVERDUE_POLLS * outside.settings.poll_seconds
-        recoveries = outside.state.prune_recoveries()
+        recoveries = outside.state.recoveries(prunes=True)
         lost = [
             recovery.instance_id
             for recovery in recoveries

@@ -18,7 +18,10 @@ def replace_one(outside: Outside) -> None:
         return
     ours = {m.instance_id: m.group for group in outside.groups.all() for m in group.members}
     due = [event for event in outside.ec2.scheduled_events() if event.instance_id in ours]
-    if not due or _is_one_under_way(outside):
+    if not due:
+        return
+    instance_id, name, at, revision = outside.state.last_replacement()
+    if _is_under_way(outside, instance_id, name, at):
         return
     for event in due:
         group = outside.group(ours[event.instance_id], since=outside.clock() - 1)
@@ -30,16 +33,13 @@ def replace_one(outside: Outside) -> None:
             text = f"sweep: cannot replace it ahead of its {event.code} yet: {why_not}"
             tell(outside, Note(text, logging.WARNING, about))
             continue
-        outside.state.note_replacement(member)
+        outside.state.note_replacement(member, revision)
         outside.autoscaling.replace(member.instance_id)
         tell(outside, Note(f"sweep: replacing it ahead of its {event.code}", fields=about))
         return
 
 
-def _is_one_under_way(outside: Outside) -> bool:
-    if not (last := outside.state.last_replacement()):
-        return False
-    instance_id, name, at = last
+def _is_under_way(outside: Outside, instance_id: str, name: str, at: float) -> bool:
     if outside.clock() < at + SETTLING_SECONDS:
         return True
     group = next((group for group in outside.groups.all() if group.name == name), None)
