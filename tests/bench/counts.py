@@ -5,7 +5,7 @@ from collections import Counter
 
 from handover.deployment import MEMORY_MB
 from handover.inbox.terminating_scan import SCAN_AFTER_SECONDS
-from handover.model.notice import RECOVERY_CHECK
+from handover.model.notice import Task
 from handover_lab.aws.elb import Group
 from tests.simulation.world import World
 
@@ -112,7 +112,7 @@ def usage(world):
     sweeps = world.count("SweepSucceeded")
     messages = sum("reason" in entry for entry in world.logs) + sweeps * len(SCAN_AFTER_SECONDS)
     messages += sum(
-        RECOVERY_CHECK in entry["MessageBody"]
+        Task.RECOVERY_CHECK in entry["MessageBody"]
         for _, _, operation, parameters in world.calls
         if operation == "SendMessageBatch"
         for entry in parameters["Entries"]

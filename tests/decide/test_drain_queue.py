@@ -44,7 +44,7 @@ def test_however_two_nodes_interleave_they_never_both_count_on_each_other():
             getcurrent().parent.switch()
             self.items[item.sk] = item
 
-        def newest_first(self, pk, page):
+        def newest_first(self, pk, page=0):
             getcurrent().parent.switch()
             return list(self.items.values())
 

@@ -5,7 +5,7 @@ from itertools import chain, groupby
 
 from handover.decide.departure import order
 from handover.decide.verdicts import Disposition, Evict
-from handover.engine import lifecycle, rehearse
+from handover.engine import lifecycle
 from handover.engine.rehearse import Recorder
 from handover.errors import HandoverError
 from handover.model.action import Action, Phase, Transition
@@ -14,7 +14,7 @@ from handover.model.notice import Notice
 from handover.model.objects import Pod
 from handover.observe.step import Step
 from handover.outside import Outside
-from handover_cli import output
+from handover_cli import output, rehearsing
 from handover_cli.connection import Connection
 
 BEFORE_THE_HOOK, FIRST = "before the hook", "first"
@@ -54,7 +54,7 @@ def lay_out(outside: Outside, action: Action) -> Plan:
     before = Step(outside, action)
     if before.node is None:
         raise HandoverError(f"Instance {action.instance_id} has no running Node in the cluster.")
-    recorded = rehearse.whole_departure(outside, action.but(node=before.node.name))
+    recorded = rehearsing.whole_departure(outside, action.but(node=before.node.name))
     in_order = groupby(sorted(before.pods, key=order.of), key=order.of)
     turns = [[_pod_item(pod, recorded) for pod in pods] for _, pods in in_order]
     items = sorted(chain(_target_items(recorded), *turns), key=lambda item: ORDER.index(item.when))

@@ -1,12 +1,12 @@
 """The launch, terminate and dead-letter queues."""
 
-import json
+from collections import defaultdict
 from collections.abc import Iterable
 
 from handover.aws.api import Aws
 from handover.errors import Unavailable
 from handover.model.action import Transition
-from handover.model.notice import SCAN_REQUEST, LateAdmission, Notice, RecoveryCheck
+from handover.model.notice import Errand, Notice, Task
 from handover.settings import Wiring
 from handover.text import printable
 
@@ -30,22 +30,14 @@ class Queues:
         )  # fmt: skip
 
     def send_all(self, notices: Iterable[Notice]) -> None:
-        by_queue: dict[str, list[tuple[str, int]]] = {}
-        for notice in notices:
-            by_queue.setdefault(self.url_for(notice.transition), []).append((notice.to_json(), 0))
-        for url, messages in by_queue.items():
-            self._send_batches(url, messages)
+        self._send_batches((notice.transition, notice.to_json(), 0) for notice in notices)
 
-    def send_scans(self, delays: Iterable[int]) -> None:
-        body = json.dumps({"detail-type": SCAN_REQUEST})
-        self._send_batches(self._wiring.terminate_queue, [(body, delay) for delay in delays])
-
-    def send_checks(self, instance_ids: Iterable[str], delay: int = 0) -> None:
-        bodies = (RecoveryCheck(instance_id=instance_id).to_json() for instance_id in instance_ids)
-        self._send_batches(self._wiring.launch_queue, [(body, delay) for body in bodies])
-
-    def send_admission(self, admission: LateAdmission, delay: int) -> None:
-        self._send_batches(self._wiring.launch_queue, [(admission.to_json(), delay)])
+    def send_errands(self, errands: Iterable[tuple[Errand, int]]) -> None:
+        """Each comes with its delay. A scan must not wait behind a backlog of launches."""
+        self._send_batches(
+            (Transition.TERMINATE if e.why is Task.SCAN else Transition.LAUNCH, e.to_json(), delay)
+            for e, delay in errands
+        )
 
     def dead_letter(self, body: str, cause: str) -> None:
         attributes = {CAUSE_ATTRIBUTE: {"DataType": "String", "StringValue": printable(cause)}}
@@ -54,12 +46,14 @@ class Queues:
             MessageBody=body, MessageAttributes=attributes,
         )  # fmt: skip
 
-    def _send_batches(self, url: str, messages: list[tuple[str, int]]) -> None:
-        for start in range(0, len(messages), MOST_PER_BATCH):
-            entries = [
-                {"Id": str(number), "MessageBody": body, "DelaySeconds": delay}
-                for number, (body, delay) in enumerate(messages[start : start + MOST_PER_BATCH])
-            ]
-            reply = self._aws.call("sqs", "SendMessageBatch", QueueUrl=url, Entries=entries)
-            if failed := reply.get("Failed"):
-                raise Unavailable(f"sqs SendMessageBatch: {failed[0]['Code']}", failed[0]["Code"])
+    def _send_batches(self, messages: Iterable[tuple[Transition, str, int]]) -> None:
+        by_queue = defaultdict(list)
+        for number, (transition, body, delay) in enumerate(messages):
+            entry = {"Id": str(number), "MessageBody": body, "DelaySeconds": delay}
+            by_queue[self.url_for(transition)].append(entry)
+        for url, entries in by_queue.items():
+            for start in range(0, len(entries), MOST_PER_BATCH):
+                batch = entries[start : start + MOST_PER_BATCH]
+                reply = self._aws.call("sqs", "SendMessageBatch", QueueUrl=url, Entries=batch)
+                for failed in reply.get("Failed", ()):
+                    raise Unavailable(f"sqs SendMessageBatch: {failed['Code']}", failed["Code"])

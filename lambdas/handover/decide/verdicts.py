@@ -151,8 +151,8 @@ class Object:
 
 TableWrite = TakeTurn | Enqueue | Expect | Hold
 TargetWrite = Register | Deregister | DeregisterAddresses
-Write = TableWrite | TargetWrite | PatchNode | Evict | Delete | Surge | Object | Alarm
-Effect = Remember | Warn | Write
+Write = TableWrite | TargetWrite | PatchNode | Evict | Delete | Surge | Object | Alarm | Warn
+Effect = Remember | Write
 
 
 class Disposition(Enum):

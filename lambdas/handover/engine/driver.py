@@ -38,7 +38,6 @@ from handover.decide.verdicts import (
 )
 from handover.engine import lifecycle
 from handover.engine.perform import Performer
-from handover.engine.report import Counted, Ended, Left, Note, Paused, Warned
 from handover.errors import Conflict, OutOfTime, RateLimited, Unavailable
 from handover.model.action import Action, Outcome
 from handover.model.clock import StallKind
@@ -90,7 +89,7 @@ class Driver:
         stall = step.action.clock.stall
         if stall and stall.kind is not StallKind.STRANDED:
             blocked_for = step.now - step.action.chain.stepped_at
-            self.performer.report(Counted(Metric.BLOCKED_SECONDS, blocked_for))
+            self.performer.reporter.measure(Metric.BLOCKED_SECONDS, blocked_for)
         if isinstance(verdict, Wait):
             self._pause(replace(verdict, reason=printable(verdict.reason)))
         else:
@@ -206,7 +205,7 @@ class Driver:
         verdict = self._attempt(partial(self._escalate, wait))
         if isinstance(verdict, Wait) and verdict.is_undecided and not wait.is_undecided:
             # The pods have had their chance in this step, so the time counts all the same.
-            self.performer.report(Note(f"cannot escalate: {verdict.reason}", logging.WARNING))
+            self.performer.reporter.log(logging.WARNING, f"cannot escalate: {verdict.reason}")
             verdict = wait
         if isinstance(verdict, Wait) and isinstance(self._evict_meanwhile(wait), Again):
             return Again()
@@ -262,14 +261,14 @@ class Driver:
 
     def _move(self, moved: Action) -> None:
         before, self.step.action = self.step.action, moved
-        self.performer.report(Left(before.phase, moved.phase_started_at - before.phase_started_at))
+        self.performer.reporter.left(before.phase, moved.phase_started_at - before.phase_started_at)
 
     def _warn(self, text: str) -> None:
         """Warns once per action, however many steps decide to."""
         step, text = self.step, printable(text, LONGEST_WARNING)
         if warned := lifecycle.warned(step.action, text, step.now):
             step.action = warned
-            self.performer.report(Warned(text))
+            self.performer.perform(Warn(text))
 
     def _complete_hook(self, finish: Finish) -> Wait | Finish:
         # Stored first: if this worker dies after the call, the next one knows who ended the hook.
@@ -285,7 +284,7 @@ class Driver:
             if wait.kind is WaitKind.RATE_LIMITED:  # the call had no effect
                 self.step.action = self.step.action.but(outcome=None)
                 return wait
-            self.performer.report(Note(f"cannot complete the hook: {error}", logging.WARNING))
+            self.performer.reporter.log(logging.WARNING, f"cannot complete the hook: {error}")
         return Wait(finish.reason)
 
     def _pause(self, wait: Wait) -> None:
@@ -297,10 +296,10 @@ class Driver:
             lifecycle.paused(action, wait, seconds, step.settings, step.now)
         )
         self.performer.requeue(seconds)
-        self.performer.report(Paused(seconds, is_new_reason))
+        self.performer.reporter.paused(seconds, is_new_reason=is_new_reason)
 
     def _close(self, finish: Finish) -> None:
         """Closes an action whose hook has ended. It is safe to repeat until the last write."""
         self.performer.clean_up(finish.outcome)
         self._move(self.performer.save(lifecycle.ended(self.step.action, finish, self.step.now)))
-        self.performer.report(Ended(finish.outcome))
+        self.performer.reporter.ended(finish.outcome)

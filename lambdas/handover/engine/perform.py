@@ -1,5 +1,6 @@
 """Every write that a step makes. `rehearse` has the other performer, which makes none."""
 
+import logging
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -23,14 +24,15 @@ from handover.decide.verdicts import (
     Register,
     Surge,
     TakeTurn,
+    Warn,
     Write,
 )
 from handover.engine import refresh_owner
-from handover.engine.report import Blocked, Event, Performed, report
+from handover.engine.report import Reporter
 from handover.errors import Conflict, Refused, Unavailable
 from handover.model.action import Action, Outcome, Transition
 from handover.model.groups import HOOKS
-from handover.model.notice import LateAdmission, Notice
+from handover.model.notice import Errand, Notice, Task
 from handover.model.refreshes import Ground
 from handover.observe.step import Step
 
@@ -45,14 +47,15 @@ CALLED_OFF = (Outcome.RETAINED, Outcome.TAKEN, Outcome.BYPASSED)
 
 
 class Performer(Protocol):
+    @property
+    def reporter(self) -> Reporter: ...
+
     def decided(self, decision: Decision) -> None: ...
 
     def perform(self, effect: Write) -> str | None:
         """Why the cluster refuses, if it does."""
 
     def save(self, action: Action) -> Action: ...
-
-    def report(self, event: Event) -> None: ...
 
     def requeue(self, seconds: int) -> None: ...
 
@@ -66,6 +69,10 @@ class Performer(Protocol):
 @dataclass(frozen=True)
 class Live:
     step: Step
+
+    @property
+    def reporter(self) -> Reporter:
+        return Reporter(self.step)
 
     def decided(self, decision: Decision) -> None:
         """Its effects are reported as they are performed."""
@@ -87,7 +94,9 @@ class Live:
                 if recovery.needs_check:
                     delay = max(0, math.ceil(recovery.due_at - step.now))
                     with suppress(Unavailable):  # the sweep sends one too
-                        outside.queues.send_checks([instance_id], delay)
+                        outside.queues.send_errands(
+                            [(Errand(Task.RECOVERY_CHECK, instance_id), delay)]
+                        )
                 return None
             case Hold():
                 outside.state.note_held(step.action.group, instance_id)
@@ -96,7 +105,10 @@ class Live:
                 refresh_owner.object_to(step, ground, why)
                 return None
             case Alarm(why):
-                self.report(Blocked(why))
+                self.reporter.blocked(why)
+                return None
+            case Warn(text):
+                self.reporter.warned(text)
                 return None
             case PatchNode(node, patch):
                 step.forget_reads()
@@ -133,15 +145,11 @@ class Live:
             case _:
                 assert_never(effect)
         if refusal is None:
-            self.report(Performed(effect))
+            self.reporter.log(logging.INFO, f"done: {effect}")
         return refusal
 
     def save(self, action: Action) -> Action:
         return self.step.outside.state.save(action)
-
-    def report(self, event: Event) -> None:
-        with self.step.outside.time_limit.until(self.step.stop_by):
-            report(self.step, event)
 
     def requeue(self, seconds: int) -> None:
         action = self.step.action
@@ -156,8 +164,8 @@ class Live:
         outside.groups.completions.take()
         if finish.outcome is Outcome.UNVERIFIED:
             # Sent first, so that a worker which dies in between cannot lose it.
-            admission = LateAdmission(instance_id=action.instance_id, group=action.group)
-            outside.queues.send_admission(admission, outside.settings.poll_seconds)
+            admission = Errand(Task.LATE_ADMISSION, action.instance_id, action.group)
+            outside.queues.send_errands([(admission, outside.settings.poll_seconds)])
         return outside.autoscaling.complete(
             action.group, HOOKS[action.transition], action.instance_id,
             finish.outcome.hook_result, action.hook.token,

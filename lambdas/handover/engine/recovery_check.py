@@ -18,10 +18,11 @@ from handover.decide.recovery import Circumstances, Excused
 from handover.decide.verdicts import Evict
 from handover.engine import refresh_owner
 from handover.engine.perform import Live
-from handover.engine.report import Overdue, Warned
+from handover.engine.report import Reporter
 from handover.errors import Conflict, OutOfTime, RateLimited
 from handover.kube import workloads
 from handover.model.groups import Member
+from handover.model.notice import Errand, Task
 from handover.model.objects import Node, Pod
 from handover.model.recovery import Awaited, Recovery
 from handover.model.refreshes import Ground
@@ -62,7 +63,7 @@ class _Check:
     record: Recovery
 
     def run(self) -> None:
-        step, state, live = self.step, self.step.outside.state, Live(self.step)
+        step, state, reporter = self.step, self.step.outside.state, Reporter(self.step)
         reviews: list[Awaited | Excused | None] = []
         with suppress(OutOfTime, RateLimited), step.outside.time_limit.until(step.stop_by):
             for awaited in self.record.awaited if self.record.is_followed else ():
@@ -76,10 +77,10 @@ class _Check:
         # Stored first, so that a launch which sees the refresh stopped also sees why.
         record = state.save_recovery(record)
         for review in (review for review in reviews if isinstance(review, Excused)):
-            live.report(Warned(review.warning))
+            reporter.warned(review.warning)
         if record.overdue and not record.is_reported:
             why = summary([awaited.reason for awaited in record.overdue])
-            live.report(Overdue(why, in_refresh=record.refresh_id is not None))
+            reporter.overdue(why, in_refresh=record.refresh_id is not None)
             if record.refresh_id:
                 is_on_new_node = any(awaited.fails_on_new_node for awaited in record.overdue)
                 ground = Ground.FAILS_ON_NEW_NODES if is_on_new_node else Ground.NOT_RECOVERED
@@ -87,7 +88,8 @@ class _Check:
             record = state.save_recovery(record.but(is_reported=True))
         if record.needs_check:
             delay = max(1, math.ceil(record.due_at - step.now))
-            step.outside.queues.send_checks([record.instance_id], delay)
+            check = Errand(Task.RECOVERY_CHECK, record.instance_id)
+            step.outside.queues.send_errands([(check, delay)])
         if record.overdue and record.refresh_id:
             with suppress(Conflict), step.outside.time_limit.until(step.stop_by):
                 self._move_stuck_pods(record)

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from handover import observe
 from handover.decide import refresh as rules
-from handover.engine.report import Counted, Note, RefreshStopped, report
+from handover.engine.report import Reporter
 from handover.errors import GroupMissing, TableUnavailable, Unavailable
 from handover.model.groups import Refresh
 from handover.model.refreshes import Course, Ground, Objection, RefreshRecord, Ruling
@@ -39,7 +39,7 @@ def object_to(step: Step, ground: Ground, why: str) -> None:
     # All groups share that alarm, so it is raised only where Handover may not stop the refresh.
     is_heard = ground.is_of_new_nodes or (ground.blames_image and not record.is_way_back)
     if refresh.names_rollback_alarm and refresh.is_running and is_heard and not is_stopped:
-        report(step, Counted(Metric.BAD_REFRESH))
+        Reporter(step).measure(Metric.BAD_REFRESH)
 
 
 def note_passed_launch(step: Step) -> None:
@@ -82,10 +82,10 @@ def _carry_out(step: Step, refresh: Refresh, ruling: Ruling) -> bool:
     try:
         is_undone = ruling.course is Course.ROLL_BACK and autoscaling.roll_back_refresh(group)
         if is_undone or autoscaling.stop_refresh(group, refresh.id):
-            report(step, RefreshStopped(ruling.why))
+            Reporter(step).refresh_stopped(ruling.why)
     except Unavailable as error:
         if not error.code.startswith("AccessDenied"):
             raise
-        report(step, Note(f"cannot stop the instance refresh: {error}", logging.ERROR))
+        Reporter(step).log(logging.ERROR, f"cannot stop the instance refresh: {error}")
         return False
     return True

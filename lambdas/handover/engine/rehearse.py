@@ -14,35 +14,28 @@ from handover.decide.verdicts import (
     Delete,
     Deregister,
     DeregisterAddresses,
-    Disposition,
     Enqueue,
     Evict,
     Expect,
     Finish,
     Hold,
-    Next,
     Object,
     PatchNode,
     Register,
     Surge,
     TakeTurn,
     Verdict,
-    Wait,
     Warn,
     Write,
-    do,
-    remember,
 )
 from handover.engine.driver import Driver
-from handover.engine.report import Event, Warned
+from handover.engine.report import Reporter
 from handover.model.action import Action, Outcome, Phase
 from handover.model.drain_queue import QueuePosition
 from handover.model.objects import Node, Pod
 from handover.model.recovery import Recovery
 from handover.observe.step import Step
 from handover.outside import Outside
-
-MOST_STEPS = 20
 
 
 @dataclass
@@ -84,6 +77,10 @@ class Recorder:
     refusals: dict[str, str] = field(default_factory=dict)  # by pod UID
     holds: list[str] = field(default_factory=list)  # what it would wait for before it can drain
 
+    @property
+    def reporter(self) -> Reporter:
+        return Reporter(self.step, is_silent=True)
+
     def decided(self, decision: Decision) -> None:
         self.verdicts += decision.verdicts
 
@@ -114,7 +111,7 @@ class Recorder:
                 assert pod.controller
                 mark = {names.SURGED_FROM_ANNOTATION: pod.controller.name}
                 step.assume(pod, annotations=pod.annotations | mark)
-            case Register() | Deregister() | DeregisterAddresses() | Object():
+            case Register() | Deregister() | DeregisterAddresses() | Object() | Warn():
                 pass
             case _:
                 assert_never(effect)
@@ -124,10 +121,6 @@ class Recorder:
 
     def save(self, action: Action) -> Action:
         return action
-
-    def report(self, event: Event) -> None:
-        if isinstance(event, Warned):
-            self.lines.append(str(Warn(event.text)))
 
     def requeue(self, seconds: int) -> None:
         self.lines.append(f"come back later, {self.step.action.reason}")
@@ -149,51 +142,6 @@ def next_step(outside: Outside, action: Action, stop_by: float = math.inf) -> li
     recorder = Recorder(Rehearsal(outside, action, stop_by))
     Driver(recorder.step, recorder).run()
     return list(dict.fromkeys(recorder.lines))
-
-
-def whole_departure(outside: Outside, action: Action) -> Recorder:
-    """Takes step after step, and between them lets whatever was awaited come."""
-    recorder = Recorder(step := Rehearsal(outside, action))
-    for _ in range(MOST_STEPS):
-        verdict = Driver(step, recorder).run()
-        if isinstance(verdict, Finish) or step.action.phase is Phase.VOLUMES:
-            break
-        if verdict.error:
-            raise verdict.error
-        _skip_the_wait(recorder, verdict)
-    return recorder
-
-
-def _skip_the_wait(recorder: Recorder, wait: Wait) -> None:
-    step, action = recorder.step, recorder.step.action
-    driver = Driver(step, recorder)
-    awaited = {
-        verdict.pod.uid: verdict
-        for verdict in recorder.verdicts
-        if verdict.disposition in (Disposition.HELD, Disposition.FINISHING)
-    }
-    for pod in (
-        verdict.pod for verdict in awaited.values() if verdict.disposition is Disposition.HELD
-    ):
-        # Its budget is the next thing that it would meet.
-        is_untried = pod.uid not in {*recorder.refusals, *step.assumed_pods}
-        if is_untried and (refusal := step.outside.cluster.evict(pod, dry_run=True)):
-            recorder.refusals[pod.uid] = refusal
-    for pod in (
-        *(verdict.pod for verdict in awaited.values()),
-        *(pod for pod in step.pods if pod.is_deleting),
-    ):
-        step.assumed_pods[pod.uid] = None
-    step.forget_pods()
-    if action.phase is Phase.DRAIN:
-        drained = tuple(departure.but(drained=True) for departure in action.drain.deregistrations)
-        driver.perform((remember(deregistrations=drained, evicted_addresses=()),))
-        return
-    recorder.holds.append(wait.reason)
-    if action.phase is Phase.DEREGISTER:
-        step.skips_target_waits = True
-    else:
-        driver.apply(do(then=Next()))
 
 
 def _patched(node: Node, patch: Mapping[str, Any]) -> Node:

@@ -15,7 +15,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from handover import inbox
 from handover import sweep as sweeping
 from handover.deployment import DISCOVERY_MODE, SELF_TEST
-from handover.engine.report import Counted, Note, tell
+from handover.engine.report import log
 from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Transition
 from handover.outside import Outside
@@ -42,7 +42,7 @@ def sweep(event: Event, context: LambdaContext) -> object:
         result = checks.self_test(outside(), "sweep")
         if not result.problems:
             # A new stack's alarm would otherwise go off before the first sweep.
-            tell(outside(), Counted(Metric.SWEEP_SUCCEEDED))
+            outside().telemetry.measure(Metric.SWEEP_SUCCEEDED)
         return checks.report(result.problems, result.warnings)
     if DISCOVERY_MODE in event:
         unfinished = discovery.set_mode(outside(), DiscoveryMode(event[DISCOVERY_MODE]))
@@ -65,7 +65,7 @@ def _consume(event: Event, context: LambdaContext, role: Transition) -> object:
             inbox.receive(outside(), record.body, role, left / 1000, has_time=left > half_of_it)
         except Exception as error:
             text = f"SQS will deliver this message again after {type(error).__name__}: {error}"
-            tell(outside(), Note(text, logging.ERROR, {"message_id": record.message_id}))
+            log(outside(), logging.ERROR, text, message_id=record.message_id)
             raise
 
     processor = BatchProcessor(EventType.SQS, raise_on_entire_batch_failure=False)

@@ -1,12 +1,10 @@
 """A message's way in: parse it, see that it is ours and true, lease its action, take a step."""
 
 import logging
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 from handover.engine import recovery_check
-from handover.engine.report import Note, tell
+from handover.engine.report import log
 from handover.errors import (
     Conflict,
     LeaseLost,
@@ -19,7 +17,7 @@ from handover.errors import (
 from handover.inbox import bypass, lease, parse, terminating_scan, unverified, verify
 from handover.inbox.requeue import MOST_ATTEMPTS, Delivery
 from handover.model.action import Transition
-from handover.model.notice import Irrelevant, LateAdmission, Notice, RecoveryCheck, ScanRequest
+from handover.model.notice import Errand, Irrelevant, Notice, Task
 from handover.outside import Outside
 
 
@@ -30,20 +28,13 @@ def receive(
     try:
         notice = parse.parse(body)
     except MalformedMessage as error:
-        tell(outside, Note(f"malformed message: {error}", logging.ERROR, {"cause": str(error)}))
+        log(outside, logging.ERROR, f"malformed message: {error}", cause=str(error))
         outside.queues.dead_letter(body, str(error))
         return
-    if isinstance(notice, ScanRequest):
-        with outside.time_limit.until(outside.clock() + seconds_left / 4):
-            _once(outside, "look for departures", partial(terminating_scan.scan, outside))
-    elif isinstance(notice, RecoveryCheck):
-        stop_by = outside.clock() + seconds_left / 3
-        check = partial(recovery_check.run, outside, notice.instance_id, stop_by)
-        _once(outside, f"check the recovery of {notice.instance_id}", check)
-    elif isinstance(notice, LateAdmission):
-        unverified.admit_late(outside, notice)
+    if isinstance(notice, Errand):
+        _run_errand(outside, notice, outside.clock() + seconds_left / 3)
     elif isinstance(notice, Irrelevant):
-        tell(outside, Note(f"ignored: {notice.why}"))
+        log(outside, logging.INFO, f"ignored: {notice.why}")
     elif has_time and outside.queues.url_for(notice.transition) == outside.queues.url_for(role):
         handle(outside, notice, seconds_left)
     else:
@@ -72,11 +63,18 @@ def handle(outside: Outside, notice: Notice, seconds_left: float) -> None:
         delivery.outlast(error, is_ours=is_ours)
 
 
-def _once(outside: Outside, what: str, work: Callable[[], None]) -> None:
-    """For work that the sweep asks for again, so that an outage cannot multiply its messages."""
+def _run_errand(outside: Outside, errand: Errand, stop_by: float) -> None:
+    if errand.why is Task.LATE_ADMISSION:
+        unverified.admit_late(outside, errand)
+        return
+    # The sweep asks for the others again, so that an outage cannot multiply their messages.
     try:
-        work()
+        if errand.why is Task.RECOVERY_CHECK:
+            recovery_check.run(outside, errand.instance_id, stop_by)
+        else:
+            with outside.time_limit.until(stop_by):
+                terminating_scan.scan(outside)
     except Conflict:
-        pass  # a copy of the message got there first
+        pass  # A copy of the message got there first.
     except (Unavailable, OutOfTime) as error:
-        tell(outside, Note(f"cannot {what}: {error!r}", logging.WARNING))
+        log(outside, logging.WARNING, f"{errand.why} failed: {error!r}", errand.instance_id)

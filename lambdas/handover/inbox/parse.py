@@ -13,16 +13,12 @@ from handover.model.notice import (
     AWS_TRANSITIONS,
     DETAIL_TYPES,
     INSTANCE_ID,
-    LATE_ADMISSION,
     MOST_ADMISSION_ATTEMPTS,
-    RECOVERY_CHECK,
-    SCAN_REQUEST,
     SPOT_WARNING,
+    Errand,
     Irrelevant,
-    LateAdmission,
     Notice,
-    RecoveryCheck,
-    ScanRequest,
+    Task,
 )
 from handover.text import printable
 
@@ -51,10 +47,7 @@ class _Hook(BaseModel):
 
 class _Instance(BaseModel):
     instance_id: str = Field(alias="instance-id", pattern=INSTANCE_ID)
-
-
-class _Member(_Instance):
-    group: str = Field(min_length=1, max_length=255)
+    group: str = Field(default="", max_length=255)
 
 
 def parse(body: str) -> Notice | Irrelevant:
@@ -97,13 +90,11 @@ def _interpret(message: dict[str, Any]) -> Notice | Irrelevant:
     kind = message.get("detail-type")
     if message.get("Event") == "autoscaling:TEST_NOTIFICATION":
         return Irrelevant("a test notification")
-    if kind == SCAN_REQUEST:
-        return ScanRequest()
-    if kind == RECOVERY_CHECK:
-        return RecoveryCheck(instance_id=_Instance.model_validate(_detail(message)).instance_id)
-    if kind == LATE_ADMISSION:
-        member = _Member.model_validate(_detail(message))
-        return LateAdmission(**member.model_dump(), attempt=chain.attempt)
+    if kind == Task.SCAN:
+        return Errand(Task.SCAN)
+    if kind in (Task.RECOVERY_CHECK, Task.LATE_ADMISSION):
+        subject = _Instance.model_validate(_detail(message))
+        return Errand(Task(kind), subject.instance_id, subject.group, chain.attempt)
     if kind == SPOT_WARNING:
         spot = _Instance.model_validate(_detail(message))
         return Notice(Transition.INTERRUPT, spot.instance_id, **chain.model_dump())

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from handover.decide import durations
 from handover.decide.deadlines import backoff
 from handover.engine.lifecycle import MOST_MISSES
-from handover.engine.report import Note, tell
+from handover.engine.report import log
 from handover.errors import Unavailable
 from handover.inbox import verify
 from handover.model.notice import Notice
@@ -70,7 +70,8 @@ class Delivery:
         self.log(logging.INFO, f"ignored: {why}")
 
     def log(self, level: int, text: str, **more: object) -> None:
-        tell(self.outside, Note(text, level, more), self.notice)
+        about = {"group": self.notice.group, "transition": self.notice.transition}
+        log(self.outside, level, text, self.notice.instance_id, **about | more)
 
     def _send_back(self, why: str, seconds: int) -> None:
         delay = min(seconds, LONGEST_PAUSE_SECONDS)

@@ -17,7 +17,7 @@ from handover.engine import lifecycle
 from handover.engine.driver import Driver
 from handover.engine.lifecycle import MOST_MISSES
 from handover.engine.perform import Live
-from handover.engine.report import Ended, Note, tell
+from handover.engine.report import Reporter, log
 from handover.errors import (
     ClusterUnavailable,
     LeaseLost,
@@ -27,7 +27,7 @@ from handover.errors import (
 )
 from handover.inbox import verify
 from handover.model.action import Action, Outcome, Transition
-from handover.model.notice import MOST_ADMISSION_ATTEMPTS, LateAdmission, Notice
+from handover.model.notice import MOST_ADMISSION_ATTEMPTS, Errand, Notice
 from handover.observe.step import Step
 from handover.outside import Outside
 from handover.settings import LONGEST_PAUSE_SECONDS
@@ -60,7 +60,7 @@ def let_in_without_table(outside: Outside, notice: Notice, error: Unavailable) -
         Driver(step, live).perform(decision.effects)
         if isinstance(decision.then, Finish) and live.complete_hook(decision.then):
             ended = lifecycle.ended(step.action, decision.then, step.now)
-            Live(replace(step, action=ended)).report(Ended(decision.then.outcome))
+            Reporter(replace(step, action=ended)).ended(decision.then.outcome)
             return True
     return False
 
@@ -71,7 +71,7 @@ def _is_seen_unready(step: Step) -> bool:
     return False
 
 
-def admit_late(outside: Outside, message: LateAdmission) -> None:
+def admit_late(outside: Outside, message: Errand) -> None:
     """Comes back until it is done, or the instance has left."""
     try:
         wait = _admit(outside, message)
@@ -81,17 +81,16 @@ def admit_late(outside: Outside, message: LateAdmission) -> None:
         wait = Wait(str(error))
     if wait is None:
         return
-    fields: dict[str, object] = {"instance_id": message.instance_id}
-    tell(outside, Note(f"late admission: {wait.reason}", logging.WARNING, fields))
+    log(outside, logging.WARNING, f"late admission: {wait.reason}", message.instance_id)
     if message.attempt < MOST_ADMISSION_ATTEMPTS:
         settings, attempt = outside.settings, message.attempt + 1
         # Once the table is back, this must get there before a step takes the hook for lost.
         polls = MOST_MISSES - 1 if isinstance(wait.error, TableUnavailable) else attempt
         delay = min(polls * settings.poll_seconds, LONGEST_PAUSE_SECONDS)
-        outside.queues.send_admission(replace(message, attempt=attempt), delay)
+        outside.queues.send_errands([(replace(message, attempt=attempt), delay)])
 
 
-def _admit(outside: Outside, message: LateAdmission) -> Wait | None:
+def _admit(outside: Outside, message: Errand) -> Wait | None:
     if outside.settings.dry_run or not outside.groups.is_ours(message.group):
         return None
     member = outside.groups.member(message.instance_id, lambda listed: listed.is_in_service)

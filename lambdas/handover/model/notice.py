@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from enum import StrEnum
 from typing import Any, Self
 
 from handover.model.action import Action, Transition
@@ -13,9 +14,6 @@ INSTANCE_ID = r"^i-[0-9a-f]{8,32}$"
 MOST_ADMISSION_ATTEMPTS = 20_000
 
 SPOT_WARNING = "EC2 Spot Instance Interruption Warning"
-# These have the form of events, which earlier releases know to ignore.
-SCAN_REQUEST, RECOVERY_CHECK = "Handover Look", "Handover Recovery Check"
-LATE_ADMISSION = "Handover Late Admission"
 DETAIL_TYPES = {
     Transition.LAUNCH: "EC2 Instance-launch Lifecycle Action",
     Transition.TERMINATE: "EC2 Instance-terminate Lifecycle Action",
@@ -77,35 +75,24 @@ class Irrelevant:
     why: str
 
 
-@dataclass(frozen=True)
-class RecoveryCheck(Irrelevant):
-    """Asks whether what one departure took has come back."""
+class Task(StrEnum):
+    """What Handover asks of itself. The values are the messages' detail types."""
 
-    why: str = "a check on what a departure took"
-    instance_id: str = ""
-
-    def to_json(self) -> str:
-        detail = {"instance-id": self.instance_id}
-        return json.dumps({"detail-type": RECOVERY_CHECK, "detail": detail})
+    SCAN = "Handover Look"  # for instances that have begun to leave
+    RECOVERY_CHECK = "Handover Recovery Check"  # on what one departure took
+    LATE_ADMISSION = "Handover Late Admission"  # of a node that was let in unverified
 
 
 @dataclass(frozen=True)
-class LateAdmission(Irrelevant):
-    """Asks for what was skipped when a node was let in unverified."""
+class Errand(Irrelevant):
+    """A message that is about no hook."""
 
-    why: str = "the late admission of a node that was let in unverified"
+    why: Task
     instance_id: str = ""
     group: str = ""
     attempt: int = 0
 
     def to_json(self) -> str:
-        detail = {"instance-id": self.instance_id, "group": self.group}
-        chain = {"attempt": self.attempt}
-        return json.dumps({"detail-type": LATE_ADMISSION, "detail": detail, "Handover": chain})
-
-
-@dataclass(frozen=True)
-class ScanRequest(Irrelevant):
-    """Asks for a look at which instances have begun to leave."""
-
-    why: str = "a look for instances that have begun to leave"
+        about = {"instance-id": self.instance_id, "group": self.group}
+        detail, chain = {k: v for k, v in about.items() if v}, {"attempt": self.attempt}
+        return json.dumps({"detail-type": self.why, "detail": detail, "Handover": chain})

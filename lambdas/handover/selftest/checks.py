@@ -15,7 +15,7 @@ from handover.aws import eks
 from handover.aws.api import Aws
 from handover.aws.functions import invoke
 from handover.aws.target_groups import TargetGroups
-from handover.engine.report import Note, tell
+from handover.engine.report import log
 from handover.errors import Unavailable
 from handover.kube.api import TLS_FAILED
 from handover.kube.cluster import require
@@ -100,7 +100,7 @@ def self_test(outside: Outside, worker: str) -> Result:
         ]
     )
     for warning in result.warnings:
-        tell(outside, Note(warning.text, logging.WARNING))
+        log(outside, logging.WARNING, warning.text)
     return result
 
 

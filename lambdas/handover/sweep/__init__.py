@@ -19,12 +19,12 @@ from handover.decide.departure import marks
 from handover.decide.groups import overrides
 from handover.decide.launch import readiness
 from handover.decide.verdicts import PatchNode
-from handover.engine.report import Counted, Note, tell
+from handover.engine.report import log
 from handover.errors import Conflict, OutOfTime, Unavailable
 from handover.inbox import terminating_scan, verify
 from handover.model.action import OVERDUE_POLLS, Action
 from handover.model.groups import HOOKS, WAIT_STATES, Group
-from handover.model.notice import Notice
+from handover.model.notice import Errand, Notice, Task
 from handover.model.objects import Node
 from handover.outside import Outside
 from handover.sweep import maintenance, notifications
@@ -84,9 +84,9 @@ class _Sweep:
         with self._noting_trouble(), outside.time_limit.until(stop_by):
             self._keep_discovered_hooks()
 
-        tell(outside, Counted(Metric.MISSING, self._missing))
+        outside.telemetry.measure(Metric.MISSING, self._missing)
         if not self._problems:
-            tell(outside, Counted(Metric.SWEEP_SUCCEEDED))
+            outside.telemetry.measure(Metric.SWEEP_SUCCEEDED)
         return self._problems
 
     def _read_groups(self) -> None:
@@ -97,11 +97,12 @@ class _Sweep:
                 self._note_missing(f"Auto Scaling reports no group named {name}")
         for group in self._groups:
             for text in overrides.of(group, self._outside.settings).problems:
-                tell(self._outside, Note(f"sweep: {text}", logging.WARNING))
+                log(self._outside, logging.WARNING, f"sweep: {text}")
 
     def _watch_for_departures(self) -> None:
         if terminating_scan.watched(self._outside):
-            self._outside.queues.send_scans(terminating_scan.SCAN_AFTER_SECONDS)
+            delays = terminating_scan.SCAN_AFTER_SECONDS
+            self._outside.queues.send_errands((Errand(Task.SCAN), delay) for delay in delays)
             terminating_scan.scan(self._outside)
 
     def _read_actions(self) -> None:
@@ -126,7 +127,7 @@ class _Sweep:
         with self._needed_by_workers():
             self._outside.queues.send_all(replace(Notice.of(a), is_reminder=True) for a in stalled)
         for action in stalled:
-            tell(self._outside, Counted(Metric.REVIVED))
+            self._outside.telemetry.measure(Metric.REVIVED)
             self._log(f"revived an overdue {action.transition}", action.instance_id)
 
     def _start_lost_actions(self) -> None:
@@ -179,11 +180,11 @@ class _Sweep:
         lost_by = outside.clock() - OVERDUE_POLLS * outside.settings.poll_seconds
         recoveries = outside.state.recoveries(prunes=True)
         lost = [
-            recovery.instance_id
+            (Errand(Task.RECOVERY_CHECK, recovery.instance_id), 0)
             for recovery in recoveries
             if recovery.needs_check and recovery.due_at < lost_by
         ]
-        outside.queues.send_checks(self._share_for_this_minute(lost, MOST_REMINDERS))
+        outside.queues.send_errands(self._share_for_this_minute(lost, MOST_REMINDERS))
 
     def _check_hooks(self) -> None:
         groups, due = self._outside.groups, self._due_for_a_check()
@@ -282,7 +283,7 @@ class _Sweep:
     def _problem(self, text: str) -> None:
         if text not in self._problems:
             self._problems.append(text)
-            tell(self._outside, Note(f"sweep: {text}", logging.ERROR))
+            log(self._outside, logging.ERROR, f"sweep: {text}")
 
     def _log(self, text: str, instance_id: str) -> None:
-        tell(self._outside, Note(f"sweep: {text}", fields={"instance_id": instance_id}))
+        log(self._outside, logging.INFO, f"sweep: {text}", instance_id=instance_id)

@@ -9,13 +9,14 @@ AWS cannot check for launches and delete a hook in one call. An instance that re
 the second between the two is abandoned, and its group launches another.
 """
 
+import logging
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from handover import names
 from handover.aws.autoscaling import AutoScaling
 from handover.decide.groups import hooks
-from handover.engine.report import Note, tell
+from handover.engine.report import log
 from handover.errors import GroupMissing, Unavailable
 from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Action
@@ -134,7 +135,7 @@ class HookReconciler:
         return hooks.mark(self.outside.wiring.name, hooks.BY_SWEEP)
 
     def _log(self, text: str, group: str) -> None:
-        tell(self.outside, Note(f"sweep: {text}", fields={"group": group}))
+        log(self.outside, logging.INFO, f"sweep: {text}", group=group)
 
 
 def let_launches_in(autoscaling: AutoScaling, name: str) -> list[str]:

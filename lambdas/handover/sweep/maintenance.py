@@ -3,7 +3,7 @@
 import logging
 
 from handover.decide.groups import replacing
-from handover.engine.report import Note, tell
+from handover.engine.report import log
 from handover.model.groups import HOOKS, REFRESHING, Group, Member
 from handover.outside import Outside
 
@@ -26,16 +26,21 @@ def replace_one(outside: Outside) -> None:
     for event in due:
         group = outside.group(ours[event.instance_id], since=outside.clock() - 1)
         member = next((m for m in group.members if m.instance_id == event.instance_id), None)
-        about: dict[str, object] = {"instance_id": event.instance_id, "group": group.name}
         if not (member and member.is_in_service):
             continue
         if why_not := _objection(outside, member, group):
             text = f"sweep: cannot replace it ahead of its {event.code} yet: {why_not}"
-            tell(outside, Note(text, logging.WARNING, about))
+            log(outside, logging.WARNING, text, event.instance_id, group=group.name)
             continue
         outside.state.note_replacement(member, revision)
         outside.autoscaling.replace(member.instance_id)
-        tell(outside, Note(f"sweep: replacing it ahead of its {event.code}", fields=about))
+        log(
+            outside,
+            logging.INFO,
+            f"sweep: replacing it ahead of its {event.code}",
+            event.instance_id,
+            group=group.name,
+        )
         return
 
 

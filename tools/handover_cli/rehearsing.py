@@ -1,0 +1,54 @@
+"""Rehearses a node's whole departure with the real driver, for `plan`."""
+
+from handover.decide.verdicts import Disposition, Finish, Next, Wait, do, remember
+from handover.engine.driver import Driver
+from handover.engine.rehearse import Recorder, Rehearsal
+from handover.model.action import Action, Phase
+from handover.outside import Outside
+
+MOST_STEPS = 20
+
+
+def whole_departure(outside: Outside, action: Action) -> Recorder:
+    """Takes step after step, and between them lets whatever was awaited come."""
+    recorder = Recorder(step := Rehearsal(outside, action))
+    for _ in range(MOST_STEPS):
+        verdict = Driver(step, recorder).run()
+        if isinstance(verdict, Finish) or step.action.phase is Phase.VOLUMES:
+            break
+        if verdict.error:
+            raise verdict.error
+        _skip_the_wait(recorder, verdict)
+    return recorder
+
+
+def _skip_the_wait(recorder: Recorder, wait: Wait) -> None:
+    step, action = recorder.step, recorder.step.action
+    driver = Driver(step, recorder)
+    awaited = {
+        verdict.pod.uid: verdict
+        for verdict in recorder.verdicts
+        if verdict.disposition in (Disposition.HELD, Disposition.FINISHING)
+    }
+    for pod in (
+        verdict.pod for verdict in awaited.values() if verdict.disposition is Disposition.HELD
+    ):
+        # Its budget is the next thing that it would meet.
+        is_untried = pod.uid not in {*recorder.refusals, *step.assumed_pods}
+        if is_untried and (refusal := step.outside.cluster.evict(pod, dry_run=True)):
+            recorder.refusals[pod.uid] = refusal
+    for pod in (
+        *(verdict.pod for verdict in awaited.values()),
+        *(pod for pod in step.pods if pod.is_deleting),
+    ):
+        step.assumed_pods[pod.uid] = None
+    step.forget_pods()
+    if action.phase is Phase.DRAIN:
+        drained = tuple(departure.but(drained=True) for departure in action.drain.deregistrations)
+        driver.perform((remember(deregistrations=drained, evicted_addresses=()),))
+        return
+    recorder.holds.append(wait.reason)
+    if action.phase is Phase.DEREGISTER:
+        step.skips_target_waits = True
+    else:
+        driver.apply(do(then=Next()))
