@@ -12,6 +12,7 @@ from handover.aws.target_groups import TargetGroups
 from handover.errors import ClusterUnavailable, GroupMissing, Unavailable
 from handover.fleet.balancers import Balancers
 from handover.fleet.cache import Cache
+from handover.fleet.nodes import Nodes
 from handover.kube.api import Answer
 from handover.kube.cluster import Cluster, path
 from handover.model.balancers import Health
@@ -100,7 +101,7 @@ def test_classic_states(state, description, health):
 )
 def test_only_the_api_servers_own_not_found_means_that_a_node_is_gone(answer):
     with pytest.raises(ClusterUnavailable):
-        Cluster(Scripted(answer)).node("a", "i-1")
+        Nodes(Cluster(Scripted(answer)), None, None).again("a", "i-1")
     with pytest.raises(ClusterUnavailable):
         Cluster(Scripted(answer)).pods_on(Node(name="a"))
 
@@ -108,7 +109,7 @@ def test_only_the_api_servers_own_not_found_means_that_a_node_is_gone(answer):
 def test_a_node_name_that_another_instance_has_taken_is_not_ours():
     node = {"metadata": {"name": "a"}, "spec": {"providerID": "aws:///eu-west-1a/i-2"}}
 
-    assert Cluster(Scripted(Answer(200, node))).node("a", "i-1") is None
+    assert Nodes(Cluster(Scripted(Answer(200, node))), None, None).again("a", "i-1") is None
 
 
 def test_kubernetes_lists_are_read_through_empty_pages():

@@ -14,7 +14,7 @@ from handover.errors import ClusterUnavailable
 from handover.kube.api import EksKube
 from handover.kube.cluster import Cluster
 from handover.model.action import Outcome
-from handover.model.objects import Pod
+from handover.model.objects import Node, Pod
 from handover.names import EVICT_LAST_ANNOTATION, SURGE_ANNOTATION
 from handover_lab import scenarios
 from handover_lab.aws.elb import Group
@@ -118,7 +118,7 @@ async def test_a_pod_that_will_not_go_is_left_behind_after_a_minute(lab, holder)
     if "kubelet" in holder:
         machine.stop_kubelet()
         await machine.report("Unknown")
-    node = await asyncio.to_thread(cluster.node, machine.name, machine.instance_id)
+    node = await asyncio.to_thread(cluster.get, Node, "nodes", machine.name)
     evicted_at = time.time()
     await asyncio.to_thread(cluster.evict, Pod.model_validate(await lab.admin.get("pods", "stuck")))
 

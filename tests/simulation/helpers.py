@@ -14,6 +14,14 @@ def put_on_first_node(world, app):
     return first
 
 
+def shorten_hooks(world):
+    """AWS then ends them after 5 hours, not 48 hours."""
+    for hook in world.group.hooks.values():
+        hook.heartbeat = 180
+    world.table.items = {}  # It has cached their timeouts.
+    world.restart_workers()
+
+
 def leave(world, app):
     instance_id = world.hosts_of(app)[0]
     world.terminate(instance_id)

@@ -12,11 +12,9 @@ OVERTIME_SECONDS = 3600
 # docs/traffic.md, "The order of pods": all pods are stopped together this long before that end.
 LAST_SECONDS = 45
 CRITICAL_ORDER = 1000
-# docs/traffic.md, "An outage": without ELB, budgets hold for this long past the deadline.
-BUDGETS_WITHOUT_ELB_SECONDS = 55 * 60
-# The same: without Auto Scaling, a drain is forced after 25 of its hook's 30 minutes.
+# docs/traffic.md, "An outage": with no heartbeat, a drain is forced after 25 of its 30 minutes.
 SILENT_SHARE = 25 / 30
-# A drain is forced this long before AWS's own limit on its hook.
+# The same: a drain is forced this long before AWS's own limit on its hook.
 LAST_CALL_SECONDS = 1800
 # docs/groups.md, "Trouble stays in its group": this many abandoned launches in a row.
 BAD_LAUNCHES = 3

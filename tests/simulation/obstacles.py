@@ -88,8 +88,11 @@ class Obstacles:
                     return True
             if serving == 1 < app.replicas and world.has_room() and self._lacks_a_sibling(app):
                 return True
+        # The targets of other leaving nodes are no substitute for its own.
+        staying = set(world.in_service())
         return world.controller.is_down and any(
-            world.healthy_in(group) == {instance_id} for group in world.controlled
+            instance_id in healthy and not healthy & staying
+            for healthy in map(world.healthy_in, world.controlled)
         )
 
     def _lacks_a_sibling(self, app):

@@ -123,6 +123,10 @@ class Promises:
             is_rolling_back = group.refresh and group.refresh.status == "RollbackInProgress"
             is_cancel = operation == "CancelInstanceRefresh"
             self._require(not (is_cancel and is_rolling_back), 10, "a rollback was cancelled")
+            waits = is_cancel and parameters.get("WaitForTransitioningInstances", True)
+            self._require(not waits, 10, "a cancellation keeps the next refresh from starting")
+            is_futile = not is_cancel and self.stops.has_no_earlier_version(group)
+            self._require(not is_futile, 10, "a rollback goes to the version that failed")
 
     def around_cluster_write(self, method, path, body):
         cluster = self.world.cluster
@@ -232,6 +236,9 @@ class Promises:
         if (lack := self.faults.lack(instance_id)) and not is_unchecked:
             how = f"{instance_id} let in before {lack}"
             self._require(waive(Waiver.FITNESS, instance_id), 1, how)
+        if self.stops.costs_an_old_node(instance_id):
+            how = f"{instance_id} was let in although its refresh had been stopped"
+            self._require(waive(Waiver.HOLD, instance_id), 10, how)
         if missing := self.recovery.holding(instance_id):
             how = f"{instance_id} let in before {missing} came back"
             self._require(waive(Waiver.HOLD, instance_id), 10, how)

@@ -57,10 +57,8 @@ class Reports:
             yield "Handover ended its hook"
 
     def _is_retained(self, instance_id, hook):
-        """Auto Scaling has retained it since the hook ended, or is just about to."""
-        world, member = self.world, self.world.member(instance_id)
-        if member and member.state.endswith(":Wait") and hook in member.actions:
-            return world.group_of(instance_id).retains
+        """Auto Scaling has retained it since the hook ended."""
+        world = self.world
         return any(
             moved == instance_id and at >= hook.ended_at and state.endswith(":Retained")
             for at, moved, state in world.autoscaling.history

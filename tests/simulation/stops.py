@@ -24,11 +24,15 @@ class Stops:
         self._began_at, self._reviewed_at = {}, world.now
         # These hooks, by token, began to leave when their group did not need them.
         self._unneeded = set()
+        self._stopped_at = {}
         self._made_room = {}  # This holds the instance that was withdrawn for each rollback.
 
     def review(self):
         for refresh in (group.refresh for group in self.world.groups if group.refresh):
             self._began_at.setdefault(refresh.id, self._reviewed_at)
+        for refresh in (refresh for group in self.world.groups for refresh in group.refreshes[:2]):
+            if refresh.status in STOPPED:
+                self._stopped_at.setdefault(refresh.id, self.world.now)
         self._reviewed_at = self.world.now
 
     def has_cause(self, group):
@@ -42,11 +46,32 @@ class Stops:
         ]
         launches = [hook for hook in hooks if hook.hook.name == LAUNCH_HOOK]
         lasting = Terms(world.settings, group).until_blocked - world.tick_seconds
-        return (
-            any(promises.obstacles.blocked_for(hook) >= lasting for hook in hooks)
-            or any(promises.trouble.cannot_weigh(hook.instance_id) for hook in launches)
-            or self._has_bad_launches(group, launches)
+        is_stuck = any(promises.obstacles.blocked_for(hook) >= lasting for hook in hooks) or any(
+            promises.trouble.cannot_weigh(hook.instance_id) for hook in launches
         )
+        is_stuck = is_stuck and not self.is_way_back(group)
+        return is_stuck or self._has_bad_launches(group, launches)
+
+    def is_way_back(self, group):
+        """The refresh before the running one was stopped, after it had let a node in."""
+        if not follows_a_stop(group, group.refresh) or group.refreshes[1].rollback:
+            return False
+        launched_by = self.world.promises.recovery.launched_by
+        return any(
+            state == "InService" and launched_by(instance_id) is group.refreshes[1]
+            for _, instance_id, state in self.world.autoscaling.history
+        )
+
+    def has_no_earlier_version(self, group):
+        return bool(group.refresh) and group.refresh.version == group.template_version
+
+    def costs_an_old_node(self, instance_id):
+        """Its refresh was stopped over a poll ago, and the group is full without it."""
+        world, group = self.world, self.world.group_of(instance_id)
+        refresh = world.promises.recovery.launched_by(instance_id)
+        stopped_at = self._stopped_at.get(refresh and refresh.id, world.now)
+        is_known = world.now > stopped_at + world.settings.poll_seconds
+        return is_known and len(group.having("InService")) >= group.desired
 
     def note_withdrawal(self, instance_id):
         if self._is_of_a_stopped_refresh(instance_id) and self._is_surplus(instance_id):

@@ -19,7 +19,7 @@ WAITS = Unknowns(refresh_waits_for_hooks=True)
 
 
 def why_stopped(world, refresh):
-    return Process(world).services.state.why_stopped(world.group.name, refresh.id)
+    return Process(world).services.state.refresh(world.group.name, refresh.id).stop.why
 
 
 def run_until_stopped(world, refresh):
@@ -35,7 +35,7 @@ def test_what_labels_and_taints_show_costs_no_old_node(case):
     world.settle(3600)
 
     assert (world.in_service(), world.cluster.evictions) == (old, [])
-    assert refresh.status == "Cancelled"
+    assert refresh.status == "RollbackSuccessful"
     assert BAD_IMAGES[case.change].reason in why_stopped(world, refresh)
 
 
@@ -114,7 +114,7 @@ def test_without_a_rollback_the_last_pod_stays_until_the_deadline_and_people_are
     began, timeout = world.now, world.settings.drain_timeout_seconds
     run_until_stopped(world, refresh)
 
-    assert (refresh.status, world.count("RecoveryOverdue") > 0) == ("Cancelling", True)
+    assert (refresh.status, world.count("RecoveryOverdue") > 0) == ("Cancelled", True)
     assert world.now < began + timeout / 2
     world.run_until(lambda: not world.cluster.count_serving(SUBJECT), 2 * timeout)
     assert world.now >= began + timeout

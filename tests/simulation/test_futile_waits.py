@@ -130,7 +130,7 @@ def test_a_blip_after_half_time_does_not_stop_a_refresh(failing):
 
 def test_a_queue_that_moves_does_not_stop_a_refresh():
     world = Layout(2, apps=[App("queue", 12, min_available=11)], drain_timeout_seconds=600, tick=3)
-    world.cluster.apps["queue"].start_seconds = 60
+    world.cluster.apps["queue"].start_seconds = 50
     refresh, leaving = at_half_time(world, "queue")
     finish(world, leaving)
 

@@ -24,7 +24,7 @@ def fail_a_launch(world):
 
 
 def cancel(world):
-    Process(world).call("autoscaling", "CancelInstanceRefresh", AutoScalingGroupName="workers")
+    Process(world).services.autoscaling.cancel_refresh(world.group.name)
 
 
 def test_a_first_launch_that_fails_may_stop_its_refresh():

@@ -56,18 +56,15 @@ def test_the_continue_policy_lets_the_node_in_but_not_silently():
     assert world.cluster.events[-1]["type"] == "Warning"
 
 
-def test_three_abandoned_launches_in_a_row_stop_the_refresh():
+def test_three_abandoned_launches_in_a_row_stop_a_refresh_that_began_well():
     world = World(launch_timeout_seconds=60)
-    for _ in range(2):
-        launch(world, joins=False)
-        world.settle()  # Its replacement succeeds, which starts the count again.
-    world.image["joins"] = False
     refresh = world.refresh()
-
-    world.run_until(lambda: world.count("AbandonedLaunch") == 4)
+    world.run_until(lambda: world.count("Launched"))
+    world.image["joins"] = False
+    world.run_until(lambda: world.count("AbandonedLaunch") == 2)
     assert refresh.status == "InProgress"
-    world.run_until(lambda: world.count("AbandonedLaunch") == 5)
-    assert refresh.status in ("Cancelling", "Cancelled")
+    world.run_until(lambda: world.count("AbandonedLaunch") == 3)
+    assert refresh.status == "Cancelled"
 
 
 def test_a_termination_overtakes_a_launch_whose_registration_elb_does_not_show_yet():

@@ -13,7 +13,7 @@ def test_the_calls_per_group_grow_with_neither_the_delay_nor_the_account(delay, 
     assert elb_calls(delay, foreign) == elb_calls(30, 5) <= 4
 
 
-def test_workers_take_turns_to_read_many_groups():
+def test_workers_share_their_readings_of_many_groups():
     world = World(nodes=12)
     for number in range(27):
         group = world.elb.add(Group(f"more-{number}", tags=world.mesh.tags, delay=30))
@@ -28,4 +28,3 @@ def test_workers_take_turns_to_read_many_groups():
     reads = sum(operation == "DescribeTargetHealth" for _, _, operation, _ in world.calls)
     assert {world.action(instance_id).outcome for instance_id in leaving} == {Outcome.DRAINED}
     assert reads <= 30 + 3 * (world.now - started)
-    assert any(key[1].startswith("turn/") for key in world.table.items)

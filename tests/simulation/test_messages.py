@@ -27,6 +27,7 @@ def stuck_world():
 
 def test_any_number_of_duplicates_merges_into_one_chain():
     world, stuck = stuck_world()
+    world.sweeps = False
     for _ in range(5):
         for body in [world.hook(stuck).event, *(m.body for m in world.queues.messages[:1])] * 40:
             world.send(body)
@@ -76,7 +77,9 @@ def test_a_message_that_asks_for_nothing_is_acknowledged_with_one_log_line(kind)
     world = World()
     world.terminate(gone := world.in_service()[0])
     world.settle()
-    world.sweeps, world.logs[:], staying = False, [], world.in_service()[0]
+    world.sweeps = False
+    world.run_until(lambda: not world.queues.messages)
+    world.logs[:], staying = [], world.in_service()[0]
 
     def about(instance_id, group="workers", hook=TERMINATE_HOOK):
         return Notice(Transition.TERMINATE, instance_id, group, hook).to_json()

@@ -45,10 +45,9 @@ def test_a_bad_image_tells_of_the_launches_once_and_of_the_stopped_refresh():
     world.run(1200)
 
     assert [message["event"] for message in told(world)] == [
-        ["launch-abandoned"],
-        ["refresh-stopped"],
+        ["launch-abandoned", "refresh-stopped"]
     ]
-    assert "to join the cluster" in told(world)[1]["description"]
+    assert "to join the cluster" in told(world)[0]["description"]
 
 
 def test_a_topic_that_is_down_delays_no_hook_and_gets_the_news_later():

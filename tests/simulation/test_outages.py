@@ -5,7 +5,13 @@ import pytest
 from handover.model.action import Outcome
 from handover.names import BYPASS_TAG, EXCLUSION_LABEL, TERMINATE_HOOK
 from tests.simulation.exemptions import Waiver
-from tests.simulation.helpers import deregistrations, duration, leave, vault
+from tests.simulation.helpers import (
+    deregistrations,
+    duration,
+    leave,
+    shorten_hooks,
+    vault,
+)
 from tests.simulation.workers import CANNOT_SEND, Crash
 from tests.simulation.world import World
 
@@ -20,14 +26,16 @@ def test_a_dead_instance_is_deregistered_and_let_go_at_once_even_with_the_cluste
     assert world.elb.states(world.mesh, dead) <= {"draining"}
 
 
-def test_with_the_cluster_down_the_aws_half_still_runs():
-    world = World(drain_timeout_seconds=400)
+def test_with_the_cluster_down_a_node_is_held_and_its_targets_drain_before_awss_limit():
+    world = World(drain_timeout_seconds=400, tick=5)
+    shorten_hooks(world)
     world.down, world.controller_paused = {"cluster"}, True
     leaving = leave(world, "web")
     world.run(390)
     assert world.action(leaving).reason.startswith("waiting for the cluster")
     assert (world.count("BlockedDrain"), deregistrations(world, world.mesh)) == (1, [])
-    world.settle()
+    world.settle(seconds=5 * 3600)
+    assert duration(world, leaving) >= 4.5 * 3600
 
     assert world.action(leaving).outcome is Outcome.FORCED
     assert world.hook(leaving).ended_at >= deregistrations(world, world.mesh)[0] + 12
@@ -88,10 +96,12 @@ def test_an_action_is_closed_when_its_group_is_deleted():
 
 
 def test_a_hook_ends_even_if_elb_never_comes_back():
-    world = World(drain_timeout_seconds=300, tick=2)
+    world = World(drain_timeout_seconds=300, tick=10)
+    world.run(20)
+    shorten_hooks(world)
     world.down = {"elbv2"}
     leaving = leave(world, "web")
-    world.settle(seconds=4500)
+    world.settle(seconds=5 * 3600)
 
     assert world.action(leaving).outcome is Outcome.FORCED
     assert "elbv2" in world.action(leaving).reason
@@ -157,10 +167,14 @@ def test_a_dry_run_logs_the_plan_changes_nothing_and_completes_at_once():
     assert any(line.startswith("evict pod shop/web") for line in plan)
 
 
-def test_failing_to_stop_the_refresh_does_not_put_off_the_deadline():
+def test_no_budget_is_overridden_while_the_refresh_cannot_be_stopped():
     world = World(apps=[vault()], drain_timeout_seconds=300)
-    world.account.apis["autoscaling"].describe_instance_refreshes = lambda request: {}
+    api = world.account.apis["autoscaling"]
+    api.describe_instance_refreshes = lambda request: {}
     stuck = leave(world, "vault")
-    world.settle(seconds=400)
+    world.run(400)
+    assert world.cluster.count_serving("vault") == 1
 
+    del api.describe_instance_refreshes
+    world.settle(seconds=100)
     assert world.action(stuck).outcome is Outcome.FORCED

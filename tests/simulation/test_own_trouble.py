@@ -12,7 +12,7 @@ from handover_lab.aws.elb import Group
 from tests.simulation.cluster import deleting
 from tests.simulation.exemptions import Waiver
 from tests.simulation.fleet import Fleet, Shape
-from tests.simulation.helpers import finish, leave, watch
+from tests.simulation.helpers import finish, leave, shorten_hooks, watch
 from tests.simulation.workers import Process
 from tests.simulation.workloads import App
 from tests.simulation.world import World
@@ -34,7 +34,7 @@ def pods_at_the_end(world, instance_id):
     world.run_until(lambda: world.hook(instance_id))
     hook = world.hook(instance_id)
     seen = watch(world, lambda: None if hook.result else running_pods(world, name))
-    finish(world, instance_id, seconds=4500)
+    finish(world, instance_id, seconds=5 * 3600)
     return next(pods for pods in reversed(seen) if pods is not None)
 
 
@@ -144,7 +144,8 @@ def test_a_spot_drain_stops_its_pods_without(service):
 
 
 def test_a_drain_stops_its_pods_although_elb_never_comes_back():
-    world = World(drain_timeout_seconds=120, tick=5)
+    world = World(drain_timeout_seconds=120, tick=10)
+    shorten_hooks(world)
     world.run(30)
     world.down = {"elbv2"}
     leaving = leave(world, "web")
@@ -155,7 +156,8 @@ def test_a_drain_stops_its_pods_although_elb_never_comes_back():
 
 @pytest.mark.parametrize("denied", ["mesh", "ingress"])
 def test_one_denied_deregistration_stops_neither_the_others_nor_the_evictions(denied):
-    world = World(drain_timeout_seconds=120, tick=5)
+    world = World(drain_timeout_seconds=120, tick=10)
+    shorten_hooks(world)
     world.run(30)
     world.controller_paused = True
     api, denied_group = world.account.apis["elbv2"], getattr(world, denied)

@@ -12,10 +12,12 @@ def test_every_promise_holds_through_a_refresh(seed):
 
 
 @pytest.mark.parametrize("quirk", QUIRKS)
-def test_no_quirk_of_a_real_cluster_stops_a_refresh(quirk):
+def test_only_a_quirk_of_its_first_new_nodes_stops_a_refresh(quirk):
     world = play(RefreshCase(nodes=2, style="launch first, all at once", quirk=quirk))
 
-    assert world.group.refreshes[0].status == "Successful"
+    # No new node passes there, which is all that can be known of an image that never works.
+    is_stopped = quirk in ("disk pressure", "readiness taint")
+    assert world.group.refreshes[0].status == ("Cancelled" if is_stopped else "Successful")
 
 
 def test_a_pod_that_someone_else_keeps_from_its_traffic_still_counts_for_its_budget():

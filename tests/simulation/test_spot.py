@@ -47,6 +47,7 @@ def test_a_spot_warning_that_does_not_hold_up_changes_nothing(flaw):
     warning = world.ec2.warn_of_interruption(instance_id)
     if flaw == "not confirmed by EC2":
         world.ec2.instances[instance_id].marked_at = None
+    world.sweeps = False
     world.publish(warning)
     world.run(60)
 

@@ -5,7 +5,7 @@ Each check yields the ways in which it is broken.
 
 from collections import Counter
 
-from tests.simulation.manual import BUDGETS_WITHOUT_ELB_SECONDS, LAST_CALL_SECONDS, terms
+from tests.simulation.manual import LAST_CALL_SECONDS, terms
 from tests.simulation.outages import CLUSTER, QUEUES, TABLE
 from tests.simulation.queues import VISIBILITY_SECONDS
 
@@ -56,16 +56,14 @@ class Trouble:
         if world.member(instance_id).state == "Pending:Wait":
             return
         age, timeout = world.now - hook.started_at, terms(world, instance_id).drain_timeout
-        # While the cluster is down there is no telling whether it will come back.
-        vital = (TABLE,) if CLUSTER in world.down else (TABLE, CLUSTER)
-        lost = self._outages.seconds_met(hook.started_at, *vital)
+        lost = self._outages.seconds_met(hook.started_at, TABLE, CLUSTER)
         # A short outage can pass between two steps, but Handover has to notice a longer one.
-        lost = max(lost, self._outages.seconds(hook.started_at, *vital) - VISIBILITY_SECONDS)
-        if CLUSTER not in world.down:
-            # Any other outage counts for as long as it kept Handover from trying to evict.
-            asked_at = self._asked_at.get(hook.token, world.now)
-            delay = self._outages.seconds_met(hook.started_at, until=asked_at)
-            lost = max(lost, min(delay, BUDGETS_WITHOUT_ELB_SECONDS))
+        lost = max(
+            lost, self._outages.seconds(hook.started_at, TABLE, CLUSTER) - VISIBILITY_SECONDS
+        )
+        # Any other outage counts for as long as it kept Handover from trying to evict.
+        asked_at = self._asked_at.get(hook.token, world.now)
+        lost = max(lost, self._outages.seconds_met(hook.started_at, until=asked_at))
         is_last_call = age >= hook.hook.global_timeout - LAST_CALL_SECONDS
         unnoticed = world.settings.poll_seconds + world.tick_seconds
         if lost and age - lost < timeout - unnoticed and not is_last_call:

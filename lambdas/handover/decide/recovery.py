@@ -107,7 +107,7 @@ class Circumstances:
     old_nodes: frozenset[str] = frozenset()  # those that cannot have the new image
     node_is_coming: bool = False
     has_unchecked_node: bool = False  # a new node has joined, and its launch is still checking it
-    targets_are_draining: bool = False
+    targets_are_draining: bool = False  # and nothing else stands in the drain's way
     broken: frozenset[WorkloadKey] = frozenset()  # they failed on old nodes that have since left
 
 
@@ -281,7 +281,7 @@ def reviewed(
     warnings = (review.warning for review in reviews if isinstance(review, Excused))
     unread = recovery.awaited[len(reviews) :]
     pause: float = durations.between_recovery_checks(settings)
-    draining = targets.waiting(departure.drain.deregistrations)
+    draining = None if departure.clock.stall else targets.waiting(departure.drain.deregistrations)
     if unread:
         pause = 1
     elif recovery.failed_at:

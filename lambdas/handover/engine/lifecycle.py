@@ -219,6 +219,10 @@ def ask_stages(phase: Phase, step: Step) -> Decision:
 
 def redirect(step: Step) -> Decision | None:
     action = step.action
+    # An older reading has confirmed the hook, and someone else may just have ended it.
+    is_decisive = action.phase in (Phase.ADMIT, Phase.HEALTH) or step.is_dead
+    if is_decisive and action.has_hook and not step.is_still_waiting():
+        return do(then=Wait(action.reason))
     if action.phase.is_launching:
         if action.launch.held_since is not None:
             return _hold(step)

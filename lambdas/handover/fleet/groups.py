@@ -27,9 +27,11 @@ from handover.settings import Settings, Wiring
 FRESH_SECONDS, REUSE_POLLS = 2, 1.5
 HOOK_REUSE_SECONDS = 1800
 # A burst and a rate, out of the 50 and 10 a second that Auto Scaling is assumed to allow.
-COMPLETION_LIMIT = (40, 9)
+COMPLETION_LIMIT = (35, 9)
 REFRESH_REUSE_POLLS = 4
 TAG_REUSE_SECONDS = 30
+# A group that is missing from a reading, and each sweep, reads the discovered groups again.
+DISCOVERY_REUSE_SECONDS = 120
 # The number goes up when the shape changes, so that releases do not read each other's readings.
 KEY = "groups/v4"
 
@@ -82,7 +84,7 @@ class Groups:
         return [group for group in groups if hooks.is_tagged(group, self._settings)]
 
     def discovery(self, *, fresh: bool = False) -> Discovery:
-        not_before = math.inf if fresh else self._clock() - 2 * TAG_REUSE_SECONDS
+        not_before = math.inf if fresh else self._clock() - DISCOVERY_REUSE_SECONDS
         try:
             return self._cache.local("discovery", not_before, self.discovered.read)
         except Unavailable:

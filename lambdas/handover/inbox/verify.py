@@ -97,6 +97,7 @@ def member_for(outside: Outside, notice: Notice) -> Member | None:
             is_seen_terminating(notice, member) and not notice.token
         )
 
+    outside.groups.fresh()
     return outside.groups.member(notice.instance_id, confirms)
 
 
@@ -125,10 +126,10 @@ def _must_be_sure(action: Action, outside: Outside, now: float) -> bool:
     """Whether a reading that is some seconds old could make us disturb a node in service."""
     if not action.has_hook:
         return False
-    if action.hook.misses or action.hook.wait_state not in ORDINARY_WAITS:
+    if action.hook.misses or action.outcome or action.hook.wait_state not in ORDINARY_WAITS:
         return True
     is_overdue = now >= deadlines.deadline(action, outside.settings_for(action), now)
-    is_ending = is_overdue or bool(action.outcome) or not action.phase.is_launching
+    is_ending = is_overdue or not action.phase.is_launching
     return action.transition is Transition.LAUNCH and is_ending
 
 

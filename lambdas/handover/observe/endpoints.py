@@ -40,7 +40,8 @@ def _local_endpoints(step: Step, service: Service, healthy: list[set[str]]) -> L
     selector = Selector(match_labels=service.selector)
     pods = _pods(step, service.namespace, selector)
     elsewhere = [pod for pod in pods if pod.spec.node_name != step.node_name]
-    hosts = _hosts(step, elsewhere, healthy)
+    budget = _budget(step, here[0])
+    hosts = _hosts(step, elsewhere, healthy, budget.desired_healthy if budget else 0)
     staying = {pod.spec.node_name for pod in elsewhere if pod.is_serving} - step.ahead().nodes
     # The controller deregisters an unready node before ELB, or the node's pods, show it.
     serving = {hosts[name].instance_id for name in staying & hosts.keys() if hosts[name].is_ready}
@@ -48,7 +49,6 @@ def _local_endpoints(step: Step, service: Service, healthy: list[set[str]]) -> L
     # A Service for one pod, such as a broker or a primary, selects on a label that others lack.
     shared = owner is not None and service.selector.items() <= owner.template_labels.items()
     replicas = owner.replicas if owner and shared else 0
-    budget = _budget(step, here[0])
     if budget and budget.selector and budget.selector != selector:
         pods = _pods(step, service.namespace, budget.selector)
     has_room = bool(staying) or capacity.on_a_node(step, here[0])
@@ -74,9 +74,9 @@ def _pods(step: Step, namespace: str, selector: Selector) -> list[Pod]:
     return [pod for pod in step.as_seen(listed) if not pod.is_finished]
 
 
-def _hosts(step: Step, pods: list[Pod], healthy: list[set[str]]) -> dict[str, Host]:
-    """All of their nodes, or as many as it takes to find one that serves this node's zone."""
-    ahead, hosts = step.ahead().nodes, {}
+def _hosts(step: Step, pods: list[Pod], healthy: list[set[str]], needed: int) -> dict[str, Host]:
+    """All of their nodes, or enough to find `needed` that serve, and one in this node's zone."""
+    ahead, hosts, zones = step.ahead().nodes, {}, list[str]()
     zone = step.node.zone if step.node else ""
     for pod in sorted(pods, key=lambda pod: not pod.is_serving or pod.spec.node_name in ahead):
         name = pod.spec.node_name
@@ -84,7 +84,8 @@ def _hosts(step: Step, pods: list[Pod], healthy: list[set[str]]) -> dict[str, Ho
             instance_id = node.instance_id or _by_name(step, name, set().union(*healthy))
             hosts[name] = Host(instance_id, node.zone, node.unschedulable, node.is_ready)
             serves = pod.is_serving and all(instance_id in instance_ids for instance_ids in healthy)
-            if serves and node.is_ready and name not in ahead and node.zone == zone:
+            zones += [node.zone] if serves and node.is_ready and name not in ahead else []
+            if zone in zones and len(zones) >= needed:
                 break
     return hosts
 

@@ -49,17 +49,13 @@ def shortfall(step: Step, pod: Pod, siblings: Iterable[Pod], replicas: int) -> S
     key, others = workloads.lineage(pod), [other for other in siblings if other.uid != pod.uid]
     serving = 1 + sum(other.is_serving for other in others)
 
-    def short_of(records: list[Recovery]) -> list[Recovery]:
-        return [
-            record
-            for record in records
-            for awaited in record.awaited
-            if awaited.workload == key and serving < min(awaited.before, replicas)
-        ]
-
-    short = short_of(step.recoveries())
-    if not short and serving == 1 < replicas:  # its sibling may have been evicted a moment ago
-        short = short_of(step.recoveries(afresh=True))
+    short = [
+        record
+        # Its sibling may have been evicted a moment ago.
+        for record in (step.recoveries(afresh=serving == 1) if serving < replicas else ())
+        for awaited in record.awaited
+        if awaited.workload == key and serving < min(awaited.before, replicas)
+    ]
     shares_a_claim = any({*other.claims} & {*pod.claims} for other in others)
     claims = workloads.claims_of(step.outside.cluster, pod) if shares_a_claim else ()
     exclusive = frozenset(claim.name for claim in claims if claim.is_single_node)
@@ -71,7 +67,9 @@ def most_counted(step: Step, key: WorkloadKey) -> int:
     # Nobody learns whether the operator still wants what a scale-in took.
     since = step.now - durations.for_autoscaler(step.settings)
     recent = (
-        record for record in step.recoveries() if record.is_followed or record.began_at > since
+        record
+        for record in step.recoveries(afresh=True)
+        if record.is_followed or record.began_at > since
     )
     return max(
         (a.before for record in recent for a in record.awaited if a.workload == key), default=0
@@ -121,7 +119,8 @@ def circumstances_of(step: Step, record: Recovery) -> tuple[Circumstances, dict[
     """Also the names of the new nodes that have passed their checks, by instance id."""
     assert record.new_since is not None
     members = {member.instance_id: member for member in step.group().members}
-    held = step.outside.state.held_launches(record.group)
+    is_launching = step.group().launching(record.instance_id)
+    held = step.outside.state.held_launches(record.group) if is_launching else set()
     new, old = {}, set()
     for name, instance_id, created_at in nodes(step):
         member = members.get(instance_id)
@@ -143,7 +142,7 @@ def circumstances_of(step: Step, record: Recovery) -> tuple[Circumstances, dict[
         old_nodes=frozenset(old),
         node_is_coming=bool(coming) and is_early,
         has_unchecked_node=bool(coming & new.keys()),
-        targets_are_draining=not step.action.drain.targets_drained,
+        targets_are_draining=not (step.action.drain.targets_drained or step.action.clock.stall),
         broken=frozenset(key for other in alongside for key in other.broken),
     )
     return circumstances, {

@@ -122,6 +122,12 @@ class Step:
         """Its group's latest, and so the one that the action is part of, if any."""
         return self.outside.groups.latest_refresh(self.action.group, self.action.started_at)
 
+    def is_still_waiting(self) -> bool:
+        member = self.group().member(self.action.instance_id)
+        state = self.action.hook.wait_state
+        # A group does not list its warm pool.
+        return member.state == state if member else state.startswith("Warmed:")
+
     def is_in_refresh(self) -> bool:
         refresh = self.refresh()
         return refresh is not None and refresh.status in REFRESHING

@@ -90,6 +90,7 @@ class _Sweep:
         return self._problems
 
     def _read_groups(self) -> None:
+        self._outside.groups.refresh()
         self._groups = self._outside.groups.all()
         existing = {group.name for group in self._groups}
         for name in self._outside.settings.auto_scaling_groups:

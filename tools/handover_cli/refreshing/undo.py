@@ -49,7 +49,11 @@ class UndoAdvice:
         template_id, new = self._rolled_out(desired or templates.of(self.group))
         old = self._old_version(template_id, new) if new else None
         if new and (desired or old):
-            staying = (m for m in self.history.group.members if m.is_in_service or m.is_launching)
+            # A launch that the group does not need is withdrawn.
+            group = self.history.group
+            staying = (
+                m for m in group.members if m.is_in_service or (m.is_launching and group.is_short)
+            )
             members = [member for member in staying if member.template == f"{template_id}/{new}"]
         else:  # what changed is not the version, but perhaps the AMI behind an SSM parameter
             new, members = None, self.history.membership.new_members

@@ -177,8 +177,9 @@ class Stack:
     async def _make_table(self, name: str, given: Reply) -> Reply:
         if name not in self._deployed:
             storage.call("dynamodb", "CreateTable", TableName=name, **_schema(given))
-        elif _schema(given) != _schema(self._deployed[name][1]):
-            raise StackFailed("The lab cannot change a table's schema")
+        elif given["KeySchema"] != self._deployed[name][1]["KeySchema"]:
+            # CloudFormation drops an index in place, and replaces the table for new keys.
+            raise StackFailed("The lab cannot change a table's keys")
         own_arn = arn("dynamodb", f"table/{name}")
         self._kms.key_of[own_arn] = given.get("SSESpecification", {}).get("KMSMasterKeyId")
         return {"Arn": own_arn}

@@ -66,8 +66,7 @@ def decide(facts: Leaving, action: Action, settings: Settings, now: float) -> De
             *filter(None, map(last_target.keep_budget, contexts)),
         ]
         if hold := last_target.decide(remedies, facts.refusals, action, now):
-            has_others = all(context.zone for context in last_of)
-            if isinstance(hold.then, Wait) and has_others:
+            if isinstance(hold.then, Wait):
                 return do(then=replace(hold.then, kind=WaitKind.QUEUED))
             return hold
 

@@ -206,7 +206,7 @@ def keep_budget(context: TargetContext) -> Remedy | None:
         return None
     own = [pod for pod in endpoints.here if budget.covers(pod)]
     others = [pod for pod in endpoints.budgeted if pod.uid not in {own_pod.uid for own_pod in own}]
-    staying = sum(pod.spec.node_name not in context.nodes_ahead for pod in others)
+    staying = sum(not _is_cut_off(pod, context) for pod in others)
     if staying >= budget.desired_healthy or pods.late_pod_limit_reached(context.action):
         return None
     if context.can_surge:
@@ -217,6 +217,16 @@ def keep_budget(context: TargetContext) -> Remedy | None:
     counts = f"needs {budget.desired_healthy} serving, would have {staying}"
     queued = behind(pod for pod in others if pod.spec.node_name in context.nodes_ahead)
     return Remedy(f"waiting for PodDisruptionBudget {budget}: {counts}{queued}", blocked=not queued)
+
+
+def _is_cut_off(pod: Pod, context: TargetContext) -> bool:
+    """Its node is ahead in the drain queue, or has yet to be a healthy target."""
+    host = context.endpoints.hosts.get(pod.spec.node_name, Host(""))
+    states = {target.health for target in context.reading.of(host.instance_id)}
+    is_awaited = bool(states) or host.instance_id in context.launching
+    return pod.spec.node_name in context.nodes_ahead or (
+        is_awaited and Health.HEALTHY not in states
+    )
 
 
 def decide(
