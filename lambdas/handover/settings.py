@@ -175,6 +175,7 @@ class Wiring(BaseModel):
     launch_queue: str
     terminate_queue: str
     dead_letter_queue: str
+    alarm_topic: str = ""  # its ARN
 
 
 SETTINGS_VARIABLE = "HANDOVER_SETTINGS"
