@@ -31,6 +31,11 @@ RULES = (
     Rule("policy", ("poddisruptionbudgets",), ("list",)),
     # Which volumes stay attached, and which forbid a surge.
     Rule("", ("persistentvolumeclaims", "persistentvolumes"), ("get",)),
+    # Which volumes are on a node's disk, even with no pod, and whether their class waives the loss.
+    Rule("", ("persistentvolumes",), ("list",)),
+    Rule("storage.k8s.io", ("storageclasses",), ("get",)),
+    # Whether a Job would retry its pod.
+    Rule("batch", ("jobs",), ("get",)),
     # Whether a volume has finished detaching.
     Rule("storage.k8s.io", ("volumeattachments",), ("get",)),
     # A pod's workload, and the DaemonSets that a new node must run.

@@ -43,6 +43,7 @@ class Deployed:
 
     def __init__(self, monkeypatch, faults, groups, **changed):
         self.faults, self.calls, self.logs, self.metrics = faults, [], [], []
+        self.forbidden = set()
         settings = Settings(cluster_name="shop", auto_scaling_groups="a", spot_interruptions=True)
         settings = settings.model_copy(update={"auto_scaling_groups": tuple(groups), **changed})
         wiring = Wiring(**{field: field for field in Wiring.model_fields})
@@ -66,8 +67,10 @@ class Deployed:
             raise Unavailable(f"{service} {operation}: {code}: no", code)
         return {"cluster": CLUSTER}
 
-    def request(self, *request):
-        return Answer(201, {"status": {"allowed": True}})
+    def request(self, method, path, query=None, body=None, *rest):
+        asked = body["spec"]["resourceAttributes"]
+        is_allowed = (asked["verb"], asked["group"], asked["resource"]) not in self.forbidden
+        return Answer(201, {"status": {"allowed": is_allowed}})
 
     def log(self, level, text, **fields):
         self.logs.append((level, text))
@@ -193,3 +196,18 @@ def test_only_with_a_key_is_a_message_really_sent_and_the_workers_ignore_it(depl
         "launch_queue": Irrelevant,
         "terminate_queue": Irrelevant,
     }
+
+
+@pytest.mark.parametrize("name", WORKERS)
+def test_rbac_that_cannot_see_a_loss_fails_and_names_the_step(deploy, name):
+    deployed = deploy(surge=False)
+    deployed.forbidden = {
+        ("list", "", "persistentvolumes"),
+        ("get", "storage.k8s.io", "storageclasses"),
+        ("get", "batch", "jobs"),
+    }
+
+    assert deployed.problems([name]) == [
+        "RBAC: the cluster does not allow: list persistentvolumes, get storageclasses, get jobs. "
+        "Run: handover rbac --name rbac_name | kubectl apply -f -"
+    ]
