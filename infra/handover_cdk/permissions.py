@@ -31,6 +31,8 @@ COMPLETE = "autoscaling:CompleteLifecycleAction"
 HEARTBEAT = "autoscaling:RecordLifecycleActionHeartbeat"
 STOPPING = ["autoscaling:CancelInstanceRefresh", "autoscaling:RollbackInstanceRefresh"]
 PUT_HOOK, DELETE_HOOK = "autoscaling:PutLifecycleHook", "autoscaling:DeleteLifecycleHook"
+# No condition key confines this to the lifecycle policy, so it must never outlast the tag.
+SWITCH_RETENTION = "autoscaling:UpdateAutoScalingGroup"
 OUTLAST_THE_TAG = (COMPLETE, HEARTBEAT, DELETE_HOOK)
 # AWS has documented that ELB makes these calls as its caller, when targets come and go.
 ELB_MAY_READ = (
@@ -58,7 +60,7 @@ class Permissions:
 
     def grant_sweep(self, sweep: Function) -> None:
         reads = ["autoscaling:DescribeInstanceRefreshes", "autoscaling:DescribeWarmPool"]
-        writes = [HEARTBEAT]
+        writes = [HEARTBEAT, SWITCH_RETENTION]
         if self._settings.scheduled_events:
             reads.append("ec2:DescribeInstanceStatus")
             writes.append("autoscaling:TerminateInstanceInAutoScalingGroup")
@@ -95,7 +97,8 @@ class Permissions:
             "tag:GetResources",
         ]
         stopping = STOPPING if settings.stop_refresh_on_failure else []
-        self._grant_groups(worker, [COMPLETE, HEARTBEAT, *stopping])
+        retaining = [] if launching else [SWITCH_RETENTION]
+        self._grant_groups(worker, [COMPLETE, HEARTBEAT, *stopping, *retaining])
         reads += ELB_MAY_READ
         if settings.spot_interruptions and not launching:
             reads.append("ec2:DescribeSpotInstanceRequests")

@@ -211,3 +211,13 @@ def test_rbac_that_cannot_see_a_loss_fails_and_names_the_step(deploy, name):
         "RBAC: the cluster does not allow: list persistentvolumes, get storageclasses, get jobs. "
         "Run: handover rbac --name rbac_name | kubectl apply -f -"
     ]
+
+
+@pytest.mark.parametrize(("name", "tries"), [("launch", 0), ("terminate", 1), ("sweep", 1)])
+def test_the_right_to_update_a_group_is_tried_on_no_real_group(deploy, name, tries):
+    deployed = deploy({"autoscaling UpdateAutoScalingGroup": "AccessDenied"})
+
+    assert deployed.problems([name]) == []
+    updates = [given for _, called, given in deployed.calls if called == "UpdateAutoScalingGroup"]
+    assert updates == [{"AutoScalingGroupName": names.PROBE_GROUP}] * tries
+    assert ["UpdateAutoScalingGroup" in text for _, text in deployed.logs] == [True] * tries

@@ -65,6 +65,8 @@ def for_worker(outside: Outside, worker: str) -> list[Probe]:
             _probe("ec2", "DescribeInstances", NO_INSTANCE, InstanceIds=[NOBODY]),
             *_balancers(outside, worker),
         ]
+    if worker != "launch":
+        probes.append(_write(names.PROBE_GROUP, "UpdateAutoScalingGroup"))
     if worker == "sweep" and settings.discover_groups:
         for operation in ("PutLifecycleHook", "DeleteLifecycleHook"):
             probes.append(_write(names.PROBE_GROUP, operation, LifecycleHookName=names.PROBE_GROUP))
