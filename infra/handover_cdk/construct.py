@@ -87,6 +87,7 @@ class NodeHandover(Construct):
             "launch_queue": self._storage.queues[Transition.LAUNCH].queue_url,
             "terminate_queue": self._storage.queues[Transition.TERMINATE].queue_url,
             "dead_letter_queue": self._storage.dead_letters.queue_url,
+            "alarm_topic": self.alarm_topic.topic_arn,
         }
 
         permissions = Permissions(self, self.settings, self._storage)
@@ -95,7 +96,7 @@ class NodeHandover(Construct):
             WIRING_VARIABLE: self._stack.to_json_string(self._wiring),
         }
         self.workers = {name: self._add_worker(name) for name in deployment.WORKERS}
-        permissions.grant_sweep(self.workers["sweep"])
+        permissions.grant_sweep(self.workers["sweep"], self.alarm_topic.topic_arn)
         self._delivery = Construct(self, "Delivery")
         for transition in HOOKS:
             permissions.grant_worker(self.workers[transition], transition)

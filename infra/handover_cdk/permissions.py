@@ -58,7 +58,7 @@ class Permissions:
         cluster = self._arn("eks", f"cluster/{self._settings.cluster_name}")
         function.allow(["eks:DescribeCluster"], [cluster])
 
-    def grant_sweep(self, sweep: Function) -> None:
+    def grant_sweep(self, sweep: Function, alarm_topic: str) -> None:
         reads = ["autoscaling:DescribeInstanceRefreshes", "autoscaling:DescribeWarmPool"]
         writes = [HEARTBEAT, SWITCH_RETENTION]
         if self._settings.scheduled_events:
@@ -66,8 +66,10 @@ class Permissions:
             writes.append("autoscaling:TerminateInstanceInAutoScalingGroup")
         self._grant_common(sweep, reads)
         self._grant_groups(sweep, writes, discovery_actions=[PUT_HOOK, DELETE_HOOK])
-        if topic := self._settings.notification_topic_arn:
-            sweep.allow(["sns:Publish"], [topic])
+        given_topic = self._settings.notification_topic_arn or self._settings.alarm_topic_arn
+        topic = given_topic or alarm_topic
+        sweep.allow(["sns:Publish"], [topic])
+        if given_topic or self._settings.kms_key_arn:
             encryption.grant_topic_key(sweep, topic)
 
     def grant_gate(self, gate: Function) -> None:

@@ -1,19 +1,28 @@
 """How far the grants reach that keep a node and tell of a loss."""
 
+import json
 from collections import defaultdict
 
 import pytest
 
 from handover.names import CLUSTER_TAG, MANAGED_GROUP_TAG
+from handover.settings import WIRING_VARIABLE, Wiring
 from handover_lab.aws import intrinsics
 from handover_lab.aws.groups import AutoScalingGroup
 from handover_lab.aws.iam import Role
-from tests.cdk.templates import EVERYTHING, NARROW, statements
+from tests.cdk.templates import EVERYTHING, KEY, NARROW, of_type, statements
+
+MADE = "arn:aws:sns:eu-west-1:123456789012:made-by-the-stack"
+PAGER, CHAT = EVERYTHING["alarm_topic_arn"], EVERYTHING["notification_topic_arn"]
+
+
+def resolved(template, value):
+    topics = {name: {"Ref": MADE} for name in of_type(template, "AWS::SNS::Topic")}
+    return intrinsics.resolve(value, defaultdict(lambda: defaultdict(str), topics))
 
 
 def role_in(template, name):
-    made = defaultdict(lambda: defaultdict(str))
-    return Role(name, intrinsics.resolve(statements(template, f"{name}Role"), made))
+    return Role(name, resolved(template, statements(template, f"{name}Role")))
 
 
 @pytest.mark.parametrize("settings", [{}, EVERYTHING, NARROW])
@@ -30,3 +39,32 @@ def test_only_named_and_tagged_groups_may_be_updated_and_not_by_a_launch(synth, 
     assert holders("other", ours) == (both if settings.get("discover_groups") else [])
     for tags in ({}, {CLUSTER_TAG: "blog"}, ours | {MANAGED_GROUP_TAG: "x"}):
         assert holders("other", tags) == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "alarms", "told", "may_be_encrypted"),
+    [
+        ({}, MADE, MADE, False),
+        ({"kms_key_arn": KEY}, MADE, MADE, True),
+        ({"alarm_topic_arn": PAGER}, PAGER, PAGER, True),
+        (EVERYTHING, PAGER, CHAT, True),
+    ],
+)
+def test_the_sweep_may_publish_to_the_alarm_topic_unless_notifications_have_their_own(
+    synth, settings, alarms, told, may_be_encrypted
+):
+    template, _ = synth(**settings)
+    sweep = role_in(template, "Sweep")
+    functions = of_type(template, "AWS::Lambda::Function")
+    (variables,) = [f["Environment"]["Variables"] for n, f in functions.items() if "Sweep" in n]
+    through_topic = {
+        "kms:ViaService": "sns.eu-west-1.amazonaws.com",
+        "kms:EncryptionContext:aws:sns:topicArn": told,
+    }
+
+    assert (
+        Wiring(**json.loads(resolved(template, variables[WIRING_VARIABLE]))).alarm_topic == alarms
+    )
+    assert [t for t in (MADE, PAGER, CHAT) if sweep.allows("sns:Publish", t, {})] == [told]
+    for action in ("kms:Decrypt", "kms:GenerateDataKey"):
+        assert sweep.allows(action, KEY, {}, through_topic) is may_be_encrypted

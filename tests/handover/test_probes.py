@@ -33,6 +33,7 @@ REFUSALS = {
     "ec2 DescribeSpotInstanceRequests": "InvalidSpotInstanceRequestID.NotFound",
     "elb": "LoadBalancerNotFound",
     "elbv2": "TargetGroupNotFound",
+    "sns": "InvalidParameter",
     "sqs": "InvalidParameterValue",
     "dynamodb PutItem": "ConditionalCheckFailedException",
 }
@@ -221,3 +222,12 @@ def test_the_right_to_update_a_group_is_tried_on_no_real_group(deploy, name, tri
     updates = [given for _, called, given in deployed.calls if called == "UpdateAutoScalingGroup"]
     assert updates == [{"AutoScalingGroupName": names.PROBE_GROUP}] * tries
     assert ["UpdateAutoScalingGroup" in text for _, text in deployed.logs] == [True] * tries
+
+
+@pytest.mark.parametrize("topic", [None, "arn:aws:sns:eu-west-1:123456789012:chat"])
+def test_the_topic_that_would_hear_of_a_loss_is_tried_with_no_message(deploy, topic):
+    deployed = deploy(notification_topic_arn=topic)
+    deployed.problems()
+
+    published = [given for _, name, given in deployed.calls if name == "Publish"]
+    assert published == [{"TopicArn": topic or "alarm_topic", "Message": ""}]
