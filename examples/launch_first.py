@@ -31,10 +31,6 @@ def build(app: cdk.App) -> cdk.Stack:
         launch_template=template,
         min_capacity=3,
         max_capacity=6,
-        # Never below the desired capacity, so every replacement launches first: those of a
-        # refresh, and those for failed health checks too.
-        min_healthy_percentage=100,
-        max_healthy_percentage=110,
         # The launch hook has already waited for the node to be healthy.
         default_instance_warmup=cdk.Duration.seconds(30),
     )
@@ -46,6 +42,8 @@ def build(app: cdk.App) -> cdk.Stack:
         stack,
         "Handover",
         cluster_name="shop",
+        # Given the object, Handover makes every replacement launch first: those of a refresh,
+        # and those for failed health checks too.
         auto_scaling_groups=[workers],
         # CloudFormation answers a cancelled refresh with another that rolls back. If Handover
         # cancelled that one too, the stack would be stuck.

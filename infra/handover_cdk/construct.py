@@ -37,6 +37,9 @@ from handover_cdk.settings import SettingKeywords, StackSettings
 from handover_cdk.storage import Storage
 
 DEFAULT_PATH = f"{deployment.DEFAULT_STACK}/Handover"
+LAUNCH_FIRST = autoscaling.CfnAutoScalingGroup.InstanceMaintenancePolicyProperty(
+    min_healthy_percentage=100, max_healthy_percentage=110
+)
 
 
 class Cluster(Protocol):
@@ -53,6 +56,7 @@ class NodeHandover(Construct):
     """Lifecycle hooks that let the given groups replace their nodes without failing a request.
 
     Give `cluster_name` or `cluster`. Every other keyword is a setting: see docs/settings.md.
+    A group that this app defines is set to launch first, unless it has a maintenance policy.
     """
 
     def __init__(
@@ -66,6 +70,8 @@ class NodeHandover(Construct):
     ) -> None:
         super().__init__(scope, id)
         self.settings = _parse(cluster, auto_scaling_groups, dict(settings))
+        for group in () if isinstance(auto_scaling_groups, str) else auto_scaling_groups:
+            _launch_first(group)
         unique = "" if self.node.path == DEFAULT_PATH else f"-{self.node.addr[2:10]}"
         self.rbac_name = rbac.DEFAULT_NAME + unique
         self._stack = cdk.Stack.of(self)
@@ -308,6 +314,13 @@ def _parse(
             group if isinstance(group, str) else group.auto_scaling_group_name for group in groups
         ]
     return StackSettings.parse(settings | ({"auto_scaling_groups": groups} if groups else {}))
+
+
+def _launch_first(group: str | autoscaling.IAutoScalingGroup) -> None:
+    """A name or an imported group has no resource in this app, and is left as it is."""
+    resource = None if isinstance(group, str) else group.node.default_child
+    if isinstance(resource, autoscaling.CfnAutoScalingGroup):
+        resource.instance_maintenance_policy = resource.instance_maintenance_policy or LAUNCH_FIRST
 
 
 def _code(architecture: str) -> Code:

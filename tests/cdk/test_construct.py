@@ -25,7 +25,7 @@ def handover(scope, id="Handover", **settings):
     return NodeHandover(scope, id, **{"architecture": "x86_64"} | settings)
 
 
-def platform(stack):
+def platform(stack, **group_options):
     from aws_cdk import aws_autoscaling, aws_ec2, aws_eks_v2
 
     vpc = aws_ec2.Vpc(stack, "Vpc", max_azs=2)
@@ -37,7 +37,9 @@ def platform(stack):
         stack, "Template", instance_type=aws_ec2.InstanceType("m7i.large"), machine_image=image
     )
     groups = [
-        aws_autoscaling.AutoScalingGroup(stack, name, vpc=vpc, launch_template=launch)
+        aws_autoscaling.AutoScalingGroup(
+            stack, name, vpc=vpc, launch_template=launch, **group_options
+        )
         for name in "AB"
     ]
     network = {
@@ -68,6 +70,41 @@ def test_with_cluster_and_group_objects(cdk, new_app, same_stack):
         if "Handover" in name
     ]
     assert (ingress["FromPort"], ingress["ToPort"]) == (443, 443)
+
+
+@pytest.mark.parametrize("same_stack", [True, False])
+@pytest.mark.parametrize(
+    ("own", "least", "most"),
+    [({}, 100, 110), ({"min_healthy_percentage": 50, "max_healthy_percentage": 100}, 50, 100)],
+)
+def test_a_group_object_gains_a_launch_first_policy_unless_it_has_one_and_nothing_else(
+    cdk, new_app, same_stack, own, least, most
+):
+    def groups(is_served):
+        app = new_app()
+        home = cdk.Stack(app, "Platform")
+        given, _ = platform(home, **own)["auto_scaling_groups"]
+        if is_served:
+            stack = home if same_stack else cdk.Stack(app, "Second")
+            handover(stack, cluster_name="shop", auto_scaling_groups=[given])
+        template = app.synth().get_stack_by_name("Platform").template
+        return of_type(template, "AWS::AutoScaling::AutoScalingGroup")
+
+    expected = groups(is_served=False)
+    policy = {"MinHealthyPercentage": least, "MaxHealthyPercentage": most}
+    expected[min(expected)]["InstanceMaintenancePolicy"] = policy
+
+    assert groups(is_served=True) == expected
+
+
+def test_an_imported_group_gets_its_hooks(cdk, new_app):
+    app = new_app()
+    stack = cdk.Stack(app, "NodeHandover")
+    group = cdk.aws_autoscaling.AutoScalingGroup.from_auto_scaling_group_name(stack, "G", "theirs")
+    handover(stack, cluster_name="shop", auto_scaling_groups=[group])
+
+    hooks = of_type(app.synth().stacks[0].template, HOOK).values()
+    assert [hook["AutoScalingGroupName"] for hook in hooks] == ["theirs"] * 2
 
 
 def test_twice_in_one_account(cdk, new_app):
