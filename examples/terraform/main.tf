@@ -18,6 +18,12 @@ resource "aws_autoscaling_group" "nodes" {
   # The launch hook has already waited for the node to be healthy.
   default_instance_warmup = 30
 
+  # Each new node enters service before an old one leaves, whoever starts the replacement.
+  instance_maintenance_policy {
+    min_healthy_percentage = 100
+    max_healthy_percentage = 110
+  }
+
   launch_template {
     id      = var.launch_template_id
     version = var.launch_template_version
@@ -54,7 +60,7 @@ resource "aws_autoscaling_group" "nodes" {
     strategy = "Rolling"
 
     preferences {
-      # Together, these make each new node enter service before an old one leaves.
+      # Without these, Terraform sends 90 and 100, which override the policy and terminate first.
       min_healthy_percentage = 100
       max_healthy_percentage = 110
 

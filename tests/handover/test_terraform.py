@@ -28,3 +28,14 @@ def test_the_declared_hooks_have_the_stacks_names_heartbeat_and_default_results(
             (names.TERMINATE_HOOK, "TERMINATING", settings.terminate_default_result),
         )
     ]
+
+
+@pytest.mark.parametrize("file", ["examples/terraform/main.tf", "docs/terraform.md"])
+@pytest.mark.parametrize("block", ["instance_maintenance_policy", "preferences"])
+def test_the_policy_and_the_preferences_that_override_it_both_launch_first(file, block):
+    (body,) = re.findall(rf"{block} (?:= )?{{([^{{}}]*)", (ROOT / file).read_text())
+
+    assert re.findall(r"(\w+)_healthy_percentage += (\d+)", body) == [
+        ("min", "100"),
+        ("max", "110"),
+    ]
