@@ -97,6 +97,19 @@ def test_a_group_object_gains_a_launch_first_policy_unless_it_has_one_and_nothin
     assert groups(is_served=True) == expected
 
 
+def test_hold_lets_a_silent_hook_continue_and_sets_no_lifecycle_policy(cdk, new_app):
+    app = new_app()
+    stack = cdk.Stack(app, "Platform")
+    handover(stack, **platform(stack), on_drain_timeout="hold")
+    template = app.synth().stacks[0].template
+
+    hooks = of_type(template, HOOK)
+    assert [h["DefaultResult"] for name, h in hooks.items() if "Terminate" in name] == [
+        "CONTINUE"
+    ] * 2
+    assert "InstanceLifecyclePolicy" not in json.dumps(template)
+
+
 def test_an_imported_group_gets_its_hooks(cdk, new_app):
     app = new_app()
     stack = cdk.Stack(app, "NodeHandover")

@@ -40,7 +40,7 @@ AFTER = EVERYTHING | {
     "ignore_resources": "nvidia.com/gpu",
     "drain_timeout_seconds": 7200,
     "recovery_timeout_seconds": 300,
-    "wait_for_jobs": "all",
+    "wait_for_jobs": "none",
     "stop_refresh_on_failure": False,
     "dry_run": True,
 }
