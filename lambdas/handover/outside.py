@@ -73,6 +73,11 @@ class Outside:
         kube = connect(session, aws, settings.cluster_name)
         return cls(settings, wiring, aws, kube, Powertools(wiring.name))
 
+    @property
+    def topic(self) -> str:
+        """An alarm cannot name its cause, so by default notifications go where the alarms do."""
+        return self.settings.notification_topic_arn or self.wiring.alarm_topic
+
     def settings_for(self, action: Action) -> Settings:
         return self.settings.overridden(action.overrides)
 

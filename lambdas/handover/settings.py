@@ -79,12 +79,12 @@ class Settings(BaseModel):
         default=(), description=f"extended resources such as nvidia.com/gpu, {LIST}"
     )
     drain_timeout_seconds: Seconds = Field(default=3600, description=DURATION)
-    on_drain_timeout: Literal["terminate", "retain"] = Field(
-        default="terminate", description="terminate or retain"
+    on_drain_timeout: Literal["hold", "retain", "terminate"] = Field(
+        default="hold", description="hold, retain or terminate"
     )
     recovery_timeout_seconds: Seconds = Field(default=600, description=DURATION)
     wait_for_jobs: Literal["annotated", "all", "none"] = Field(
-        default="annotated", description="annotated, all or none"
+        default="all", description="all, annotated or none"
     )
     stop_refresh_on_failure: bool = Field(default=True, description=FLAG)
     surge: bool = Field(default=False, description=FLAG)
@@ -140,6 +140,11 @@ class Settings(BaseModel):
     def overridden(self, values: Mapping[str, object]) -> Self:
         """With values that have been checked already."""
         return self.model_copy(update=values) if values else self
+
+    @property
+    def keeps_what_would_be_lost(self) -> bool:
+        """Data is kept in any case."""
+        return self.on_drain_timeout != "terminate"
 
     @property
     def heartbeat_seconds(self) -> int:

@@ -8,8 +8,9 @@ from handover.model.action import Action, Phase, Transition
 from handover.model.action_parts import Deregistration
 from handover.model.balancers import Balancer, Health, Kind, Owner, Reading, Target
 from handover.model.clock import Clock, Stall, StallKind
+from handover.model.controllers import Controller
 from handover.model.groups import Group, Member
-from handover.model.objects import Controller, Node, Pod, Service
+from handover.model.objects import Node, Pod, Service
 from handover.settings import Settings
 
 # Every action starts at 1000, for instance i-1, whose node is n1.

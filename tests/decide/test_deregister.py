@@ -4,8 +4,8 @@ from handover.decide.departure import deregister
 from handover.decide.departure.deregister import Leaving
 from handover.decide.departure.last_target import Host, LocalEndpoints
 from handover.model.balancers import Kind, Owner
+from handover.model.controllers import DisruptionBudget
 from handover.model.drain_queue import Ahead
-from handover.model.objects import DisruptionBudget
 from handover.model.selectors import Selector
 from tests.decide.builders import (
     EXCLUDED,

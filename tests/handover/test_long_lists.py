@@ -6,7 +6,8 @@ from handover.errors import ClusterUnavailable, OutOfTime
 from handover.fleet.cache import Cache
 from handover.kube.api import Answer
 from handover.kube.cluster import Cluster
-from handover.model.objects import Controller, Node
+from handover.model.controllers import Controller
+from handover.model.objects import Node
 from handover.time_limit import TimeLimit
 
 STEP_SECONDS = 42

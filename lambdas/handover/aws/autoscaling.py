@@ -130,6 +130,14 @@ class AutoScaling:
             ShouldDecrementDesiredCapacity=False,
         )  # fmt: skip
 
+    def set_retention(self, group: str, *, retains: bool) -> None:
+        """Whether an instance is kept when its termination hook is abandoned."""
+        triggers = {"TerminateHookAbandon": "retain" if retains else "terminate"}
+        self._aws.call(
+            "autoscaling", "UpdateAutoScalingGroup", AutoScalingGroupName=group,
+            InstanceLifecyclePolicy={"RetentionTriggers": triggers},
+        )  # fmt: skip
+
     def latest_refreshes(self, group: str, most: int) -> list[InstanceRefreshTypeDef]:
         refreshes = listing(
             self._aws, "autoscaling", "DescribeInstanceRefreshes", "InstanceRefreshes",
@@ -195,7 +203,8 @@ class AutoScaling:
 
 
 def as_refresh(raw: InstanceRefreshTypeDef, now: float, rollback_alarm: str = "") -> Refresh:
-    alarms = raw.get("Preferences", {}).get("AlarmSpecification", {}).get("Alarms", ())
+    preferences = raw.get("Preferences", {})
+    alarms = preferences.get("AlarmSpecification", {}).get("Alarms", ())
     return Refresh(
         id=raw["InstanceRefreshId"],
         status=raw["Status"],
@@ -203,6 +212,8 @@ def as_refresh(raw: InstanceRefreshTypeDef, now: float, rollback_alarm: str = ""
         ended_at=raw["EndTime"].timestamp() if "EndTime" in raw else 0,
         configuration=_configuration(raw.get("DesiredConfiguration", {})),
         names_rollback_alarm=rollback_alarm in alarms,
+        skips_matching=preferences.get("SkipMatching", False),
+        replaces_protected=preferences.get("ScaleInProtectedInstances") == "Refresh",
     )
 
 
@@ -235,6 +246,7 @@ def as_group(raw: AutoScalingGroupTypeDef) -> Group:
         classic_balancers=tuple(raw.get("LoadBalancerNames", ())),
         tags={tag["Key"]: tag.get("Value", "") for tag in raw.get("Tags", ())},
         configuration=_configuration(raw),
+        zones=tuple(raw.get("AvailabilityZones", ())),
         has_warm_pool="WarmPoolConfiguration" in raw,
         retains_abandoned=triggers.get("TerminateHookAbandon") == "retain",
         launches_suspended=any(

@@ -96,6 +96,11 @@ def last_call(action: Action) -> float:
     return min(calls)
 
 
+def last_chance_to_retain(action: Action) -> float:
+    limit, notice = _hook_limit(action)
+    return limit - notice * 2 / 3
+
+
 def heartbeats_fail_for(action: Action, share: float) -> float:
     """When this share of the hook's heartbeat timeout will have passed with no heartbeat."""
     hook = action.hook
@@ -166,6 +171,8 @@ def is_routine(action: Action) -> bool:
 
 def backoff(stuck_for: float, settings: Settings) -> float:
     pause = max(settings.poll_seconds, stuck_for * BACKOFF_SHARE)
+    if stuck_for >= durations.until_drain_alarm(settings):
+        return min(pause, durations.longest_pause_of_hold(settings))
     return min(pause, durations.longest_backoff(settings.poll_seconds))
 
 

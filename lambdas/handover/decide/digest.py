@@ -27,11 +27,15 @@ WORDS = {
     ),
     Kind.NODE_RETAINED: (
         "A node was retained",
-        "Move what is left on the node, then terminate it: it is still billed.",
+        "Move what is left on the node, then end it with `handover release`: it is still billed.",
+    ),
+    Kind.LOSS_AHEAD: (
+        "Replacing a node would lose something",
+        "Apply the remedy that is named, then start the refresh again.",
     ),
     Kind.DRAIN_BLOCKED: (
         "A drain is blocked",
-        "Clear the obstacle before the drain timeout. `handover status` shows the deadline.",
+        "Clear the obstacle, and the drain ends by itself. `handover status` shows its deadline.",
     ),
     Kind.LAUNCH_ABANDONED: (
         "A launch was abandoned",

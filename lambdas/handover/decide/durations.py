@@ -91,6 +91,11 @@ def longest_backoff(poll_seconds: float) -> float:
     return 6 * poll_seconds
 
 
+def longest_pause_of_hold(settings: Settings) -> float:
+    """The longest pause of a drain that people have been told of, and that may last days: 75 s."""
+    return 15 * settings.poll_seconds
+
+
 def outage_per_attempt(settings: Settings) -> float:
     """How long an outage is taken to have lasted for each time that a message came back: 25 s."""
     return 5 * settings.poll_seconds

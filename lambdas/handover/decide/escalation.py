@@ -1,13 +1,14 @@
 """What a wait turns into when it has lasted too long: an alarm, the deadline, or AWS's limit.
 
-Only a rule's own verdict condemns a node or overrides a budget. While Handover cannot reach one, it
-holds the hook for as long as AWS lets it, and objects to the refresh if the doubt lasts.
+A drain that would lose something raises the alarm and holds its hook. At AWS's limit its instance
+is retained. Only a rule's own verdict condemns a node or overrides a budget. While Handover cannot
+reach one, it holds the hook too, and objects to the refresh if the doubt lasts.
 """
 
 from dataclasses import dataclass, replace
 
-from handover.decide import deadlines, durations
-from handover.decide.departure import termination
+from handover.decide import deadlines, durations, losses
+from handover.decide.departure import causes, termination
 from handover.decide.launch import gate
 from handover.decide.verdicts import (
     Again,
@@ -16,6 +17,7 @@ from handover.decide.verdicts import (
     Effect,
     Finish,
     Object,
+    Retain,
     TakeTurn,
     Wait,
     WaitKind,
@@ -27,14 +29,22 @@ from handover.model.action import Action, Outcome, Phase
 from handover.model.clock import StallKind
 from handover.model.drain_queue import ForcedNode
 from handover.model.groups import Group
+from handover.model.losses import Loss
 from handover.model.refreshes import Ground
 from handover.settings import OVERTIME_SECONDS, Settings
+from handover.text import summary
 
 # While the old node is still there, a launch can sit out a long outage of ours.
 OUTAGE_IN_REFRESH_SECONDS = 1800
 # While heartbeats fail, a drain starts evicting at this share of the hook's heartbeat timeout.
 EVICT_WITHOUT_HEARTBEATS = 1 / 2
 NO_CLUSTER = "ResourceNotFoundException"
+# For the obstacles that a drain meets as it goes, by a sign in the reason for its wait.
+REMEDIES = (
+    ("PodDisruptionBudget", "mend the pods that are down, or change the budget"),
+    ("waiting for another", f"let a replacement start, or {losses.ACCEPT_GAP}"),
+    ("waiting for the other members", f"mend the member that is down, or {losses.ACCEPT_GAP}"),
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,7 @@ class Surroundings:
     group: Group | None = None
     is_refreshing: bool = True
     forced: ForcedNode | None = None  # None unless the drain is overdue
+    losses: tuple[Loss, ...] | None = None  # None if they have not been read
 
 
 def escalate(
@@ -63,19 +74,45 @@ def escalate(
         return do(Warn(f"out of time while {wait.reason}"), then=ending)
     if action.is_forced:
         return None
+    is_kept = not is_deleted and (settings.keeps_what_would_be_lost or facts.losses != ())
     if now >= deadlines.last_call(action):
-        return _retain(wait, facts, action, settings) or _force(wait, action, now)
-    may_alarm = deadlines.may_sound_alarm(timed, settings, now)
-    if may_alarm and deadlines.is_blocked(wait, action, settings, now):
-        why = f"blocked with half the drain timeout gone, {wait.reason}"
+        return (is_kept and _retain_at_last(wait, facts, action, now)) or _force(wait, action, now)
+    if why := _cause_for_alarm(wait, facts, timed, settings, now):
         effects = Warn(why), Alarm(why), Object(Ground.STUCK_DRAIN, why), remember(alarmed=True)
         return do(*effects, then=Again())
-    if wait.kind is WaitKind.STRANDED and now >= deadlines.stranded_limit(action, settings, now):
+    is_stranded = now >= deadlines.stranded_limit(action, settings, now) and facts.losses == ()
+    if wait.kind is WaitKind.STRANDED and is_stranded:
         # Nodes take turns so that pods can start elsewhere, and here no node is left for them.
         nowhere = replace(wait, reason=f"{wait.reason}, with no node left to move to")
         return _overdue_drain(nowhere, replace(facts, forced=None), action, settings, now)
-    if now >= deadlines.deadline(action, settings, now) and (is_deleted or not wait.is_undecided):
+    if now < deadlines.deadline(action, settings, now) or (wait.is_undecided and not is_deleted):
+        return None
+    if not is_kept:
         return _overdue_drain(wait, facts, action, settings, now)
+    if not deadlines.is_routine(action):
+        # A launch hook cannot retain. The termination hook that follows it goes on with the drain.
+        return do(then=termination.cut_short(action, wait.reason))
+    is_wanted = settings.on_drain_timeout == "retain"
+    return _retained(wait) if is_wanted and facts.group and facts.group.retains_abandoned else None
+
+
+def _cause_for_alarm(
+    wait: Wait, facts: Surroundings, action: Action, settings: Settings, now: float
+) -> str | None:
+    if action.alarmed or not deadlines.is_routine(action):
+        return None
+    is_overdue = now >= deadlines.deadline(action, settings, now)
+    if certain := [str(loss) for loss in facts.losses or () if loss.is_lasting or is_overdue]:
+        return summary(certain)
+    remedy = next((f" (to go on, {text})" for sign, text in REMEDIES if sign in wait.reason), "")
+    is_late = now >= deadlines.half_time(action, settings, now)
+    if is_late and deadlines.is_blocked(wait, action, settings, now):
+        return f"blocked with half the drain timeout gone, {wait.reason}{remedy}"
+    # Any wait may turn out to be endless, and a drain that is held has no other end.
+    changed_at = action.timeline[-1].at if action.timeline and wait.reason == action.reason else now
+    stands_still = now >= max(changed_at, wait.moved_at) + durations.until_blocked(settings)
+    if is_overdue and stands_still and settings.on_drain_timeout == "hold":
+        return f"blocked with the drain timeout gone, {wait.reason}{remedy}"
     return None
 
 
@@ -105,12 +142,6 @@ def _overdue_drain(
         node = action.node or action.instance_id
         why = f"the drain of {node} ran out of time while {wait.reason}"
         effects += [Object(Ground.STUCK_DRAIN, why), remember(fault=wait.reason)]
-    if retention := _retain(wait, facts, action, settings):
-        return do(*effects, then=retention.then)
-    is_deleted = facts.group and facts.group.is_being_deleted
-    if deadlines.is_routine(action) and settings.on_drain_timeout == "retain" and not is_deleted:
-        why = "the group's InstanceLifecyclePolicy would not retain it, so its hook stays open"
-        return do(*effects, Warn(why), then=wait)
     if forced := facts.forced:
         if forced.instance_id != action.instance_id and forced.expires_at > now:
             reason = f"past the deadline, behind {forced.node or forced.instance_id}; {wait.reason}"
@@ -120,11 +151,17 @@ def _overdue_drain(
     return do(*effects, *_force(wait, action, now).effects, then=Again())
 
 
-def _retain(wait: Wait, facts: Surroundings, action: Action, settings: Settings) -> Decision | None:
-    is_wanted = settings.on_drain_timeout == "retain" and deadlines.is_routine(action)
-    if is_wanted and facts.group and facts.group.retains_abandoned:
-        return do(then=Finish(Outcome.RETAINED, f"given up at the deadline while {wait.reason}"))
-    return None
+def _retain_at_last(wait: Wait, facts: Surroundings, action: Action, now: float) -> Decision | None:
+    """None if the instance cannot be retained, and had better be drained while there is time."""
+    if not (facts.group and causes.of(action) is causes.TERMINATION):
+        return None
+    if facts.group.retains_abandoned:
+        return _retained(wait)
+    return do(Retain(), then=Again()) if now < deadlines.last_chance_to_retain(action) else None
+
+
+def _retained(wait: Wait) -> Decision:
+    return do(then=Finish(Outcome.RETAINED, f"given up at the deadline while {wait.reason}"))
 
 
 def _force(wait: Wait, action: Action, now: float) -> Decision:

@@ -28,13 +28,14 @@ from handover.text import printable
 
 LONGEST_REASON = 400
 # An overdue recovery is checked this long, and a settled one is kept for the command to show.
-FOLLOWED_SECONDS, KEPT_SECONDS = 24 * 3600, 900
+FOLLOWED_SECONDS, KEPT_SECONDS = 72 * 3600, 900
 # However young its pods are, a workload is late after this many timeouts with no new Ready pod.
 TIMEOUTS_WITHOUT_PROGRESS = 2
 # A pod that is unready on an old node for this share of the timeout clears the new nodes of blame.
 FAILING_SHARE = 1 / 2
 # An overdue recovery is checked this many times less often.
 SLOWDOWN = 3
+LONGEST_PAUSE_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -285,7 +286,7 @@ def reviewed(
     if unread:
         pause = 1
     elif recovery.failed_at:
-        pause *= SLOWDOWN
+        pause = min(max(SLOWDOWN * pause, (now - recovery.failed_at) / 20), LONGEST_PAUSE_SECONDS)
     elif draining and draining.until and all(a.short_since is None for a in still_open):
         # What is left most likely waits for those targets.
         pause = min(max(pause, draining.until - now), 2 * SLOWDOWN * pause)

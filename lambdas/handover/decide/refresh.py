@@ -51,7 +51,8 @@ def _stops(objection: Objection, record: RefreshRecord, refresh: Refresh) -> boo
         is_pattern = not record.passed or len(record.abandoned) >= ABANDONED_IN_A_ROW
         is_latest = objection.instance_id in record.abandoned[-1:]
         return is_latest and (is_pattern or refresh.names_rollback_alarm)
-    return objection.ground.is_of_new_nodes or not record.is_way_back
+    always = objection.ground.is_of_new_nodes or objection.ground is Ground.LASTING_LOSS
+    return always or not record.is_way_back
 
 
 def _has_earlier_version(record: RefreshRecord, refresh: Refresh, group: Group) -> bool:

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 from handover.decide import deadlines
 from handover.decide.launch import gate
-from handover.decide.verdicts import Decision, Hold, Next, Wait, do, remember
+from handover.decide.verdicts import Again, CheckOldNodes, Decision, Hold, Next, Wait, do, remember
 from handover.model.action import Action, Phase
 from handover.model.groups import Group, Refresh
 from handover.model.recovery import Recovery
@@ -54,6 +54,21 @@ def decide(
         return do(*(() if is_held else (Hold(), remember(held_since=now))), then=wait)
     # The node may have changed meanwhile, so it passes its checks again.
     return do(remember(held_since=None), then=Next(Phase.HEALTH)) if is_held else None
+
+
+def check_first(record: RefreshRecord | None, now: float) -> Decision | None:
+    """Any launch takes the next round, so the check runs while the new nodes boot."""
+    if record is None or record.stop:
+        return None
+    if record.first_check.is_complete:
+        return do(remember(is_cleared=True), then=Again())
+    return do(CheckOldNodes(), then=Again()) if now >= record.first_check.due_at else None
+
+
+def unchecked(record: RefreshRecord) -> list[str]:
+    check = record.first_check
+    why = f"the old nodes are being checked for what they would lose: {check.trouble}"
+    return [] if check.is_complete else [why.removesuffix(": ")]
 
 
 def keep_rollback_possible(

@@ -132,6 +132,17 @@ def surging(pods: Iterable[Pod], action: Action, now: float) -> list[Remember | 
 
 
 @dataclass(frozen=True)
+class Retain:
+    def __str__(self) -> str:
+        return "switch the group's lifecycle policy to retain"
+
+
+@dataclass(frozen=True)
+class CheckOldNodes:
+    """Take a round of the refresh's first check."""
+
+
+@dataclass(frozen=True)
 class Alarm:
     """Tell people that the drain is blocked."""
 
@@ -149,9 +160,10 @@ class Object:
         return f"object to the instance refresh: {self.why}"
 
 
-TableWrite = TakeTurn | Enqueue | Expect | Hold
+TableWrite = TakeTurn | Enqueue | Expect | Hold | CheckOldNodes
 TargetWrite = Register | Deregister | DeregisterAddresses
-Write = TableWrite | TargetWrite | PatchNode | Evict | Delete | Surge | Object | Alarm | Warn
+ClusterWrite = PatchNode | Evict | Delete | Surge
+Write = TableWrite | TargetWrite | ClusterWrite | Retain | Object | Alarm | Warn
 Effect = Remember | Write
 
 

@@ -17,6 +17,7 @@ from handover.decide.groups import overrides
 from handover.decide.verdicts import (
     Again,
     Alarm,
+    CheckOldNodes,
     Decision,
     Delete,
     Deregister,
@@ -148,6 +149,8 @@ class Driver:
                 step.action = addresses.after_eviction(step.action, pod, groups, step.now)
                 if pods.arrived_late(pod, step.action):
                     step.action = step.action.but(late_rounds=late_rounds + 1)
+            case CheckOldNodes():
+                step.checks_old_nodes = False
             case DeregisterAddresses() if refusal:
                 self._warn(f"cannot {effect}, and goes on without: {refusal}")
             case PatchNode() | Surge():

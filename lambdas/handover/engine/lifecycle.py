@@ -84,7 +84,7 @@ DEPARTURE: tuple[Stage[Any], ...] = (
     Stage(Phase.CORDON, observe.departure.node, termination.mark_leaving),
     Stage(Phase.REPLACEMENT, observe.departure.marked, marks.keep),
     Stage(Phase.REPLACEMENT, observe.departure.group_of_node, termination.await_replacement),
-    Stage(Phase.SURGE, observe.departure.preparing, termination.prepare),
+    Stage(Phase.SURGE, observe.departure.surge_candidates, termination.surge),
     Stage(Phase.DEREGISTER, observe.departure.marked, marks.keep),
     Stage(Phase.DEREGISTER, observe.departure.stopping_addresses, addresses.step_in),
     Stage(Phase.DEREGISTER, observe.departure.node_name, queueing.enqueue),
@@ -224,6 +224,10 @@ def redirect(step: Step) -> Decision | None:
     if is_decisive and action.has_hook and not step.is_still_waiting():
         return do(then=Wait(action.reason))
     if action.phase.is_launching:
+        if step.checks_old_nodes and (
+            check := refresh_hold.check_first(observe.refresh.unchecked(step), step.now)
+        ):
+            return check
         if action.launch.held_since is not None:
             return _hold(step)
         if action.hook.reclaim_at is not None:

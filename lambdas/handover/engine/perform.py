@@ -10,6 +10,7 @@ from handover.decide import deadlines, durations
 from handover.decide.departure import queueing
 from handover.decide.verdicts import (
     Alarm,
+    CheckOldNodes,
     Decision,
     Delete,
     Deregister,
@@ -22,12 +23,13 @@ from handover.decide.verdicts import (
     Object,
     PatchNode,
     Register,
+    Retain,
     Surge,
     TakeTurn,
     Warn,
     Write,
 )
-from handover.engine import refresh_owner
+from handover.engine import first_check, refresh_owner
 from handover.engine.report import Reporter
 from handover.errors import Conflict, Refused, Unavailable
 from handover.model.action import Action, Outcome, Transition
@@ -101,6 +103,14 @@ class Live:
             case Hold():
                 outside.state.note_held(step.action.group, instance_id)
                 return None
+            case CheckOldNodes():
+                first_check.take_round(step)
+                return None
+            case Retain():
+                # Noted first, so that the sweep switches it back even if this worker dies.
+                outside.state.note_retention(step.action.group)
+                outside.autoscaling.set_retention(step.action.group, retains=True)
+                outside.groups.refresh()
             case Object(ground, why):
                 refresh_owner.object_to(step, ground, why)
                 return None

@@ -28,7 +28,7 @@ def object_to(step: Step, ground: Ground, why: str) -> None:
     instance_id = step.action.instance_id
     objection = Objection(ground=ground, instance_id=instance_id, why=printable(why), at=step.now)
     try:
-        record = _note(step, refresh, lambda record: rules.with_objection(record, objection))
+        record = note(step, refresh, lambda record: rules.with_objection(record, objection))
     except TableUnavailable:
         if ground is not Ground.UNCHECKED_LAUNCH:
             raise
@@ -47,7 +47,7 @@ def note_passed_launch(step: Step) -> None:
     if refresh and not refresh.is_rolling_back:
         member = step.outside.group(step.action.group).member(step.action.instance_id)
         template = member.template if member else ""
-        _note(step, refresh, lambda record: rules.with_passed_launch(record, template))
+        note(step, refresh, lambda record: rules.with_passed_launch(record, template))
 
 
 def _refresh_of(step: Step, read_since: float) -> Refresh | None:
@@ -59,7 +59,7 @@ def _refresh_of(step: Step, read_since: float) -> Refresh | None:
     return None
 
 
-def _note(
+def note(
     step: Step, refresh: Refresh, change: Callable[[RefreshRecord], RefreshRecord]
 ) -> RefreshRecord:
     def attempt() -> RefreshRecord:

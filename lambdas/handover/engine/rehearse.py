@@ -10,6 +10,7 @@ from typing import Any, assert_never
 from handover import names
 from handover.decide.verdicts import (
     Alarm,
+    CheckOldNodes,
     Decision,
     Delete,
     Deregister,
@@ -22,6 +23,7 @@ from handover.decide.verdicts import (
     Object,
     PatchNode,
     Register,
+    Retain,
     Surge,
     TakeTurn,
     Verdict,
@@ -94,7 +96,7 @@ class Recorder:
             case Expect(recovery):
                 step.assumed_recovery = recovery.but(new_since=step.now)
                 return None
-            case Hold() | TakeTurn() | Alarm():
+            case Hold() | TakeTurn() | Alarm() | CheckOldNodes():
                 return None
             case PatchNode(node, patch):
                 step.assumed_node = _patched(node, patch)
@@ -111,7 +113,7 @@ class Recorder:
                 assert pod.controller
                 mark = {names.SURGED_FROM_ANNOTATION: pod.controller.name}
                 step.assume(pod, annotations=pod.annotations | mark)
-            case Register() | Deregister() | DeregisterAddresses() | Object() | Warn():
+            case Register() | Deregister() | DeregisterAddresses() | Retain() | Object() | Warn():
                 pass
             case _:
                 assert_never(effect)

@@ -61,6 +61,11 @@ class Reporter:
         self.measure(Metric.BLOCKED_DRAIN)
         self._notify(Kind.DRAIN_BLOCKED, why)
 
+    def loss_ahead(self, why: str) -> None:
+        self.log(logging.ERROR, why, reason=why)
+        self.measure(Metric.BLOCKED_DRAIN)
+        self._notify(Kind.LOSS_AHEAD, why)
+
     def overdue(self, why: str, *, in_refresh: bool) -> None:
         self.log(logging.ERROR, f"overdue: {why}", reason=why)
         if in_refresh:
@@ -95,7 +100,7 @@ class Reporter:
     def _notify(self, kind: Kind, why: str) -> None:
         """Failing to store a notification is no error, since an alarm says the same."""
         step, outside, action = self.step, self.step.outside, self.step.action
-        if outside.settings.notification_topic_arn and not self.is_silent:
+        if outside.topic and not self.is_silent:
             about = action.group, action.instance_id, action.node or action.instance_id
             with suppress(Unavailable, OutOfTime), outside.time_limit.until(step.stop_by):
                 outside.state.post(Notification(kind, *about, why, step.now))

@@ -33,7 +33,7 @@ TAG_REUSE_SECONDS = 30
 # A group that is missing from a reading, and each sweep, reads the discovered groups again.
 DISCOVERY_REUSE_SECONDS = 120
 # The number goes up when the shape changes, so that releases do not read each other's readings.
-KEY = "groups/v4"
+KEY = "groups/v5"
 
 
 class Groups:
@@ -135,7 +135,7 @@ class Groups:
 
         reuse = REFRESH_REUSE_POLLS * self._settings.poll_seconds
         not_before, latest = max(since, self._cache.ago(reuse)), None
-        for fields in reversed(self._cache.shared(f"refreshes/{name}", not_before, read).value):
+        for fields in reversed(self._cache.shared(f"refreshes/v2/{name}", not_before, read).value):
             latest = Refresh(**fields | {"previous": latest})
         return latest
 

@@ -33,11 +33,12 @@ API_GROUPS = {
     "grpcroutes": "apis/gateway.networking.k8s.io/v1",
     "leases": "apis/coordination.k8s.io/v1",
     "poddisruptionbudgets": "apis/policy/v1",
+    "storageclasses": "apis/storage.k8s.io/v1",
     "volumeattachments": "apis/storage.k8s.io/v1",
     "targetgroupbindings": "apis/elbv2.k8s.aws/v1beta1",
 }
 # Steps need these whole, and in a large cluster one step may be too short to read them.
-RESUMABLE = ("daemonsets", "nodes", "services", "targetgroupbindings")
+RESUMABLE = ("daemonsets", "nodes", "persistentvolumes", "services", "targetgroupbindings")
 
 T = TypeVar("T", bound=Object)
 

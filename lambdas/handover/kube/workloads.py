@@ -5,7 +5,8 @@ from itertools import islice
 
 from handover import names
 from handover.kube.cluster import Cluster
-from handover.model.objects import Controller, Node, Pod
+from handover.model.controllers import Controller
+from handover.model.objects import Node, Pod
 from handover.model.recovery import WorkloadKey
 from handover.model.selectors import Selector
 from handover.model.volumes import PersistentVolume, VolumeClaim
@@ -88,6 +89,7 @@ def sample(
     leaving: set[str],
     *,
     running_only: bool = False,
+    enough: float = ENOUGH_SIBLINGS,
     counts: Callable[[Pod], bool] = lambda pod: True,
 ) -> list[Pod]:
     """Matching pods: all of them, or enough that serve on nodes which are not `leaving`."""
@@ -98,7 +100,7 @@ def sample(
     for pod in filter(counts, cluster.each(Pod, "pods", namespace, SMALL_PAGE, **selectors)):
         pods.append(pod)
         staying += pod.is_serving and pod.spec.node_name not in leaving
-        if staying >= ENOUGH_SIBLINGS:
+        if staying >= enough:
             break
     return pods
 

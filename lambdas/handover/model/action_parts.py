@@ -36,6 +36,7 @@ class HookState(Stored):
 class LaunchProgress(Stored):
     node_ready_at: float | None = None
     held_since: float | None = None  # it has passed every check, and waits for its refresh
+    is_cleared: bool = False  # its refresh's first check has ended
     registered: tuple[str, ...] = ()
     gave_up_at: float | None = None
     is_surplus: bool = False  # it was withdrawn after a stop, and no rollback waits for its place

@@ -66,6 +66,7 @@ class Group:
     is_being_deleted: bool = False
     is_untagged: bool = False  # its open actions finish, and no new one begins
     configuration: tuple[str, ...] = ()  # its launch template versions and instance types
+    zones: tuple[str, ...] = ()
 
     @property
     def is_managed(self) -> bool:
@@ -113,6 +114,8 @@ class Refresh:
     ended_at: float = 0
     configuration: Sequence[str] = ()  # the desired one, without which it cannot roll back
     names_rollback_alarm: bool = False  # by which it asks to be stopped at its first bad launch
+    skips_matching: bool = False
+    replaces_protected: bool = False
     previous: "Refresh | None" = None
 
     @property

@@ -10,6 +10,7 @@ class Kind(StrEnum):
     RECOVERY_OVERDUE = "recovery-overdue"
     DRAIN_FORCED = "drain-forced"
     NODE_RETAINED = "node-retained"
+    LOSS_AHEAD = "loss-ahead"
     DRAIN_BLOCKED = "drain-blocked"
     LAUNCH_ABANDONED = "launch-abandoned"
     LAUNCH_UNVERIFIED = "launch-unverified"

@@ -12,6 +12,7 @@ SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
 CONTROLLER_EXCLUSION_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
 REVISION_LABELS = (names.TEMPLATE_HASH_LABEL, "controller-revision-hash")
+HOSTNAME_LABEL = "kubernetes.io/hostname"
 LEGACY_EXCLUSION_LABEL = "alpha.service-controller.kubernetes.io/exclude-balancer"
 TARGET_NODES_ANNOTATION = "service.beta.kubernetes.io/aws-load-balancer-target-node-labels"
 
@@ -87,6 +88,11 @@ class Node(Conditioned):
         return self.provider_id.rpartition("/")[2]
 
     @property
+    def aliases(self) -> set[str]:
+        """What volumes and their drivers call it."""
+        return {self.name, self.labels.get(HOSTNAME_LABEL, ""), self.instance_id} - {""}
+
+    @property
     def instance_type(self) -> str:
         return self.labels.get(INSTANCE_TYPE_LABEL, "")
 
@@ -139,8 +145,14 @@ class Probe(View):
         return self.initial_delay_seconds + self.period_seconds * self.failure_threshold
 
 
+class VolumeMount(View):
+    name: str
+    read_only: bool = False
+
+
 class Container(View):
     name: str = ""
+    volume_mounts: tuple[VolumeMount, ...] = ()
     startup_probe: Probe | None = None
     ports: tuple[ContainerPort, ...] = ()
     requests: dict[str, str] = at("resources.requests", {})
@@ -153,6 +165,8 @@ class Volume(View):
     claim: str | None = at("persistentVolumeClaim.claimName", None)
     ephemeral: dict[str, Any] | None = None
     empty_dir: dict[str, Any] | None = None
+    host_path: Text = at("hostPath.path", "")
+    host_path_type: str = at("hostPath.type", "")
 
 
 class PodSpec(View):
@@ -282,6 +296,15 @@ class Pod(Conditioned):
         return self.phase in ("Succeeded", "Failed")
 
     @property
+    def has_run(self) -> bool:
+        return self.phase != "Pending"
+
+    @property
+    def is_of_job(self) -> bool:
+        owner = self.controller
+        return owner is not None and (owner.kind, owner.api_version) == ("Job", "batch/v1")
+
+    @property
     def is_serving(self) -> bool:
         return self.is_ready and not self.is_deleting
 
@@ -349,30 +372,6 @@ class Binding(Object):
     service: Text = at("spec.serviceRef.name", "")
     node_selector: Selector | None = at("spec.nodeSelector", None)
     other_account_role: str = at("spec.iamRoleArnToAssume", "")
-
-
-class Controller(Object):
-    """A Deployment, ReplicaSet, StatefulSet or DaemonSet."""
-
-    replicas: int = at("spec.replicas", 1)
-    selector: Selector = at("spec.selector", Selector())
-    template_labels: dict[str, str] = at("spec.template.metadata.labels", {})
-    template: PodSpec = at("spec.template.spec", PodSpec())
-    deleted_at: Moment | None = at("metadata.deletionTimestamp", None)
-
-    @property
-    def is_being_deleted(self) -> bool:
-        return self.deleted_at is not None
-
-
-class DisruptionBudget(Object):
-    selector: Selector | None = at("spec.selector", None)
-    desired_healthy: int = at("status.desiredHealthy", 0)
-    expected_pods: int = at("status.expectedPods", 0)
-
-    def covers(self, pod: Pod) -> bool:
-        selected = self.selector is not None and self.selector.matches(pod.labels)
-        return selected and pod.namespace == self.namespace
 
 
 class Lease(Object):

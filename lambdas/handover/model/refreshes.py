@@ -10,6 +10,7 @@ class Ground(StrEnum):
     UNVERIFIED_LAUNCH = "unverified-launch"
     UNCHECKED_LAUNCH = "unchecked-launch"  # an outage has kept Handover from judging it
     STUCK_DRAIN = "stuck-drain"
+    LASTING_LOSS = "lasting-loss"  # the first check has found one on an old node
     FAILS_ON_NEW_NODES = "fails-on-new-nodes"
     NOT_RECOVERED = "not-recovered"  # the pods that are missing are on none of its new nodes
 
@@ -46,9 +47,19 @@ class Ruling(Stored):
     at: float = 0
 
 
+class FirstCheck(Stored):
+    """How far the old nodes have been checked for what they would lose."""
+
+    through: str = ""  # the last instance, in the order of their ids
+    is_complete: bool = False
+    due_at: float = 0  # until then another launch is taking a round
+    trouble: str = ""  # what the last round could not read
+
+
 class RefreshRecord(Stored):
     group: str
     id: str
+    first_check: FirstCheck = FirstCheck()
     objections: tuple[Objection, ...] = ()
     passed: tuple[str, ...] = ()  # the launch template versions of the new nodes that it let in
     abandoned: tuple[str, ...] = ()  # the instances that were abandoned since the last of those

@@ -5,8 +5,6 @@ from typing import Any
 from handover.model.objects import Node, Object
 from handover.model.selectors import Selector, at
 
-HOSTNAME_LABEL = "kubernetes.io/hostname"
-
 
 class VolumeClaim(Object):
     access_modes: tuple[str, ...] = at("spec.accessModes", ())
@@ -22,6 +20,20 @@ class PersistentVolume(Object):
     ebs_id: str = at("spec.awsElasticBlockStore.volumeID", "")
     host_path: dict[str, Any] | None = at("spec.hostPath", None)
     node_terms: tuple[Selector, ...] = at("spec.nodeAffinity.required.nodeSelectorTerms", ())
+    claim_name: str = at("spec.claimRef.name", "")
+    claim_namespace: str = at("spec.claimRef.namespace", "")
+    storage_class: str = at("spec.storageClassName", "")
+
+    @property
+    def pinned_to(self) -> set[str]:
+        """The values that could be a node's name. A zone is none, and may have thousands."""
+        rules = (r for t in self.node_terms for r in (*t.match_expressions, *t.match_fields))
+        named = (r for r in rules if not r.key.endswith(("zone", "zone-id", "region")))
+        return {value for rule in named if rule.operator == "In" for value in rule.values}
+
+    def reaches(self, node: Node) -> bool:
+        terms = [term.matches(node.labels, node.name) for term in self.node_terms]
+        return any(terms) or not terms
 
     def is_stored_on(self, node: Node) -> bool:
         """Its data is on a disk of this node, and ends with it.
@@ -31,10 +43,9 @@ class PersistentVolume(Object):
         """
         if not self.node_terms:
             return self.host_path is not None
-        names = {node.name, node.labels.get(HOSTNAME_LABEL), node.instance_id}
         return all(
             any(
-                rule.operator == "In" and names.issuperset(rule.values)
+                rule.operator == "In" and node.aliases.issuperset(rule.values)
                 for rule in (*term.match_expressions, *term.match_fields)
             )
             for term in self.node_terms

@@ -11,6 +11,7 @@ class Shortfall:
 
     is_short: bool = False
     in_refresh: bool = False  # the departure that left it short
+    is_kept: bool = False  # its last pod stays for as long as no replacement can start
     exclusive_claims: frozenset[str] = frozenset()  # ReadWriteOnce, and in use on the leaving node
 
 
@@ -24,6 +25,7 @@ class Workload:
     has_room: bool = True  # a replacement pod has, or will have, a node to run on
     awaits_node: bool = False  # that node has yet to come
     shortfall: Shortfall = Shortfall()
+    moves_one_by_one: bool = False  # its pods are members with no budget, and all are listed
 
     @property
     def is_deployment(self) -> bool:

@@ -5,6 +5,7 @@ from itertools import islice
 from handover.decide.departure import pods, termination
 from handover.kube import workloads
 from handover.model.groups import Group
+from handover.model.losses import LossKind
 from handover.model.objects import Node, Pod
 from handover.observe.step import Step
 
@@ -21,8 +22,15 @@ def is_being_made(step: Step) -> bool:
     return any(termination.is_supplying(g, step.action, step.settings, step.now) for g in own)
 
 
+def is_owed_a_node(step: Step) -> bool:
+    """Until its group is emptied, a last pod with nowhere to go stays where it is."""
+    return step.keeps(LossKind.LAST_POD) and step.outside.group(step.action.group).desired > 0
+
+
 def can_come(step: Step, pod: Pod) -> bool:
     """Some group is bringing a node that would suit it, and there is still time to wait for it."""
+    if is_owed_a_node(step):
+        return True
     if not pods.is_early(step.action, step.settings, step.now):
         return False
     return any(
@@ -32,11 +40,13 @@ def can_come(step: Step, pod: Pod) -> bool:
     )
 
 
-def is_stranded(step: Step) -> bool:
-    """No schedulable node is left in the cluster, and no group wants one."""
+def is_stranded(step: Step, refused: list[Pod]) -> bool:
+    """No node is left or coming: in the cluster or, once their group is emptied, for these pods."""
     action = step.action
     if any(termination.is_supplying(g, action, step.settings, step.now) for g in step.groups()):
         return False
+    if step.groups() and not step.group().desired and not any(on_a_node(step, p) for p in refused):
+        return True
     schedulable = step.outside.cluster.each(
         Node, "nodes", page=workloads.SMALL_PAGE, fieldSelector="spec.unschedulable=false"
     )

@@ -14,7 +14,7 @@ from handover.errors import RateLimited, Unavailable
 from handover.model.balancers import Reading
 from handover.model.groups import Group
 from handover.model.objects import Node, Pod
-from handover.observe import capacity, endpoints, recovery, siblings, volumes
+from handover.observe import capacity, endpoints, recovery, siblings
 from handover.observe.step import Step
 
 LOOK_SECONDS = 3
@@ -46,10 +46,9 @@ def group_of_node(step: Step) -> Group | None:
     return replace(group, members=tuple(members))
 
 
-def preparing(step: Step) -> termination.Preparing:
+def surge_candidates(step: Step) -> list[termination.SurgeCandidate]:
     asking = () if step.action.is_forced else filter(termination.asks_for_surge, step.pods)
-    candidates = [siblings.surge_candidate(step, pod) for pod in asking]
-    return termination.Preparing(candidates, volumes.stored_on_node(step))
+    return [siblings.surge_candidate(step, pod) for pod in asking]
 
 
 def leaving(step: Step) -> deregister.Leaving:
@@ -72,6 +71,8 @@ def leaving(step: Step) -> deregister.Leaving:
         endpoints=local_endpoints,
         refusals=step.refusals | lingering,
         skips_target_waits=step.skips_target_waits,
+        losses=step.losses(),
+        services=elb.services(step.action.started_at) if node else (),
         can_surge=siblings.able_to_surge(step, (local.here[0] for local in movable)),
         awaiting_node=frozenset(
             b.here[0].uid for b in movable if not b.has_room and capacity.can_come(step, b.here[0])
@@ -80,7 +81,9 @@ def leaving(step: Step) -> deregister.Leaving:
     alone = (b.id for b in left if deregister.is_last_in_zone(b, facts, step.action))
     zonal = frozenset(balancer_id for balancer_id in alone if not elb.crosses_zones(balancer_id))
     if any(deregister.is_last(balancer, facts, step.action) for balancer in left):
-        facts = replace(facts, unrecovered=recovery.unrecovered_balancers(step))
+        unrecovered = recovery.unrecovered_balancers(step)
+        is_kept = node and capacity.is_owed_a_node(step)
+        facts = replace(facts, unrecovered=unrecovered, pods=step.pods if is_kept else ())
     return replace(facts, zonal=zonal)
 
 
@@ -118,6 +121,7 @@ def pods_on_node(step: Step) -> evictions.PodsOnNode:
         services=step.outside.balancers.services(step.action.started_at),
         refusals=step.refusals,
         asked=frozenset(step.asked),
+        losses=step.losses(),
     )
     verdicts = evictions.judge(facts, step.action, step.settings, step.now)
     due = tuple(verdict.pod for verdict in verdicts if verdict.disposition is Disposition.GOES)
@@ -126,7 +130,7 @@ def pods_on_node(step: Step) -> evictions.PodsOnNode:
     if refused:
         is_late = deadlines.may_sound_alarm(step.action, step.settings, step.now)
         moved_at = siblings.last_moved_at(step, refused) if is_late else 0
-        facts = replace(facts, is_stranded=capacity.is_stranded(step), moved_at=moved_at)
+        facts = replace(facts, is_stranded=capacity.is_stranded(step, refused), moved_at=moved_at)
     facts = _with_siblings(step, facts, due)
     if any(verdict.disposition is Disposition.LAST for verdict in verdicts):
         verdicts = evictions.judge(facts, step.action, step.settings, step.now)

@@ -3,7 +3,8 @@
 from handover.decide.departure.last_target import Host, LocalEndpoints
 from handover.kube import workloads
 from handover.model.balancers import Balancer, Health, Reading
-from handover.model.objects import DisruptionBudget, Pod, Service
+from handover.model.controllers import DisruptionBudget
+from handover.model.objects import Pod, Service
 from handover.model.selectors import Selector
 from handover.model.workloads import Shortfall
 from handover.observe import capacity, recovery

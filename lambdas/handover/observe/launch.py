@@ -2,7 +2,8 @@
 
 from handover import names
 from handover.decide.launch import admission, fitness, health, readiness
-from handover.model.objects import Controller, Lease, Node, Pod
+from handover.model.controllers import Controller
+from handover.model.objects import Lease, Node, Pod
 from handover.model.selectors import Selector
 from handover.observe import peers
 from handover.observe.peers import REVISION_LABEL

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 from handover.decide import durations, recovery
 from handover.decide.launch import placement
 from handover.kube import workloads
-from handover.model.objects import INSTANCE_TYPE_LABEL, Controller, Node, Object, Pod
+from handover.model.controllers import Controller
+from handover.model.objects import INSTANCE_TYPE_LABEL, Node, Object, Pod
 from handover.observe.step import Step
 
 REVISION_LABEL = "controller-revision-hash"

@@ -14,6 +14,7 @@ from handover.decide.recovery import Circumstances, Counting
 from handover.kube import workloads
 from handover.model.action import Outcome, Transition
 from handover.model.balancers import Balancer, Health, describe
+from handover.model.losses import LossKind
 from handover.model.objects import Node, Pod
 from handover.model.recovery import Awaited, Recovery, Replica, WorkloadKey
 from handover.model.workloads import Shortfall
@@ -59,7 +60,8 @@ def shortfall(step: Step, pod: Pod, siblings: Iterable[Pod], replicas: int) -> S
     shares_a_claim = any({*other.claims} & {*pod.claims} for other in others)
     claims = workloads.claims_of(step.outside.cluster, pod) if shares_a_claim else ()
     exclusive = frozenset(claim.name for claim in claims if claim.is_single_node)
-    return Shortfall(bool(short), any(record.refresh_id for record in short), exclusive)
+    is_kept = serving == 1 and step.keeps(LossKind.LAST_POD)
+    return Shortfall(bool(short), any(record.refresh_id for record in short), is_kept, exclusive)
 
 
 def most_counted(step: Step, key: WorkloadKey) -> int:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from handover.decide import deadlines, escalation
+from handover.decide import deadlines, escalation, refresh_hold
 from handover.decide import refresh as rules
 from handover.decide.escalation import Surroundings
 from handover.decide.refresh_hold import Held, Stopped, is_surplus, obstacles
@@ -47,7 +47,17 @@ def before_letting_in(step: Step) -> Stopped | Held | None:
     if not ((refresh := step.refresh()) and refresh.is_running):
         return None
     missing = obstacles(step.group(), _recoveries(step), step.action, refresh.started_at)
-    return Held(_ruling(step, refresh, missing))
+    record = record_of(step, refresh)
+    missing += refresh_hold.unchecked(record)
+    return Held(rules.rule(record, refresh, step.group(), step.settings, missing))
+
+
+def unchecked(step: Step) -> RefreshRecord | None:
+    """The record of the launch's refresh, until the launch has seen its first check end."""
+    if step.action.launch.is_cleared:
+        return None
+    refresh = step.refresh()
+    return record_of(step, refresh) if refresh and refresh.is_running else None
 
 
 def of_last_batch(step: Step) -> Held | None:
@@ -80,7 +90,10 @@ def surroundings(step: Step, wait: Wait) -> Surroundings:
             is_refreshing = action.phase.is_launching and step.is_in_refresh()
     if is_overdue and not (action.phase.is_launching or action.is_hurried):
         forced = step.outside.state.forced_node()
-    return Surroundings(group, is_refreshing, forced)
+    losses = None
+    if not (action.phase.is_launching or wait.is_undecided):
+        losses = step.losses()
+    return Surroundings(group, is_refreshing, forced, losses)
 
 
 def _ruling(step: Step, refresh: Refresh, missing: list[str]) -> Ruling:

@@ -4,11 +4,13 @@ One short list of a pod's siblings settles most pods. Their owner is read only i
 staying.
 """
 
+import math
 from collections.abc import Iterable
 
 from handover.decide.departure import termination
 from handover.decide.departure.evictions import AddressReadings
 from handover.kube import workloads
+from handover.model.controllers import DisruptionBudget
 from handover.model.objects import Pod
 from handover.model.recovery import WorkloadKey
 from handover.model.selectors import Selector
@@ -87,11 +89,15 @@ def last_moved_at(step: Step, pods: Iterable[Pod]) -> float:
 def _workload(step: Step, pod: Pod, lineage: WorkloadKey) -> Workload | None:
     cluster, leaving = step.outside.cluster, _leaving_nodes(step)
 
+    one_by_one = _is_member_without_budget(step, pod)
+    enough = math.inf if one_by_one else workloads.ENOUGH_SIBLINGS
+
     def siblings(selector: Selector, running_only: bool = True) -> tuple[Pod, ...]:
         # Selectors can overlap. Only the owner says whose a pod is.
         return tuple(step.as_seen(workloads.sample(
             cluster, pod.namespace, selector, leaving,
-            running_only=running_only, counts=lambda other: workloads.lineage(other) == lineage,
+            running_only=running_only and not one_by_one, enough=enough,
+            counts=lambda other: workloads.lineage(other) == lineage,
         )))  # fmt: skip
 
     def one_stays(pods: Iterable[Pod]) -> bool:
@@ -102,7 +108,7 @@ def _workload(step: Step, pod: Pod, lineage: WorkloadKey) -> Workload | None:
     is_fresh = step.now < counted_at + step.settings.poll_seconds
     pods = tuple(counted) if is_fresh else siblings(workloads.twin_selector(pod))
     name = "{} {}/{}".format(*lineage)
-    if one_stays(pods) and not pod.surged_from:
+    if one_stays(pods) and not (pod.surged_from or one_by_one):
         return Workload(name, max(2, len(pods)), pods)
     if not workloads.owner_key(pod):  # an operator's, whose wishes only its pods show
         pods = siblings(workloads.identity_selector(pod), running_only=False)
@@ -120,7 +126,16 @@ def _workload(step: Step, pod: Pod, lineage: WorkloadKey) -> Workload | None:
     has_node = has_node or (replicas > 1 and capacity.is_being_made(step))
     awaits_node = not has_node and capacity.can_come(step, pod)
     shortfall = recovery.shortfall(step, pod, pods, replicas)
-    return Workload(name, replicas, pods, has_node or awaits_node, awaits_node, shortfall)
+    has_room = has_node or awaits_node
+    return Workload(name, replicas, pods, has_room, awaits_node, shortfall, one_by_one)
+
+
+def _is_member_without_budget(step: Step, pod: Pod) -> bool:
+    key = workloads.owner_key(pod)
+    if key and key[0] != "StatefulSet":
+        return False
+    budgets = step.outside.cluster.each(DisruptionBudget, "poddisruptionbudgets", pod.namespace)
+    return not any(budget.covers(pod) for budget in budgets)
 
 
 def _leaving_nodes(step: Step) -> set[str]:

@@ -5,14 +5,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from handover.decide import durations
+from handover import names
+from handover.decide import durations, losses
 from handover.errors import Unavailable
 from handover.model.action import Action, Transition
 from handover.model.balancers import Balancer
 from handover.model.drain_queue import Ahead, QueuePosition, ahead_of
 from handover.model.groups import REFRESHING, Group, Machine, Refresh
+from handover.model.losses import Loss, LossKind
 from handover.model.objects import Node, Pod
 from handover.model.recovery import Recovery, WorkloadKey
+from handover.observe.losses import Inspector
 from handover.outside import Outside
 from handover.settings import Settings
 
@@ -32,6 +35,7 @@ class Step:
     counted: dict[WorkloadKey, tuple[float, list[Pod]]] = field(default_factory=dict)
     without_aws: bool = False  # it knows of no group and no load balancer
     skips_target_waits: bool = False  # set by a rehearsal, to see what would come after them
+    checks_old_nodes: bool = True  # one round a step, so that its own launch goes on too
     is_unsaved: bool = False  # a rule has remembered something that is not stored yet
     known_address_groups: tuple[Balancer, ...] = ()  # as `balancers` last gave them
     _ahead: Ahead | None = None
@@ -91,6 +95,31 @@ class Step:
     @cached_property
     def pods(self) -> tuple[Pod, ...]:
         return tuple(self.as_seen(self.outside.cluster.pods_on(self.node))) if self.node else ()
+
+    def losses(self) -> tuple[Loss, ...]:
+        """What would be lost if its node left now. Nothing is kept from a node that has no time."""
+        if self.action.is_hurried or self.node is None:
+            return ()
+        found = self._inspector.losses_on(self.node, self.pods)
+        return tuple(loss for loss in found if self.keeps(loss.kind))
+
+    def keeps(self, kind: LossKind) -> bool:
+        tag = self.outside.group(self.action.group).tags.get(names.IGNORE_CHECKS, "")
+        is_accepted = self.action.is_hurried or losses.is_accepted(kind, self.settings, [tag])
+        return not (is_accepted or kind in self._waived)
+
+    @cached_property
+    def _inspector(self) -> Inspector:
+        group, leaving = self.outside.group(self.action.group), self.ahead().nodes
+        return Inspector(self.outside, group, leaving, self.action.started_at, looks_ahead=False)
+
+    @cached_property
+    def _waived(self) -> set[str]:
+        refresh, keys = self.refresh(), [self.action.instance_id]
+        keys += [refresh.id] if refresh and refresh.was_under_way_at(self.began_at) else []
+        return {
+            check for key in keys for check in self.outside.state.waived(self.action.group, key)
+        }
 
     def as_seen(self, pods: Iterable[Pod]) -> list[Pod]:
         """A rehearsal sees them as they would be by now."""

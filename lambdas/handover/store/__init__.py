@@ -11,6 +11,8 @@ Its partition and sort keys are:
     roster, group                  a discovered group, while it has a hook under our names
     refresh/GROUP, refresh id      the record of that refresh
     stopped/GROUP, refresh id      why a release up to 0.3.0 stopped it
+    waived/GROUP, refresh or instance id   the checks that a command has waived for it
+    retention, group               a group whose lifecycle policy is to be switched back
     released, instance id          when an operator ended its hook
     news, event and instance id    a notification that is yet to be sent
     shared, told                   the notifications that have been sent
@@ -29,7 +31,8 @@ from handover.store.drain_queue import DrainQueue
 from handover.store.outbox import Outbox
 from handover.store.recoveries import Recoveries
 from handover.store.refreshes import Refreshes
+from handover.store.waivers import Waivers
 
 
-class State(Actions, DrainQueue, Outbox, Recoveries, Refreshes):
+class State(Actions, DrainQueue, Outbox, Recoveries, Refreshes, Waivers):
     pass

@@ -40,6 +40,8 @@ MOST_HOOK_CHECKS, MOST_HEARTBEATS = 20, 100
 MOST_HEARTBEATS_IN_OUTAGE = 25
 # In a backlog every action looks lost, and more messages would only deepen it.
 MOST_REMINDERS = 100
+# A group keeps the policy `retain` for this long around a drain that needs it.
+RETENTION_SECONDS = 120
 
 T = TypeVar("T")
 
@@ -72,6 +74,7 @@ class _Sweep:
             self._start_lost_actions,
             self._keep_hooks_open,
             self._revive_recovery_checks,
+            self._switch_back_retention,
             self._check_hooks,
             self._clear_leftover_marks,
             partial(notifications.send, outside),
@@ -155,19 +158,19 @@ class _Sweep:
             self._heartbeat([notice for _, notice in lost], MOST_HEARTBEATS_IN_OUTAGE)
 
     def _keep_hooks_open(self) -> None:
-        """Heartbeats for actions stuck in a queue, up to their deadline, as workers may be dead."""
+        """Heartbeats for actions stuck in a queue, since the workers may be dead."""
         outside, now = self._outside, self._outside.clock()
+
+        def is_worth_it(action: Action) -> bool:
+            due = deadlines.deadline(
+                deadlines.by_the_wall(action), outside.settings_for(action), now
+            )
+            return now < due or deadlines.is_routine(action) or not self._can_workers_act
+
         silent = [
             action
             for action in self._overdue()
-            if deadlines.needs_heartbeat(action, now)
-            and (
-                now
-                < deadlines.deadline(
-                    deadlines.by_the_wall(action), outside.settings_for(action), now
-                )
-                or not self._can_workers_act
-            )
+            if deadlines.needs_heartbeat(action, now) and is_worth_it(action)
         ]
         self._heartbeat(list(map(Notice.of, silent)), MOST_HEARTBEATS)
 
@@ -186,6 +189,18 @@ class _Sweep:
             if recovery.needs_check and recovery.due_at < lost_by
         ]
         outside.queues.send_errands(self._share_for_this_minute(lost, MOST_REMINDERS))
+
+    def _switch_back_retention(self) -> None:
+        """A group that retains cannot be force-deleted, so the policy must not linger."""
+        outside, now = self._outside, self._outside.clock()
+        needing = {
+            a.group for a in self._actions if now + RETENTION_SECONDS > deadlines.last_call(a)
+        }
+        for name, at in outside.state.retentions().items() if self._has_all_actions else ():
+            if name not in needing and now > at + RETENTION_SECONDS:
+                if any(group.name == name for group in outside.groups.all()):
+                    outside.autoscaling.set_retention(name, retains=False)
+                outside.state.forget_retention(name)
 
     def _check_hooks(self) -> None:
         groups, due = self._outside.groups, self._due_for_a_check()

@@ -5,7 +5,10 @@ import logging
 from handover.decide.groups import replacing
 from handover.engine.report import log
 from handover.model.groups import HOOKS, REFRESHING, Group, Member
+from handover.model.notifications import Kind, Notification
+from handover.observe.losses import Inspector
 from handover.outside import Outside
+from handover.text import summary
 
 # Auto Scaling's answers lag, so a replacement that has just begun may not show yet.
 SETTLING_SECONDS = 120
@@ -64,4 +67,20 @@ def _objection(outside: Outside, member: Member, group: Group) -> str | None:
     refresh = outside.autoscaling.latest_refresh(group.name)
     if refresh and refresh["Status"] in REFRESHING:
         return f"group {group.name} is being refreshed"
-    return None
+    return _lasting_loss(outside, member, group)
+
+
+def _lasting_loss(outside: Outside, member: Member, group: Group) -> str | None:
+    """The event may do less harm than a replacement, as a reboot does to a node's disk."""
+    now, instance_id = outside.clock(), member.instance_id
+    if not (node := outside.nodes.find(instance_id, outside.ec2.machine(instance_id), now)):
+        return None
+    losses = Inspector(outside, group, frozenset([node.name]), now).losses_on(node)
+    if not (why := summary([str(loss) for loss in losses if loss.is_lasting])):
+        return None
+    if outside.topic:
+        text = f"EC2 has scheduled an event for it, and its replacement is {why}"
+        outside.state.post(
+            Notification(Kind.LOSS_AHEAD, group.name, instance_id, node.name, text, now)
+        )
+    return why

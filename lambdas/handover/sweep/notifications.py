@@ -11,7 +11,7 @@ from handover.outside import Outside
 
 def send(outside: Outside) -> None:
     settings, state, now = outside.settings, outside.state, outside.clock()
-    if not settings.notification_topic_arn or not (unsent := state.unsent()):
+    if not outside.topic or not (unsent := state.unsent()):
         return
     sent_at = digest.remembered(state.last_sent(), now)
     if digest.is_too_soon(sent_at, now):
@@ -25,6 +25,6 @@ def send(outside: Outside) -> None:
             "group": [item.group for item in notifications],
         }
         message = digest.message(list(fresh.values()), settings.cluster_name)
-        topic.publish(outside.aws, settings.notification_topic_arn, message, attributes)
+        topic.publish(outside.aws, outside.topic, message, attributes)
         state.note_sent(sent_at | dict.fromkeys(fresh, now))
     state.discard(unsent)

@@ -10,7 +10,8 @@ from handover.decide.departure import pods as pod_rules
 from handover.decide.departure import termination
 from handover.kube import workloads
 from handover.kube.cluster import Cluster
-from handover.model.objects import Controller, Pod
+from handover.model.controllers import Controller
+from handover.model.objects import Pod
 from handover.model.workloads import Workload
 from handover.settings import Settings
 from handover_cli.doctor.views import Spec, WholePod

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from handover.model.balancers import Balancer
-from handover.model.objects import Node
-from handover.model.volumes import HOSTNAME_LABEL
+from handover.model.objects import HOSTNAME_LABEL, Node
 from handover_cli.doctor.apps import App
 from handover_cli.doctor.findings import Finding, Severity
 from handover_cli.doctor.replicas import SURGE

@@ -9,7 +9,8 @@ from typing import Annotated, Any, Self, TypeVar, cast
 
 from pydantic import AfterValidator
 
-from handover.model.objects import Controller, DisruptionBudget, Pod, Service
+from handover.model.controllers import Controller, DisruptionBudget
+from handover.model.objects import Pod, Service
 from handover.model.selectors import Selector, View, at
 from handover.model.volumes import PersistentVolume
 
@@ -126,28 +127,17 @@ class Budget(DisruptionBudget):
     max_unavailable: int | str | None = at("spec.maxUnavailable", None)
     generation: int = at("metadata.generation", 1)
     observed_generation: int = at("status.observedGeneration", 0)
-    allowed: int = at("status.disruptionsAllowed", 0)
-    healthy: int = at("status.currentHealthy", 0)
-    unhealthy_policy: str = at("spec.unhealthyPodEvictionPolicy", "IfHealthyBudget")
-    conditions: tuple[dict[str, object], ...] = at("status.conditions", ())
 
     @property
     def cannot_count(self) -> bool:
         """True if Kubernetes cannot count the replicas, as when their owner has no scale
         subresource.
         """
-        return any(condition.get("reason") == "SyncFailed" for condition in self.conditions)
+        return any(condition.reason == "SyncFailed" for condition in self.conditions)
 
     @property
     def is_observed(self) -> bool:
         return self.observed_generation >= self.generation
-
-    @property
-    def holds_unready_pods(self) -> bool:
-        """True if the API server would refuse to evict a pod that is Running but unready."""
-        is_met = self.healthy >= self.desired_healthy > 0
-        lets_go = self.unhealthy_policy == "AlwaysAllow" or is_met or self.allowed
-        return self.is_observed and not lets_go
 
     def spare_pods(self, pods: int) -> int:
         """Returns how many pods may be down. The status is preferred, as it counts every owner."""

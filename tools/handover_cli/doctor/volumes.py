@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from handover.model.volumes import HOSTNAME_LABEL
+from handover.model.objects import HOSTNAME_LABEL
 from handover_cli.doctor.findings import Finding, Severity
 from handover_cli.doctor.survey import Survey
 

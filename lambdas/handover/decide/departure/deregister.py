@@ -1,6 +1,6 @@
 """Takes a node's targets out, but never a group's last healthy one while another can come."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from handover.decide.departure import last_target, marks, pods, targets, termination
@@ -21,7 +21,8 @@ from handover.model.action_parts import Deregistration
 from handover.model.balancers import Balancer, Health, Owner, Reading
 from handover.model.drain_queue import Ahead
 from handover.model.groups import Group
-from handover.model.objects import Node
+from handover.model.losses import Loss
+from handover.model.objects import Node, Pod, Service
 from handover.settings import Settings
 
 
@@ -40,6 +41,9 @@ class Leaving:
     can_surge: frozenset[str] = frozenset()  # pod UIDs
     awaiting_node: frozenset[str] = frozenset()  # UIDs of the pods that a coming node would suit
     unrecovered: frozenset[str] = frozenset()  # balancers that a refresh has left short
+    losses: tuple[Loss, ...] = ()
+    services: tuple[Service, ...] = ()
+    pods: tuple[Pod, ...] = ()  # the node's, if it is a last target that has to outlast them
     skips_target_waits: bool = False  # a rehearsal looks past a wait once it has noted it
 
 
@@ -63,6 +67,7 @@ def decide(facts: Leaving, action: Action, settings: Settings, now: float) -> De
     if facts.node and not action.is_hurried:
         remedies = [
             *map(last_target.keep_target, last_of),
+            *(_keep_serving(facts, last_of) if contexts else ()),
             *filter(None, map(last_target.keep_budget, contexts)),
         ]
         if hold := last_target.decide(remedies, facts.refusals, action, now):
@@ -77,6 +82,23 @@ def decide(facts: Leaving, action: Action, settings: Settings, now: float) -> De
     effects.append(remember(deregistrations=planned))
     # The label goes first: without it, a controller would register the node again.
     return do(*effects, *(marks.exclude(facts.node) if facts.node else ()), *ours, then=Next())
+
+
+def _keep_serving(
+    facts: Leaving, last_of: list[last_target.TargetContext]
+) -> Iterator[last_target.Remedy]:
+    """A pod that stays on the node goes on being served."""
+    for loss in facts.losses:
+        if loss.pod and loss.pod.is_serving and pods.takes_local_traffic(loss.pod, facts.services):
+            yield last_target.Remedy(str(loss), blocked=True)
+    remaining = any(
+        pod.is_serving
+        and not (pod.stays_with_node or pods.takes_local_traffic(pod, facts.services))
+        and any(service.selects(pod) for service in facts.services)
+        for pod in facts.pods
+    )
+    for context in (c for c in last_of if remaining and not (c.zone or c.balancer.local_service)):
+        yield last_target.Remedy(f"waiting for another healthy target in {context.scope}", True)
 
 
 def _contexts(

@@ -24,6 +24,7 @@ from handover.decide.verdicts import (
 from handover.model.action import Action, Phase
 from handover.model.balancers import Reading
 from handover.model.clock import StallKind
+from handover.model.losses import LossKind
 from handover.model.objects import Pod
 from handover.settings import Settings
 from handover.text import summary
@@ -97,7 +98,8 @@ def _wait(
         for disposition in (Disposition.HELD, Disposition.FINISHING, Disposition.STOPPING)
     )
     draining = targets.waiting(action.drain.deregistrations)
-    reasons = [verdict.reason for verdict in (*held, *finishing)]
+    data = [str(loss) for loss in facts.losses if loss.kind is LossKind.DATA]
+    reasons = [*data, *(verdict.reason for verdict in (*held, *finishing))]
     reasons += [*([draining.reason] if draining else []), *(verdict.reason for verdict in stopping)]
     if not reasons:
         return addresses.waiting(action) if facts.node else None
@@ -106,16 +108,17 @@ def _wait(
         # A reading that is overdue is waiting for the rate limit, so asking sooner would not help.
         is_rate_limited = draining.until < now - 1
         moments.append(now + settings.poll_seconds if is_rate_limited else draining.until)
-    blocked = any(verdict.blocked for verdict in held) and not facts.is_stranded
+    is_stranded = facts.is_stranded and not (finishing or facts.losses)
+    blocked = bool(data) or (any(verdict.blocked for verdict in held) and not is_stranded)
     if stopping:
         moments.append(now + settings.poll_seconds)
         expected = max(pods.expected_gone_at(verdict.pod) for verdict in stopping)
         # Just after the expected moment it is most likely a matter of one more second.
         if expected > now - 2:
             moments.append(expected)
-    elif held or finishing:
+    elif held or finishing or data:
         blocked_for = action.clock.stalled_for(StallKind.BLOCKED, now)
         lasted = blocked_for if blocked else now - action.phase_started_at
         moments.append(now + deadlines.backoff(lasted, settings))
-    kind = WaitKind.STRANDED if facts.is_stranded and not finishing else WaitKind.ORDINARY
+    kind = WaitKind.STRANDED if is_stranded else WaitKind.ORDINARY
     return Wait(summary(reasons), min(moments), blocked, kind, moved_at=facts.moved_at)

@@ -1,16 +1,17 @@
 """What becomes of each pod on a leaving node. The first filter that has a verdict decides."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
-from handover.decide import deadlines
+from handover.decide import deadlines, losses
 from handover.decide.departure import last_pod, order, pods
 from handover.decide.departure.last_pod import Prospect
 from handover.decide.verdicts import Disposition, Verdict
 from handover.model.action import Action, Phase
 from handover.model.balancers import Health, Reading
 from handover.model.drain_queue import Ahead, behind
+from handover.model.losses import Loss, LossKind
 from handover.model.objects import Node, Pod, Service
 from handover.model.workloads import Workload
 from handover.settings import Settings
@@ -26,6 +27,7 @@ class PodsOnNode:
     pods: tuple[Pod, ...] = ()
     services: tuple[Service, ...] = ()
     refusals: Mapping[str, str] = field(default_factory=dict)  # by pod UID, in this step
+    losses: tuple[Loss, ...] = ()
     # These cost reads, so they are given only for pods that would go without them.
     workloads: Mapping[str, Workload] = field(default_factory=dict)  # by pod UID
     address_readings: AddressReadings = ()
@@ -49,6 +51,10 @@ class DrainContext:
     @property
     def is_out_of_time(self) -> bool:
         return deadlines.is_out_of_time(self.action, self.now)
+
+    @property
+    def is_overdue(self) -> bool:
+        return self.now >= deadlines.deadline(self.action, self.settings, self.now)
 
 
 Filter = Callable[[Pod, DrainContext], Verdict | None]
@@ -103,8 +109,18 @@ def _asks_to_finish(pod: Pod, context: DrainContext) -> Verdict | None:
         can_run
         and not context.action.is_forced
         and pods.may_finish(pod, context.settings, context.now)
+        and not (context.is_overdue and context.settings.on_drain_timeout == "hold")
     ):
         return Verdict(pod, Disposition.FINISHING, f"waiting for pod {pod} to finish")
+    return None
+
+
+def _would_be_lost(pod: Pod, context: DrainContext) -> Verdict | None:
+    """Running work has the drain timeout before anyone need hear of it."""
+    for loss in context.facts.losses:
+        is_early = loss.kind is LossKind.WORK and not context.is_overdue
+        if loss.pod and loss.pod.uid == pod.uid and not is_early:
+            return Verdict(pod, Disposition.HELD, str(loss), blocked=True)
     return None
 
 
@@ -156,7 +172,7 @@ def _was_refused(pod: Pod, context: DrainContext) -> Verdict | None:
     # Its budget cannot recover while the Node exists. Whoever retains nodes wants this one too.
     is_down = not pod.is_ready and context.now >= pod.unready_since + pods.PATIENCE_SECONDS
     is_lost = is_down and context.facts.node is not None and context.facts.node.has_dead_kubelet
-    if is_lost and context.settings.on_drain_timeout == "terminate":
+    if is_lost and context.settings.on_drain_timeout != "retain":
         why = "it is down already, on a node whose kubelet is dead"
         return Verdict(pod, Disposition.LEFT_BEHIND, f"pod {pod} is left behind: {why}")
     return Verdict(pod, Disposition.HELD, refusal, blocked=True)
@@ -190,6 +206,8 @@ def _is_last_of_workload(pod: Pod, context: DrainContext) -> Verdict | None:
         verdict.pod.uid for verdict in context.earlier if verdict.disposition is Disposition.GOES
     }
     if not is_last(pod, workload, gone, facts.address_readings):
+        if workload.moves_one_by_one and not action.is_hurried:
+            return _awaits_member(pod, workload, gone, context)
         return None
     prospect = Prospect.NONE if action.is_forced else _prospect(pod, workload, context)
     if prospect is Prospect.NONE:
@@ -198,14 +216,48 @@ def _is_last_of_workload(pod: Pod, context: DrainContext) -> Verdict | None:
         )
     reason = f"waiting for another pod of {workload.name} to serve{behind(ahead)}"
     # If a pod on a node ahead cannot move, it is that node that is blocked.
-    is_blocked = prospect is Prospect.EXPECTED and not (ahead or workload.awaits_node)
+    is_soon = workload.awaits_node and pods.is_early(action, context.settings, context.now)
+    is_blocked = prospect is Prospect.EXPECTED and not (ahead or is_soon)
     return Verdict(pod, Disposition.HELD, reason, blocked=is_blocked)
+
+
+def _awaits_member(
+    pod: Pod, workload: Workload, gone: set[str], context: DrainContext
+) -> Verdict | None:
+    """Members may form a quorum. One that was down before any node left is not awaited."""
+    others = [other for other in workload.pods if other.uid != pod.uid]
+    grounds = (
+        replace(workload.shortfall, is_kept=False),
+        context.action,
+        context.settings,
+        context.now,
+    )
+    moving = [
+        other for other in others if other.is_deleting or (other.is_ready and other.uid in gone)
+    ]
+    is_starting = any(
+        last_pod.prospect(other, pod, *grounds) is not Prospect.NONE
+        and (workload.shortfall.is_short or not losses.is_broken(other, *grounds[2:]))
+        for other in others
+        if not (other.is_ready or other.is_deleting)
+    )
+    if not (
+        pod.is_serving
+        and workload.has_room
+        and (moving or is_starting or workload.shortfall.is_short)
+    ):
+        return None
+    ahead = [other for other in moving if other.spec.node_name in context.facts.ahead.nodes]
+    reason = f"waiting for the other members of {workload.name} to serve{behind(ahead)}"
+    return Verdict(pod, Disposition.HELD, reason, blocked=not moving)
 
 
 def _prospect(pod: Pod, workload: Workload, context: DrainContext) -> Prospect:
     """How likely another pod of the workload is to serve while this one stays."""
     grounds = workload.shortfall, context.action, context.settings, context.now
     if workload.replicas <= 1:
+        if workload.awaits_node and workload.shortfall.is_kept:
+            return Prospect.EXPECTED
         is_surging = pod.surged_from and pods.awaits_surge(
             context.action, context.settings, context.now
         )
@@ -242,6 +294,7 @@ def _has_no_controller(pod: Pod, context: DrainContext) -> Verdict | None:
 WHEN: tuple[Filter, ...] = (
     _stays_with_node,
     _is_stopping,
+    _would_be_lost,
     _keeps_arriving,
     _asks_to_finish,
     _awaits_its_turn,

@@ -1,8 +1,8 @@
 """Whether a workload's last Ready pod waits for a sibling. The count before is the evidence.
 
 A workload that is short of the Ready pods that it had has shown that it can run more, so its last
-pod waits until the deadline. One that is not short may never run more, as with a standby, so its
-last pod waits only for a while.
+pod stays. So does one whose sibling cannot start. Any other may never run more, as with a standby,
+so its last pod waits only for a while.
 """
 
 from collections.abc import Iterable
@@ -32,7 +32,7 @@ def prospect(
         return Prospect.POSSIBLE
     if _is_kept_out(sibling, last, shortfall):
         awaited_until = sibling.created_at + durations.for_controller(settings)
-    elif shortfall.is_short:
+    elif shortfall.is_short or (shortfall.is_kept and _cannot_start(sibling, last, settings, now)):
         return Prospect.EXPECTED
     else:
         awaited_until = deadlines.timed_from(action, now) + durations.for_replacement(settings)
@@ -52,6 +52,12 @@ def may_get_a_node(
     pending_since = min((pod.created_at for pod in siblings if not pod.spec.node_name), default=now)
     is_recent = now < pending_since + durations.for_autoscaler(settings)
     return is_recent and pods.is_early(action, settings, now)
+
+
+def _cannot_start(sibling: Pod, last: Pod, settings: Settings, now: float) -> bool:
+    """Nor could the last pod's replacement, unless it would be of another revision."""
+    is_failing = sibling.has_failed_since(now - durations.for_replacement(settings))
+    return sibling.revision == last.revision and (is_failing or bool(sibling.scheduler_refusal))
 
 
 def _is_kept_out(sibling: Pod, last: Pod, shortfall: Shortfall) -> bool:

@@ -16,8 +16,9 @@ from handover.decide.departure.last_pod import Prospect
 from handover.decide.verdicts import Again, Decision, Effect, Evict, Wait, Warn, do, surging
 from handover.model.action import Action
 from handover.model.balancers import Balancer, Health, Reading
+from handover.model.controllers import DisruptionBudget
 from handover.model.drain_queue import behind
-from handover.model.objects import DisruptionBudget, Pod
+from handover.model.objects import Pod
 from handover.model.workloads import Shortfall
 from handover.settings import Settings
 from handover.text import summary
@@ -119,6 +120,8 @@ def _is_waived(context: TargetContext) -> Remedy | None:
 def _nowhere_to_go(context: TargetContext) -> Remedy | None:
     endpoints = context.endpoints
     grounds = endpoints.shortfall, context.action, context.settings, context.now
+    if context.node_can_come and endpoints.shortfall.is_kept and not context.can_surge:
+        return _wait(context, blocked=True)
     has_room = endpoints.has_room or context.node_can_come
     if endpoints.is_replicated and not has_room:
         has_room = last_pod.may_get_a_node(endpoints.elsewhere, *grounds)

@@ -1,5 +1,6 @@
 """Predicates about one pod on a leaving node. `evictions` combines them into verdicts."""
 
+import math
 import re
 
 from handover import names
@@ -66,18 +67,36 @@ def runs_to_completion(pod: Pod) -> bool:
     return pod.restart_policy != "Always"
 
 
-def may_finish(pod: Pod, settings: Settings, now: float) -> bool:
-    asked = _annotation(pod, names.LET_FINISH_ANNOTATION)
-    if not runs_to_completion(pod) or settings.wait_for_jobs == "none" or asked == "false":
-        return False
-    protection = _annotation(pod, KARPENTER_ANNOTATION)
-    seconds = sum(float(n) * UNIT_SECONDS[unit] for n, unit in GO_DURATION.findall(protection))
+def waives_finishing(pod: Pod) -> bool:
+    return _annotation(pod, names.LET_FINISH_ANNOTATION) == "false"
+
+
+def is_safe_to_evict(pod: Pod) -> bool:
+    return _annotation(pod, AUTOSCALER_ANNOTATION) == "true"
+
+
+def protected_until(pod: Pod) -> float:
+    """By Karpenter's annotation, which is `true` or a duration from the pod's start."""
+    text = _annotation(pod, KARPENTER_ANNOTATION)
+    seconds = sum(float(n) * UNIT_SECONDS[unit] for n, unit in GO_DURATION.findall(text))
+    return math.inf if text == "true" else seconds and (pod.started_at or math.inf) + seconds
+
+
+def asks_to_finish(pod: Pod, now: float) -> bool:
     return (
-        settings.wait_for_jobs == "all"
-        or "true" in (asked, protection)
+        _annotation(pod, names.LET_FINISH_ANNOTATION) == "true"
         or _annotation(pod, AUTOSCALER_ANNOTATION) == "false"
-        or (seconds > 0 and now < (pod.started_at or now) + seconds)
+        or now < protected_until(pod)
     )
+
+
+def may_finish(pod: Pod, settings: Settings, now: float) -> bool:
+    if not runs_to_completion(pod) or settings.wait_for_jobs == "none" or waives_finishing(pod):
+        return False
+    # Longhorn's instance manager is never restarted, and yet it never finishes.
+    is_endless = pod.controller is not None and pod.controller.kind == "InstanceManager"
+    is_work = pod.has_run and not (is_endless or is_safe_to_evict(pod))
+    return asks_to_finish(pod, now) or (settings.wait_for_jobs == "all" and is_work)
 
 
 def is_early(action: Action, settings: Settings, now: float) -> bool:

@@ -9,7 +9,7 @@ from handover.decide.verdicts import Decision, Effect, Finish, Next, Surge, Wait
 from handover.model.action import Action, Outcome, Transition
 from handover.model.groups import Group
 from handover.model.objects import Node, Pod
-from handover.model.volumes import PersistentVolume, VolumeClaim
+from handover.model.volumes import VolumeClaim
 from handover.model.workloads import Workload
 from handover.names import SURGE_ANNOTATION
 from handover.settings import Settings
@@ -20,18 +20,6 @@ class SurgeCandidate:
     pod: Pod
     workload: Workload | None
     claims: tuple[VolumeClaim, ...]
-
-
-@dataclass(frozen=True)
-class LocalVolume:
-    pod: Pod
-    volume: PersistentVolume
-
-
-@dataclass(frozen=True)
-class Preparing:
-    surge_candidates: list[SurgeCandidate]
-    local_volumes: list[LocalVolume]
 
 
 def mark_leaving(node: Node | None, action: Action, settings: Settings, now: float) -> Decision:
@@ -69,19 +57,6 @@ def is_supplying(group: Group, action: Action, settings: Settings, now: float) -
         return True
     is_soon = now < action.started_at + durations.for_launch_to_begin(settings)
     return group.expects_newcomer(action.instance_id) and (group.name == action.group or is_soon)
-
-
-def prepare(facts: Preparing, action: Action, settings: Settings, now: float) -> Decision:
-    """What is done once, before the first pod or target is taken."""
-    losses = (
-        Warn(
-            f"pod {local.pod} loses its data: PersistentVolume {local.volume} is on this node's "
-            "own disk, and the pod cannot start elsewhere until its claim is deleted"
-        )
-        for local in facts.local_volumes
-    )
-    surges = surge(facts.surge_candidates, action, settings, now)
-    return do(*losses, *surges.effects, then=surges.then)
 
 
 def asks_for_surge(pod: Pod) -> bool:

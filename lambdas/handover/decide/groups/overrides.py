@@ -35,6 +35,8 @@ def of(group: Group, settings: Settings) -> Overrides:
                 overrides.problems.append(
                     f"tag {tag}={text} of group {group.name} is ignored: {error}"
                 )
+    if group.is_being_deleted:  # That is the user's word that everything may go.
+        overrides.values["on_drain_timeout"] = "terminate"
     return overrides
 
 

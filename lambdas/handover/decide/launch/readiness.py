@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from handover.decide import durations
-from handover.model.objects import Controller, Node, Pod
+from handover.model.controllers import Controller
+from handover.model.objects import Node, Pod
 from handover.model.selectors import Taint, Toleration
 from handover.settings import Settings
 

@@ -1,0 +1,88 @@
+"""A refresh's first check: would any of its old nodes lose something that waiting cannot cure?
+
+No launch is let in before it has ended, so a launch-first refresh that it stops has cost no node.
+It goes one node at a time, in short rounds, and the refresh's record says how far it has come.
+"""
+
+from collections.abc import Iterator
+
+from handover import observe
+from handover.decide.escalation import OUTAGE_IN_REFRESH_SECONDS
+from handover.engine import refresh_owner
+from handover.engine.report import Reporter
+from handover.errors import OutOfTime, Unavailable
+from handover.model.groups import Refresh
+from handover.model.losses import Loss, LossKind
+from handover.model.objects import Node
+from handover.model.refreshes import FirstCheck, Ground
+from handover.observe.losses import Inspector
+from handover.observe.step import Step
+from handover.text import printable, summary
+
+ROUND_SECONDS = 20
+# The way back from a stopped refresh is not stopped for the pods that that one broke.
+NEVER_BROKEN = (LossKind.DATA, LossKind.ZONE, LossKind.ASKED_TO_STAY, LossKind.UNOWNED)
+
+
+def take_round(step: Step) -> None:
+    refresh = step.refresh()
+    assert refresh
+    record = observe.refresh.record_of(step, refresh)
+    if step.now < record.first_check.due_at:
+        return
+    claimed = record.first_check.but(due_at=step.now + ROUND_SECONDS)
+    step.outside.state.save_refresh(record.but(first_check=claimed))
+    check, found = _round(step, refresh, record.first_check.through)
+    lasting = [loss for loss in found if loss.kind in NEVER_BROKEN or not record.is_way_back]
+    if lasting:
+        why = summary([str(loss) for loss in lasting])
+        Reporter(step).loss_ahead(why)
+        refresh_owner.object_to(step, Ground.LASTING_LOSS, why)
+    elif check.trouble and step.now > refresh.started_at + OUTAGE_IN_REFRESH_SECONDS:
+        why = f"the old nodes cannot be checked for what they would lose: {check.trouble}"
+        refresh_owner.object_to(step, Ground.UNCHECKED_LAUNCH, why)
+    refresh_owner.note(step, refresh, lambda record: record.but(first_check=check))
+
+
+def _round(step: Step, refresh: Refresh, through: str) -> tuple[FirstCheck, list[Loss]]:
+    found: list[Loss] = []
+    until = min(step.now + ROUND_SECONDS, (step.now + step.stop_by) / 2)
+    try:
+        with step.outside.time_limit.until(step.stop_by):
+            old = dict(_old_nodes(step, refresh))
+            leaving = frozenset(node.name for node in old.values())
+            inspector = Inspector(step.outside, step.group(), leaving, refresh.started_at)
+            waived = step.outside.state.waived(step.action.group, refresh.id)
+            for instance_id in sorted(each for each in old if each > through):
+                losses = inspector.losses_on(old[instance_id])
+                found += (loss for loss in losses if loss.is_lasting and loss.kind not in waived)
+                through = instance_id
+                if step.now > until:
+                    raise OutOfTime
+    except OutOfTime:
+        return FirstCheck(through=through), found
+    except Unavailable as error:
+        retry_at = step.now + step.settings.poll_seconds
+        return FirstCheck(through=through, due_at=retry_at, trouble=printable(str(error))), found
+    return FirstCheck(is_complete=True), found
+
+
+def _old_nodes(step: Step, refresh: Refresh) -> Iterator[tuple[str, Node]]:
+    outside, group = step.outside, step.group()
+    nodes = outside.cache.local(
+        "whole nodes",
+        refresh.started_at,
+        lambda: {node.instance_id: node for node in outside.cluster.each(Node, "nodes")},
+    )
+    own = group.member(step.action.instance_id)
+    for member in (member for member in group.members if member.is_in_service):
+        is_skipped = refresh.skips_matching and own and member.template == own.template
+        if is_skipped or (member.protected and not refresh.replaces_protected):
+            continue
+        node = nodes.get(member.instance_id)
+        if node is None and "" in nodes:  # A Node with no providerID is found by its name.
+            node = outside.nodes.find(
+                member.instance_id, outside.ec2.machine(member.instance_id), 0
+            )
+        if node and node.created_at < refresh.started_at:
+            yield member.instance_id, node
