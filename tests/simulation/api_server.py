@@ -29,6 +29,7 @@ class ApiServer:
             "leases": cluster.leases,
             "persistentvolumeclaims": storage.claims,
             "persistentvolumes": storage.volumes,
+            "storageclasses": storage.classes,
             "volumeattachments": storage.attachments,
         }
 

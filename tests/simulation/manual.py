@@ -23,7 +23,7 @@ BAD_LAUNCHES = 3
 LONGEST_TIMEOUT_SECONDS = 169_200
 POLICIES = {
     "on_launch_timeout": ("abandon", "continue"),
-    "on_drain_timeout": ("terminate", "retain"),
+    "on_drain_timeout": ("hold", "terminate", "retain"),
 }
 
 

@@ -6,25 +6,34 @@ from tests.simulation.listing import ObjectIndex
 from tests.simulation.workloads import NAMESPACE
 
 DRIVER = "ebs.csi.aws.com"
+EBS_CLASS, LOCAL_CLASS = "gp3", "local-disks"
 
 
 class Storage:
     def __init__(self, clock):
         self.clock = clock
         self.claims, self.volumes, self.attachments = ObjectIndex(), ObjectIndex(), ObjectIndex()
+        self.classes = {name: {"metadata": {"name": name}} for name in (EBS_CLASS, LOCAL_CLASS)}
         self._detaching = {}  # This holds when each attachment will be gone.
 
     def provide(self, name):
         self.claims[name] = {
             "metadata": {"name": name, "namespace": NAMESPACE},
-            "spec": {"accessModes": ["ReadWriteOnce"], "volumeName": name},
+            "spec": {
+                "accessModes": ["ReadWriteOnce"],
+                "storageClassName": EBS_CLASS,
+                "volumeName": name,
+            },
+            "status": {"phase": "Bound"},
         }
         self.volumes[name] = {
             "metadata": {"name": name},
             "spec": {
                 "csi": {"driver": DRIVER, "volumeHandle": name},
                 "claimRef": {"name": name, "namespace": NAMESPACE},
+                "storageClassName": EBS_CLASS,
             },
+            "status": {"phase": "Bound"},
         }
 
     def attach(self, name, node):
