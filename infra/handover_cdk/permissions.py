@@ -62,7 +62,7 @@ class Permissions:
         reads = ["autoscaling:DescribeInstanceRefreshes", "autoscaling:DescribeWarmPool"]
         writes = [HEARTBEAT, SWITCH_RETENTION]
         if self._settings.scheduled_events:
-            reads.append("ec2:DescribeInstanceStatus")
+            reads += ["ec2:DescribeInstances", "ec2:DescribeInstanceStatus"]
             writes.append("autoscaling:TerminateInstanceInAutoScalingGroup")
         self._grant_common(sweep, reads)
         self._grant_groups(sweep, writes, discovery_actions=[PUT_HOOK, DELETE_HOOK])

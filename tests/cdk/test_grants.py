@@ -68,3 +68,9 @@ def test_the_sweep_may_publish_to_the_alarm_topic_unless_notifications_have_thei
     assert [t for t in (MADE, PAGER, CHAT) if sweep.allows("sns:Publish", t, {})] == [told]
     for action in ("kms:Decrypt", "kms:GenerateDataKey"):
         assert sweep.allows(action, KEY, {}, through_topic) is may_be_encrypted
+
+
+def test_the_sweep_may_find_the_node_of_a_scheduled_event(synth):
+    template, _ = synth(**EVERYTHING)
+
+    assert role_in(template, "Sweep").allows("ec2:DescribeInstances", "*", {})

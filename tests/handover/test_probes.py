@@ -30,6 +30,7 @@ CLUSTER = {
 REFUSALS = {
     "autoscaling": "ValidationError",
     "ec2 DescribeInstances": "InvalidInstanceID.Malformed",
+    "ec2 DescribeInstanceStatus": "InvalidInstanceID.Malformed",
     "ec2 DescribeSpotInstanceRequests": "InvalidSpotInstanceRequestID.NotFound",
     "elb": "LoadBalancerNotFound",
     "elbv2": "TargetGroupNotFound",
@@ -231,3 +232,10 @@ def test_the_topic_that_would_hear_of_a_loss_is_tried_with_no_message(deploy, to
 
     published = [given for _, name, given in deployed.calls if name == "Publish"]
     assert published == [{"TopicArn": topic or "alarm_topic", "Message": ""}]
+
+
+def test_a_sweep_that_cannot_find_the_node_of_a_scheduled_event_fails(deploy):
+    deployed = deploy({"ec2 DescribeInstances": "UnauthorizedOperation"}, scheduled_events=True)
+
+    (problem,) = deployed.problems(["sweep"])
+    assert problem.startswith("IAM: ec2 DescribeInstances is denied")

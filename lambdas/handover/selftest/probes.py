@@ -72,7 +72,8 @@ def for_worker(outside: Outside, worker: str) -> list[Probe]:
             probes.append(_write(names.PROBE_GROUP, operation, LifecycleHookName=names.PROBE_GROUP))
     if worker == "sweep" and settings.scheduled_events:
         # Terminating is not tried: IAM can allow it only for a real instance of our groups.
-        probes.append(_probe("ec2", "DescribeInstanceStatus", NO_INSTANCE, InstanceIds=[NOBODY]))
+        for operation in ("DescribeInstances", "DescribeInstanceStatus"):
+            probes.append(_probe("ec2", operation, NO_INSTANCE, InstanceIds=[NOBODY]))
     if worker == "sweep" and (topic := settings.notification_topic_arn or wiring.alarm_topic):
         empty = {"TopicArn": topic, "Message": ""}
         probes.append(Probe("sns", "Publish", empty, NO_MESSAGE, only_warns=True))
