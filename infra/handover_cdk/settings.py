@@ -54,7 +54,7 @@ class SettingKeywords(TypedDict, total=False):
     ignore_daemon_sets: Sequence[str] | str
     ignore_resources: Sequence[str] | str
     drain_timeout_seconds: int | str
-    on_drain_timeout: Literal["hold", "terminate", "retain"]
+    on_drain_timeout: Literal["hold", "retain", "terminate"]
     recovery_timeout_seconds: int | str
     wait_for_jobs: Literal["annotated", "all", "none"]
     stop_refresh_on_failure: bool | str

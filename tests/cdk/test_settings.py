@@ -39,7 +39,7 @@ GIVEN = {"cluster_name": "shop", "auto_scaling_groups": "workers"}
         (GIVEN | {"poll_seconds": "5s"}, "poll_seconds cannot be '5s'"),
         (GIVEN | {"poll_seconds": True}, "poll_seconds cannot be True"),
         (GIVEN | {"drain_timeout_seconds": 172800}, "from 1 to 169200"),
-        (GIVEN | {"on_drain_timeout": "keep"}, "set it to hold, terminate or retain"),
+        (GIVEN | {"on_drain_timeout": "keep"}, "set it to hold, retain or terminate"),
         (GIVEN | {"surge": "maybe"}, "set it to true or false"),
         (GIVEN | {"target_group_arns": "web"}, "set it to target group ARNs"),
         (GIVEN | {"log_retention_days": "10"}, "cannot be '10': set it to one of 1, 3, 5, 7, 14"),
