@@ -42,7 +42,8 @@ NO_CLUSTER = "ResourceNotFoundException"
 # For the obstacles that a drain meets as it goes, by a sign in the reason for its wait.
 REMEDIES = (
     ("PodDisruptionBudget", "mend the pods that are down, or change the budget"),
-    ("waiting for another", f"let a replacement start, or {losses.ACCEPT_GAP}"),
+    ("waiting for another healthy target", "find out why no other node turns healthy there"),
+    ("waiting for another pod", f"let a replacement start, or {losses.ACCEPT_GAP}"),
     ("waiting for the other members", f"mend the member that is down, or {losses.ACCEPT_GAP}"),
 )
 

@@ -285,8 +285,9 @@ def reviewed(
     draining = None if departure.clock.stall else targets.waiting(departure.drain.deregistrations)
     if unread:
         pause = 1
-    elif recovery.failed_at:
-        pause = min(max(SLOWDOWN * pause, (now - recovery.failed_at) / 20), LONGEST_PAUSE_SECONDS)
+    elif recovery.failed_at or departure.alarmed:
+        lasted = now - (recovery.failed_at or recovery.began_at)
+        pause = min(max(SLOWDOWN * pause, lasted / 20), LONGEST_PAUSE_SECONDS)
     elif draining and draining.until and all(a.short_since is None for a in still_open):
         # What is left most likely waits for those targets.
         pause = min(max(pause, draining.until - now), 2 * SLOWDOWN * pause)
