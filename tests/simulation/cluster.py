@@ -248,7 +248,7 @@ class Cluster:
             self.removals += 1
             due, pod["stops_at"] = now + grace, now + min(grace, app.stop_seconds)
             if isinstance(app, Job):
-                app.end("Failed")
+                app.lose_pod()
         elif grace < metadata["deletionGracePeriodSeconds"]:
             due = metadata["deletionTimestamp"] - metadata["deletionGracePeriodSeconds"] + grace
             if due < now:
@@ -331,6 +331,8 @@ class Cluster:
 
     def _bind(self, pod, app, node_name):
         self.move(pod, node_name)
+        if app.volume_tied_by:
+            self.storage.tie(pod["metadata"]["name"], self.nodes[node_name], app.volume_tied_by)
         pod["starts_at"] = self.clock() + app.start_seconds
         kubelet.report_unready(pod, app, self.failure(pod), self.clock())
 
@@ -366,7 +368,8 @@ class Cluster:
         for pod in sorted(self.pods_on(""), key=lambda pod: "meant_for" in pod):
             app = self.apps[app_of(pod)]
             if not (node_name := pod.get("meant_for")):
-                if message := scheduler.place(app, partial(self._bind, pod, app)):
+                home = self.storage.homes.get(pod["metadata"]["name"])
+                if message := scheduler.place(app, partial(self._bind, pod, app), home):
                     self._leave_pending(pod, message)
             elif is_full(self, node_name):
                 self._leave_pending(

@@ -35,8 +35,8 @@ def _untolerated(key):
 class Filters:
     """For one pod of the app, with the other pods where they are now."""
 
-    def __init__(self, cluster, app):
-        self._cluster, self._app = cluster, app
+    def __init__(self, cluster, app, home=None):
+        self._cluster, self._app, self._home = cluster, app, home
         affinity = app.spec.get("affinity", {})
         self._affinity, self._anti_affinity = (
             [(term, self._count(term)) for term in affinity.get(kind, {}).get(REQUIRED, ())]
@@ -57,7 +57,11 @@ class Filters:
             return [_untolerated(keys[0])]
         if not app.selects(node):
             return ["node(s) didn't match Pod's node affinity/selector"]
-        return self._lacking(name, node) or self._against_other_pods(name)
+        return (
+            self._lacking(name, node)
+            or self._against_volume(node)
+            or self._against_other_pods(name)
+        )
 
     def message(self):
         """As in the PodScheduled condition of a pod that fits nowhere."""
@@ -73,6 +77,10 @@ class Filters:
             free = millicores(node["status"]["allocatable"]["cpu"]) - self._cluster.requested[name]
             reasons += ["Insufficient cpu"] if cpu > free else []
         return reasons
+
+    def _against_volume(self, node):
+        is_away = self._home and self._home not in node["metadata"]["labels"].items()
+        return ["node(s) had volume node affinity conflict"] if is_away else []
 
     def _against_other_pods(self, name):
         for constraint, counts, most in self._spread:

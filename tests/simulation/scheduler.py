@@ -5,8 +5,8 @@ import math
 from collections import Counter, defaultdict
 
 from tests.simulation.filters import Filters, closed_because, is_full, millicores
+from tests.simulation.workloads import ZONE_LABEL
 
-ZONE_LABEL = "topology.kubernetes.io/zone"
 # LeastAllocated assumes this of a pod that requests nothing.
 DEFAULT_MILLICORES, DEFAULT_MEBIBYTES = 100, 200
 DEFAULT_HOST_SKEW, DEFAULT_ZONE_SKEW = 3, 5
@@ -28,14 +28,17 @@ class Scheduler:
                 # kube-scheduler breaks ties at random. Small clusters go in order, for the tests.
                 self._offer(name, cluster.rng.random() if cluster.capacity else position)
 
-    def place(self, app, bind):
-        """Calls `bind` with the best node for the app's next pod, or returns why there is none."""
+    def place(self, app, bind, home=None):
+        """Calls `bind` with the best node for the app's next pod, or returns why there is none.
+
+        `home` is the label, and its value, that the pod's volume needs of a node.
+        """
         if app.pinned_to in self._cluster.nodes:
             bind(app.pinned_to)
             return None
-        if self._messages and (message := self._messages.get(app.constraints)):
+        if self._messages and (message := self._messages.get((app.constraints, home))):
             return message
-        filters, (on_node, in_zone) = Filters(self._cluster, app), self._siblings_of(app)
+        filters, (on_node, in_zone) = Filters(self._cluster, app, home), self._siblings_of(app)
         taken, feasible = self._take_candidates(filters, on_node)
         if feasible:
             name = self._best(app, feasible)
@@ -46,7 +49,7 @@ class Scheduler:
             self._offer(name, rank)
         if feasible:
             return None
-        return self._messages.setdefault(app.constraints, filters.message())
+        return self._messages.setdefault((app.constraints, home), filters.message())
 
     def _take_candidates(self, filters, on_node):
         """In a zone, no fuller node can outscore the emptiest one that has no sibling."""

@@ -3,7 +3,7 @@
 import hashlib
 
 from tests.simulation.listing import ObjectIndex
-from tests.simulation.workloads import NAMESPACE
+from tests.simulation.workloads import HOSTNAME_LABEL, NAMESPACE
 
 DRIVER = "ebs.csi.aws.com"
 EBS_CLASS, LOCAL_CLASS = "gp3", "local-disks"
@@ -14,9 +14,12 @@ class Storage:
         self.clock = clock
         self.claims, self.volumes, self.attachments = ObjectIndex(), ObjectIndex(), ObjectIndex()
         self.classes = {name: {"metadata": {"name": name}} for name in (EBS_CLASS, LOCAL_CLASS)}
+        self.homes = {}  # This holds the label, and its value, that each volume needs of a node.
         self._detaching = {}  # This holds when each attachment will be gone.
 
     def provide(self, name):
+        if name in self.homes:
+            return
         self.claims[name] = {
             "metadata": {"name": name, "namespace": NAMESPACE},
             "spec": {
@@ -36,8 +39,36 @@ class Storage:
             "status": {"phase": "Bound"},
         }
 
+    def tie(self, name, node, label):
+        """As with WaitForFirstConsumer, the volume is made where its pod first runs."""
+        if name in self.homes:
+            return
+        value, spec = node["metadata"]["labels"][label], self.volumes[name]["spec"]
+        self.homes[name] = label, value
+        rule = {"key": label, "operator": "In", "values": [value]}
+        spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}}
+        if label == HOSTNAME_LABEL:
+            del spec["csi"]
+            spec |= {"local": {"path": f"/mnt/disks/{name}"}, "storageClassName": LOCAL_CLASS}
+            self.claims[name]["spec"]["storageClassName"] = LOCAL_CLASS
+
+    def offer_disk(self, node):
+        """As the local static provisioner does. Nothing has claimed the disk."""
+        self.provide(name := f"disk-{node['metadata']['name']}")
+        self.tie(name, node, HOSTNAME_LABEL)
+        self.volumes[name]["status"]["phase"] = "Available"
+        del self.claims[name], self.volumes[name]["spec"]["claimRef"]
+
+    def discard(self, name):
+        """Its owner deletes the claim, and the volume goes with it."""
+        del self.claims[name], self.volumes[name], self.homes[name]
+
+    def claimed_on(self, node_name):
+        home = HOSTNAME_LABEL, node_name
+        return [name for name, its in self.homes.items() if its == home and name in self.claims]
+
     def attach(self, name, node):
-        if _attachment(name, node) in self.attachments:
+        if "csi" not in self.volumes[name]["spec"] or _attachment(name, node) in self.attachments:
             return
         node["status"]["volumesAttached"].append({"name": _listed(name)})
         self.attachments[_attachment(name, node)] = {

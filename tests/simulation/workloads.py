@@ -9,6 +9,7 @@ TYPE_LABEL = "node.kubernetes.io/instance-type"
 GPU = "nvidia.com/gpu"
 CRITICAL = {"priorityClassName": "system-cluster-critical", "priority": 2_000_000_000}
 HOSTNAME_LABEL = "kubernetes.io/hostname"
+ZONE_LABEL = "topology.kubernetes.io/zone"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -29,6 +30,13 @@ def spread_over_hosts(app):
     return {"topologySpreadConstraints": [constraint]}
 
 
+def mounting(source, *, read_only=False):
+    """The spec of a pod that has this one volume."""
+    mount = {"name": "files", "mountPath": "/files"} | ({"readOnly": True} if read_only else {})
+    containers = [{"name": "app", "volumeMounts": [mount]}]
+    return {"volumes": [{"name": "files", **source}], "containers": containers}
+
+
 @dataclass
 class App:
     """A Deployment, and its PodDisruptionBudget."""
@@ -39,6 +47,9 @@ class App:
     start_seconds: float = 6
     stop_seconds: float = 8
     has_volume: bool = False
+    # Its volume can be used only where this label is as on the pod's first node.
+    volume_tied_by: str = ""
+    has_data_on_host: bool = False  # What it writes to its hostPath exists nowhere else.
     pinned_to: str = ""  # The pod template names this node, which gets past any cordon.
     metadata: dict = field(default_factory=dict)
     spec: dict = field(default_factory=dict)
@@ -218,6 +229,12 @@ class Operated(StatefulSet):
     name_label = "db.example.com/instance"
     is_ordered = False
 
+    def budget(self, healthy):
+        budget = super().budget(healthy)
+        owner = {"kind": self.kind, "name": self.name, "controller": True}
+        budget["metadata"]["ownerReferences"] = [owner]
+        return budget
+
 
 @dataclass
 class BarePod(App):
@@ -255,10 +272,12 @@ class DaemonSet(App):
 
 @dataclass
 class Job(App):
-    """One pod that runs to completion, with `backoffLimit: 0`."""
+    """One pod that runs to completion. A retry starts from the beginning."""
 
     replicas: int = 1
     run_seconds: float = 600
+    backoff_limit: int = 0
+    failures: int = 0
     result: str = ""  # It ends as "Complete" or "Failed".
 
     kind = "Job"
@@ -273,8 +292,18 @@ class Job(App):
     def end(self, result):
         self.result, self.replicas = self.result or result, 0
 
+    @property
+    def would_retry(self):
+        return self.failures < self.backoff_limit
+
+    def lose_pod(self):
+        if not self.would_retry:
+            self.end("Failed")
+        self.failures += self.result != "Complete"
+
     def manifest(self):
         manifest = super().manifest()
         del manifest["spec"]["replicas"]
-        manifest["spec"]["backoffLimit"] = 0
+        manifest["spec"]["backoffLimit"] = self.backoff_limit
+        manifest["status"] = {"failed": self.failures} if self.failures else {}
         return manifest
