@@ -270,7 +270,7 @@ class Cluster:
         self.pods[name] = self._of_app[app.name][name] = self._unscheduled[name] = pod
         self.labelled[app.selector["app"]][name] = pod
         if app.has_volume:
-            self.storage.provide(name)
+            self.storage.provide(name, app.claim_of(name))
         self._index(pod)
         return pod
 

@@ -17,11 +17,11 @@ class Storage:
         self.homes = {}  # This holds the label, and its value, that each volume needs of a node.
         self._detaching = {}  # This holds when each attachment will be gone.
 
-    def provide(self, name):
+    def provide(self, name, claim):
         if name in self.homes:
             return
-        self.claims[name] = {
-            "metadata": {"name": name, "namespace": NAMESPACE},
+        self.claims[claim] = {
+            "metadata": {"name": claim, "namespace": NAMESPACE},
             "spec": {
                 "accessModes": ["ReadWriteOnce"],
                 "storageClassName": EBS_CLASS,
@@ -33,7 +33,7 @@ class Storage:
             "metadata": {"name": name},
             "spec": {
                 "csi": {"driver": DRIVER, "volumeHandle": name},
-                "claimRef": {"name": name, "namespace": NAMESPACE},
+                "claimRef": {"name": claim, "namespace": NAMESPACE},
                 "storageClassName": EBS_CLASS,
             },
             "status": {"phase": "Bound"},
@@ -50,22 +50,27 @@ class Storage:
         if label == HOSTNAME_LABEL:
             del spec["csi"]
             spec |= {"local": {"path": f"/mnt/disks/{name}"}, "storageClassName": LOCAL_CLASS}
-            self.claims[name]["spec"]["storageClassName"] = LOCAL_CLASS
+            self.claim_of(name)["spec"]["storageClassName"] = LOCAL_CLASS
 
     def offer_disk(self, node):
         """As the local static provisioner does. Nothing has claimed the disk."""
-        self.provide(name := f"disk-{node['metadata']['name']}")
+        name = f"disk-{node['metadata']['name']}"
+        self.provide(name, name)
         self.tie(name, node, HOSTNAME_LABEL)
         self.volumes[name]["status"]["phase"] = "Available"
         del self.claims[name], self.volumes[name]["spec"]["claimRef"]
 
     def discard(self, name):
         """Its owner deletes the claim, and the volume goes with it."""
-        del self.claims[name], self.volumes[name], self.homes[name]
+        del self.claims[self.claim_of(name)["metadata"]["name"]]
+        del self.volumes[name], self.homes[name]
+
+    def claim_of(self, name):
+        return self.claims.get(self.volumes[name]["spec"].get("claimRef", {}).get("name"))
 
     def claimed_on(self, node_name):
         home = HOSTNAME_LABEL, node_name
-        return [name for name, its in self.homes.items() if its == home and name in self.claims]
+        return [name for name, its in self.homes.items() if its == home and self.claim_of(name)]
 
     def attach(self, name, node):
         if "csi" not in self.volumes[name]["spec"] or _attachment(name, node) in self.attachments:

@@ -30,6 +30,11 @@ def spread_over_hosts(app):
     return {"topologySpreadConstraints": [constraint]}
 
 
+def marked(key, value="true"):
+    """The metadata of a pod that has this one annotation."""
+    return {"annotations": {key: value}}
+
+
 def mounting(source, *, read_only=False):
     """The spec of a pod that has this one volume."""
     mount = {"name": "files", "mountPath": "/files"} | ({"readOnly": True} if read_only else {})
@@ -52,6 +57,7 @@ class App:
     has_data_on_host: bool = False  # What it writes to its hostPath exists nowhere else.
     pinned_to: str = ""  # The pod template names this node, which gets past any cordon.
     metadata: dict = field(default_factory=dict)
+    annotations: dict = field(default_factory=dict)  # These are on the workload, not on its pods.
     spec: dict = field(default_factory=dict)
     spreads_over_zones: bool = False
     # This is its selector, if that is more than its name.
@@ -69,6 +75,7 @@ class App:
     is_deleted: bool = False
 
     kind = "ReplicaSet"  # This is the kind of its pods' owner.
+    api_version = "apps/v1"
     parent_kind = "Deployment"  # This is the kind of that owner's owner.
     revision_label = "pod-template-hash"
     restart_policy = "Always"
@@ -120,14 +127,20 @@ class App:
     def manifest(self):
         labels = self.selector
         template = {"metadata": {"labels": labels}, "spec": self._containers() | self.spec}
+        notes = {"annotations": self.annotations} if self.annotations else {}
         return {
-            "metadata": {"name": self.name, "namespace": NAMESPACE},
+            "metadata": {"name": self.name, "namespace": NAMESPACE, **notes},
             "spec": {
                 "replicas": self.replicas,
                 "selector": {"matchLabels": labels},
                 "template": template,
             },
         }
+
+    def reference(self):
+        """To its pods' owner."""
+        kind = {"apiVersion": self.api_version, "kind": self.kind}
+        return kind | {"name": self.owner_name, "controller": True}
 
     def replica_set(self):
         manifest = self.manifest()
@@ -167,10 +180,14 @@ class App:
         sidecars = {"initContainers": [{"name": "proxy", "restartPolicy": "Always"}]}
         return {"containers": [main]} | (sidecars if self.has_sidecar else {})
 
+    def claim_of(self, pod_name):
+        """A claim that outlives its pod is named as by a StatefulSet's template."""
+        return f"data-{pod_name}" if self.volume_tied_by else pod_name
+
     def pod(self, number, now, name=None):
         uid = f"{self.name}-{number}"
         name, address = name or uid, f"10.{number >> 16}.{number >> 8 & 255}.{number & 255}"
-        volume = {"name": "data", "persistentVolumeClaim": {"claimName": name}}
+        volume = {"name": "data", "persistentVolumeClaim": {"claimName": self.claim_of(name)}}
         volumes = {"volumes": [volume]} if self.has_volume else {}
         return {
             "app": self.name,
@@ -182,9 +199,7 @@ class App:
                 "resourceVersion": "0",
                 "creationTimestamp": int(now),
                 "labels": self.selector | {self.revision_label: self.revision},
-                "ownerReferences": [
-                    {"kind": self.kind, "name": self.owner_name, "controller": True}
-                ],
+                "ownerReferences": [self.reference()],
             },
             "spec": {
                 "nodeName": "",
@@ -225,14 +240,14 @@ class Operated(StatefulSet):
     """An operator's pods. Their owner is a custom resource that Handover may not read."""
 
     kind = "DatabaseCluster"
+    api_version = "db.example.com/v1"
     revision_label = "db.example.com/revision"
     name_label = "db.example.com/instance"
     is_ordered = False
 
     def budget(self, healthy):
         budget = super().budget(healthy)
-        owner = {"kind": self.kind, "name": self.name, "controller": True}
-        budget["metadata"]["ownerReferences"] = [owner]
+        budget["metadata"]["ownerReferences"] = [self.reference()]
         return budget
 
 
@@ -281,6 +296,7 @@ class Job(App):
     result: str = ""  # It ends as "Complete" or "Failed".
 
     kind = "Job"
+    api_version = "batch/v1"
     revision_label = "batch.kubernetes.io/controller-uid"
     restart_policy = "Never"
     replaces_pods = False
