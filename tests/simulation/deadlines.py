@@ -60,14 +60,10 @@ class Deadlines:
 
     def is_last_call(self, instance_id):
         """AWS is about to end the hook: at its own limit, or because it takes no heartbeats."""
-        world, hook = self.world, self._hook(instance_id)
-        if not hook:
-            return False
-        # Handover counts from before its last heartbeat arrived.
-        silence = world.now - hook.heartbeat_at + world.tick_seconds
-        is_silent = silence >= hook.hook.heartbeat * manual.SILENT_SHARE
-        was_down = is_silent and world.promises.outages.seconds(hook.heartbeat_at, "autoscaling")
-        return bool(was_down) or self._left(hook) <= manual.LAST_CALL_SECONDS
+        hook = self._hook(instance_id)
+        return bool(hook) and (
+            self._is_silent(hook) or self._left(hook) <= manual.LAST_CALL_SECONDS
+        )
 
     def is_at_the_end(self, instance_id):
         """These are the last seconds of a forced drain's extra hour, or of its hook."""
@@ -80,12 +76,45 @@ class Deadlines:
             or self._left(hook) <= manual.LAST_CALL_SECONDS / 2
         )
 
-    def ends_in_retention(self, instance_id):
-        """The user has asked to keep the node at its deadline, and AWS will do so."""
-        world, member = self.world, self.world.member(instance_id)
-        is_leaving = member and member.state != "Pending:Wait" and not self.is_released(instance_id)
-        can_retain = is_leaving and world.group_of(instance_id).retains
-        return bool(can_retain) and terms(world, instance_id).asks_to_retain
+    def cannot_be_kept(self, instance_id):
+        """AWS will take the instance whatever Handover does, or its owner has said that it may."""
+        world, hook = self.world, self._hook(instance_id)
+        is_swap = hook and world.member(instance_id).state == "ReplacingRootVolume:Wait"
+        return bool(
+            not world.ec2.is_running(instance_id)
+            or world.ec2.instances[instance_id].marked_at is not None
+            or world.group_of(instance_id).is_being_deleted
+            or self.is_released(instance_id)
+            or (hook and self._is_silent(hook))
+            or (is_swap and self.is_last_call(instance_id))
+        )
+
+    def is_kept(self, instance_id):
+        """Its deadline takes nothing from it that could not be taken before."""
+        given = terms(self.world, instance_id)
+        if self.cannot_be_kept(instance_id):
+            return False
+        if given.asks_to_retain:
+            return True
+        return not (given.accepts_losses or self.has_nowhere_to_go(instance_id))
+
+    def may_be_abandoned(self, instance_id):
+        """With pods on it: a launch goes on to its termination hook, and a leaver is retained."""
+        world = self.world
+        has_data = world.promises.losses.holds_data(instance_id)
+        if not (self._hook(instance_id) and (has_data or self.is_kept(instance_id))):
+            return False
+        if world.member(instance_id).state == "Pending:Wait":
+            return self.has_passed(instance_id)
+        is_due = self.has_passed if terms(world, instance_id).asks_to_retain else self.is_last_call
+        return is_due(instance_id) and world.group_of(instance_id).retains
+
+    def _is_silent(self, hook):
+        world = self.world
+        # Handover counts from before its last heartbeat arrived.
+        silence = world.now - hook.heartbeat_at + world.tick_seconds
+        is_silent = silence >= hook.hook.heartbeat * manual.SILENT_SHARE
+        return is_silent and bool(world.promises.outages.seconds(hook.heartbeat_at, "autoscaling"))
 
     def _of_launch(self, instance_id, hook):
         """A launch that is only held back has no deadline."""

@@ -96,7 +96,7 @@ class Exemptions:
             # The event gives its time in whole seconds.
             if world.now >= int(warned_at) + SPOT_PATIENCE_SECONDS:
                 waivers |= AT_THE_DEADLINE | AT_THE_END
-        if deadlines.has_passed(instance_id) and not deadlines.ends_in_retention(instance_id):
+        if deadlines.has_passed(instance_id) and not deadlines.is_kept(instance_id):
             waivers |= AT_THE_DEADLINE
             if deadlines.is_at_the_end(instance_id):
                 waivers |= AT_THE_END

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from tests.simulation.autoscaler import Autoscaler
 from tests.simulation.kubelet import Failure
-from tests.simulation.workloads import App, BarePod, Job, Operated, StatefulSet
+from tests.simulation.manual import SAFE_TO_EVICT
+from tests.simulation.workloads import App, BarePod, Job, Operated, StatefulSet, marked
 
 SUBJECT = "subject"
 OWNERS = {"Deployment": App, "StatefulSet": StatefulSet, "operator": Operated}
@@ -106,8 +107,8 @@ LOOK_ALIKES = {
     "deleted": Change(begin=_once_a_pod_is_taken(lambda cluster: cluster.delete_workload(SUBJECT))),
     "scaled down": Change(begin=_once_a_pod_is_taken(_scale_down)),
     "standby": Change(apps=lambda: [App("leader", 2, elects_leader=True)]),
-    "Job": Change(apps=lambda: [Job("batch", run_seconds=10**6)]),
-    "bare pod": Change(apps=lambda: [BarePod("debug")]),
+    "Job": Change(apps=lambda: [Job("batch", run_seconds=10**6, backoff_limit=6)]),
+    "bare pod": Change(apps=lambda: [BarePod("debug", metadata=marked(SAFE_TO_EVICT))]),
     "startup probe": Change(subject={"startup_probe_seconds": 1500}, begin=_start_slowly),
     "autoscaler": Change(
         {"resources": {"cpu": "4"}},

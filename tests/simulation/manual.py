@@ -19,6 +19,12 @@ LAST_CALL_SECONDS = 1800
 # docs/groups.md, "Trouble stays in its group": this many abandoned launches in a row.
 BAD_LAUNCHES = 3
 
+# The marks by which an owner keeps a pod, or gives something up
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+LET_FINISH, KEEP_LAST = "node-handover/let-finish", "node-handover/keep-last"
+IGNORE_CHECKS, LOCAL_VOLUME = "node-handover/ignore-checks", "local-volume"
+
 # docs/groups.md, "Settings for one group"
 LONGEST_TIMEOUT_SECONDS = 169_200
 POLICIES = {
@@ -52,6 +58,11 @@ class Terms:
     @property
     def asks_to_retain(self):
         return self._policy("on_drain_timeout") == "retain"
+
+    @property
+    def accepts_losses(self):
+        """Every loss but that of data."""
+        return self._policy("on_drain_timeout") == "terminate"
 
     @property
     def replacement_wait(self):

@@ -4,7 +4,7 @@ from tests.simulation.cluster import app_of, deleting
 from tests.simulation.manual import terms
 from tests.simulation.queues import VISIBILITY_SECONDS
 from tests.simulation.recovery import is_starting
-from tests.simulation.workloads import Job
+from tests.simulation.workloads import Job, StatefulSet
 
 # This outlasts a lost message, a crash and the longest lag of a load balancer together.
 IDLE_SECONDS = 420
@@ -41,8 +41,11 @@ class Obstacles:
         busy = [h for h in hooks if self._is_leaving(h.instance_id)] + [
             h
             for h in hooks
-            if self._has_time(h)
-            and (h in blocked or self._expects(h.instance_id, world.now - h.started_at))
+            if (h in blocked and self._is_held(h.instance_id))
+            or (
+                self._has_time(h)
+                and (h in blocked or self._expects(h.instance_id, world.now - h.started_at))
+            )
         ]
         # A node may have to wait behind another with which it shares a workload.
         held = {app.name for hook in busy for app in self._apps_on(hook.instance_id)}
@@ -70,6 +73,13 @@ class Obstacles:
         lost += REVIVAL_SECONDS * self._losses_of(hook, hook.started_at)
         return world.now < world.promises.deadlines.of(hook.instance_id) + lost
 
+    def _is_held(self, instance_id):
+        """It may wait until AWS's limit. Under `retain` it has to be retained at its deadline."""
+        world, promises = self.world, self.world.promises
+        if terms(world, instance_id).asks_to_retain and world.group_of(instance_id).retains:
+            return False
+        return promises.deadlines.is_kept(instance_id) or bool(promises.losses.on(instance_id))
+
     def _losses_of(self, hook, since):
         return sum(at >= since and hook.instance_id in body for at, body in self._losses)
 
@@ -78,7 +88,7 @@ class Obstacles:
 
     def _is_blocked(self, instance_id):
         world, cluster = self.world, self.world.cluster
-        if world.down:
+        if world.down or world.promises.losses.on(instance_id):
             return True
         for app in self._apps_on(instance_id):
             serving = cluster.count_serving(app.name)
@@ -86,6 +96,9 @@ class Obstacles:
                 retains = terms(world, instance_id).asks_to_retain
                 if retains or not world.promises.deadlines.has_nowhere_to_go(instance_id):
                     return True
+            # Members with no budget move one at a time.
+            if isinstance(app, StatefulSet) and serving and self._lacks_a_member(app):
+                return True
             if serving == 1 < app.replicas and world.has_room() and self._lacks_a_sibling(app):
                 return True
         # The targets of other leaving nodes are no substitute for its own.
@@ -94,6 +107,11 @@ class Obstacles:
             instance_id in healthy and not healthy & staying
             for healthy in map(world.healthy_in, world.controlled)
         )
+
+    def _lacks_a_member(self, app):
+        world = self.world
+        is_owed = world.has_room() and world.promises.recovery.owes(app)
+        return is_owed and not app.min_available and self._lacks_a_sibling(app)
 
     def _lacks_a_sibling(self, app):
         """One that should serve by now: not a standby, or a pod that was broken before."""

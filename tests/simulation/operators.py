@@ -1,8 +1,8 @@
 """Operators that keep their pods from being evicted, and give way once the node is cordoned."""
 
 from tests.simulation.cluster import deleting
+from tests.simulation.manual import DO_NOT_DISRUPT
 
-DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 REACTION_SECONDS = 30
 
 

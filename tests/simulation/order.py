@@ -57,7 +57,7 @@ class Order:
         return [*cluster.movable_pods_on(node), *daemons]
 
     def _is_stalled(self, pod):
-        """It is a Job, or a budget, its siblings or its own drain order can keep it here."""
+        """It is a Job, would be lost, or a budget, its siblings or its order can keep it here."""
         world = self.world
         app = world.cluster.apps[app_of(pod)]
         instance_id = world.instance_of(pod["spec"]["nodeName"])
@@ -66,6 +66,10 @@ class Order:
             for group in world.groups_of(app.name)
         )
         can_be_kept = app.kind == "Job" or app.min_available or app.replicas > 1 or _number(app)
+        name = pod["metadata"]["name"]
+        can_be_kept = can_be_kept or any(
+            name == n for _, n in world.promises.losses.on(instance_id)
+        )
         return bool(can_be_kept) and not (deleting(pod) or is_draining)
 
     def _must_move_first(self, app):

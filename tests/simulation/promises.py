@@ -1,4 +1,4 @@
-"""The twelve promises, checked against the world's own state and never against Handover's."""
+"""The thirteen promises, checked against the world's own state and never against Handover's."""
 
 import re
 
@@ -10,7 +10,8 @@ from tests.simulation.departures import Departures
 from tests.simulation.endings import Endings
 from tests.simulation.exemptions import Exemptions, Waiver
 from tests.simulation.faults import Faults
-from tests.simulation.manual import SPOT_SECONDS, terms
+from tests.simulation.losses import Losses
+from tests.simulation.manual import SPOT_SECONDS
 from tests.simulation.obstacles import Obstacles
 from tests.simulation.outages import QUEUES, Outages
 from tests.simulation.queues import REDELIVERING_SECONDS
@@ -42,6 +43,7 @@ class Promises:
         self.deadlines, self.waits = Deadlines(world), Waits(world)
         self.exemptions = Exemptions(world, self.deadlines)
         self.departures = Departures(world, self.exemptions, self.waits)
+        self.losses = Losses(world, self.deadlines, self.exemptions)
         self.faults, self.obstacles = Faults(world), Obstacles(world)
         self.recovery, self.stops = Recovery(world), Stops(world)
         self.outages, self.endings = Outages(world), Endings(world)
@@ -223,7 +225,8 @@ class Promises:
             self._require(
                 is_bad, promise, f"{instance_id} was abandoned for a fault that is not its own"
             )
-            self._forbid_each(self.departures.of_letting_go(instance_id))
+            if not self.deadlines.may_be_abandoned(instance_id):
+                self._before_letting_go(instance_id)
         elif state == "Warmed:Pending:Wait" and world.member(instance_id).origin == "EC2":
             self._require(result == "CONTINUE", 7, f"{instance_id} was kept out of the warm pool")
         elif state.endswith(":Wait"):
@@ -245,14 +248,17 @@ class Promises:
 
     def _before_termination(self, instance_id, result):
         world = self.world
-        retains = result == "ABANDON" and terms(world, instance_id).asks_to_retain
-        if retains and self.deadlines.has_passed(instance_id):
+        if result == "ABANDON" and self.deadlines.may_be_abandoned(instance_id):
             return
         if result == "CONTINUE" and self.endings.remains(instance_id).unwarned:
             what, since = f"{instance_id} was let go", world.hook(instance_id).started_at
             self._forbid(self.trouble.of_forcing(instance_id, what), 11)
             self._forbid(self.trouble.of_hard_end(instance_id, since), 11)
+        self._before_letting_go(instance_id)
+
+    def _before_letting_go(self, instance_id):
         self._forbid_each(self.departures.of_letting_go(instance_id))
+        self._forbid(self.losses.of_letting_go(instance_id), 13)
 
     def _after_node_patch(self, node, was_excluded, patch):
         world, name = self.world, node["metadata"]["name"]
@@ -301,6 +307,7 @@ class Promises:
         self._forbid_each(
             self.departures.of_removal(pod, instance_id, evicted=evicted, was_owed=was_owed)
         )
+        self._forbid(self.losses.of_removal(pod, instance_id), 13)
 
     def _require_other_targets(self, instance_id, groups):
         for group in (group for group in groups if group in self.world.controlled):

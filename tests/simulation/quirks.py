@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from handover.names import LET_FINISH_ANNOTATION, SURGE_ANNOTATION
 from tests.simulation.helpers import take_down
 from tests.simulation.layouts import ZONES
-from tests.simulation.workloads import App, DaemonSet, Job
+from tests.simulation.workloads import App, DaemonSet, Job, marked
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,6 @@ def _uncordon_once(world):
     world.meddlers.append(uncordon)
 
 
-def _annotated(key):
-    return {"annotations": {key: "true"}}
-
-
 QUIRKS = {
     "none": Quirk(),
     "incident": Quirk(begin=_scale_out_in_an_incident, holds_launches=True),
@@ -89,12 +85,10 @@ QUIRKS = {
         lambda: [App("ingress", 4, spreads_over_zones=True)], layout={"zones": 2}, more_nodes=2
     ),
     "zones and surge": Quirk(
-        lambda: [App("ingress", 2, spreads_over_zones=True, metadata=_annotated(SURGE_ANNOTATION))],
+        lambda: [App("ingress", 2, spreads_over_zones=True, metadata=marked(SURGE_ANNOTATION))],
         layout={"zones": 2, "surge": True},
     ),
     "leader": Quirk(lambda: [App("operator", 2, elects_leader=True)], drain_timeout=900),
     "short GPU group": Quirk(begin=_keep_the_gpu_group_short, layout={"gpus": 1}),
-    "Job": Quirk(
-        lambda: [Job("report", run_seconds=240, metadata=_annotated(LET_FINISH_ANNOTATION))]
-    ),
+    "Job": Quirk(lambda: [Job("report", run_seconds=240, metadata=marked(LET_FINISH_ANNOTATION))]),
 }

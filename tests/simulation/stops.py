@@ -49,6 +49,7 @@ class Stops:
         is_stuck = any(promises.obstacles.blocked_for(hook) >= lasting for hook in hooks) or any(
             promises.trouble.cannot_weigh(hook.instance_id) for hook in launches
         )
+        is_stuck = is_stuck or promises.losses.lie_ahead_of(group)
         is_stuck = is_stuck and not self.is_way_back(group)
         return is_stuck or self._has_bad_launches(group, launches)
 
