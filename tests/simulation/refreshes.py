@@ -1,6 +1,6 @@
 """One refresh with everything going wrong that may, drawn at random."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from random import Random
 
 from handover.model.action import Transition
@@ -14,6 +14,7 @@ from tests.simulation.images import CHANGES, LOOK_ALIKES, OLD_IMAGE, OWNERS, SUB
 from tests.simulation.layouts import Layout
 from tests.simulation.promises import Broken
 from tests.simulation.quirks import QUIRKS
+from tests.simulation.stakes import HARMLESS, LOSSES, STAKES
 from tests.simulation.workers import CANNOT_SEND, Chaos
 from tests.simulation.workloads import CRITICAL, App, DaemonSet
 
@@ -32,6 +33,9 @@ TWISTS = (
     "root volume, cordoned",
     "root volume, labelled",
 )
+POLICIES = ("hold", "hold", "hold", "terminate", "retain")
+# After the drain timeout, a loss is left unanswered for this long.
+UNANSWERED_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class RefreshCase:
     style: str = "launch first, one by one"
     twist: str = "none"
     quirk: str = "none"
+    stake: str = "none"  # This is something to lose, or what only looks like it.
+    policy: str = "hold"
     api_hosts: tuple[int, int] = (0, 1)  # These of the first nodes run the two pods of `api`.
     read_lag: int = 0
     chaos: Chaos = field(default_factory=Chaos)
@@ -58,6 +64,7 @@ class ImageCase:
     replicas: int | None = None  # By default, there is one for each node.
     style: str = "launch first, one by one"
     can_roll_back: bool = True
+    policy: str = "hold"
     chaos: Chaos = field(default_factory=Chaos)
     unknowns: Unknowns = field(default_factory=Unknowns)
 
@@ -76,6 +83,11 @@ def draw(seed):
         "style": rng.choice(list(STYLES)),
         "unknowns": Unknowns(*rng.choices([False, True], k=5), *later),
     }
+    losing = Random(f"losses {seed}")
+    shared["policy"] = policy = losing.choice(POLICIES)
+    if policy != "terminate":
+        # Only the termination hook can hold what an abandoned launch still runs. AWS does raise it.
+        shared["unknowns"] = replace(shared["unknowns"], hook_after_abandon=True)
     if seed % 2:
         return ImageCase(
             change=rng.choice(list(CHANGES)),
@@ -90,6 +102,7 @@ def draw(seed):
         nodes=rng.randint(2, 3),
         twist=rng.choice(TWISTS),
         quirk=rng.choice(list(QUIRKS)),
+        stake=losing.choice(losing.choice([["none"], list(HARMLESS), list(LOSSES)])),
         api_hosts=(rng.randint(0, 2), rng.randint(0, 2)),
         read_lag=rng.choice([0, 3, 8]),
         chaos=chaos(
@@ -113,8 +126,9 @@ def begin_image(case, **settings):
         image=OLD_IMAGE, tick=10, launch_timeout_seconds=300,
         # A pod that takes 20 minutes to start needs the default, or its sibling would be forced.
         drain_timeout_seconds=3600 if subject.startup_probe_seconds else 900,
-        **settings,
+        **{"on_drain_timeout": case.policy} | settings,
     )  # fmt: skip
+    world.group.retains = case.policy == "retain"
     world.run_until(lambda: world.cluster.count_serving(SUBJECT) == subject.replicas)
     world.run_until(lambda: world.healthy_in(world.ingress) and world.healthy_in(world.mesh))
     world.chaos = case.chaos
@@ -154,14 +168,17 @@ def play(case):
     """Raises `Broken` if a promise does not hold."""
     stuck, quirk = case.twist == "stuck budget", QUIRKS[case.quirk]
     is_hasty = case.twist == "bad image" or quirk.holds_launches
+    stake = STAKES[case.stake]
     world = Layout(
         case.nodes + quirk.more_nodes, case.seed, case.unknowns,
-        _workloads() + quirk.apps() + ([vault()] if stuck else []),
+        _workloads() + quirk.apps() + ([vault()] if stuck else []) + stake.apps(),
         by_address=["api"],
-        drain_timeout_seconds=400 if stuck else quirk.drain_timeout,
+        drain_timeout_seconds=400 if stuck else min(quirk.drain_timeout, stake.drain_timeout),
         launch_timeout_seconds=200 if is_hasty else 900,
-        **quirk.layout,
+        on_drain_timeout=case.policy,
+        **{"zones": stake.zones} | quirk.layout,
     )  # fmt: skip
+    world.group.retains = case.policy == "retain"
     world.chaos, world.elb.read_lag = case.chaos, case.read_lag
     world.mesh.registration_seconds = 10  # This is later than in the attached group.
     nodes = list(world.cluster.nodes)
@@ -174,6 +191,7 @@ def play(case):
     elif case.twist.startswith("root volume"):
         _swap_a_root_volume(world, "cordon" if case.twist.endswith("cordoned") else "label")
     quirk.begin(world)
+    stake.begin(world)
     world.image["works"] = case.twist != "bad image"
     refresh = world.refresh(STYLES[case.style])
     world.run_until(lambda: world.autoscaling.actions and world.now > refresh.progressed_at + 6)
@@ -186,8 +204,18 @@ def play(case):
         world.down = {world.rng.choice(["cluster", "dynamodb", "elbv2", "sqs", "ec2"])}
         world.run(world.rng.randrange(10, 120))
         world.down = set()
+    if stuck or case.stake in LOSSES:
+        _answer_late(world, stake)
     world.settle(seconds=3 * 3600)
     return world
+
+
+def _answer_late(world, stake):
+    until = world.now + world.settings.drain_timeout_seconds + UNANSWERED_SECONDS
+    world.run_until(lambda: world.is_settled() or world.now >= until, 3 * 3600)
+    stake.cure(world)
+    if app := world.cluster.apps.get("vault"):
+        app.min_available = 0
 
 
 def _meddle(world):
