@@ -1,4 +1,4 @@
-"""`make soak`: every case of exhaustion, then many refreshes from fresh seeds, on every core."""
+"""`make soak`: every case of exhaustion and of loss, then many refreshes from fresh seeds."""
 
 import argparse
 import gc
@@ -11,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from tests.simulation.exhaustion import exhaust
 from tests.simulation.refreshes import draw, play_any
+from tests.simulation.unanswered import EVERY_CASE, play_unanswered
 
 REPORT_EVERY = 250
 
@@ -39,12 +40,28 @@ def run_refreshes(pool, first_seed, refreshes):
     return not total["failed"]
 
 
+def loses_nothing(case):
+    try:
+        play_unanswered(case)
+    except Exception as error:
+        print(f"FAILED {case}: {error!r}", flush=True)
+        return False
+    return True
+
+
+def run_losses(pool):
+    """Returns whether nothing was lost."""
+    kept = list(pool.map(loses_nothing, EVERY_CASE))
+    print(f"{len(kept)} losses left unanswered for 60 hours: {kept.count(False)} failed.")
+    return all(kept)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--refreshes", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=random.randrange(2**32))
     parser.add_argument("--processes", type=int, default=os.cpu_count())
-    parser.add_argument("--only", choices=("exhaustion", "refreshes"))
+    parser.add_argument("--only", choices=("exhaustion", "losses", "refreshes"))
     parser.add_argument("--cases", default="", help="a pattern for the cases of exhaustion to play")
     parser.add_argument("--repeats", action="store_true", help="also spoil a wait's later polls")
     options = parser.parse_args()
@@ -53,9 +70,11 @@ def main():
     gc.set_threshold(50_000, 20, 20)
     pool, held = ProcessPoolExecutor(options.processes), True
     try:
-        if options.only != "refreshes":
+        if options.only in (None, "exhaustion"):
             held = exhaust(options.cases, pool.map, repeats=options.repeats)
-        if options.only != "exhaustion":
+        if options.only in (None, "losses"):
+            held &= run_losses(pool)
+        if options.only in (None, "refreshes"):
             held &= run_refreshes(pool, options.seed, options.refreshes)
     finally:
         pool.shutdown(cancel_futures=True)
