@@ -146,7 +146,9 @@ def play_image(case):
         # A group that is left with a bad template may go on launching and abandoning for ever.
         until = world.now + 2 * 3600
         world.run_until(lambda: world.is_settled() or world.now >= until, 3 * 3600)
-        if world.is_settled() or case.can_roll_back:
+        # After a cancellation no good node comes, so `hold` keeps the last good pod's hook open.
+        must_end = refresh.rollback if case.policy == "hold" else case.can_roll_back
+        if world.is_settled() or must_end:
             world.promises.at_the_end()
     return world
 
