@@ -18,6 +18,9 @@ from tests.decide.builders import (
     told,
 )
 
+TERMINATE = settings(on_drain_timeout="terminate")
+NO_LOSS = Surroundings(losses=())
+
 
 @table(
     "action, due",
@@ -207,8 +210,8 @@ FORCED = ["warn that the deadline has passed while waiting; budgets no longer ho
         ),
     },
 )
-def test_a_slow_drain(wait, action, now, expected):
-    assert told(escalation.escalate(wait, Surroundings(), action, settings(), now)) == expected
+def test_a_slow_drain_under_the_policy_terminate(wait, action, now, expected):
+    assert told(escalation.escalate(wait, NO_LOSS, action, TERMINATE, now)) == expected
 
 
 @table(
@@ -216,12 +219,12 @@ def test_a_slow_drain(wait, action, now, expected):
     {
         "a termination is retained": (
             termination(),
-            [STOP, "Retained: given up at the deadline while waiting"],
+            ["Retained: given up at the deadline while waiting"],
         ),
         "an instance that Spot takes cannot be": (termination(reclaim_at=4640), FORCED),
-        "a withdrawn launch is not": (
+        "a withdrawn launch is left to the termination hook": (
             launch(phase=Phase.DRAIN, gave_up_at=1900, clock=clock(1900)),
-            FORCED,
+            ["AbandonedLaunch: gave up waiting"],
         ),
     },
 )
@@ -248,7 +251,7 @@ def test_one_node_is_forced_at_a_time(others, expected):
     assert (
         told(
             escalation.escalate(
-                WAITING, Surroundings(forced=others), termination(), settings(), 4600
+                WAITING, Surroundings(forced=others, losses=()), termination(), TERMINATE, 4600
             )
         )
         == expected
@@ -274,7 +277,7 @@ def test_one_node_is_forced_at_a_time(others, expected):
     },
 )
 def test_an_escalation_is_remembered(wait, action, now, memory):
-    assert remembered(escalation.escalate(wait, Surroundings(), action, settings(), now)) == memory
+    assert remembered(escalation.escalate(wait, NO_LOSS, action, TERMINATE, now)) == memory
 
 
 NO_AWS, NO_CLUSTER = wait_out(Unavailable("down"), 0), wait_out(ClusterUnavailable("down"), 0)
@@ -309,11 +312,11 @@ def in_outage(kind, **changes):
             4600,
         ),
         "nor does a cluster that is gone": (GONE, Surroundings(), in_outage("cluster_down"), 4600),
-        "a group that would not retain is held instead": (
+        "a group that cannot be switched to retain is held until just before AWS's limit": (
             WAITING,
             Surroundings(group()),
             termination(overrides={"on_drain_timeout": "retain"}, heartbeat_seconds=300),
-            1000 + 30_000 - 1800,
+            1000 + 30_000 - 1200,
         ),
     },
 )

@@ -196,8 +196,13 @@ def test_what_the_drain_waits_for(due, facts, expected):
         ),
         "but every sixth poll at least": (
             [ONE],
+            {"refusals": REFUSED, "clock": clock(blocked=1000), "now": 2700},
+            2730,
+        ),
+        "or every fifteenth, once people have been told": (
+            [ONE],
             {"refusals": REFUSED, "clock": clock(blocked=1000), "now": 3000},
-            3030,
+            3075,
         ),
     },
 )

@@ -174,7 +174,9 @@ LET_FINISH = {"node-handover/let-finish": "true"}
     },
 )
 def test_a_pod_that_runs_to_completion(annotations, policy, setting, finishes):
-    job = pod(owner="Job", annotations=annotations, restart_policy=policy, started_at=950)
+    job = pod(
+        owner="Job", annotations=annotations, restart_policy=policy, started_at=950, phase="Running"
+    )
     assert pods.may_finish(job, settings(wait_for_jobs=setting), 1010) is finishes
 
 

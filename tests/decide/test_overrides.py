@@ -34,7 +34,7 @@ def test_a_tag_overrides(key, text, values):
     {
         "a unit": ("drain_timeout_seconds", "2h", "set it to whole seconds from 1 to 169200"),
         "nothing": ("launch_timeout_seconds", "", "set it to whole seconds"),
-        "an unknown policy": ("on_drain_timeout", "keep", "set it to terminate or retain"),
+        "an unknown policy": ("on_drain_timeout", "keep", "set it to hold, retain or terminate"),
         "a setting of the whole stack": ("surge", "true", "a tag can set only launch_timeout"),
         "retain, where AWS would terminate": ("on_drain_timeout", "retain", "does not retain"),
     },

@@ -93,13 +93,14 @@ class Kind:
     begin: Callable  # It returns the instance to watch.
     outcome: Outcome  # The first action ends so, if at most one call goes wrong.
     apps: Callable = list
+    policy: str = "hold"
 
 
 KINDS = {
     "launch": Kind(_launch, Outcome.LAUNCHED),
     "given-up-launch": Kind(_given_up_launch, Outcome.ABANDONED),
     "drain": Kind(_drain, Outcome.DRAINED),
-    "forced-drain": Kind(_forced_drain, Outcome.FORCED, lambda: [vault()]),
+    "forced-drain": Kind(_forced_drain, Outcome.FORCED, lambda: [vault()], "terminate"),
     "spot": Kind(_spot, Outcome.INTERRUPTED, lambda: [vault()]),
     "recovery": Kind(_recovery, Outcome.DRAINED, lambda: [App(SUBJECT, 2)]),
 }
@@ -111,7 +112,12 @@ class Run:
     def __init__(self, kind):
         self.kind = KINDS[kind]
         self.world = world = Layout(
-            2, apps=self.kind.apps(), image=OLD_IMAGE, tick=TICK_SECONDS, **SETTINGS
+            2,
+            apps=self.kind.apps(),
+            image=OLD_IMAGE,
+            tick=TICK_SECONDS,
+            on_drain_timeout=self.kind.policy,
+            **SETTINGS,
         )
         self.named = world.elb.add(Group("named", delay=8, lag=10, registration_seconds=4))
         world.gates.append(self.named)

@@ -92,12 +92,10 @@ def _can_be_served(world, app, instance_id, near):
     in_service = near.intersection(world.in_service())
     staying = set(filter(world.is_wanted, in_service))
     pods = [pod for pod in world.cluster.pods_of(app.name) if not deleting(pod)]
-    hosts = {pod["spec"]["nodeName"] for pod in pods}
-    has_surged = any(
-        SURGED_FROM_ANNOTATION in pod["metadata"].get("annotations", {})
-        for pod in pods
-        if pod["spec"]["nodeName"] == world.node_name(instance_id)
-    )
+    # A surged pod has no owner, so nothing starts when it goes.
+    surged = [p for p in pods if SURGED_FROM_ANNOTATION in p["metadata"].get("annotations", {})]
+    hosts = {pod["spec"]["nodeName"] for pod in pods if pod not in surged}
+    has_surged = any(pod["spec"]["nodeName"] == world.node_name(instance_id) for pod in surged)
     surges = world.settings.surge and SURGE_ANNOTATION in app.metadata.get("annotations", {})
     hopes = map(
         world.node_name, staying | {i for i in near - in_service if not _was_never_served(world, i)}

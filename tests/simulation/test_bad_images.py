@@ -108,8 +108,10 @@ def test_targets_that_are_never_registered_stop_the_refresh(change):
     assert "target group" in why_stopped(world, refresh)
 
 
-def test_without_a_rollback_the_last_pod_stays_until_the_deadline_and_people_are_told_before():
-    case = ImageCase("failing readiness", style=ALL_AT_ONCE, can_roll_back=False)
+def test_under_terminate_the_last_pod_stays_until_the_deadline_and_people_are_told_before():
+    case = ImageCase(
+        "failing readiness", style=ALL_AT_ONCE, can_roll_back=False, policy="terminate"
+    )
     world, refresh = begin_image(case)
     began, timeout = world.now, world.settings.drain_timeout_seconds
     run_until_stopped(world, refresh)
@@ -122,7 +124,14 @@ def test_without_a_rollback_the_last_pod_stays_until_the_deadline_and_people_are
 
 def test_a_forced_drain_stops_its_refresh():
     queue = App("queue", 40, min_available=39)
-    world = Layout(5, unknowns=WAITS, apps=[queue], drain_timeout_seconds=400, tick=10)
+    world = Layout(
+        5,
+        unknowns=WAITS,
+        apps=[queue],
+        drain_timeout_seconds=400,
+        tick=10,
+        on_drain_timeout="terminate",
+    )
     queue.start_seconds = 70
     old, refresh = world.in_service(), world.refresh()
     world.settle(3600)

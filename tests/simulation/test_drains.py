@@ -49,7 +49,12 @@ def test_one_blocked_pod_holds_up_neither_other_pods_nor_other_nodes():
 
 @pytest.mark.parametrize(("stops", "status"), [(True, "Cancelled"), (False, "InProgress")])
 def test_at_half_time_a_blocked_drain_raises_the_alarm_and_stops_the_refresh(stops, status):
-    world = World(apps=[vault()], drain_timeout_seconds=600, stop_refresh_on_failure=stops)
+    world = World(
+        apps=[vault()],
+        drain_timeout_seconds=600,
+        stop_refresh_on_failure=stops,
+        on_drain_timeout="terminate",
+    )
     stuck = put_on_first_node(world, "vault")
     refresh = world.refresh()
     world.run_until(lambda: world.action(stuck))
@@ -89,7 +94,7 @@ def test_the_deadline_policy_applies_and_forces_one_node_at_a_time(policy):
 
 def test_a_forced_pod_gets_its_whole_grace_period():
     slow = App("vault", 1, 1, stop_seconds=100, spec={"terminationGracePeriodSeconds": 120})
-    world = World(apps=[slow], drain_timeout_seconds=200)
+    world = World(apps=[slow], drain_timeout_seconds=200, on_drain_timeout="terminate")
     stuck = leave(world, "vault")
     world.settle()
 
@@ -196,7 +201,11 @@ def test_both_pods_of_a_local_service_on_one_node_move_one_by_one():
 
 
 def test_slow_refusals_neither_starve_other_pods_nor_outrun_the_deadline():
-    world = World(apps=[App("aardvark", 18, min_available=18)], drain_timeout_seconds=900)
+    world = World(
+        apps=[App("aardvark", 18, min_available=18)],
+        drain_timeout_seconds=900,
+        on_drain_timeout="terminate",
+    )
     evict = world.cluster._evict
 
     def slowly(pod, options):

@@ -141,7 +141,9 @@ def test_a_queue_that_moves_does_not_stop_a_refresh():
 def test_a_blocked_drain_stops_no_other_groups_refresh():
     anywhere = {"nodeSelector": {"pool": "gpu"}, "tolerations": [{"operator": "Exists"}]}
     trainer = App("trainer", 1, min_available=1, spec=anywhere)
-    world = Layout(2, gpus=2, apps=[trainer], drain_timeout_seconds=400, tick=3)
+    world = Layout(
+        2, gpus=2, apps=[trainer], drain_timeout_seconds=400, tick=3, on_drain_timeout="terminate"
+    )
     world.group.launches_suspended = True  # This makes its refresh last.
     refresh = world.refresh()
     finish(world, leave(world, "trainer"))

@@ -43,7 +43,7 @@ def test_the_second_of_two_pods_that_must_be_together_goes_once_it_is_the_obstac
 @pytest.mark.parametrize("failure", [Failure.SIDECAR_CRASH_LOOP, Failure.CRASH_LOOP])
 def test_a_sibling_that_crash_loops_does_not_pass_for_a_standby(failure):
     api = App("api", 2, has_sidecar=True)
-    world = Layout(apps=[api], drain_timeout_seconds=900, tick=10)
+    world = Layout(apps=[api], drain_timeout_seconds=900, tick=10, on_drain_timeout="terminate")
     world.run(20)
     sibling = world.cluster.serving("api")[1]
     api.fails = lambda pod: pod is sibling and failure

@@ -71,7 +71,11 @@ def test_a_job_that_runs_past_half_time_does_not_stop_the_refresh():
 
 
 def test_a_job_is_cut_short_at_the_deadline_and_named():
-    world = Layout(apps=[job := report(LET_FINISH, 10**6)], drain_timeout_seconds=200)
+    world = Layout(
+        apps=[job := report(LET_FINISH, 10**6)],
+        drain_timeout_seconds=200,
+        on_drain_timeout="terminate",
+    )
     finish(world, leaving := leave(world, "report"))
 
     assert job.result == "Failed"

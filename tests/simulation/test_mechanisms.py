@@ -60,7 +60,7 @@ def test_a_surge_is_awaited_even_if_the_worker_dies_as_it_begins():
 
 
 def test_nodes_ahead_stop_counting_on_a_node_once_it_is_forced():
-    world = World(apps=[vault()], drain_timeout_seconds=100)
+    world = World(apps=[vault()], drain_timeout_seconds=100, on_drain_timeout="terminate")
     stuck = leave(world, "vault")
     world.run(90)
     assert stuck not in counted_as_gone(world, rank=0).instances
@@ -136,7 +136,7 @@ def test_a_target_that_comes_back_while_volumes_detach_is_drained_again():
 
 
 def test_two_short_outages_of_the_cluster_are_not_one_long_one():
-    world = World(apps=[vault()], drain_timeout_seconds=200)
+    world = World(apps=[vault()], drain_timeout_seconds=200, on_drain_timeout="terminate")
     (pod,) = world.cluster.serving("vault")
     stuck = leave(world, "vault")
     for seconds, down in ((20, set()), (15, {"cluster"}), (160, set()), (15, {"cluster"})):

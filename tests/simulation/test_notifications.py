@@ -22,7 +22,9 @@ def told(world):
 
 def test_nodes_that_block_on_one_budget_minutes_apart_are_one_message_and_one_when_forced():
     apps = [App("vault", 4, min_available=4)]
-    world = World(nodes=6, apps=apps, drain_timeout_seconds=1200, **TELLING)
+    world = World(
+        nodes=6, apps=apps, drain_timeout_seconds=1200, **TELLING, on_drain_timeout="terminate"
+    )
     leaving = world.hosts_of("vault")[:3]
     for instance_id in leaving:
         world.terminate(instance_id, shrink=False)
@@ -66,7 +68,9 @@ def test_a_topic_that_is_down_delays_no_hook_and_gets_the_news_later():
 
 
 def test_nothing_is_stored_or_sent_without_a_topic():
-    world = World(nodes=4, apps=[vault()], drain_timeout_seconds=120, tick=4)
+    world = World(
+        nodes=4, apps=[vault()], drain_timeout_seconds=120, tick=4, on_drain_timeout="terminate"
+    )
     finish(world, stuck := leave(world, "vault"))
     world.run(64)
 

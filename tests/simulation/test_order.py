@@ -83,9 +83,10 @@ def test_an_order_that_is_no_integer_is_named_and_the_default_holds():
 
 
 def test_a_critical_helper_stays_for_the_job_that_is_left_to_finish():
-    asks = {"annotations": {LET_FINISH_ANNOTATION: "true"}}
+    asks, may_go = ({"annotations": {LET_FINISH_ANNOTATION: text}} for text in ("true", "false"))
     world, instance_id, [_, helper] = together_on_one_node(
-        Job("export", run_seconds=300, metadata=asks), BarePod("mounter", spec=CRITICAL)
+        Job("export", run_seconds=300, metadata=asks),
+        BarePod("mounter", spec=CRITICAL, metadata=may_go),
     )
 
     world.terminate(instance_id)

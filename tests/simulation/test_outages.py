@@ -12,7 +12,7 @@ from tests.simulation.helpers import (
     shorten_hooks,
     vault,
 )
-from tests.simulation.workers import CANNOT_SEND, Crash
+from tests.simulation.workers import CANNOT_SEND, Crash, Mishap
 from tests.simulation.world import World
 
 
@@ -26,8 +26,13 @@ def test_a_dead_instance_is_deregistered_and_let_go_at_once_even_with_the_cluste
     assert world.elb.states(world.mesh, dead) <= {"draining"}
 
 
-def test_with_the_cluster_down_a_node_is_held_and_its_targets_drain_before_awss_limit():
+@pytest.mark.parametrize("can_retain", [True, False])
+def test_with_the_cluster_down_a_node_is_retained_or_its_targets_drain_before_awss_limit(
+    can_retain,
+):
     world = World(drain_timeout_seconds=400, tick=5)
+    if not can_retain:
+        world.mishap_for = lambda what: Mishap.FAIL if "UpdateAutoScalingGroup" in what else None
     shorten_hooks(world)
     world.down, world.controller_paused = {"cluster"}, True
     leaving = leave(world, "web")
@@ -37,8 +42,9 @@ def test_with_the_cluster_down_a_node_is_held_and_its_targets_drain_before_awss_
     world.settle(seconds=5 * 3600)
     assert duration(world, leaving) >= 4.5 * 3600
 
-    assert world.action(leaving).outcome is Outcome.FORCED
-    assert world.hook(leaving).ended_at >= deregistrations(world, world.mesh)[0] + 12
+    assert world.action(leaving).outcome is (Outcome.RETAINED if can_retain else Outcome.FORCED)
+    if not can_retain:
+        assert world.hook(leaving).ended_at >= deregistrations(world, world.mesh)[0] + 12
 
 
 @pytest.mark.parametrize("service", ["dynamodb", "elbv2", "resourcegroupstaggingapi", "cluster"])
@@ -96,7 +102,7 @@ def test_an_action_is_closed_when_its_group_is_deleted():
 
 
 def test_a_hook_ends_even_if_elb_never_comes_back():
-    world = World(drain_timeout_seconds=300, tick=10)
+    world = World(drain_timeout_seconds=300, tick=10, on_drain_timeout="terminate")
     world.run(20)
     shorten_hooks(world)
     world.down = {"elbv2"}
@@ -168,7 +174,7 @@ def test_a_dry_run_logs_the_plan_changes_nothing_and_completes_at_once():
 
 
 def test_no_budget_is_overridden_while_the_refresh_cannot_be_stopped():
-    world = World(apps=[vault()], drain_timeout_seconds=300)
+    world = World(apps=[vault()], drain_timeout_seconds=300, on_drain_timeout="terminate")
     api = world.account.apis["autoscaling"]
     api.describe_instance_refreshes = lambda request: {}
     stuck = leave(world, "vault")

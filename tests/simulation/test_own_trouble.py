@@ -144,7 +144,7 @@ def test_a_spot_drain_stops_its_pods_without(service):
 
 
 def test_a_drain_stops_its_pods_although_elb_never_comes_back():
-    world = World(drain_timeout_seconds=120, tick=10)
+    world = World(drain_timeout_seconds=120, tick=10, on_drain_timeout="terminate")
     shorten_hooks(world)
     world.run(30)
     world.down = {"elbv2"}
@@ -156,7 +156,7 @@ def test_a_drain_stops_its_pods_although_elb_never_comes_back():
 
 @pytest.mark.parametrize("denied", ["mesh", "ingress"])
 def test_one_denied_deregistration_stops_neither_the_others_nor_the_evictions(denied):
-    world = World(drain_timeout_seconds=120, tick=10)
+    world = World(drain_timeout_seconds=120, tick=10, on_drain_timeout="terminate")
     shorten_hooks(world)
     world.run(30)
     world.controller_paused = True

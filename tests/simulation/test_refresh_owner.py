@@ -136,7 +136,7 @@ def test_the_runbooks_way_back_starts_while_a_drain_keeps_a_last_pod(style):
 
 
 def test_after_a_blocked_drain_the_surplus_node_is_withdrawn_without_an_alarm():
-    world = World(apps=[vault()], tick=5, drain_timeout_seconds=1800)
+    world = World(apps=[vault()], tick=5, drain_timeout_seconds=1800, on_drain_timeout="terminate")
     put_on_first_node(world, "vault")
     world.autoscaling.unknowns = type(world.autoscaling.unknowns)(refresh_waits_for_hooks=True)
     refresh = until_stopped(world, world.refresh())

@@ -116,7 +116,7 @@ def test_without_its_mechanism_a_slow_node_or_pod_breaks_a_promise(mechanism):
 
 def a_forced_drain():
     """Its target is still draining at the deadline."""
-    world = World(tick=2, drain_timeout_seconds=100)
+    world = World(tick=2, drain_timeout_seconds=100, on_drain_timeout="terminate")
     world.ingress.delay = 300
     return world, leave(world, "ingress")
 
@@ -131,7 +131,9 @@ def a_spot_warning():
 
 
 def a_tagged_timeout(*, of_stack, of_group):
-    world = World(apps=[vault()], tick=5, drain_timeout_seconds=of_stack)
+    world = World(
+        apps=[vault()], tick=5, drain_timeout_seconds=of_stack, on_drain_timeout="terminate"
+    )
     world.group.tags["node-handover/drain_timeout_seconds"] = str(of_group)
     return world, leave(world, "vault")
 

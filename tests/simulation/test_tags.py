@@ -8,7 +8,7 @@ TIMEOUT_TAG = "node-handover/drain_timeout_seconds"
 
 
 def stuck_drain(tags):
-    world = Layout(apps=[vault()], gpus=1, drain_timeout_seconds=200)
+    world = Layout(apps=[vault()], gpus=1, drain_timeout_seconds=200, on_drain_timeout="terminate")
     world.group.tags |= tags
     world.groups[1].tags[TIMEOUT_TAG] = "20"
     return world, leave(world, "vault")

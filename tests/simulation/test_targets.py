@@ -86,7 +86,7 @@ def test_attached_and_controllers_groups_drain_side_by_side(offset):
 
 
 def test_a_head_start_takes_nothing_from_the_drain_timeout():
-    world = World(apps=[vault()], drain_timeout_seconds=200)
+    world = World(apps=[vault()], drain_timeout_seconds=200, on_drain_timeout="terminate")
     world.web.delay = 300
     stuck = leave(world, "vault")
     world.settle()

@@ -15,7 +15,7 @@ from tests.simulation.world import World
 
 
 def test_a_forced_drain_is_reported_even_if_the_worker_dies_after_deleting():
-    world = World(apps=[vault()], drain_timeout_seconds=120, tick=2)
+    world = World(apps=[vault()], drain_timeout_seconds=120, tick=2, on_drain_timeout="terminate")
     stuck = leave(world, "vault")
     write = world.promises.around_cluster_write
 
@@ -58,7 +58,7 @@ def test_each_of_very_many_warnings_is_posted_once():
 
 
 def test_a_very_long_refusal_is_stored_short_and_still_named():
-    world = World(drain_timeout_seconds=120, tick=3)
+    world = World(drain_timeout_seconds=120, tick=3, on_drain_timeout="terminate")
     refusal = Answer(400, {"message": "admission webhook denied the request: " + "x" * 500_000})
     world.cluster._evict = lambda pod, options: refusal
     leaving = leave(world, "web")

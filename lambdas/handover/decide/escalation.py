@@ -82,7 +82,8 @@ def escalate(
         effects = Warn(why), Alarm(why), Object(Ground.STUCK_DRAIN, why), remember(alarmed=True)
         return do(*effects, then=Again())
     is_stranded = now >= deadlines.stranded_limit(action, settings, now) and facts.losses == ()
-    if wait.kind is WaitKind.STRANDED and is_stranded:
+    is_retained = settings.on_drain_timeout == "retain"
+    if wait.kind is WaitKind.STRANDED and is_stranded and not is_retained:
         # Nodes take turns so that pods can start elsewhere, and here no node is left for them.
         nowhere = replace(wait, reason=f"{wait.reason}, with no node left to move to")
         return _overdue_drain(nowhere, replace(facts, forced=None), action, settings, now)
@@ -93,14 +94,15 @@ def escalate(
     if not deadlines.is_routine(action):
         # A launch hook cannot retain. The termination hook that follows it goes on with the drain.
         return do(then=termination.cut_short(action, wait.reason))
-    is_wanted = settings.on_drain_timeout == "retain"
-    return _retained(wait) if is_wanted and facts.group and facts.group.retains_abandoned else None
+    return (
+        _retained(wait) if is_retained and facts.group and facts.group.retains_abandoned else None
+    )
 
 
 def _cause_for_alarm(
     wait: Wait, facts: Surroundings, action: Action, settings: Settings, now: float
 ) -> str | None:
-    if action.alarmed or not deadlines.is_routine(action):
+    if action.alarmed or wait.kind is WaitKind.STRANDED or not deadlines.is_routine(action):
         return None
     is_overdue = now >= deadlines.deadline(action, settings, now)
     if certain := [str(loss) for loss in facts.losses or () if loss.is_lasting or is_overdue]:

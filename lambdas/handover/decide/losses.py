@@ -52,7 +52,9 @@ def is_broken(pod: Pod, settings: Settings, now: float) -> bool:
     since = now - durations.until_pod_is_broken(settings)
     is_down = not (pod.is_ready or pod.is_deleting or pod.is_finished)
     is_failing = bool(pod.scheduler_refusal) or pod.has_failed_since(since)
-    return is_down and is_failing and pod.unready_since <= since
+    # A pod with no readiness probe is Ready for a moment between two crashes.
+    is_looping = any(status.waiting_reason == "CrashLoopBackOff" for status in pod.statuses)
+    return is_down and is_failing and (pod.created_at if is_looping else pod.unready_since) <= since
 
 
 def _is_waived(loss: Loss, contents: Contents, settings: Settings) -> bool:
@@ -223,7 +225,8 @@ def _stays(resident: Resident, _: Contents, settings: Settings, now: float) -> L
 
 def _is_operated(resident: Resident) -> bool:
     if resident.owner:
-        return bool(resident.owner.owners) and not resident.pod.is_of_job
+        # These only make pods, as a Deployment does, and pay no heed to a cordon.
+        return any(owner.kind not in ("CronJob", "Rollout") for owner in resident.owner.owners)
     return bool(resident.pod.owners)
 
 

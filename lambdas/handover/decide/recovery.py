@@ -251,7 +251,7 @@ def review_targets(
     )
     if is_late and is_failing_on_old_nodes:
         return Excused(f"{reason}; it fails on old nodes too, so the new nodes are not blamed")
-    holds = bool(absent) and len(states) == len(candidates)
+    holds = len(states) == len(candidates) and (bool(absent) or circumstances.has_unchecked_node)
     awaited = awaited.but(fails_on_new_node=bool(absent))
     return _open(awaited, reason, short_since=since, holds=holds, is_late=is_late)
 

@@ -12,7 +12,7 @@ from handover.engine.perform import Live
 from handover.errors import Unavailable
 from handover.inbox import verify
 from handover.inbox.requeue import Delivery
-from handover.model.action import Action, Transition
+from handover.model.action import Action, Outcome, Transition
 from handover.model.groups import LEAVING
 from handover.model.notice import Notice
 from handover.observe.step import Step
@@ -29,7 +29,7 @@ def take_step(delivery: Delivery, seconds_left: float) -> None:
     outside, notice = delivery.outside, delivery.notice
     ends_at = outside.clock() + seconds_left
     last, sequence = outside.state.newest(notice.instance_id)
-    if last and last.is_open and last.transition is notice.transition:
+    if last and last.is_open and _is_about(notice, last):
         _carry_on(delivery, last, ends_at)
     elif last and notice.ticket:
         delivery.ignore("its action has finished")
@@ -44,6 +44,12 @@ def take_step(delivery: Delivery, seconds_left: float) -> None:
         if last and last.is_open:
             _lease(outside, last, ends_at).end_step(lifecycle.overtaken(last, incoming))
         _lease(outside, lifecycle.inherit_from(incoming, last) if last else incoming, ends_at).run()
+
+
+def _is_about(notice: Notice, action: Action) -> bool:
+    """A retained instance that someone terminates gets a new hook, perhaps before it was seen."""
+    is_anew = action.outcome is Outcome.RETAINED and notice.token not in (None, action.hook.token)
+    return action.transition is notice.transition and not is_anew
 
 
 def _carry_on(delivery: Delivery, action: Action, ends_at: float) -> None:

@@ -128,9 +128,7 @@ def pods_on_node(step: Step) -> evictions.PodsOnNode:
     refused = [verdict.pod for verdict in verdicts if verdict.pod.uid in step.refusals]
     facts = replace(facts, can_surge=siblings.able_to_surge(step, (*due, *refused)))
     if refused:
-        is_late = deadlines.may_sound_alarm(step.action, step.settings, step.now)
-        moved_at = siblings.last_moved_at(step, refused) if is_late else 0
-        facts = replace(facts, is_stranded=capacity.is_stranded(step, refused), moved_at=moved_at)
+        facts = replace(facts, is_stranded=capacity.is_stranded(step, refused))
     facts = _with_siblings(step, facts, due)
     if any(verdict.disposition is Disposition.LAST for verdict in verdicts):
         verdicts = evictions.judge(facts, step.action, step.settings, step.now)
@@ -138,6 +136,9 @@ def pods_on_node(step: Step) -> evictions.PodsOnNode:
         facts = _with_siblings(
             step, facts, tuple(pod for pod in waiting if evictions.may_overtake(pod, verdicts))
         )
+    if deadlines.may_sound_alarm(step.action, step.settings, step.now):
+        members = [p for p in due if (w := facts.workloads.get(p.uid)) and w.moves_one_by_one]
+        facts = replace(facts, moved_at=siblings.last_moved_at(step, (*refused, *members)))
     return facts
 
 

@@ -1,5 +1,6 @@
 """Fetches what `decide.losses` needs to know of one node. A read that fails is raised."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -77,7 +78,15 @@ class Inspector:
         return bool(self._read[key])
 
     def _budgets(self, pod: Pod) -> tuple[Budgeted, ...]:
-        budgets = self._list(DisruptionBudget, "poddisruptionbudgets", pod.namespace)
+        if (key := ("budgets", pod.namespace)) not in self._read:
+            # By one label that each asks for, since a namespace may have a thousand.
+            self._read[key] = defaultdict(list)
+            for budget in self._list(DisruptionBudget, "poddisruptionbudgets", pod.namespace):
+                labels = budget.selector.match_labels.items() if budget.selector else ()
+                self._read[key][max(labels, default=None)].append(budget)
+        budgets = (
+            b for label in (None, *pod.labels.items()) for b in self._read[key].get(label, ())
+        )
         return tuple(
             Budgeted(b, self._list(Pod, "pods", b.namespace, b.selector) if b.is_shut else ())
             for b in budgets

@@ -91,8 +91,11 @@ def surroundings(step: Step, wait: Wait) -> Surroundings:
     if is_overdue and not (action.phase.is_launching or action.is_hurried):
         forced = step.outside.state.forced_node()
     losses = None
-    if not (action.phase.is_launching or wait.is_undecided):
-        losses = step.losses()
+    if not action.phase.is_launching and (
+        not wait.is_undecided or now >= deadlines.last_call(action)
+    ):
+        with suppress(Unavailable):
+            losses = step.losses()
     return Surroundings(group, is_refreshing, forced, losses)
 
 
