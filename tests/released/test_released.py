@@ -8,6 +8,7 @@ import pytest
 from tests.released import stack, usage
 
 RELEASED = Path(__file__).with_name("0.3.0.txt")
+CHANGELOG = Path(__file__).parents[2] / "CHANGELOG.md"
 
 
 def released(pattern):
@@ -15,6 +16,13 @@ def released(pattern):
     lines = [line for line in listed if re.match(rf"({pattern})\b", line)]
     assert lines
     return lines
+
+
+def has_upgrade_step(line, names):
+    """A setting's default may change if the changelog says how to get the old one back."""
+    name, _, default = line.partition(" = ")
+    step = f"`{name.removeprefix('setting ')}={default.strip(chr(34))}`"
+    return name in names and step in CHANGELOG.read_text().partition("## 0.3.0")[0]
 
 
 def fail_for(problems):
@@ -54,6 +62,8 @@ def test_what_operators_use_is_still_there_with_its_default(kinds, listing):
     # What was required may become optional.
     optional = {line.partition(" = ")[0] for line in today}
     kept = [line for line in before if line.removesuffix(" required") not in optional - {line}]
+
+    kept = [line for line in kept if not has_upgrade_step(line, optional)]
 
     fail_for(
         [f"missing or changed: {line}" for line in kept if line not in today]

@@ -24,7 +24,7 @@ def is_being_made(step: Step) -> bool:
 
 def is_owed_a_node(step: Step) -> bool:
     """Until its group is emptied, a last pod with nowhere to go stays where it is."""
-    return step.keeps(LossKind.LAST_POD) and step.outside.group(step.action.group).desired > 0
+    return step.keeps(LossKind.LAST_POD) and step.known_group.desired > 0
 
 
 def can_come(step: Step, pod: Pod) -> bool:

@@ -17,6 +17,7 @@ from handover.model.objects import Node, Object, Pod
 from handover.model.recovery import WorkloadKey
 from handover.model.volumes import PersistentVolume, VolumeClaim
 from handover.outside import Outside
+from handover.settings import Settings
 
 # A volume that was bound more recently than this is found through its pod.
 VOLUME_LIST_SECONDS = 60
@@ -37,6 +38,7 @@ class Inspector:
     leaving: frozenset[str]  # the names of the nodes that cannot be counted on
     since: float
     looks_ahead: bool = True
+    settings: Settings | None = None  # the group's, unless given
     _read: dict[object, Any] = field(default_factory=dict)
 
     def losses_on(self, node: Node, pods: Iterable[Pod] | None = None) -> list[Loss]:
@@ -46,7 +48,7 @@ class Inspector:
         if self.looks_ahead:
             residents += self._last_pods(node, here)
         contents = Contents(node, self.group, tuple(residents), tuple(self._disks(node, here)))
-        settings, now = overrides.settings_for(self.group, self.outside.settings), self._now
+        settings, now = self._settings, self._now
         if not (found := losses.of(contents, settings, now)):
             return []
         at_stake = {loss.pod.uid for loss in found if loss.pod}
@@ -55,6 +57,10 @@ class Inspector:
         )
         found = losses.of(replace(contents, residents=tuple(owned)), settings, now)
         return list({str(loss): loss for loss in found}.values())
+
+    @cached_property
+    def _settings(self) -> Settings:
+        return self.settings or overrides.settings_for(self.group, self.outside.settings)
 
     @property
     def _now(self) -> float:
@@ -95,7 +101,7 @@ class Inspector:
 
     def _last_pods(self, node: Node, here: tuple[Pod, ...]) -> Iterator[Resident]:
         """A list for each workload would take minutes, so it starts from the broken pods."""
-        settings, now = self.outside.settings, self._now
+        settings, now = self._settings, self._now
         suspects = (*here, *self._pending)
         broken = {workloads.lineage(p): p for p in suspects if losses.is_broken(p, settings, now)}
         own = {workloads.lineage(pod) for pod in here}

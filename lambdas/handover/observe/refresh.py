@@ -91,9 +91,8 @@ def surroundings(step: Step, wait: Wait) -> Surroundings:
     if is_overdue and not (action.phase.is_launching or action.is_hurried):
         forced = step.outside.state.forced_node()
     losses = None
-    if not action.phase.is_launching and (
-        not wait.is_undecided or now >= deadlines.last_call(action)
-    ):
+    is_last_call = group is not None and now >= deadlines.last_call(action)
+    if not action.phase.is_launching and (is_last_call or not wait.is_undecided):
         with suppress(Unavailable):
             losses = step.losses()
     return Surroundings(group, is_refreshing, forced, losses)

@@ -104,18 +104,24 @@ class Step:
         return tuple(loss for loss in found if self.keeps(loss.kind))
 
     def keeps(self, kind: LossKind) -> bool:
-        tag = self.outside.group(self.action.group).tags.get(names.IGNORE_CHECKS, "")
+        tag = self.known_group.tags.get(names.IGNORE_CHECKS, "")
         is_accepted = self.action.is_hurried or losses.is_accepted(kind, self.settings, [tag])
         return not (is_accepted or kind in self._waived)
 
     @cached_property
+    def known_group(self) -> Group:
+        """Without Auto Scaling, it is taken to waive nothing and to want a node."""
+        name = self.action.group
+        return Group(name, desired=1) if self.without_aws else self.outside.group(name)
+
+    @cached_property
     def _inspector(self) -> Inspector:
-        group, leaving = self.outside.group(self.action.group), self.ahead().nodes
-        return Inspector(self.outside, group, leaving, self.action.started_at, looks_ahead=False)
+        about = self.known_group, self.ahead().nodes, self.action.started_at
+        return Inspector(self.outside, *about, looks_ahead=False, settings=self.settings)
 
     @cached_property
     def _waived(self) -> set[str]:
-        refresh, keys = self.refresh(), [self.action.instance_id]
+        refresh, keys = None if self.without_aws else self.refresh(), [self.action.instance_id]
         keys += [refresh.id] if refresh and refresh.was_under_way_at(self.began_at) else []
         return {
             check for key in keys for check in self.outside.state.waived(self.action.group, key)
