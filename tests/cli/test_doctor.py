@@ -133,6 +133,6 @@ async def test_budgets_are_judged_by_what_kubernetes_itself_makes_of_them(lab):
 
     assert {(f["severity"], f["subject"]) for f in examined if f["severity"] != "note"} == {
         ("loses traffic", "Deployment default/api"),
-        ("stalls", "PodDisruptionBudget default/solo"),
+        ("cannot tell", "PodDisruptionBudget default/solo"),
         ("cannot tell", "PodDisruptionBudget default/cache"),
     }

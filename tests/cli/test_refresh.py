@@ -171,7 +171,9 @@ def test_a_node_is_replaced_by_its_name_and_is_then_already_drained(kind):
 
 
 def test_a_replacement_that_is_forced_or_cannot_be_spared_says_so():
-    world = World(nodes=4, apps=[vault()], drain_timeout_seconds=120, tick=2)
+    world = World(
+        nodes=4, apps=[vault()], drain_timeout_seconds=120, on_drain_timeout="terminate", tick=2
+    )
     stuck = world.hosts_of("vault")[0]
     world.group.launches_suspended = True
     assert "Launch process suspended" in handover(world, f"replace {stuck} --yes").err
@@ -202,13 +204,14 @@ class WithoutTheTable(Simulated):
         return super().call(service, operation, **parameters)
 
 
-@pytest.mark.parametrize(("joins", "code"), [(True, 0), (False, 1)])
-def test_a_refresh_is_followed_to_its_end_without_the_table(joins, code):
+@pytest.mark.parametrize("joins", [True, False])
+def test_a_forced_refresh_is_followed_to_its_end_without_the_table(joins):
     world = World(tick=2, launch_timeout_seconds=120)
     world.image["joins"] = joins
     ended = handover(world, f"refresh workers {GO}", connection=WithoutTheTable(world))
 
-    assert (ended.code, ended.err.count("no dynamodb:Query")) == (code, 1)
+    assert (ended.code, ended.err.count("Cannot read what happens")) == (1, 1)
+    assert (ended.json["status"] == "Successful") is joins
     assert ended.json["refreshes"][0]["recovery_checked"] is False
 
 
@@ -216,14 +219,15 @@ def test_without_the_table_the_summary_says_that_recovery_could_not_be_checked()
     world = World(tick=2)
     ended = handover(world, "refresh workers --force --yes", connection=WithoutTheTable(world))
 
-    assert (ended.code, "Recovery could not be checked" in ended.out) == (0, True)
+    assert (ended.code, "Recovery could not be checked" in ended.out) == (1, True)
 
 
 def test_a_retained_node_is_never_called_replaced():
     settings = {"drain_timeout_seconds": 120, "on_drain_timeout": "retain"}
     world = World(nodes=4, apps=[vault()], tick=2, **settings)
     world.group.retains = True
-    command = f"replace {world.hosts_of('vault')[0]} --yes --json"
+    world.terminate(stuck := world.hosts_of("vault")[0], shrink=False)
+    command = f"replace {stuck} --yes --json"
 
     for ended in (handover(world, command), handover(world, command)):
         assert (ended.code, ended.json["status"]) == (1, Outcome.RETAINED)

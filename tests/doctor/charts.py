@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from handover.kube.api import Answer
 from tests.simulation import workloads
 from tests.simulation.cluster import ready
-from tests.simulation.workloads import App, Job
+from tests.simulation.workloads import App
 
 REFUSED = Answer(429, {"message": "Cannot evict pod as it would violate its disruption budget."})
 
@@ -81,14 +81,6 @@ def run_longhorn(world):
                 app.min_available = app.replicas = 0
 
     world.meddlers.append(lift_budgets)
-
-
-class RetriedJob(Job):
-    def manifest(self):
-        manifest = super().manifest()
-        rule = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
-        manifest["spec"]["podFailurePolicy"] = {"rules": [rule]}
-        return manifest
 
 
 def spread_over_zones(app):

@@ -55,7 +55,7 @@ class DoctorCluster(Layout):
         """`fronts` says by app how requests reach it: see `_add_front`."""
         self._fronts, self._behind = fronts, {}
         settings = {"drain_timeout_seconds": DRAIN_TIMEOUT_SECONDS, "launch_timeout_seconds": 120}
-        super().__init__(nodes, apps=apps, tick=1, **settings | options)
+        super().__init__(nodes, apps=apps, **{"tick": 1} | settings | options)
         self.group.maintenance_policy = {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 110}
         self.promises.stops_at_first = False  # Many of these clusters cannot keep the promises.
         self.run(max(app.start_seconds for app in apps))

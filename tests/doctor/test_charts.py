@@ -7,12 +7,11 @@ from handover.names import IGNORE_CHECKS
 from handover_lab.cluster import manifests
 from tests.cli.simulated import Simulated, handover
 from tests.doctor import charts
-from tests.doctor.cluster import DRAIN_TIMEOUT_SECONDS, DoctorCluster
+from tests.doctor.cluster import DoctorCluster
 from tests.doctor.test_verdicts import WHOLE_GROUP, break_a_pod, container, web
 from tests.simulation.workloads import (
     HOSTNAME_LABEL,
     App,
-    Job,
     StatefulSet,
     spread_over_hosts,
 )
@@ -42,21 +41,13 @@ def add_service(world, app, **spec):
     return service
 
 
-def test_a_drain_holds_the_last_pod_beside_a_crashing_one_for_as_long_as_doctor_says():
-    world = DoctorCluster([web()], {})
-    break_a_pod(world)
-    (last,) = world.cluster.serving("web")
-    node, held = world.cluster.nodes[last["spec"]["nodeName"]], []
-    world.meddlers.append(
-        lambda: held.append(
-            node["spec"].get("unschedulable") and world.cluster.count_serving("web")
-        )
-    )
+def test_the_last_pod_beside_a_crashing_one_is_kept_unless_the_deadline_may_take_it():
+    for policy, also in (("hold", set()), ("terminate", {("loses traffic", "single-replica")})):
+        world = DoctorCluster([web()], {"web": "cluster"}, on_drain_timeout=policy)
+        break_a_pod(world)
 
-    assert said(world) == {("stalls", "last-pod-held")}
-    assert "for 3 min 20 s" in findings(world)["last-pod-held"]["consequence"]
-    world.refresh_under_requests()
-    assert sum(map(bool, held)) == pytest.approx(DRAIN_TIMEOUT_SECONDS / 3, abs=15)
+        assert said(world) == {("stalls", "last-pod-held")} | also
+        assert world.refresh_under_requests()[0] is bool(also)
 
 
 def test_a_standby_holds_no_drain():
@@ -106,7 +97,7 @@ def test_local_volumes_stop_a_refresh_that_would_destroy_them():
     assert not world.group.refreshes
     world.refresh_under_requests()
     assert len(hosts) == 3
-    assert hosts.isdisjoint(world.cluster.nodes)
+    assert hosts <= set(world.cluster.nodes)
 
 
 def test_a_local_volume_counts_while_no_pod_uses_it():
@@ -138,18 +129,18 @@ def test_volumes_that_may_not_be_read_are_in_doubt_and_ebs_volumes_are_not():
 
 
 @pytest.mark.parametrize(
-    ("nodes", "whole_group", "min_available", "keeps_quorum"),
-    [(2, False, 0, False), (3, True, 0, False), (2, False, 2, True), (3, False, 0, True)],
+    ("nodes", "whole_group", "min_available"),
+    [(2, False, 0), (3, True, 0), (2, False, 2), (3, False, 0)],
     ids=["two on a node", "two in a batch", "under a budget", "one at a time"],
 )
-def test_three_voters(nodes, whole_group, min_available, keeps_quorum):
+def test_three_voters_keep_their_quorum(nodes, whole_group, min_available):
     world = DoctorCluster([StatefulSet("raft", 3, min_available=min_available)], {}, nodes=nodes)
     world.run(30)
     if whole_group:
         WHOLE_GROUP(world)
 
-    assert said(world) == (set() if keeps_quorum else {("cannot tell", "quorum")})
-    assert (fewest_serving(world, "raft")[0] >= 2) is keeps_quorum
+    assert said(world) == set()
+    assert fewest_serving(world, "raft")[0] >= 2
 
 
 def test_the_verdict_counts_the_services_that_go_down():
@@ -228,11 +219,6 @@ def test_requests_for_the_whole_pod_count():
     world = DoctorCluster([web(spec={"resources": {"requests": {"cpu": "1"}}})], {})
 
     assert findings(world) == {}
-
-
-@pytest.mark.parametrize(("kind", "is_warned"), [(Job, True), (charts.RetriedJob, False)])
-def test_a_job_that_ignores_disruptions_is_not_warned(kind, is_warned):
-    assert ("job-cut-short" in findings(DoctorCluster([kind("report")], {}))) is is_warned
 
 
 def test_openkruises_stateful_set_is_not_the_built_in_one_of_the_same_name():

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from handover.model.losses import LossKind
 from handover.names import IGNORE_CHECKS
 from handover_cli import doctor
 from handover_cli.doctor import shutdown
@@ -14,7 +15,7 @@ from handover_cli.doctor.views import Spec, WholePod
 from tests.cli.simulated import handover
 from tests.doctor.cluster import DoctorCluster, StatefulSet
 from tests.doctor.test_verdicts import container, web
-from tests.simulation.workloads import App, DaemonSet, Job
+from tests.simulation.workloads import App, DaemonSet
 
 ROOT = Path(__file__).parents[2]
 ACCEPTING = "transport.lifeCycle.requestAcceptGraceTimeout"
@@ -43,7 +44,9 @@ def test_seventy_workloads_fit_on_a_screen_under_the_verdict():
     [
         ("", 1),
         ("--fail-on never", 0),
-        ("--ignore single-replica", 0),
+        ("--fail-on loses-data", 0),
+        ("--ignore single-replica", 1),
+        ("--ignore single-replica,impossible-budget", 0),
         ("--ignore single-replica --fail-on stalls", 1),
         ("--ignore Single-Replica,impossible-budget --fail-on cannot-tell", 0),
         ("--ignore single-replica --ignore impossible-budget --fail-on note", 1),
@@ -78,14 +81,14 @@ def test_an_annotation_or_a_tag_waives_checks_for_its_own_object_alone():
 
 
 def test_what_harms_no_refresh_by_itself_is_still_found():
-    world = DoctorCluster([Job("report"), DaemonSet("logs", has_priority=False)], {})
+    world = DoctorCluster([App("api", 2), DaemonSet("logs", has_priority=False)], {})
     world.group.overrides, world.group.spot = [{"InstanceType": "m7g.large"}], True
     world.account.apis["lambda"].concurrency = 10
-    expected = {"job-cut-short", "daemon-set-priority", "no-rebalancing", "lambda-concurrency"}
+    expected = {"daemon-set-priority", "no-rebalancing", "lambda-concurrency"}
     assert checks(world) == expected | {"no-requests"}
 
     world.group.rebalances, world.account.apis["lambda"].concurrency = True, 100
-    assert checks(world) & expected == {"job-cut-short", "daemon-set-priority"}
+    assert checks(world) & expected == {"daemon-set-priority"}
 
 
 @pytest.mark.parametrize(("kind", "can"), [(App, True), (StatefulSet, False)])
@@ -138,5 +141,5 @@ def test_every_check_can_be_ignored_and_is_in_the_manual():
     made = set(re.findall(r'Finding\(\s*"([a-z-]+)"', source)) | {"launch-first", "uncovered-group"}
     manual = (ROOT / "docs" / "doctor.md").read_text()
 
-    assert made == set(CHECK_IDS)
+    assert made | set(LossKind) == set(CHECK_IDS)
     assert [check for check in CHECK_IDS if f"`{check}`" not in manual] == []

@@ -81,16 +81,3 @@ def test_a_selector_is_tried_only_on_the_pods_that_have_its_labels():
         said(world)
 
     assert selects.call_count + covers.call_count < 10 * len(world.cluster.pods)
-
-
-def test_a_jobs_own_deadline_counts_where_a_tag_says_to_wait_for_it():
-    class Limited(Job):
-        def manifest(self):
-            manifest = super().manifest()
-            manifest["spec"]["activeDeadlineSeconds"] = 300
-            return manifest
-
-    world = DoctorCluster([Limited("report", run_seconds=200)], {})
-    world.group.tags["node-handover/wait_for_jobs"] = "all"
-
-    assert said(world) == set()

@@ -90,7 +90,6 @@ class Proof:
     front: str = ""
     loses: str = ""  # This check has to say that requests are lost.
     stalls: str = ""
-    delays: str = ""  # This check says "stalls" of a wait that ends by itself.
     doubt: str = ""  # This check can only say "cannot tell", whichever way the refresh goes.
     arrange: Callable = lambda world: None
     options: dict = field(default_factory=dict)
@@ -162,14 +161,14 @@ CASES = {
     "one pod in each zone, with cross-zone on": Proof(
         web(spreads_over_zones=True), "local", options=ZONES
     ),
-    "a Job that is cut short": Proof(Job("web", run_seconds=5000)),
-    "a Job that ends in time": Proof(
-        Job("web", run_seconds=200, metadata=FINISHING, spec={"activeDeadlineSeconds": 300})
+    "a Job that is cut short": Proof(
+        Job("web", run_seconds=5000), options={"wait_for_jobs": "annotated"}
     ),
     "a DaemonSet with no priority": Proof(
         web(), "cluster", others=(DaemonSet("logs", has_priority=False),)
     ),
     "slow pods, a node at a time": Proof(web(9, **SLOW), arrange=set_on_group(warmup_seconds=300)),
+    "slow pods that may take their time": Proof(web(9, **SLOW), arrange=WHOLE_GROUP),
     # These lose requests.
     "no preStop": Proof(web(2, container(), serves=0), "attached", loses="no-prestop"),
     "a preStop on the sidecar alone": Proof(
@@ -187,7 +186,7 @@ CASES = {
     ),
     "one replica behind a gateway": Proof(web(1), "route", loses="single-replica"),
     "two replicas, of which one has long been broken": Proof(
-        web(), "cluster", loses="single-replica", delays="last-pod-held", arrange=break_a_pod
+        web(), "cluster", stalls="last-pod-held", arrange=break_a_pod
     ),
     "one replica of a Rollout": Proof(web(1, kind=Rollout), "cluster", loses="single-replica"),
     "a StatefulSet that asks to surge": Proof(
@@ -214,9 +213,6 @@ CASES = {
     "a Rollout's budget with no room": Proof(
         web(kind=Rollout, min_available=2), stalls="impossible-budget"
     ),
-    "a database of one instance": Proof(
-        web(1, kind=Database, min_available=1), stalls="impossible-budget"
-    ),
     "a budget that a broken pod has used up": Proof(
         web(3, min_available=2), stalls="exhausted-budget", arrange=break_a_pod
     ),
@@ -224,18 +220,19 @@ CASES = {
         web(1, kind=charts.OneUnavailable), stalls="unhealthy-pod", arrange=break_the_only_pod
     ),
     "a finished pod that seems to give a budget room": Proof(
-        web(1, kind=charts.WithFinishedPod, min_available=1), stalls="impossible-budget"
+        web(1, kind=charts.WithFinishedPod, min_available=1),
+        stalls="impossible-budget",
+        others=(Job("test", labels={"app": "web"}, run_seconds=1),),
+        arrange=lambda world: world.run(30),
     ),
     "a strict spread over hosts, with four pods on each": Proof(
         web(12, min_available=11, spec=spread_over_hosts("web")), stalls="host-spread"
     ),
     "slow pods, all nodes at once": Proof(
-        web(9, **SLOW), stalls="batch-too-large", arrange=WHOLE_GROUP
-    ),
-    "a Job that outlasts the deadline": Proof(
-        Job("web", run_seconds=5000, metadata=FINISHING),
-        stalls="job-too-long",
-        arrange=lambda world: world.run(600),
+        web(9, **SLOW),
+        stalls="batch-too-large",
+        arrange=WHOLE_GROUP,
+        options={"on_drain_timeout": "terminate"},
     ),
     "a suspended Launch process": Proof(
         web(), stalls="suspended-process", arrange=set_on_group(launches_suspended=True)
@@ -267,6 +264,15 @@ CASES = {
     "an operator that does not": Proof(
         web(3, kind=Kafka, min_available=3), stalls="?", doubt="impossible-budget"
     ),
+    "a database of one instance": Proof(
+        web(1, kind=Database, min_available=1), stalls="?", doubt="impossible-budget"
+    ),
+    "a Job that ends in time": Proof(
+        Job("web", run_seconds=200, metadata=FINISHING), doubt="job-too-long"
+    ),
+    "a Job that outlasts the deadline": Proof(
+        Job("web", run_seconds=5000, metadata=FINISHING), stalls="?", doubt="job-too-long"
+    ),
     "a hook that nothing answers": Proof(
         web(), stalls="?", doubt="other-hook", arrange=leave_a_hook
     ),
@@ -287,7 +293,6 @@ def test_the_verdict_comes_true(name):
         if finding["severity"] != "note"
     }
 
-    stalls = case.stalls or case.delays
-    expected = {"loses traffic": case.loses, "stalls": stalls, "cannot tell": case.doubt}
+    expected = {"loses traffic": case.loses, "stalls": case.stalls, "cannot tell": case.doubt}
     assert said == {pair for pair in expected.items() if pair[1] not in ("", "?")}
     assert world.refresh_under_requests() == (bool(case.loses), bool(case.stalls))

@@ -128,7 +128,7 @@ def test_the_runbooks_way_back_starts_while_a_drain_keeps_a_last_pod(style):
     until_stopped(world, refresh)
     serving = watch(world, lambda: world.cluster.count_serving(SUBJECT))
     world.run(120)
-    ended = handover(world, "refresh workers --template-version 1 --outdated --force --yes")
+    ended = handover(world, "refresh workers --template-version 1 --outdated --yes")
 
     assert (ended.code, world.group.refreshes[0].status) != (2, "Cancelled")
     assert world.group.refreshes[0] is not refresh

@@ -84,7 +84,11 @@ def test_a_plan_looks_past_what_holds_the_node():
 def test_plan_and_status_say_which_jobs_finish_and_what_is_lost():
     asks = {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}
     scratch = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
-    world = World(nodes=1, apps=[Job("backup", metadata=asks), Job("report", spec=scratch)])
+    world = World(
+        nodes=1,
+        apps=[Job("backup", metadata=asks), Job("report", spec=scratch)],
+        wait_for_jobs="annotated",
+    )
     (leaving,) = world.in_service()
     world.launch()
     world.settle()
@@ -125,7 +129,7 @@ def test_a_plan_adds_up_the_turns_of_the_drain_order():
     assert plan.most_seconds == planned(10).most_seconds + 30
 
 
-def test_a_plan_and_the_drain_warn_of_data_on_the_nodes_own_disk():
+def test_a_plan_and_the_drain_name_the_data_on_the_nodes_own_disk():
     world = World(apps=[StatefulSet("db", 3, has_volume=True)])
     leaving = world.instance_of(node := world.cluster.pods["db-0"]["spec"]["nodeName"])
     pinned = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}
@@ -136,8 +140,8 @@ def test_a_plan_and_the_drain_warn_of_data_on_the_nodes_own_disk():
 
     plan = planning.lay_out(Process(world).services, termination_of(world, leaving))
     world.terminate(leaving)
-    world.settle()
+    world.run(120)
 
-    [warning] = world.action(leaving).warnings
-    assert warning.startswith("pod shop/db-0 loses its data: PersistentVolume db-0 is on this node")
-    assert plan.warnings == [warning]
+    (loss,) = plan.losses
+    assert (loss.subject, loss.blocks) == ("PersistentVolumeClaim shop/db-0", True)
+    assert loss.text in world.action(leaving).reason

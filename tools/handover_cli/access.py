@@ -45,6 +45,8 @@ DEAD_LETTERS = ("sqs:ReceiveMessage", "sqs:ChangeMessageVisibility", "sqs:Delete
 DOCTOR_RULES = (
     Rule("", ("nodes",), ("get", "list")),
     Rule("", ("pods", "services", "persistentvolumes"), ("list",)),
+    Rule("", ("persistentvolumeclaims",), ("get", "list")),
+    Rule("storage.k8s.io", ("storageclasses",), ("get",)),
     Rule("apps", ("deployments", "statefulsets", "daemonsets"), ("list",)),
     Rule("apps", ("replicasets",), ("get",)),
     Rule("batch", ("jobs",), ("list",)),
@@ -72,6 +74,9 @@ def iam_policy(
     statements = [*_read_statements(arns, stack), *_refresh_statements(arns, node_roles)]
     if role is Role.OPERATOR:
         statements += _operator_statements(arns)
+    else:
+        waivers = {"ForAllValues:StringLike": {"dynamodb:LeadingKeys": ["waived/*"]}}
+        statements.append(_allow("NoteAWaiver", ["dynamodb:PutItem"], [arns.table], waivers))
     if key := deployment.settings.kms_key_arn:
         sends = ["kms:GenerateDataKey"] if role is Role.OPERATOR else []
         through = [f"{service}.{arns.region}.amazonaws.com" for service in ("dynamodb", "sqs")]
@@ -133,7 +138,7 @@ def _refresh_statements(arns: _Arns, node_roles: Sequence[str]) -> list[Statemen
 def _operator_statements(arns: _Arns) -> list[Statement]:
     return [
         *_on_our_groups("ReplaceReleaseAndBypass", REPLACE_AND_BYPASS, arns),
-        _allow("NoteARelease", ["dynamodb:PutItem"], [arns.table]),
+        _allow("NoteAReleaseOrWaiver", ["dynamodb:PutItem"], [arns.table]),
         _allow("Replay", ["sqs:SendMessage"], arns.queues),
         _allow("ReadDeadLetters", DEAD_LETTERS, [arns.dead_letters]),
     ]

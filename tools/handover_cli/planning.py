@@ -14,7 +14,7 @@ from handover.model.notice import Notice
 from handover.model.objects import Pod
 from handover.observe.step import Step
 from handover.outside import Outside
-from handover_cli import output, rehearsing
+from handover_cli import losses, output, rehearsing
 from handover_cli.connection import Connection
 
 BEFORE_THE_HOOK, FIRST = "before the hook", "first"
@@ -35,12 +35,22 @@ class Item:
 
 
 @dataclass
+class AtStake:
+    check: str
+    subject: str
+    text: str
+    remedy: str
+    blocks: bool
+
+
+@dataclass
 class Plan:
     instance_id: str
     node: str
     items: list[Item] = field(default_factory=list)
     holds: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    losses: list[AtStake] = field(default_factory=list)
     least_seconds: float = 0
     most_seconds: float = 0
 
@@ -54,12 +64,21 @@ def lay_out(outside: Outside, action: Action) -> Plan:
     before = Step(outside, action)
     if before.node is None:
         raise HandoverError(f"Instance {action.instance_id} has no running Node in the cluster.")
+    group, here = outside.group(action.group), {before.node.name: before.pods}
+    foreseen = list(losses.foresee(outside, group, [before.node], here))
+    held = {each.loss.pod.uid for each in foreseen if each.blocks and each.loss.pod}
     recorded = rehearsing.whole_departure(outside, action.but(node=before.node.name))
     in_order = groupby(sorted(before.pods, key=order.of), key=order.of)
-    turns = [[_pod_item(pod, recorded) for pod in pods] for _, pods in in_order]
+    turns = [
+        [_pod_item(pod, recorded, is_held=pod.uid in held) for pod in pods] for _, pods in in_order
+    ]
     items = sorted(chain(_target_items(recorded), *turns), key=lambda item: ORDER.index(item.when))
     plan = Plan(action.instance_id, before.node.name, items, recorded.holds)
     plan.warnings = [*recorded.step.action.warnings, *_lost_data(before.pods)]
+    plan.losses = [
+        AtStake(str(f.loss.kind), f.loss.subject, f.loss.text, f.loss.remedy, f.blocks)
+        for f in foreseen
+    ]
     plan.least_seconds = _total(plan, turns, "least_seconds")
     plan.most_seconds = _total(plan, turns, "most_seconds")
     return plan
@@ -83,6 +102,9 @@ def show(plan: Plan) -> None:
         output.say(f"Held first: {hold}", "yellow")
     for warning in plan.warnings:
         output.say(f"Warning: {warning}", "yellow")
+    for loss in plan.losses:
+        head, style = ("Holds the node", "red") if loss.blocks else ("At stake", "yellow")
+        output.say(f"{head}: {loss.subject}: {loss.text} ({loss.check}: {loss.remedy})", style)
     total = _span(plan.least_seconds, plan.most_seconds) or "0 s"
     blocked = sum(item.blocked for item in plan.items)
     output.say(f"About {total}, plus any wait for replacements.")
@@ -109,7 +131,7 @@ def _target_items(recorded: Recorder) -> list[Item]:
     return items
 
 
-def _pod_item(pod: Pod, recorded: Recorder) -> Item:
+def _pod_item(pod: Pod, recorded: Recorder, *, is_held: bool) -> Item:
     verdicts = {
         verdict.disposition: verdict for verdict in recorded.verdicts if verdict.pod.uid == pod.uid
     }
@@ -120,7 +142,7 @@ def _pod_item(pod: Pod, recorded: Recorder) -> Item:
     when = next(
         (label for disposition, label in LABELS.items() if disposition in verdicts), MEANWHILE
     )
-    item = Item(FIRST if moves_first else when, f"pod {pod}")
+    item = Item(FIRST if moves_first else when, f"pod {pod}", blocked=is_held)
     if pod.is_deleting:
         item.note = "already stopping"
     elif when != STAYS:

@@ -1,13 +1,16 @@
 """Takes one node out through the hooks, and follows it until its group is whole again."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from handover.decide.groups import replacing
 from handover.errors import HandoverError, Unavailable
 from handover.model.action import Outcome, Transition
 from handover.model.groups import HOOKS, Member
+from handover.outside import Outside
 from handover.text import summary
-from handover_cli import following, output, recoveries
+from handover_cli import following, losses, output, recoveries
 from handover_cli.connection import AlreadyDrained, Connection
 from handover_cli.following import Follower, Progress
 from handover_cli.history import GroupHistory, probe_summary
@@ -17,7 +20,14 @@ REPLACED, ALREADY_DRAINED = GOOD_ENDS = ("Replaced", "AlreadyDrained")
 
 
 def run(
-    connection: Connection, node: str, probe: Probe, timeout: int | None, *, force: bool, yes: bool
+    connection: Connection,
+    node: str,
+    probe: Probe,
+    timeout: int | None,
+    *,
+    ignored: Collection[str],
+    force: bool,
+    yes: bool,
 ) -> dict[str, Any]:
     try:
         member = connection.member(node)
@@ -25,22 +35,63 @@ def run(
         return _after_departure(Follower(connection.services(), probe, timeout), error)
     connection.groups([member.group])
     is_leaving = member.state.startswith("Terminating")
+    services, changes = connection.services(), []
     if not is_leaving:
         if (why_not := _why_not_replaceable(connection, member)) and not force:
             raise HandoverError(f"Cannot replace {node} now: {why_not}. --force overrules this.")
+        changes = [
+            f"Drain and terminate {member.instance_id}, while {member.group} launches another."
+        ]
+    waived = set(ignored)
+    if force or not is_leaving:
+        waived |= _check_losses(services, member, ignored, force=force)
+    if not is_leaving:
         probe.try_once()
-        change = f"Drain and terminate {member.instance_id}, while {member.group} launches another."
-        output.confirm([change], yes)
+    if changes := changes + losses.acceptance(waived):
+        output.confirm(changes, yes)
 
-    follower = Follower(connection.services(), probe, timeout)
+    follower = Follower(services, probe, timeout)
     # A second run reads the records from the time when this departure began.
     last = follower.services.state.latest(member.instance_id) if is_leaving else None
     is_begun = last and last.transition is not Transition.LAUNCH
     history = follower.open_history(member.group, last.started_at if last and is_begun else None)
+    losses.waive(services, member.group, member.instance_id, waived)
     with probe:
-        if not is_leaving:
-            connection.autoscaling.replace(member.instance_id)
+        try:
+            if not is_leaving:
+                connection.autoscaling.replace(member.instance_id)
+        except Unavailable:
+            # The waiver would otherwise apply to whatever takes this instance away next.
+            with suppress(Unavailable):
+                if losses.acceptance(waived):
+                    services.state.waive(member.group, member.instance_id, ())
+            raise
         return _follow(follower, history, member)
+
+
+def _check_losses(
+    services: Outside, member: Member, ignored: Collection[str], *, force: bool
+) -> set[str]:
+    """Shows what the node would lose, and returns the checks that --force thereby waives."""
+    try:
+        services.state.latest(member.instance_id)  # the drain cannot be followed without the table
+        found = [f for f in losses.on_instance(services, member) if f.loss.kind not in ignored]
+    except Unavailable as error:
+        if not (force or "unread" in ignored):
+            raise HandoverError(
+                f"Cannot check what {member.instance_id} would lose ({error}). "
+                "With --ignore unread, the Lambdas alone check that."
+            ) from None
+        output.complain(f"Cannot check what {member.instance_id} would lose ({error}).")
+        return set()
+    for each in found:
+        output.tell(f"At stake: {losses.describe(each.loss)}")
+    if not force and (lasting := [each.loss.subject for each in found if each.blocks]):
+        raise HandoverError(
+            f"Cannot replace {member.instance_id}, because of {summary(lasting)}: "
+            "fix the causes, waive a check with --ignore, or pass --force."
+        )
+    return {str(each.loss.kind) for each in found if force}
 
 
 def _after_departure(follower: Follower, departed: AlreadyDrained) -> dict[str, Any]:

@@ -97,18 +97,28 @@ def with_version(group: AutoScalingGroupTypeDef, version: int) -> Configuration:
 def count_outdated(
     aws: Aws, group: AutoScalingGroupTypeDef, desired: Configuration | None = None
 ) -> int | None:
-    """Counts outdated instances in service.
+    ids = outdated(aws, group, desired)
+    return None if ids is None else len(ids)
 
-    Returns None if EC2 cannot resolve a version's alias.
-    """
-    instances = [i for i in group.get("Instances", ()) if i["LifecycleState"] == "InService"]
+
+def outdated(
+    aws: Aws, group: AutoScalingGroupTypeDef, desired: Configuration | None = None
+) -> set[str] | None:
+    """The outdated instances in service, or None if EC2 cannot resolve a version's alias."""
+    instances = {
+        i["InstanceId"]: i for i in group.get("Instances", ()) if i["LifecycleState"] == "InService"
+    }
     if not (current_templates := specifications(desired or of(group))):
         current = group.get("LaunchConfigurationName")
-        return sum(instance.get("LaunchConfigurationName") != current for instance in instances)
+        return {id_ for id_, i in instances.items() if i.get("LaunchConfigurationName") != current}
     with suppress(Unavailable):
         wanted = {(s["LaunchTemplateId"], number_of(aws, s)) for s in current_templates}
-        used = (instance.get("LaunchTemplate", {}) for instance in instances)
-        return sum((t.get("LaunchTemplateId"), t.get("Version")) not in wanted for t in used)
+        used = {id_: instance.get("LaunchTemplate", {}) for id_, instance in instances.items()}
+        return {
+            id_
+            for id_, template in used.items()
+            if (template.get("LaunchTemplateId"), template.get("Version")) not in wanted
+        }
     return None
 
 

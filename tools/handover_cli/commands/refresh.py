@@ -54,7 +54,10 @@ def refresh(
         ),
     ] = 110,
     force: Annotated[
-        bool, typer.Option("--force", help="Start despite doctor's findings.")
+        bool,
+        typer.Option(
+            "--force", help="Start despite doctor's findings, and accept the losses that they show."
+        ),
     ] = False,
     yes: Yes = False,
     as_json: Json = False,
@@ -136,11 +139,12 @@ def refresh(
       handover refresh general --rollback
     """
     from handover.errors import HandoverError
-    from handover_cli import output, refreshing, templates
+    from handover_cli import losses, output, refreshing, templates
     from handover_cli.connection import Connection
     from handover_cli.doctor.findings import known_ids
     from handover_cli.following import Follower
     from handover_cli.probe import Probe
+    from handover_cli.refreshing import checks
     from handover_cli.refreshing.request import RefreshOptions
     from handover_cli.refreshing.undo import Invocation
 
@@ -157,18 +161,21 @@ def refresh(
             "A rollback returns to the group's own version: drop --template-version."
         )
     version = None if template_version is None else templates.parse_version(template_version)
-    invocation = Invocation(
-        _options(stack=stack if stack != _usual_stack() else None, profile=profile, region=region),
-        _options(
-            ignore=",".join(ignore or ()),
-            fail_on=fail_on if fail_on != Level.LOSES_TRAFFIC else None,
-            protected=protected if protected != Protected.WAIT else None,
+    ignored = known_ids(ignore or ())
+
+    def repeating(ignored: set[str]) -> Invocation:
+        return Invocation(
+            _options(
+                stack=stack if stack != _usual_stack() else None, profile=profile, region=region
+            ),
+            _options(
+                ignore=",".join(sorted(ignored)),
+                fail_on=fail_on if fail_on != Level.LOSES_TRAFFIC else None,
+                protected=protected if protected != Protected.WAIT else None,
+            ),
         )
-        + ["--force"] * force,
-    )
-    doctor_options = refreshing.DoctorOptions(
-        known_ids(ignore or ()), Level.NEVER if force else fail_on, verbose
-    )
+
+    invocation = repeating(ignored)
     prober = Probe(probe or (), probe_rate, max_failures, rolls_back=rollback_on_probe_failure)
     connection = Connection(stack, profile, region)
     groups = refreshing.existing(connection, named)
@@ -189,14 +196,19 @@ def refresh(
         needs_rollback=rollback_on_probe_failure,
     )  # fmt: skip
     plan = refreshing.prepare(connection, groups, options)
+    forced = frozenset[str]()
     if names := [request.group for request in plan.requests]:
-        survey = refreshing.examine(connection, names, options, doctor_options)
-        plan = refreshing.allow_for_recovery(plan, survey)
+        asked = checks.DoctorOptions(ignored, fail_on, verbose, force)
+        clearance = checks.examine(connection, plan.requests, options, asked)
+        # On the way back, --force would also give up the last pods that this refresh has left.
+        invocation, forced = repeating(ignored | clearance.overruled), clearance.forced
+        plan = refreshing.allow_for_recovery(plan, clearance.survey)
         prober.try_once()
-        output.confirm([line for request in plan.requests for line in request.description], yes)
+        changes = [line for request in plan.requests for line in request.description]
+        output.confirm([*changes, *losses.acceptance(ignored | forced)], yes)
     follower = Follower(connection.services(), prober, timeout)
     with prober:
-        results = refreshing.roll(connection, plan, follower)
+        results = refreshing.roll(connection, plan, follower, ignored, forced)
     summaries = [followed.facts for followed in results]
     skipped = [name for name in names if name not in {summary["group"] for summary in summaries}]
     has_failed = skipped or prober.has_failed or not all(map(refreshing.has_succeeded, results))

@@ -16,20 +16,20 @@ from handover_cli.doctor import (
     balancers,
     budgets,
     groups,
-    jobs,
+    losses,
     neighbours,
     pace,
     placement,
     replicas,
     survey,
-    volumes,
     workloads,
 )
 from handover_cli.doctor.findings import Finding, Severity, split_ids
+from handover_cli.losses import CHECK_IDS as LOSS_IDS
 
 CHECKS = (
-    *volumes.CHECKS, *groups.CHECKS, *balancers.CHECKS, *replicas.CHECKS, *placement.CHECKS,
-    *workloads.CHECKS, *budgets.CHECKS, *jobs.CHECKS, *neighbours.CHECKS,
+    *losses.CHECKS, *groups.CHECKS, *balancers.CHECKS, *replicas.CHECKS, *placement.CHECKS,
+    *workloads.CHECKS, *budgets.CHECKS, *neighbours.CHECKS,
 )  # fmt: skip
 
 
@@ -56,13 +56,14 @@ def diagnose(
     max_healthy: int | None = None,
     warmup: int | None = None,
     tagged_writes_only: bool = False,
+    spared: Collection[str] = (),
 ) -> Diagnosis:
     services = _services(connection, cluster, chosen)
     cluster_name = services.settings.cluster_name
     is_mapped = eks.describe_cluster(services.aws, cluster_name).authentication_mode == "CONFIG_MAP"
     group_names = tuple(chosen or ()) if cluster else connection.groups(chosen)
     try:
-        surveyed = survey.take(services, group_names, deployed=not cluster)
+        surveyed = survey.take(services, group_names, deployed=not cluster, spared=spared)
     except ClusterUnavailable as error:
         if not (is_mapped and error.code == "401"):
             raise
@@ -89,7 +90,10 @@ def diagnose(
     kept = (
         finding
         for finding in dict.fromkeys(findings)
-        if finding.check not in {*ignored, *waivers.get(finding.subject.partition(", for")[0], ())}
+        if finding.check not in ignored
+        # The drain's own rules have read the annotations that waive a loss.
+        if finding.check in LOSS_IDS
+        or finding.check not in waivers.get(finding.subject.partition(", for")[0], ())
     )
     return Diagnosis(surveyed, sorted(kept, key=lambda finding: finding.severity.rank))
 
@@ -108,9 +112,15 @@ def _services(connection: Connection, cluster: str | None, chosen: list[str] | N
 
 
 def _unread(surveyed: survey.Survey) -> Iterator[Finding]:
-    for what in surveyed.unread:
-        consequence = "Your identity may not read this, so its checks were left out."
-        yield Finding("unread", Severity.UNKNOWN, what, consequence, "Ask for the permission.")
+    for what, denial in surveyed.unread.items():
+        yield Finding(
+            "unread",
+            Severity.UNKNOWN,
+            what,
+            f"Your identity may not read this, so its checks were left out ({denial}).",
+            "Ask for the permission. `handover rbac` and `handover policy` print what is needed.",
+            blocks_refresh=what != survey.LAMBDA_SETTINGS,  # those can hide no loss
+        )
 
 
 def _waivers(surveyed: survey.Survey) -> dict[str, set[str]]:

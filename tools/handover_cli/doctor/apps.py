@@ -62,13 +62,21 @@ class App:
 
 def gather(
     cluster: Cluster, nodes: Collection[str], settings: Settings, jobs: Iterable[Spec]
-) -> tuple[App, ...]:
-    """`nodes` are those that the refresh would replace."""
+) -> tuple[tuple[App, ...], list[WholePod]]:
+    """Returns the apps, and the pods that have ended but may have left data on one of `nodes`.
+
+    `nodes` are those that the refresh would replace.
+    """
+    ended = []
     by_owner: dict[Key, list[WholePod]] = defaultdict(list)
     for pod in cluster.each(WholePod, "pods"):
         if not (pod.is_finished or pod.is_deleting):
             siblings = by_owner[_owner(pod)]
             siblings.append(pod.compacted(siblings[-1] if siblings else None))
+        elif pod.spec.node_name in nodes and (
+            pod.claims or any(volume.host_path for volume in pod.spec.volumes)
+        ):
+            ended.append(pod.compacted(None))
     by_top: dict[Key, list[WholePod]] = defaultdict(list)
     for key, owned in by_owner.items():
         by_top[_top_owner(cluster, key)] += owned
@@ -89,7 +97,7 @@ def gather(
         is_asked = all(termination.asks_for_surge(pod) for pod in pods if pod.is_serving)
         surges = can_surge and settings.surge and is_asked
         apps.append(App(key[0], spec, tuple(pods), is_drained, can_surge, surges))
-    return tuple(apps)
+    return tuple(apps), ended
 
 
 def _owner(pod: Pod) -> Key:

@@ -6,18 +6,21 @@ from difflib import get_close_matches
 from enum import StrEnum
 
 from handover.errors import HandoverError
+from handover.model.losses import LossKind
 
 CHECK_IDS = (
+    *map(str, LossKind),
     "authentication-mode", "bad-tag", "batch-too-large", "classic-draining-off",
-    "cluster-autoscaler", "daemon-set-priority", "delay-too-long", "exhausted-budget",
-    "grace-too-long", "host-spread", "impossible-budget", "job-cut-short", "job-too-long",
-    "lambda-concurrency", "last-in-zone", "last-pod-held", "launch-first", "local-on-attached",
-    "local-volume", "longhorn", "missing-group", "no-budget", "no-prestop", "no-priority-class",
-    "no-readiness-gate", "no-rebalancing", "no-requests", "no-zone-spread", "other-handler",
-    "other-hook", "overlapping-budgets", "quorum", "scale-in-protection", "self-test",
-    "single-replica", "slow-health-check", "suspended-process", "switched-off", "uncovered-group",
-    "unhealthy-pod", "unhealthy-targets", "unread", "unread-balancer", "untagged-balancer",
+    "cluster-autoscaler", "daemon-set-priority", "delay-too-long", "grace-too-long", "host-spread",
+    "lambda-concurrency", "last-in-zone", "launch-first", "local-on-attached", "longhorn",
+    "missing-group", "no-budget", "no-prestop", "no-priority-class", "no-readiness-gate",
+    "no-rebalancing", "no-requests", "no-zone-spread", "other-handler", "other-hook",
+    "scale-in-protection", "self-test", "single-replica", "slow-health-check", "standby",
+    "suspended-process", "switched-off", "uncovered-group", "unhealthy-targets", "unread",
+    "unread-balancer", "untagged-balancer",
 )  # fmt: skip
+# Nothing reports these, but a script may still pass them to --ignore.
+RETIRED_IDS = ("job-cut-short", "quorum")
 
 
 class Severity(StrEnum):
@@ -42,6 +45,7 @@ class Finding:
     consequence: str
     fix: str
     services_down: tuple[str, ...] = ()  # each as namespace/name
+    blocks_refresh: bool = False  # a lasting loss, or something unread that could hide one
 
 
 def split_ids(given: Iterable[str]) -> set[str]:
@@ -50,7 +54,7 @@ def split_ids(given: Iterable[str]) -> set[str]:
 
 def known_ids(given: Iterable[str]) -> set[str]:
     ids = split_ids(given)
-    if unknown := sorted(ids - set(CHECK_IDS)):
+    if unknown := sorted(ids - {*CHECK_IDS, *RETIRED_IDS}):
         guesses = get_close_matches(unknown[0], CHECK_IDS, 1)
         fix = f"write {guesses[0]}" if guesses else "docs/doctor.md lists them"
         raise HandoverError(f"There is no check {unknown[0]!r}: {fix}.")
@@ -62,4 +66,8 @@ def reach(findings: Iterable[Finding], level: str) -> bool:
     if level == "never":
         return False
     lowest = Severity(level.replace("-", " "))
-    return any(finding.severity.rank <= lowest.rank for finding in findings)
+    counts_blocks = lowest is not Severity.LOSES_DATA
+    return any(
+        finding.severity.rank <= lowest.rank or (finding.blocks_refresh and counts_blocks)
+        for finding in findings
+    )

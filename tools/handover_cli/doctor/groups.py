@@ -13,9 +13,25 @@ NEEDED_PROCESSES = ("Launch", "Terminate", "InstanceRefresh")
 
 
 def launch_first(survey: Survey) -> Iterator[Finding]:
-    for group in (group for group in survey.groups if group.name not in survey.launch_first):
+    for group in survey.groups:
+        if (least := survey.last_minimum.get(group.name, 100)) < 100:
+            consequence = (
+                f"Its last refresh kept only {least}% healthy, which overrides a maintenance "
+                "policy and takes old nodes away before new ones serve."
+            )
+            fix = (
+                "Make whatever starts its refreshes ask for 100 and 110 percent. In Terraform, set "
+                "min_healthy_percentage and max_healthy_percentage under preferences."
+            )
+        elif group.name not in survey.launch_first:
+            consequence = "By default a refresh takes old nodes away before new ones serve."
+            fix = (
+                "Give it an instance maintenance policy of 100 and 110 percent. If only `handover "
+                "refresh` starts its refreshes, pass --ignore launch-first instead."
+            )
+        else:
+            continue
         attached = bool(group.target_groups or group.classic_balancers)
-        consequence = "By default a refresh takes old nodes away before new ones serve."
         if attached:
             consequence += (
                 " Auto Scaling empties its attached balancers before any hook can hold it."
@@ -25,8 +41,7 @@ def launch_first(survey: Survey) -> Iterator[Finding]:
             Severity.LOSES_TRAFFIC if attached else Severity.NOTE,
             f"group {group.name}",
             consequence,
-            "Give it an instance maintenance policy of 100 and 110 percent. If only `handover "
-            "refresh` starts its refreshes, pass --ignore launch-first instead.",
+            fix,
         )
 
 
@@ -40,6 +55,19 @@ def scale_in_protection(survey: Survey) -> Iterator[Finding]:
                 f"{len(protected)} instance(s), such as {protected[0]}, are protected from "
                 "scale-in. A refresh waits an hour for them and then fails.",
                 "Remove the protection, or pass --protected replace or skip to `handover refresh`.",
+            )
+
+
+def standby(survey: Survey) -> Iterator[Finding]:
+    for group in survey.groups:
+        if idle := [m.instance_id for m in group.members if m.state.endswith("Standby")]:
+            yield Finding(
+                "standby",
+                Severity.STALLS,
+                f"group {group.name}",
+                f"{len(idle)} instance(s), such as {idle[0]}, are on standby. A refresh waits an "
+                "hour for them and then fails, and its rollback replaces the new nodes again.",
+                "Return them to service with `aws autoscaling exit-standby`, or terminate them.",
             )
 
 
@@ -123,6 +151,7 @@ def rebalancing(survey: Survey) -> Iterator[Finding]:
 CHECKS = (
     launch_first,
     scale_in_protection,
+    standby,
     suspended_processes,
     uncovered,
     switched_off,

@@ -2,20 +2,27 @@
 
 from collections.abc import Iterator
 
+from handover.model.losses import LossKind
 from handover.model.objects import Pod, Service
-from handover_cli import output
-from handover_cli.doctor import drain, pace
+from handover_cli.doctor import pace
 from handover_cli.doctor.apps import App
 from handover_cli.doctor.findings import Finding, Severity
 from handover_cli.doctor.survey import Survey
 
 SURGE = 'turn on surge and annotate its pods node-handover/surge: "true"'
-SMALLEST_QUORUM_GROUP = 3
 
 
 def single_replicas(survey: Survey) -> Iterator[Finding]:
+    kept = {
+        each.loss.pod.uid
+        for each in survey.losses
+        if each.is_kept
+        and each.loss.pod
+        and each.loss.kind in (LossKind.LAST_POD, LossKind.UNOWNED)
+    }
     for app in survey.drained_apps:
-        if not _only_working_pod(survey, app) or _stays_available(survey, app):
+        pod = _only_working_pod(survey, app)
+        if not pod or pod.uid in kept or _stays_available(survey, app):
             continue
         cause, fix = "It has one replica, so it is down while that pod moves.", _advice(app)
         if app.kind == "Pod":
@@ -35,40 +42,6 @@ def single_replicas(survey: Survey) -> Iterator[Finding]:
         elif down:
             cause += f" Whatever calls Service {min(down)} meanwhile fails."
         yield Finding("single-replica", severity, str(app), cause, fix, tuple(down))
-
-
-def held_last_pods(survey: Survey) -> Iterator[Finding]:
-    for app in survey.drained_apps:
-        pod = _only_working_pod(survey, app)
-        if pod and app.spec.replicas > 1 and (seconds := drain.long_hold(survey, app, pod)):
-            yield Finding(
-                "last-pod-held",
-                Severity.STALLS,
-                str(app),
-                f"The drain holds its last Ready pod for {output.duration(seconds)}, in case a "
-                "failing one recovers, and then evicts it.",
-                f"Mend pod {_broken(survey, app)[0]}.",
-            )
-
-
-def quorums(survey: Survey) -> Iterator[Finding]:
-    for app in survey.drained_apps:
-        has_members = app.is_stateful_set or (app.has_operator and app.pods[0].claims)
-        members = app.spec.replicas
-        if not has_members or members < SMALLEST_QUORUM_GROUP or survey.budgets_of(app.pods[0]):
-            continue
-        serving = [pod for pod in app.pods if pod.is_serving]
-        batches = filter(None, (pace.worst_batch(survey, g, serving) for g in survey.groups))
-        evicted = max((len(drain.evicted_together(survey, app, b)) for b in batches), default=0)
-        if evicted > 1 and 2 * (members - evicted) <= members:
-            yield Finding(
-                "quorum",
-                Severity.UNKNOWN,
-                str(app),
-                f"{evicted} of its {members} pods can be evicted together, since the drain keeps "
-                "only the last. If they vote, they lose their quorum.",
-                "Give it a PodDisruptionBudget with maxUnavailable: 1.",
-            )
 
 
 def _broken(survey: Survey, app: App) -> list[Pod]:
@@ -107,4 +80,4 @@ def _advice(app: App) -> str:
     return f"{advice}, or {SURGE}." if app.can_surge else f"{advice}."
 
 
-CHECKS = (single_replicas, held_last_pods, quorums)
+CHECKS = (single_replicas,)

@@ -41,6 +41,8 @@ def show(
     gravest = min(counts, key=lambda severity: severity.rank, default=Severity.NOTE)
     for sentence in _verdict(gravest, findings):
         say(sentence, STYLES[gravest])
+    if blocking := dict.fromkeys(f.check for f in findings if f.blocks_refresh):
+        say(f"Handover refuses it until you fix or waive: {', '.join(blocking)}.", STYLES[gravest])
     lost_data = counts[Severity.LOSES_DATA]
     say(
         (f"{lost_data} would destroy data, " if lost_data else "")
@@ -53,9 +55,8 @@ def show(
         say(f"Unless it stalls, expect it to take {span}.")
 
     by_check: dict[tuple[Severity, str], list[Finding]] = defaultdict(list)
-    for finding in findings:
-        if verbose or finding.severity is not Severity.NOTE:
-            by_check[finding.severity, finding.check].append(finding)
+    for finding in listed(findings, verbose=verbose):
+        by_check[finding.severity, finding.check].append(finding)
     for (severity, check), alike in by_check.items():
         shown = alike if verbose else alike[:MOST_SUBJECTS]
         say()
@@ -70,8 +71,12 @@ def show(
     notes = Counter(finding.check for finding in findings if finding.severity is Severity.NOTE)
     if notes and not verbose:
         say()
-        listed = ", ".join(f"{check} ({count})" for check, count in notes.items())
-        say(f"Notes, which --verbose shows: {listed}.", "dim")
+        counted = ", ".join(f"{check} ({count})" for check, count in notes.items())
+        say(f"Notes, which --verbose shows: {counted}.", "dim")
+
+
+def listed(findings: list[Finding], *, verbose: bool) -> list[Finding]:
+    return [finding for finding in findings if verbose or finding.severity is not Severity.NOTE]
 
 
 def _verdict(gravest: Severity, findings: list[Finding]) -> list[str]:

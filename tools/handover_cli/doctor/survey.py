@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import chain
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from handover import names
@@ -17,13 +19,15 @@ from handover.decide.groups import overrides
 from handover.errors import HandoverError, Unavailable
 from handover.model.balancers import Balancer, Kind, Reading
 from handover.model.groups import Group
-from handover.model.objects import Binding, Node, Pod, Service
+from handover.model.objects import Binding, Node, Object, Pod, Service
 from handover.outside import Outside
 from handover.selftest.checks import DENIED_CODES
 from handover.settings import Settings
 from handover_cli.doctor import routes
 from handover_cli.doctor.apps import App, gather
-from handover_cli.doctor.views import BalancedService, Budget, ClaimedVolume, Spec, WholePod
+from handover_cli.doctor.snapshot import Snapshot
+from handover_cli.doctor.views import BalancedService, Budget, Spec, WholePod
+from handover_cli.losses import Foreseen, foresee
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import (
@@ -35,6 +39,8 @@ if TYPE_CHECKING:
     from types_boto3_elbv2.type_defs import TargetGroupTypeDef
 
 T = TypeVar("T")
+
+LAMBDA_SETTINGS = "Lambda's account settings"
 
 
 @dataclass(frozen=True)
@@ -74,10 +80,11 @@ class Survey:
     routed: tuple[TrafficSource, ...] = ()
     services: tuple[Service, ...] = ()
     unread_balancers: tuple[TrafficSource, ...] = ()
-    volumes: tuple[ClaimedVolume, ...] = ()
+    losses: tuple[Foreseen, ...] = ()
+    last_minimum: Mapping[str, int] = field(default_factory=dict)  # of each group's last refresh
     tagged: frozenset[str] = frozenset()  # the balancers with the cluster's tag
     concurrency: int | None = None
-    unread: tuple[str, ...] = ()  # what the operator may not read
+    unread: Mapping[str, str] = field(default_factory=dict)  # what was denied, and in what words
     now: float = 0
     # These are the options of `handover refresh`, if that asked for the survey.
     max_healthy: int | None = None
@@ -178,8 +185,11 @@ class Survey:
         return by_app
 
 
-def take(services: Outside, group_names: tuple[str, ...], *, deployed: bool) -> Survey:
-    autoscaling, cluster, unread = services.autoscaling, services.cluster, list[str]()
+def take(
+    services: Outside, group_names: tuple[str, ...], *, deployed: bool, spared: Collection[str] = ()
+) -> Survey:
+    """`spared` are the instances that the refresh would not replace."""
+    autoscaling, cluster, unread = services.autoscaling, services.cluster, dict[str, str]()
 
     def if_allowed(what: str, read: Callable[[], T]) -> T | None:
         try:
@@ -187,7 +197,7 @@ def take(services: Outside, group_names: tuple[str, ...], *, deployed: bool) -> 
         except Unavailable as error:
             if not error.code.startswith((*DENIED_CODES, "403")):
                 raise
-            unread.append(what)
+            unread[what] = str(error)
             return None
 
     described = {raw["AutoScalingGroupName"]: raw for raw in autoscaling.named(group_names)}
@@ -208,9 +218,16 @@ def take(services: Outside, group_names: tuple[str, ...], *, deployed: bool) -> 
     for balancer in (b for b in balancers.values() if b.kind is Kind.APPLICATION):
         route_names.pop(str(balancer.service), None)  # the route is what made that balancer
     all_services = tuple(cluster.each(BalancedService, "services"))
-    volumes = if_allowed(
-        "persistentvolumes", lambda: tuple(cluster.each(ClaimedVolume, "persistentvolumes"))
-    )
+    apps, ended = gather(cluster, group_of, services.settings, jobs)
+    budgets = tuple(cluster.each(Budget, "poddisruptionbudgets"))
+    listed = copy(services)
+    known: dict[str, Iterable[Object]] = {"poddisruptionbudgets": budgets}
+    if "jobs" not in unread:
+        known["jobs"] = jobs
+    listed.cluster = Snapshot(cluster, nodes.values(), known)
+    pods = chain(ended, *(app.pods for app in apps))
+    old = [node for node in nodes.values() if node.instance_id not in spared]
+    losses = if_allowed("what the nodes hold", lambda: tuple(_losses(listed, groups, old, pods)))
     return Survey(
         settings=services.settings,
         groups=groups,
@@ -220,8 +237,8 @@ def take(services: Outside, group_names: tuple[str, ...], *, deployed: bool) -> 
         hooks=hooks if deployed else None,
         uncovered=_uncovered(services),
         balancers=tuple(_timed(services, balancer) for balancer in balancers.values()),
-        apps=gather(cluster, group_of, services.settings, jobs),
-        budgets=tuple(cluster.each(Budget, "poddisruptionbudgets")),
+        apps=apps,
+        budgets=budgets,
         missing=missing,
         described=described,
         other_hooks={
@@ -242,12 +259,31 @@ def take(services: Outside, group_names: tuple[str, ...], *, deployed: bool) -> 
         unread_balancers=tuple(
             _unread_balancers(all_services, cluster.bindings(), balancers.values())
         ),
-        volumes=volumes or (),
+        losses=losses or (),
+        last_minimum=dict(_last_minimums(services, described)),
         tagged=frozenset(services.balancers.tagged(0)),
-        concurrency=if_allowed("Lambda's account settings", partial(_concurrency, services)),
-        unread=tuple(unread),
+        concurrency=if_allowed(LAMBDA_SETTINGS, partial(_concurrency, services)),
+        unread=unread,
         now=services.clock(),
     )
+
+
+def _losses(
+    services: Outside, groups: Iterable[Group], nodes: Iterable[Node], pods: Iterable[Pod]
+) -> Iterator[Foreseen]:
+    by_instance, by_node = {node.instance_id: node for node in nodes}, defaultdict(list)
+    for pod in pods:
+        by_node[pod.spec.node_name].append(pod)
+    for group in groups:
+        own = (by_instance.get(m.instance_id) for m in group.members if m.is_in_service)
+        yield from foresee(services, group, list(filter(None, own)), by_node)
+
+
+def _last_minimums(services: Outside, groups: Iterable[str]) -> Iterator[tuple[str, int]]:
+    for name in groups:
+        refresh = services.autoscaling.latest_refresh(name)
+        if refresh and "MinHealthyPercentage" in refresh.get("Preferences", {}):
+            yield name, refresh["Preferences"]["MinHealthyPercentage"]
 
 
 def _unread_balancers(

@@ -12,7 +12,6 @@ from pydantic import AfterValidator
 from handover.model.controllers import Controller, DisruptionBudget
 from handover.model.objects import Pod, Service
 from handover.model.selectors import Selector, View, at
-from handover.model.volumes import PersistentVolume
 
 V = TypeVar("V", bound=View)
 
@@ -33,19 +32,6 @@ Containers = tuple[Annotated[dict[str, Any], AfterValidator(_condensed)], ...]
 
 class Spec(Controller):
     containers: Containers = at("spec.template.spec.containers", ())
-    deadline_seconds: int | None = at("spec.activeDeadlineSeconds", None)  # of a Job
-    failure_rules: tuple[dict[str, Any], ...] = at("spec.podFailurePolicy.rules", ())
-
-    @property
-    def ignores_disruptions(self) -> bool:
-        """Of a Job's rules for a failed pod, the first that matches decides."""
-        actions = (
-            rule["action"]
-            for rule in self.failure_rules
-            for condition in rule.get("onPodConditions") or ()
-            if (condition["type"], condition.get("status", "True")) == ("DisruptionTarget", "True")
-        )
-        return next(actions, None) == "Ignore"
 
 
 class Spread(View):
@@ -62,7 +48,6 @@ class WholePod(Pod):
     """A pod with its containers as they run, including injected ones."""
 
     manifests: Containers = at("spec.containers", ())
-    deadline_seconds: int | None = at("spec.activeDeadlineSeconds", None)
     requests: dict[str, str] = at("spec.resources.requests", {})  # for the pod as a whole
     spreads: tuple[Spread, ...] = at("spec.topologySpreadConstraints", ())
 
@@ -84,7 +69,9 @@ class WholePod(Pod):
         sibling.
         """
         volumes = (
-            v for v in self.spec.volumes if v.claim or v.ephemeral or v.empty_dir is not None
+            v
+            for v in self.spec.volumes
+            if v.claim or v.ephemeral is not None or v.host_path or v.empty_dir is not None
         )
         spec = self.spec.model_copy(update={"volumes": tuple(volumes)})
         conditions = (c for c in self.conditions if c.type == "Ready" or c.status != "True")
@@ -114,12 +101,6 @@ class BalancedService(Service):
     @property
     def has_balancer(self) -> bool:
         return self.service_type == "LoadBalancer" and bool(self.balancer_class or self.addresses)
-
-
-class ClaimedVolume(PersistentVolume):
-    claim_namespace: str = at("spec.claimRef.namespace", "")
-    claim_name: str = at("spec.claimRef.name", "")
-    phase: str = at("status.phase", "Bound")
 
 
 class Budget(DisruptionBudget):

@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from handover.errors import HandoverError, Unavailable
 from handover.model.groups import REFRESHING
-from handover_cli import doctor, following, output, templates
+from handover_cli import following, losses, output, templates
 from handover_cli.connection import Connection
-from handover_cli.doctor import findings, pace, report
-from handover_cli.doctor.groups import LAUNCH_FIRST, UNCOVERED
 from handover_cli.doctor.survey import Survey
 from handover_cli.following import Follower
-from handover_cli.history import probe_summary
+from handover_cli.history import GroupHistory, probe_summary
 from handover_cli.refreshing import bake, request, rollback, undo
 from handover_cli.refreshing.request import RefreshOptions, Request
 from handover_cli.refreshing.undo import Invocation, UndoAdvice
@@ -24,18 +22,6 @@ if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef, InstanceRefreshTypeDef
 
 Facts = dict[str, Any]
-
-CONSEQUENCES = {
-    findings.Severity.LOSES_DATA: "would destroy data",
-    findings.Severity.LOSES_TRAFFIC: "would lose traffic",
-}
-
-
-@dataclass(frozen=True)
-class DoctorOptions:
-    ignored: Collection[str] = ()
-    fail_on: str = "loses-traffic"
-    verbose: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,6 +36,7 @@ class RefreshResult:
 
     watch: Watch
     facts: Facts
+    is_waiver_lost: bool = False
 
 
 def existing(connection: Connection, chosen: list[str] | None) -> list[AutoScalingGroupTypeDef]:
@@ -122,47 +109,23 @@ def _check_under_way(
         raise rollback.impossible_for_probe(name, obstacle)
 
 
-def examine(
-    connection: Connection,
-    groups: list[str],
-    options: RefreshOptions,
-    doctor_options: DoctorOptions,
-) -> Survey:
-    # This refresh launches first whatever the group's default, and touches no other group.
-    ignored = {*doctor_options.ignored, LAUNCH_FIRST, UNCOVERED}
-    if options.protected != "wait":
-        ignored.add("scale-in-protection")
-    diagnosis = doctor.diagnose(
-        connection,
-        None,
-        groups,
-        ignored=ignored,
-        max_healthy=options.max_healthy,
-        warmup=options.warmup,
-    )
-    seconds = None if options.outdated else diagnosis.seconds
-    report.show(diagnosis.findings, output.errors, seconds=seconds, verbose=doctor_options.verbose)
-    if findings.reach(diagnosis.findings, doctor_options.fail_on):
-        outlook = CONSEQUENCES.get(diagnosis.findings[0].severity, "has findings")
-        raise HandoverError(
-            f"The refresh {outlook}: fix the causes, waive a check with --ignore, or pass --force."
-        )
-    for group in diagnosis.survey.groups if options.warmup is None else ():
-        if own := pace.warmup(diagnosis.survey, group):
-            total = output.duration(own * pace.batches(diagnosis.survey, group))
-            output.tell(
-                f"Group {group.name} warms each batch up for {output.duration(own)}, up to {total} "
-                "in all. The launch hook has already proved health, so --warmup 0 can save that."
-            )
-    return diagnosis.survey
-
-
 def allow_for_recovery(plan: RefreshPlan, survey: Survey) -> RefreshPlan:
     return replace(plan, requests=[bake.for_recovery(planned, survey) for planned in plan.requests])
 
 
-def roll(connection: Connection, plan: RefreshPlan, follower: Follower) -> list[RefreshResult]:
+def roll(
+    connection: Connection,
+    plan: RefreshPlan,
+    follower: Follower,
+    ignored: Collection[str],
+    forced: Collection[str],
+) -> list[RefreshResult]:
+    """`forced` was shown only for the groups whose refresh has yet to start."""
     results: list[RefreshResult] = []
+
+    def waive_and_follow(history: GroupHistory, refresh_id: str, *waived: str) -> RefreshResult:
+        is_lost = not _waive(follower, history.group.name, refresh_id, waived)
+        return replace(_follow(Watch(follower, history, refresh_id)), is_waiver_lost=is_lost)
 
     def goes_on() -> bool:
         is_well = all(map(has_succeeded, results)) and not follower.probe.has_failed
@@ -171,7 +134,7 @@ def roll(connection: Connection, plan: RefreshPlan, follower: Follower) -> list[
     for name, refresh in plan.under_way.items():
         if goes_on():
             history = follower.open_history(name, _start_of(refresh), with_earlier_refreshes=True)
-            results.append(_follow(Watch(follower, history, refresh["InstanceRefreshId"])))
+            results.append(waive_and_follow(history, refresh["InstanceRefreshId"], *ignored))
     for planned in plan.requests:
         if not goes_on():
             break
@@ -183,8 +146,21 @@ def roll(connection: Connection, plan: RefreshPlan, follower: Follower) -> list[
                 raise
             output.complain(f"Cannot start the refresh of {planned.group}: {error}")
             break
-        results.append(_follow(Watch(follower, history, refresh_id)))
+        results.append(waive_and_follow(history, refresh_id, *ignored, *forced))
     return results
+
+
+def _waive(follower: Follower, group: str, refresh_id: str, checks: Collection[str]) -> bool:
+    try:
+        losses.waive(follower.services, group, refresh_id, checks)
+    except Unavailable as error:
+        ids = ",".join(sorted(losses.CHECK_IDS.intersection(checks)))
+        output.complain(
+            f"Refresh {refresh_id} has started, but the Lambdas could not be told what it may lose "
+            f"({error}). They may stop it or hold its drains: run this again with --ignore {ids}."
+        )
+        return False
+    return True
 
 
 def cancel(
@@ -250,7 +226,10 @@ def has_succeeded(followed: RefreshResult, status: str = "Successful") -> bool:
     result = followed.facts
     is_unfinished = result["timed_out"] or result["recovery_overdue"]
     was_unprotected = result["bypassed"] or result["unconfirmed"]
-    return bool(result["status"] == status and not (is_unfinished or was_unprotected))
+    is_in_doubt = followed.is_waiver_lost or not result["recovery_checked"]
+    return bool(
+        result["status"] == status and not (is_unfinished or was_unprotected or is_in_doubt)
+    )
 
 
 def with_undo_advice(

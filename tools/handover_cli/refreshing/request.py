@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from handover.aws.api import Aws
+from handover.aws.autoscaling import as_group
 from handover.errors import HandoverError, Unavailable
 from handover.selftest.checks import DENIED_CODES
 from handover_cli import output, templates
@@ -40,6 +41,7 @@ class Request:
     desired: templates.Configuration | None
     description: list[str]
     replaces_any: bool = True
+    spared: frozenset[str] = frozenset()  # the instances that it would not replace
 
     def start(self, aws: Aws) -> str:
         desired = {"DesiredConfiguration": self.desired} if self.desired else {}
@@ -61,8 +63,15 @@ def make(
     preferences = _preferences(options, rollback_alarm) | {"AutoRollback": not obstacle}
 
     count = f"all {group['DesiredCapacity']}"
+    members = as_group(group).members
+    spared = frozenset(
+        m.instance_id for m in members if m.protected and options.protected != "replace"
+    )
     if options.outdated:
-        known = templates.count_outdated(aws, group, desired)
+        outdated = templates.outdated(aws, group, desired)
+        known = None if outdated is None else len(outdated)
+        if outdated is not None:
+            spared |= {member.instance_id for member in members} - outdated
         if known == 0:  # it is started all the same, since it may have to change the group
             preferences = _preferences(replace(options, canary=None, bake=None), rollback_alarm)
             preferences["AutoRollback"] = not obstacle
@@ -71,7 +80,7 @@ def make(
                 if is_image_fixed
                 else f"Every instance of {name} has that template version, but maybe not its AMI."
             )
-            return Request(name, preferences, desired, [line], replaces_any=False)
+            return Request(name, preferences, desired, [line], replaces_any=False, spared=spared)
         count = "the outdated" if known is None else f"the {known} outdated"
     if options.needs_rollback and obstacle:
         raise rollback.impossible_for_probe(name, obstacle)
@@ -99,7 +108,7 @@ def make(
         > 1
     ):
         description.append("  Instance types with a launch template of their own keep its version.")
-    return Request(name, preferences, desired, description)
+    return Request(name, preferences, desired, description, spared=spared)
 
 
 def _check_template(
