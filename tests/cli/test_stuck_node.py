@@ -42,7 +42,7 @@ async def test_debugging_a_stuck_node(lab):
     status = await handover(lab, "status")
     assert all(
         text in status.out
-        for text in (instance_id, "drain", BLOCKER, "in 3 h 59 min", "Dead letters: 1")
+        for text in (instance_id, "drain", BLOCKER, "can wait", "Dead letters: 1")
     )
 
     (other,) = [machine for machine in lab.hosts_of("api") if machine is not stuck]

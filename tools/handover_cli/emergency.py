@@ -9,10 +9,11 @@ from handover.errors import HandoverError, Unavailable
 from handover.model.groups import HOOKS, REFRESHING, WAIT_STATES, Group, Hook, Member
 from handover.names import BYPASS_TAG, CLUSTER_TAG
 from handover.text import summary
-from handover_cli import output
+from handover_cli import losses, output
 from handover_cli.connection import Connection
 
 COMPLETION_TRIES = 3
+RETAINED = ":Retained"
 
 
 def release(
@@ -25,11 +26,16 @@ def release(
 ) -> None:
     if instance:
         members = [connection.member(instance)]
+        if members[0].state.endswith(RETAINED):
+            _end_retained(connection, members[0], yes=yes, as_json=as_json)
+            return
         if not _hooks_of(members[0]):
             raise HandoverError(f"Instance {instance} is {members[0].state}, so no hook holds it.")
     else:
         groups = _existing(connection, chosen)
         members = _waiting(connection, groups + ([] if chosen else _untagged(connection, groups)))
+        for member in (m for group in groups for m in group.members if m.state.endswith(RETAINED)):
+            output.tell(f"{member.instance_id} is retained, and is released only by its name.")
     if members:
         output.confirm(list(map(_consequence, members)), yes)
     results = _complete(connection, members)
@@ -37,6 +43,30 @@ def release(
         connection, [instance_id for instance_id, result in results.items() if result == "released"]
     )
     _report({"instances": results}, results or {"": "No instance is waiting."}, as_json=as_json)
+
+
+def _end_retained(connection: Connection, member: Member, *, yes: bool, as_json: bool) -> None:
+    """This raises a new termination hook, which the Lambdas force through."""
+    connection.groups([member.group])
+    change = f"Terminate {member.instance_id} ({member.state}), and lose what is still on it."
+    output.confirm([change, *(f"  {line}" for line in _contents(connection, member))], yes)
+    connection.autoscaling.replace(member.instance_id)
+    results = {member.instance_id: "released"}
+    _report({"instances": results}, results, as_json=as_json)
+
+
+def _contents(connection: Connection, member: Member) -> list[str]:
+    try:
+        services = connection.services()
+        if not (node := losses.node_of(services, member)):
+            return ["It has no Node in the cluster, so what its disks hold is unknown."]
+        pods = services.cluster.pods_on(node)
+        found = losses.foresee(services, services.group(member.group), [node], {node.name: pods})
+        lines = [f"{each.loss.subject}: {each.loss.text}" for each in found]
+    except Unavailable as error:
+        return [f"What that is could not be read ({error})."]
+    running = [str(pod) for pod in pods if not (pod.stays_with_node or pod.is_finished)]
+    return [*lines, f"Pods: {summary(running, 10) or 'none but those of DaemonSets'}"]
 
 
 def bypass(

@@ -11,11 +11,12 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 
 from handover.aws.autoscaling import as_group
-from handover.decide import deadlines
+from handover.decide import deadlines, escalation, losses
 from handover.errors import HandoverError, Unavailable
 from handover.model.action import Action, Outcome
 from handover.model.groups import RUNNING_REFRESH
 from handover.model.recovery import Recovery
+from handover.model.refreshes import Ground
 from handover.outside import Outside
 from handover_cli import dead_letters, output, recoveries, templates
 from handover_cli.connection import Connection
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 WATCH_SECONDS = 3
 STALLED_SECONDS = 90
 WARNING_SHOWN_SECONDS = 86_400
+REMEDY = "(to go on, "
 
 Facts = dict[str, Any]
 
@@ -131,6 +133,7 @@ def _group(services: Outside, raw: AutoScalingGroupTypeDef, actions: list[Action
             "status": refresh["Status"],
             "percent": refresh.get("PercentageComplete", 0),
             "reason": refresh.get("StatusReason", ""),
+            "objection": _objection(services, group.name, refresh["InstanceRefreshId"]),
         },
         # These have no action: Auto Scaling drains them, they are retained, or an event was lost.
         "other_instances": {
@@ -141,9 +144,43 @@ def _group(services: Outside, raw: AutoScalingGroupTypeDef, actions: list[Action
     }
 
 
+def _objection(services: Outside, group: str, refresh_id: str) -> str | None:
+    """Why Handover stopped the refresh, or what it found in one that it may not stop."""
+    if not (record := services.state.refresh(group, refresh_id)):
+        return None
+    found = (each.why for each in record.objections if each.ground is Ground.LASTING_LOSS)
+    return record.stop.why if record.stop else next(found, None)
+
+
+def _can_hold(services: Outside, action: Action, obstacle: str) -> bool:
+    """The drain timeout neither forces this drain nor ends it."""
+    if not action.is_open or action.phase.is_launching or not deadlines.is_routine(action):
+        return False
+    policy = services.settings_for(action).on_drain_timeout
+    if policy == "retain":
+        return not any(g.retains_abandoned for g in services.autoscaling.groups([action.group]))
+    return policy == "hold" or losses.IGNORE_DATA in obstacle
+
+
+def _obstacle(action: Action) -> str:
+    """What holds the drain, with its remedy. A later wait may have replaced it as the reason."""
+    if not action.is_open or action.phase.is_launching:
+        return ""
+    if REMEDY in action.reason:
+        return action.reason
+    if not action.alarmed:
+        return ""
+    if remedy := next((text for sign, text in escalation.REMEDIES if sign in action.reason), ""):
+        return f"{action.reason} {REMEDY}{remedy})"
+    return next((text for text in reversed(action.warnings) if REMEDY in text), "")
+
+
 def _action(services: Outside, action: Action) -> Facts:
     now = services.clock()
     deadline = deadlines.deadline(action, services.settings_for(action), now)
+    obstacle = _obstacle(action)
+    if can_hold := _can_hold(services, action, obstacle):
+        deadline = deadlines.last_call(action)
     held_since = action.launch.held_since if action.is_open and action.phase.is_launching else None
     # A held launch has passed its checks, so the launch timeout no longer applies to it.
     has_deadline = action.is_open and held_since is None
@@ -163,6 +200,8 @@ def _action(services: Outside, action: Action) -> Facts:
         "started_at": output.moment(action.started_at),
         "deadline": output.moment(deadline) if has_deadline else None,
         "seconds_left": round(deadline - now) if has_deadline else None,
+        "can_hold": can_hold,
+        "obstacle": obstacle or None,
         "held_since": None if held_since is None else output.moment(held_since),
         "seconds_overdue": round(max(0, now - action.chain.due_at))
         if action.is_open and action.chain.due_at
@@ -177,6 +216,9 @@ def _draw_overview(facts: Facts) -> RenderableType:
         ),
         "",
     ]
+    for group in facts["groups"]:
+        if why := (group.get("refresh") or {}).get("objection"):
+            parts += [output.text(f"Against the refresh of {group['name']}: {why}", "red"), ""]
     rows = [
         [
             action["instance_id"],
@@ -190,7 +232,7 @@ def _draw_overview(facts: Facts) -> RenderableType:
     for group in facts["groups"]:
         others = group.get("other_instances", {}).items()
         rows += [
-            [instance_id, "-", "-", "-", f"{state}, with no open action"]
+            [instance_id, "-", "-", "-", _without_action(instance_id, state)]
             for instance_id, state in others
         ]
     parts.append(
@@ -205,6 +247,12 @@ def _draw_overview(facts: Facts) -> RenderableType:
     if facts["dry_run"]:
         parts.append(output.text("dry_run is on: hooks complete at once, unprotected.", "red"))
     return Group(*parts)
+
+
+def _without_action(instance_id: str, state: str) -> str:
+    if state.endswith(":Retained"):
+        return f"{state}: save what is on it, and then run handover release {instance_id}"
+    return f"{state}, with no open action"
 
 
 def _draw_recoveries(described: list[Facts]) -> list[RenderableType]:
@@ -243,11 +291,15 @@ def _deadline(action: Facts) -> str:
     if action["held_since"]:
         return "none while held"
     left = output.duration(action["seconds_left"])
+    if action["can_hold"] and action["seconds_left"] >= 0:
+        return f"can wait {left}"
     return f"in {left}" if action["seconds_left"] >= 0 else f"{left} ago"
 
 
 def _reason(action: Facts) -> str:
     reason: str = action["reason"]
+    if obstacle := action["obstacle"]:
+        reason = obstacle if reason in obstacle else f"{reason}; {obstacle}"
     overdue = action["seconds_overdue"]
     if overdue > STALLED_SECONDS:
         reason += f" (its next step is {output.duration(overdue)} late: check the Lambdas)"
@@ -259,12 +311,16 @@ def _draw_timeline(facts: Facts) -> RenderableType:
     for action in facts["actions"]:
         if action["held_since"]:
             ending = f"held since {action['held_since']}"
+        elif action["can_hold"]:
+            ending = _deadline(action)
         else:
             ending = f"deadline {_deadline(action)}" if action["deadline"] else action["outcome"]
         node = action["node"] or "unknown"
         title = f"{action['transition']} of {facts['instance_id']}, node {node}: {ending}"
         rows = [[entry["at"], entry["phase"], entry["text"]] for entry in action["timeline"]]
         parts += ["", output.text(title, "bold"), output.grid(["Time", "Phase", "What"], rows)]
+        if action["obstacle"]:
+            parts.append(output.text(f"Held: {action['obstacle']}", "red"))
     parts += _draw_recoveries(facts["recoveries"])
     if facts["actions"][-1]["outcome"] == Outcome.DRAINED:
         parts += ["", "It is already drained."]

@@ -35,6 +35,7 @@ def release(
     """Let waiting nodes go on now, without a drain or health check.
 
     It completes their lifecycle hooks, and works even if the Lambdas, table and cluster are down.
+    Given a retained node, it says what is still on it, and terminates it.
 
     \b
     Examples:
