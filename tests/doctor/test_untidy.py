@@ -48,10 +48,9 @@ def test_where_any_of_several_containers_may_serve_only_what_they_share_is_certa
 
 
 def test_a_job_that_shares_its_charts_labels_is_not_taken_for_a_server():
-    assert (
-        said(DoctorCluster([web(), Job("migrate", labels={"app": "web"})], {"web": "cluster"}))
-        == set()
-    )
+    world = DoctorCluster([web(), Job("migrate", labels={"app": "web"})], {"web": "cluster"})
+
+    assert said(world) == {("cannot tell", "job-too-long")}  # Nothing would retry it.
 
 
 def test_the_ingress_of_an_alb_is_not_a_second_way_in():
