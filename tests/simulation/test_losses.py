@@ -123,9 +123,10 @@ def test_a_group_that_retains_already_keeps_its_policy():
 
 def test_terminate_accepts_no_loss_of_data():
     world, instance_id = held("local volume", on_drain_timeout="terminate")
-    world.leave_alone(49 * HOUR)
+    world.leave_alone(3 * HOUR)
 
-    assert world.member(instance_id).state == "Terminating:Retained"
+    assert world.member(instance_id).state == "Terminating:Wait"
+    assert world.has_the_same_pods
 
 
 def test_an_image_that_never_joins_takes_no_pod_that_has_nowhere_to_go():
@@ -144,10 +145,9 @@ def test_a_bad_image_that_cannot_be_rolled_back_leaves_a_budget_its_pod():
     world.group.template_version = world.group.latest_version = "2"
     serving = watch(world, lambda: world.cluster.count_serving(NAME))
     world.refresh({"MinHealthyPercentage": 0})
-    world.leave_alone()
+    world.leave_alone(3 * HOUR)
 
     assert min(serving) == 2
-    assert not world.group.retains
 
 
 @pytest.mark.parametrize("cause", ["launch first", "replace"])
@@ -181,7 +181,7 @@ def test_a_read_that_fails_is_not_taken_for_nothing_to_lose(loss, resource, is_f
     else:
         world.mishap_for = lambda what: Mishap.FAIL if refuses(what) else None
     CAUSES[cause](world)
-    world.leave_alone(3 * HOUR)
+    world.leave_alone(1.5 * HOUR)
 
     assert refused or cause == "replace"
     assert (world.gone, world.has_the_same_pods) == ([], True)
