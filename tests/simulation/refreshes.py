@@ -147,7 +147,9 @@ def play_image(case):
         until = world.now + 2 * 3600
         world.run_until(lambda: world.is_settled() or world.now >= until, 3 * 3600)
         # After a cancellation no good node comes, so `hold` keeps the last good pod's hook open.
-        must_end = refresh.rollback if case.policy == "hold" else case.can_roll_back
+        # Nor does one come if AWS makes the rollback wait for that hook.
+        brings_good_nodes = refresh.rollback and not case.unknowns.refresh_waits_for_hooks
+        must_end = brings_good_nodes if case.policy == "hold" else case.can_roll_back
         if world.is_settled() or must_end:
             world.promises.at_the_end()
     return world
