@@ -113,7 +113,8 @@ class Stack:
     async def _apply(self, name: str, kind: str, given: Reply) -> None:
         verb = "Update" if name in self._deployed else "Create"
         self.log.append((verb, kind))
-        self._made.setdefault(name, {"Ref": name, "Arn": name})
+        reference = arn("sns", name) if kind == "AWS::SNS::Topic" else name
+        self._made.setdefault(name, {"Ref": reference, "Arn": name})
         if kind.startswith("Custom::"):
             old = {}
             if verb == "Update":

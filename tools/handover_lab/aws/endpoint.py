@@ -19,7 +19,7 @@ from handover_lab.aws import storage
 from handover_lab.aws.account import Account
 from handover_lab.aws.basics import NODE_ROLE, AwsError, Reply, arn, stack_id
 from handover_lab.aws.groups import AutoScalingGroup
-from handover_lab.aws.iam import Iam, Role
+from handover_lab.aws.iam import LEADING_KEYS, Iam, Role
 from handover_lab.aws.serverless import Serverless
 
 CREDENTIAL = re.compile(r"Credential=(\w+)/\d+/[\w-]+/([\w-]+)/")
@@ -102,8 +102,10 @@ class Endpoint:
             if error := fault(call):
                 raise error
         resource, tags = self._resource(call)
+        item = call.parameters.get("Item") or call.parameters.get("Key", {})
+        context = {LEADING_KEYS: item["pk"]["S"]} if "pk" in item else {}
         for action, on in ((call.action, resource), *ALSO_NEEDED.get(call.operation, ())):
-            if not role.allows(action, on, tags):
+            if not role.allows(action, on, tags, context):
                 self.denied.append(call)
                 message = f"User: {role.arn} is not authorized to perform: {action} on {on}"
                 raise AwsError("AccessDenied", message, 403)

@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, quote, urlsplit
 from handover_lab.aws.basics import ACCOUNT, REGION, Reply
 
 TOKEN_SECONDS = 900
+LEADING_KEYS = "dynamodb:LeadingKeys"
 KNOWN_KEYS = ("aws:ResourceTag/", "kms:ViaService", "kms:EncryptionContext:")
 
 
@@ -111,6 +112,10 @@ def _any_matches(patterns: Any, value: str) -> bool:
 def _holds(conditions: Reply, values: dict[str, str]) -> bool:
     for operator, rules in conditions.items():
         for key, wanted in rules.items():
+            if (operator, key) == ("ForAllValues:StringLike", LEADING_KEYS):
+                if key in values and not _any_matches(wanted, values[key]):
+                    return False
+                continue
             if operator not in ("Null", "StringEquals") or not key.startswith(KNOWN_KEYS):
                 raise NotImplementedError(f"The lab cannot evaluate {operator} on {key}")
             actual = str(key not in values).lower() if operator == "Null" else values.get(key)
