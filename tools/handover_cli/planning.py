@@ -135,7 +135,8 @@ def _pod_item(pod: Pod, recorded: Recorder, *, is_held: bool) -> Item:
     verdicts = {
         verdict.disposition: verdict for verdict in recorded.verdicts if verdict.pod.uid == pod.uid
     }
-    moves_first = any(
+    # One that the drain's own rules let go would not have waited for the targets anyway.
+    moves_first = Disposition.GOES not in verdicts and any(
         phase is Phase.DEREGISTER and isinstance(effect, Evict) and effect.pod.uid == pod.uid
         for phase, effect in recorded.effects
     )
