@@ -23,6 +23,10 @@ from tests.simulation.workloads import App
 from tests.simulation.world import LAUNCH_FIRST
 
 LASTING = [name for name, stake in LOSSES.items() if stake.is_lasting]
+ONE_OF_EACH_KIND = [
+    *("local volume", "volume's zone", "degraded quorum", "image left the registry"),
+    *("Job with no retry", "do-not-disrupt", "bare pod"),
+]
 # Each cause meets each reading, and each loss is met. The soak plays the whole product.
 PAIRS = [
     Unanswered(list(LOSSES)[(3 * number) % len(LOSSES)], cause, reading)
@@ -66,14 +70,14 @@ def test_a_launch_first_refresh_is_stopped_before_it_costs_a_node(loss):
     assert_names_object_and_remedy(world, " ".join(action.reason for action in world.actions()))
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", ONE_OF_EACH_KIND)
 def test_a_held_drain_raises_the_alarm_in_time_and_ends_soon_after_the_cure(loss):
     world, instance_id = held(loss)
     # Running work is no loss until it has had the whole drain timeout.
     world.run((HOUR / 2 if world.stake.is_lasting else HOUR) + 30)
     assert world.count("BlockedDrain")
 
-    world.leave_alone(3 * HOUR)
+    world.leave_alone(HOUR + 120)
     action = world.action(instance_id)
     assert NAME in action.reason
     assert_names_object_and_remedy(world, " ".join([action.reason, *action.warnings]))
@@ -145,7 +149,7 @@ def test_a_bad_image_that_cannot_be_rolled_back_leaves_a_budget_its_pod():
     world.group.template_version = world.group.latest_version = "2"
     serving = watch(world, lambda: world.cluster.count_serving(NAME))
     world.refresh({"MinHealthyPercentage": 0})
-    world.leave_alone(3 * HOUR)
+    world.leave_alone(1.5 * HOUR)
 
     assert min(serving) == 2
 

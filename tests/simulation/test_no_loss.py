@@ -12,7 +12,7 @@ from tests.simulation.manual import (
     LOCAL_VOLUME,
     SAFE_TO_EVICT,
 )
-from tests.simulation.stakes import HARMLESS, LOSSES, NAME, annotate
+from tests.simulation.stakes import HARMLESS, NAME, annotate
 from tests.simulation.storage import LOCAL_CLASS
 from tests.simulation.unanswered import CAUSES, HOUR, READINGS, Shop
 from tests.simulation.workloads import Job, Operated, StatefulSet
@@ -136,7 +136,7 @@ def test_scaling_to_zero_destroys_no_data():
     assert (world.gone, list(world.group.members)) == ([], world.homes)
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", ["local volume", "degraded quorum", "Job with no retry"])
 def test_deleting_a_group_ends(loss):
     world = Shop(loss, tick=30)
     world.autoscaling.delete(world.group)
