@@ -73,7 +73,9 @@ def test_a_node_that_aws_terminated_is_not_reported_as_retained():
     def switch_just_before(what):
         world.group.retains &= what != "autoscaling CompleteLifecycleAction"
 
-    world.promises.exemptions.grant(Waiver.BUDGET, app="vault")
+    # Someone else's switch has AWS take the node with its pod.
+    world.promises.exemptions.grant(Waiver.BUDGET | Waiver.STOPPING | Waiver.PODS_GONE, app="vault")
+    world.promises.deadlines.cannot_be_kept = lambda instance_id: not world.group.retains
     world.mishap_for = switch_just_before
     world.run(600)
 

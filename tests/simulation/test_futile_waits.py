@@ -73,7 +73,13 @@ def test_the_last_nodes_keep_to_their_budgets_if_they_are_to_be_retained():
 
 @pytest.mark.parametrize("gpus", [0, 1], ids=["it has no node", "it has a tainted node"])
 def test_a_short_group_whose_nodes_would_not_fit_is_not_awaited(gpus):
-    world = without_budgets(gpus=gpus, drain_timeout_seconds=900, launch_timeout_seconds=90, tick=3)
+    world = without_budgets(
+        gpus=gpus,
+        drain_timeout_seconds=900,
+        launch_timeout_seconds=90,
+        tick=3,
+        on_drain_timeout="hold" if gpus else "terminate",
+    )
     gpu = world.groups[1]
     gpu.desired, gpu.boot_seconds = gpus + 1, 10**6
     world.terminate(*(workers := list(world.group.members)))

@@ -4,7 +4,7 @@ import pytest
 
 from handover.model.action import Action, Outcome, Phase, Transition
 from handover.names import LAUNCH_HOOK, TERMINATE_HOOK
-from tests.simulation.exemptions import Waiver
+from tests.simulation.exemptions import EVERYTHING, Waiver
 from tests.simulation.exhaustion import play
 from tests.simulation.helpers import vault
 from tests.simulation.promises import Broken
@@ -13,6 +13,7 @@ from tests.simulation.world import World
 
 
 def idle_world(**settings):
+    settings = {"on_drain_timeout": "terminate"} | settings
     world = World(
         apps=[vault()], tick=5, drain_timeout_seconds=300, spot_interruptions=True, **settings
     )
@@ -113,7 +114,9 @@ def test_drained_has_to_be_true(acts, fact):
 def test_an_abandoned_drain_is_recorded_as_what_aws_did(retains, true, untrue):
     world, instance_id = leaving(on_drain_timeout="retain")
     world.group.retains = retains
-    world.promises.exemptions.grant(Waiver.BUDGET, instance=instance_id)
+    world.promises.exemptions.grant(EVERYTHING, instance=instance_id)
+    world.promises.exemptions.grant(Waiver.BUDGET, app="vault")
+    world.promises.deadlines.cannot_be_kept = lambda instance_id: not retains
     complete(world, instance_id, result="ABANDON")
     world.run(10)
 

@@ -33,6 +33,8 @@ def test_with_the_cluster_down_a_node_is_retained_or_its_targets_drain_before_aw
     world = World(drain_timeout_seconds=400, tick=5)
     if not can_retain:
         world.mishap_for = lambda what: Mishap.FAIL if "UpdateAutoScalingGroup" in what else None
+        # With no cluster and no retention, nothing can stop its pods before AWS does.
+        world.promises.deadlines.is_kept = lambda instance_id: False
     shorten_hooks(world)
     world.down, world.controller_paused = {"cluster"}, True
     leaving = leave(world, "web")

@@ -26,6 +26,8 @@ CASES = {
     "a zone's other pod is on a node that is not registered yet": draw(1786),
     "a worker has yet to read that a last pod's sibling was counted": draw(2102),
     "an earlier hook's event comes again just before the next hook": draw(6470),
+    "an abandoned node keeps a pod that its balancer has dropped": draw(2122),
+    "a Job that can be retried runs up to a deadline that forces": draw(2127),
     "two departures ask for the rollback at once": draw(8243),
 }  # fmt: skip
 

@@ -31,7 +31,7 @@ def can_come(step: Step, pod: Pod) -> bool:
     """Some group is bringing a node that would suit it, and there is still time to wait for it."""
     if is_owed_a_node(step):
         return True
-    if not pods.is_early(step.action, step.settings, step.now):
+    if not (step.keeps(LossKind.LAST_POD) or pods.is_early(step.action, step.settings, step.now)):
         return False
     return any(
         termination.is_supplying(group, step.action, step.settings, step.now)

@@ -7,6 +7,7 @@ from handover.model.controllers import DisruptionBudget
 from handover.model.objects import Pod, Service
 from handover.model.selectors import Selector
 from handover.model.workloads import Shortfall
+from handover.names import EXCLUDED_TO_LEAVE
 from handover.observe import capacity, recovery
 from handover.observe.step import Step
 
@@ -83,7 +84,8 @@ def _hosts(step: Step, pods: list[Pod], healthy: list[set[str]], needed: int) ->
         name = pod.spec.node_name
         if name and name not in hosts and (node := step.outside.nodes.named(name)):
             instance_id = node.instance_id or _by_name(step, name, set().union(*healthy))
-            hosts[name] = Host(instance_id, node.zone, node.unschedulable, node.is_ready)
+            has_left = node.exclusion == EXCLUDED_TO_LEAVE
+            hosts[name] = Host(instance_id, node.zone, node.unschedulable, node.is_ready, has_left)
             serves = pod.is_serving and all(instance_id in instance_ids for instance_ids in healthy)
             zones += [node.zone] if serves and node.is_ready and name not in ahead else []
             if zone in zones and len(zones) >= needed:

@@ -1,10 +1,11 @@
 """What becomes of each pod on a leaving node. The first filter that has a verdict decides."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
-from handover.decide import deadlines, losses
+from handover.decide import deadlines, durations, losses
 from handover.decide.departure import last_pod, order, pods
 from handover.decide.departure.last_pod import Prospect
 from handover.decide.verdicts import Disposition, Verdict
@@ -109,17 +110,27 @@ def _asks_to_finish(pod: Pod, context: DrainContext) -> Verdict | None:
         can_run
         and not context.action.is_forced
         and pods.may_finish(pod, context.settings, context.now)
-        and not (context.is_overdue and context.settings.on_drain_timeout == "hold")
+        and context.now < _end_of_patience(pod, context)
     ):
         return Verdict(pod, Disposition.FINISHING, f"waiting for pod {pod} to finish")
     return None
 
 
+def _end_of_patience(pod: Pod, context: DrainContext) -> float:
+    """Where the deadline ends a drain, work that can be retried must not be what brings it."""
+    due = deadlines.deadline(context.action, context.settings, context.now)
+    if context.settings.on_drain_timeout == "hold":
+        return due
+    is_asked = pods.asks_to_finish(pod, context.now)
+    return math.inf if is_asked else due - durations.until_blocked(context.settings)
+
+
 def _would_be_lost(pod: Pod, context: DrainContext) -> Verdict | None:
     """Running work has the drain timeout before anyone need hear of it."""
     for loss in context.facts.losses:
-        is_early = loss.kind is LossKind.WORK and not context.is_overdue
-        if loss.pod and loss.pod.uid == pod.uid and not is_early:
+        if loss.pod and loss.pod.uid == pod.uid:
+            if loss.kind is LossKind.WORK and not context.is_overdue:
+                return Verdict(pod, Disposition.FINISHING, f"waiting for pod {pod} to finish")
             return Verdict(pod, Disposition.HELD, str(loss), blocked=True)
     return None
 
@@ -201,7 +212,9 @@ def _is_last_of_workload(pod: Pod, context: DrainContext) -> Verdict | None:
     if workload is None or pods.waives_keep_last(pod):
         return None
     ahead = [other for other in workload.pods if other.spec.node_name in facts.ahead.nodes]
-    gone = {*(other.uid for other in ahead), *action.drain.asked, *facts.asked}
+    gone = {*action.drain.asked, *facts.asked}
+    if not _was_dropped(pod, context) or workload.moves_one_by_one:
+        gone |= {other.uid for other in ahead}
     gone |= {
         verdict.pod.uid for verdict in context.earlier if verdict.disposition is Disposition.GOES
     }
@@ -219,6 +232,12 @@ def _is_last_of_workload(pod: Pod, context: DrainContext) -> Verdict | None:
     is_soon = workload.awaits_node and pods.is_early(action, context.settings, context.now)
     is_blocked = prospect is Prospect.EXPECTED and not (ahead or is_soon)
     return Verdict(pod, Disposition.HELD, reason, blocked=is_blocked)
+
+
+def _was_dropped(pod: Pod, context: DrainContext) -> bool:
+    """No node ahead counts on a pod that gets no traffic, and one may be waiting for it to move."""
+    is_local = any(service.is_local and service.selects(pod) for service in context.facts.services)
+    return is_local and bool(context.action.drain.deregistrations)
 
 
 def _awaits_member(

@@ -30,6 +30,7 @@ class Host:
     zone: str = ""
     is_cordoned: bool = False
     is_ready: bool = True
+    has_left: bool = False  # Handover has taken it out of its load balancers
 
 
 @dataclass(frozen=True)
@@ -223,13 +224,12 @@ def keep_budget(context: TargetContext) -> Remedy | None:
 
 
 def _is_cut_off(pod: Pod, context: TargetContext) -> bool:
-    """Its node is ahead in the drain queue, or has yet to be a healthy target."""
+    """Its node is ahead in the drain queue, or is not a healthy target yet, or any more."""
     host = context.endpoints.hosts.get(pod.spec.node_name, Host(""))
     states = {target.health for target in context.reading.of(host.instance_id)}
     is_awaited = bool(states) or host.instance_id in context.launching
-    return pod.spec.node_name in context.nodes_ahead or (
-        is_awaited and Health.HEALTHY not in states
-    )
+    is_out = (is_awaited or host.has_left) and Health.HEALTHY not in states
+    return is_out or pod.spec.node_name in context.nodes_ahead
 
 
 def decide(
