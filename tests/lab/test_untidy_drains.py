@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 
 from handover.model.action import Outcome
+from handover.names import KEEP_LAST_ANNOTATION
 from handover_lab.aws.elb import Group
 from handover_lab.cluster import manifests
 from handover_lab.cluster.admin import is_deleting, url_of
@@ -176,9 +177,10 @@ async def pods_leave_a_node_that_may_not_be_changed(drain):
 
 async def a_cordon_that_another_tool_removes_is_put_back(drain):
     lab, name, returned = drain.lab, drain.machine.name, set()
-    await lab.run(
-        manifests.deployment("homing", 1, **drain.here), manifests.budget("held", minAvailable=1)
+    homing = manifests.deployment(
+        "homing", 1, annotations={KEEP_LAST_ANNOTATION: "false"}, **drain.here
     )
+    await lab.run(homing, manifests.budget("held", minAvailable=1))
     await drain.run("held")
     drain.begin()
     await drain.waits_for("PodDisruptionBudget default/held")

@@ -13,9 +13,9 @@ from handover_lab.cluster.controller_rules import (
     has_autoscaler_taint,
     instance_id_of,
 )
+from handover_lab.cluster.manifests import SAFE_TO_EVICT
 
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
-SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 UNNEEDED_SECONDS = 600
 EVICTION_SECONDS = 120  # This is its --max-pod-eviction-time.
 

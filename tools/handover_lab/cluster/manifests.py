@@ -11,6 +11,7 @@ STOP_SECONDS = "lab/stop-seconds"
 NEVER_READY = "lab/never-ready"
 
 ZONE_LABEL = "topology.kubernetes.io/zone"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
 
 def template(
@@ -30,8 +31,10 @@ def template(
 
 
 def pod(name: str, **options: Any) -> Manifest:
+    """Nothing would replace it, so it says that it may go."""
     made = template(name, **options)
-    made["metadata"]["name"] = name
+    notes = {SAFE_TO_EVICT: "true"} | (made["metadata"].get("annotations") or {})
+    made["metadata"] |= {"name": name, "annotations": notes}
     return {"apiVersion": "v1", "kind": "Pod", **made}
 
 
