@@ -26,6 +26,7 @@ class Workload:
     awaits_node: bool = False  # that node has yet to come
     shortfall: Shortfall = Shortfall()
     moves_one_by_one: bool = False  # its pods are members with no budget, and all are listed
+    targets_ahead: frozenset[str] = frozenset()  # its nodes ahead that have yet to be deregistered
 
     @property
     def is_deployment(self) -> bool:

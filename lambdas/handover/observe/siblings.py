@@ -127,7 +127,12 @@ def _workload(step: Step, pod: Pod, lineage: WorkloadKey) -> Workload | None:
     awaits_node = not has_node and capacity.can_come(step, pod)
     shortfall = recovery.shortfall(step, pod, pods, replicas)
     has_room = has_node or awaits_node
-    return Workload(name, replicas, pods, has_room, awaits_node, shortfall, one_by_one)
+    ahead = {other.spec.node_name for other in pods} & step.ahead().nodes
+    nodes = (
+        map(step.outside.nodes.named, sorted(ahead)) if step.action.drain.deregistrations else ()
+    )
+    targets = frozenset(node.name for node in nodes if node and not node.is_excluded)
+    return Workload(name, replicas, pods, has_room, awaits_node, shortfall, one_by_one, targets)
 
 
 def _is_member_without_budget(step: Step, pod: Pod) -> bool:

@@ -213,8 +213,9 @@ def _is_last_of_workload(pod: Pod, context: DrainContext) -> Verdict | None:
         return None
     ahead = [other for other in workload.pods if other.spec.node_name in facts.ahead.nodes]
     gone = {*action.drain.asked, *facts.asked}
-    if not _was_dropped(pod, context) or workload.moves_one_by_one:
-        gone |= {other.uid for other in ahead}
+    may_wait_for_it = _was_dropped(pod, context) and not workload.moves_one_by_one
+    staying = workload.targets_ahead if may_wait_for_it else ()
+    gone |= {other.uid for other in ahead if other.spec.node_name not in staying}
     gone |= {
         verdict.pod.uid for verdict in context.earlier if verdict.disposition is Disposition.GOES
     }
@@ -235,7 +236,7 @@ def _is_last_of_workload(pod: Pod, context: DrainContext) -> Verdict | None:
 
 
 def _was_dropped(pod: Pod, context: DrainContext) -> bool:
-    """No node ahead counts on a pod that gets no traffic, and one may be waiting for it to move."""
+    """No target counts on a pod that gets no traffic, and one may be waiting for it to move."""
     is_local = any(service.is_local and service.selects(pod) for service in context.facts.services)
     return is_local and bool(context.action.drain.deregistrations)
 
