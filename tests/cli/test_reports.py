@@ -160,11 +160,12 @@ def test_a_refresh_that_aws_calls_a_success_is_judged_by_how_each_drain_ended(ou
 
 def test_a_bypassed_refresh_says_so_counts_every_node_and_fails():
     world = World(tick=2)
-    old = world.in_service()
+    old, began = world.in_service(), world.now
     once(world, lambda: open_hooks(world, TERMINATING), lambda: bypass(world))
     ended = handover(world, f"refresh workers {GO}")
     (refresh,) = ended.json["refreshes"]
 
+    assert world.now < began + 3600
     assert (ended.code, refresh["bypassed"], refresh["replaced"]) == (1, True, 3)
     assert {unconfirmed(refresh)[each] for each in old} == {Outcome.BYPASSED}
     assert ended.err.count("Group workers is bypassed") == 1

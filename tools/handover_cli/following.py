@@ -86,8 +86,11 @@ class Follower:
 
 
 def await_recovery(history: GroupHistory, text: str) -> Progress:
-    """Keeps finished work open until its evicted pods are back or overdue."""
-    if history.overdue or not history.is_recovering:
+    """Keeps finished work open until its evicted pods are back or overdue.
+
+    Nothing is checked under a bypass, so then there is nothing to wait for.
+    """
+    if history.overdue or history.group.is_bypassed or not history.is_recovering:
         return Progress(text, has_ended=True)
     reasons = [missing["reason"] for missing in history.not_recovered]
     recovery = f"recovery: {summary(reasons) or 'a drain goes on'}"
