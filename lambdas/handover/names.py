@@ -35,6 +35,7 @@ DRAIN_ORDER_ANNOTATION = "node-handover/drain-order"
 SURGED_FROM_ANNOTATION = "node-handover/surged-from"
 SURGED_HASH_ANNOTATION = "node-handover/surged-hash"
 TEMPLATE_HASH_LABEL = "pod-template-hash"
+ROLLOUT_HASH_LABEL = "rollouts-pod-template-hash"
 
 # On any object that `doctor` names, as an annotation or a tag.
 IGNORE_CHECKS = "node-handover/ignore-checks"

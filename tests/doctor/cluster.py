@@ -21,14 +21,6 @@ TROUBLE = (Metric.BLOCKED_DRAIN, Outcome.FORCED, Outcome.ABANDONED)
 
 
 @dataclass
-class Rollout(App):
-    """Argo's, which owns ReplicaSets as a Deployment does."""
-
-    revision_label = "rollouts-pod-template-hash"
-    parent_kind = "Rollout"
-
-
-@dataclass
 class StatefulSet(App):
     kind = "StatefulSet"
     revision_label = "controller-revision-hash"

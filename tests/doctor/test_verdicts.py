@@ -9,10 +9,10 @@ from handover.names import KEEP_LAST_ANNOTATION, LET_FINISH_ANNOTATION, SURGE_AN
 from handover_lab.aws.groups import TERMINATING, Hook
 from tests.cli.simulated import handover
 from tests.doctor import charts
-from tests.doctor.cluster import Database, DoctorCluster, Kafka, Rollout, StatefulSet
+from tests.doctor.cluster import Database, DoctorCluster, Kafka, StatefulSet
 from tests.simulation.helpers import take_down
 from tests.simulation.kubelet import Failure
-from tests.simulation.workloads import App, DaemonSet, Job, spread_over_hosts
+from tests.simulation.workloads import App, DaemonSet, Job, Rollout, spread_over_hosts
 
 SURGING = {"annotations": {SURGE_ANNOTATION: "true"}}
 UNKEPT = {"annotations": {KEEP_LAST_ANNOTATION: "false"}}

@@ -217,6 +217,14 @@ class App:
 
 
 @dataclass
+class Rollout(App):
+    """Argo's, which owns ReplicaSets as a Deployment does."""
+
+    revision_label = "rollouts-pod-template-hash"
+    parent_kind = "Rollout"
+
+
+@dataclass
 class StatefulSet(App):
     """A replacement has the name of the old pod, so it comes only once that has gone."""
 

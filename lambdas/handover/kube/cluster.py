@@ -19,6 +19,7 @@ from handover.errors import (
 )
 from handover.kube.api import Answer, Kube
 from handover.model.objects import Binding, Node, Object, Pod, Service
+from handover.model.selectors import Selector
 from handover.text import printable, shortened
 
 PAGE = 250
@@ -73,6 +74,7 @@ def require(answer: Answer, what: str) -> dict[str, Any]:
 class Cluster:
     def __init__(self, kube: Kube) -> None:
         self.kube = kube
+        self.selectors: dict[object, Selector] = {}  # by owner, for `workloads.selector_of`
         self._paused: dict[tuple[type[Object], str, int], _Listing[Any]] = {}
 
     def get(self, view: type[T], resource: str, name: str, namespace: str = "") -> T | None:

@@ -1,14 +1,15 @@
 """What stands behind a pod: its workload, its siblings, room for a replacement, its volumes."""
 
+import re
 from collections.abc import Callable, Iterable
 from itertools import islice
 
 from handover import names
 from handover.kube.cluster import Cluster
 from handover.model.controllers import Controller
-from handover.model.objects import Node, Pod
+from handover.model.objects import REVISION_LABELS, Node, Pod
 from handover.model.recovery import WorkloadKey
-from handover.model.selectors import Selector
+from handover.model.selectors import Requirement, Selector
 from handover.model.volumes import PersistentVolume, VolumeClaim
 
 # One serving sibling is enough. A few more allow for those whose address is not healthy yet.
@@ -16,14 +17,15 @@ ENOUGH_SIBLINGS = 4
 SMALL_PAGE = 8
 # If this many nodes are schedulable, assume that one of the rest fits.
 MOST_NODES_TRIED = 200
-PER_POD_LABELS = (
-    "statefulset.kubernetes.io/pod-name",
-    "apps.kubernetes.io/pod-index",
-    "topology.kubernetes.io/zone",
-)
-# A workload keeps these through its rollouts, and all of its pods share them.
-IDENTITY_LABELS = ("app", "k8s-app", "app.kubernetes.io/name", "app.kubernetes.io/instance")
+PER_POD_LABELS = ("statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index")
+# Kubernetes copies these from the node when it binds a pod, so a Pending twin has none.
+TOPOLOGY_LABELS = "topology.kubernetes.io/"
+# By convention these name the application, and not one pod or one revision of it.
+APPLICATION_LABELS = ("app", "k8s-app", "app.kubernetes.io/name", "app.kubernetes.io/instance")
+ROLE = re.compile("role|leader|primary|master|active")
 RESOURCES = {"ReplicaSet": "replicasets", "StatefulSet": "statefulsets"}
+READABLE = RESOURCES | {"Deployment": "deployments"}
+MOST_KNOWN_SELECTORS = 10_000
 
 
 def owner_key(pod: Pod) -> tuple[str, str, str] | None:
@@ -36,21 +38,19 @@ def owner_key(pod: Pod) -> tuple[str, str, str] | None:
 
 
 def top_owner(cluster: Cluster, pod: Pod) -> tuple[str, Controller] | None:
-    """The kind and object of the workload, looking through a Deployment's ReplicaSet."""
+    """The kind and object of the workload. For a Rollout, that is the pod's own ReplicaSet."""
     if not (key := owner_key(pod)):
         return None
-    kind, namespace, name = key
-    owner = cluster.get(Controller, RESOURCES[kind], name, namespace)
-    parent = owner.controller if owner else None
-    if parent and parent.kind == "Deployment":
-        kind, owner = parent.kind, cluster.get(Controller, "deployments", parent.name, namespace)
-    return (kind, owner) if owner else None
+    for kind, namespace, name in dict.fromkeys((lineage(pod) or key, key)):
+        if kind in READABLE and (owner := cluster.get(Controller, READABLE[kind], name, namespace)):
+            return kind, owner
+    return None
 
 
 def replicas(cluster: Cluster, workload: WorkloadKey) -> int | None:
-    """How many pods it wants. None for an operator's, whose object Handover may not read."""
+    """How many pods it wants. None if Handover may not read it: a Rollout, or an operator's."""
     kind, namespace, name = workload
-    if not (resource := (RESOURCES | {"Deployment": "deployments"}).get(kind)):
+    if not (resource := READABLE.get(kind)):
         return None
     owner = cluster.get(Controller, resource, name, namespace)
     return owner.replicas if owner and not owner.is_being_deleted else 0
@@ -60,26 +60,54 @@ def lineage(pod: Pod) -> WorkloadKey | None:
     """Its workload, as far as the pod itself tells. None if nothing would start it elsewhere."""
     key, owner = owner_key(pod), pod.controller
     if not key and owner and pod.restart_policy == "Always" and not pod.stays_with_node:
-        is_namesake = owner.kind in (*RESOURCES, "Deployment")
+        is_namesake = owner.kind in READABLE
         group = f".{owner.api_version.partition('/')[0]}" if is_namesake else ""
         return owner.kind + group, pod.namespace, owner.name
-    revision = pod.labels.get(names.TEMPLATE_HASH_LABEL) or pod.annotations.get(
-        names.SURGED_HASH_ANNOTATION
-    )
-    if key and key[0] == "ReplicaSet" and key[2].endswith(f"-{revision}"):
-        return "Deployment", pod.namespace, key[2].removesuffix(f"-{revision}")
+    if key and key[0] == "ReplicaSet" and key[2].endswith(suffix := f"-{pod.revision}"):
+        kind = "Rollout" if names.ROLLOUT_HASH_LABEL in pod.labels else "Deployment"
+        return kind, pod.namespace, key[2].removesuffix(suffix)
     return key
 
 
 def twin_selector(pod: Pod) -> Selector:
     """Selects the pods that came from the same template, without a read of their owner."""
-    shared = {key: value for key, value in pod.labels.items() if key not in PER_POD_LABELS}
+    shared = {
+        key: value
+        for key, value in pod.labels.items()
+        if not (key in PER_POD_LABELS or key.startswith(TOPOLOGY_LABELS))
+    }
     return Selector(match_labels=shared)
 
 
-def identity_selector(pod: Pod) -> Selector:
-    """Selects every pod of its workload, of any revision, and perhaps those of others."""
-    return Selector(match_labels={k: v for k, v in pod.labels.items() if k in IDENTITY_LABELS})
+def selector_of(cluster: Cluster, pod: Pod) -> Selector:
+    """Selects every pod of its workload, of any revision, and perhaps those of others.
+
+    An owner's selector cannot change, so a process reads it once.
+    """
+    key, known = owner_key(pod), cluster.selectors
+    if key in known and known[key].matches(pod.labels):  # else the owner was made anew
+        return known[key]
+    if not (key and (owner := top_owner(cluster, pod))):
+        return _selector_from_labels(pod)
+    if len(known) >= MOST_KNOWN_SELECTORS:
+        known.clear()
+    # Argo makes a ReplicaSet's selector from the Rollout's, by adding the hash.
+    labels = {k: v for k, v in owner[1].selector.match_labels.items() if k not in REVISION_LABELS}
+    known[key] = owner[1].selector.model_copy(update={"match_labels": labels})
+    return known[key]
+
+
+def _selector_from_labels(pod: Pod) -> Selector:
+    """An operator's pods differ in role, index and revision, so only what names them all counts."""
+    labels = twin_selector(pod).match_labels
+    owner = pod.controller.name if pod.controller else None
+    if naming := {k: v for k, v in labels.items() if v == owner or k in APPLICATION_LABELS}:
+        return Selector(match_labels=naming)
+    # Whatever its value, a label is on all of them, unless it is given later with a role.
+    keys = sorted(key for key in labels if not ROLE.search(key))
+    return Selector(
+        match_expressions=tuple(Requirement(key=k, operator="Exists") for k in keys[:1])
+    )
 
 
 def sample(

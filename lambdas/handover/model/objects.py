@@ -11,7 +11,7 @@ from handover.model.selectors import AnnotationValue, Selector, Taint, Text, Tol
 SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
 CONTROLLER_EXCLUSION_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
-REVISION_LABELS = (names.TEMPLATE_HASH_LABEL, "controller-revision-hash")
+REVISION_LABELS = (names.TEMPLATE_HASH_LABEL, names.ROLLOUT_HASH_LABEL, "controller-revision-hash")
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 LEGACY_EXCLUSION_LABEL = "alpha.service-controller.kubernetes.io/exclude-balancer"
 TARGET_NODES_ANNOTATION = "service.beta.kubernetes.io/aws-load-balancer-target-node-labels"

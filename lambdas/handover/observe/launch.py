@@ -1,9 +1,8 @@
 """Fetches the facts that each rule of a launch needs. Nothing here writes."""
 
-from handover import names
 from handover.decide.launch import admission, fitness, health, readiness
 from handover.model.controllers import Controller
-from handover.model.objects import Lease, Node, Pod
+from handover.model.objects import REVISION_LABELS, Lease, Node, Pod
 from handover.model.selectors import Selector
 from handover.observe import peers
 from handover.observe.peers import REVISION_LABEL
@@ -72,8 +71,7 @@ def _lagging(
 def _is_ready_nowhere(step: Step, pod: Pod) -> bool:
     if pod.is_ready:
         return False
-    marks = (names.TEMPLATE_HASH_LABEL, REVISION_LABEL)
-    revision = {key: value for key, value in pod.labels.items() if key in marks}
+    revision = {key: value for key, value in pod.labels.items() if key in REVISION_LABELS}
     selector = str(Selector(match_labels=revision or pod.labels))
     return not any(other.is_ready for other in peers.pods_elsewhere(step, pod.namespace, selector))
 

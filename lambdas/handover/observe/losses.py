@@ -111,8 +111,7 @@ class Inspector:
                 yield Resident(pod, siblings=tuple(p for p in family if p.uid != pod.uid))
 
     def _family(self, key: WorkloadKey, pod: Pod) -> list[Pod]:
-        owner = self._owner(pod)
-        selector = owner.selector if owner else workloads.identity_selector(pod)
+        selector = workloads.selector_of(self.outside.cluster, pod)
         listed = self._list(Pod, "pods", pod.namespace, selector)
         return [other for other in listed if workloads.lineage(other) == key]
 

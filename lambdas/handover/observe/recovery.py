@@ -218,7 +218,7 @@ def _count_workload(step: Step, pod: Pod, key: WorkloadKey) -> Awaited:
         if _is_for_all_replicas(balancer, pod)
         and pod.address in readings[balancer.id].having(Health.HEALTHY)
     )
-    selector = str(workloads.identity_selector(pod))
+    selector = str(workloads.selector_of(step.outside.cluster, pod))
     awaited = Awaited(before=0, workload=key, selector=selector, address_groups=address_groups)
     serving = [
         replica for replica in replicas(step, awaited, running_only=True) if replica.is_serving

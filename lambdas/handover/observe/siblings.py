@@ -15,6 +15,7 @@ from handover.model.objects import Pod
 from handover.model.recovery import WorkloadKey
 from handover.model.selectors import Selector
 from handover.model.workloads import Workload
+from handover.names import ROLLOUT_HASH_LABEL
 from handover.observe import capacity, recovery
 from handover.observe.step import Step
 
@@ -33,12 +34,13 @@ def workloads_within(
     by_lineage: dict[object, Workload | None] = {}
     by_uid, unread = {}, set()
     for pod in (pod for pod in pods if pod.is_serving):
-        key = workloads.lineage(pod)
-        if key and key not in by_lineage:
+        lineage = workloads.lineage(pod)
+        key = lineage, pod.labels.get(ROLLOUT_HASH_LABEL)
+        if lineage and key not in by_lineage:
             if by_lineage and step.now > until:
                 unread.add(pod.uid)
                 continue
-            by_lineage[key] = _workload(step, pod, key)
+            by_lineage[key] = _workload(step, pod, lineage)
         if workload := by_lineage.get(key):
             by_uid[pod.uid] = workload
     return by_uid, frozenset(unread)
@@ -105,16 +107,19 @@ def _workload(step: Step, pod: Pod, lineage: WorkloadKey) -> Workload | None:
 
     # Most pods have a twin that stays. That takes one read to see, or none just after a count.
     counted_at, counted = step.counted.pop(lineage, (0, []))
-    is_fresh = step.now < counted_at + step.settings.poll_seconds
+    is_fresh = step.now < counted_at + step.settings.poll_seconds and lineage[0] != "Rollout"
     pods = tuple(counted) if is_fresh else siblings(workloads.twin_selector(pod))
     name = "{} {}/{}".format(*lineage)
     if one_stays(pods) and not (pod.surged_from or one_by_one):
         return Workload(name, max(2, len(pods)), pods)
-    if not workloads.owner_key(pod):  # an operator's, whose wishes only its pods show
-        pods = siblings(workloads.identity_selector(pod), running_only=False)
+    owner = workloads.top_owner(cluster, pod)
+    wanted = owner[1].replicas if owner else 0
+    is_whole_rollout = lineage[0] == "Rollout" and not (wanted > 1 and _has_own_service(step, pod))
+    if is_whole_rollout or not workloads.owner_key(pod):  # only its pods show what it wishes
+        pods = siblings(workloads.selector_of(cluster, pod), running_only=False)
         live = sum(not other.is_finished for other in pods)
-        replicas = max(live, recovery.most_counted(step, lineage))
-    elif owner := workloads.top_owner(cluster, pod):
+        replicas = max(wanted, live, recovery.most_counted(step, lineage))
+    elif owner:
         name, replicas = "{} {}".format(*owner), owner[1].replicas
         # Pending siblings say why none serves, but a large workload can have thousands.
         pods = siblings(owner[1].selector, running_only=replicas > SMALL_WORKLOAD)
@@ -133,6 +138,12 @@ def _workload(step: Step, pod: Pod, lineage: WorkloadKey) -> Workload | None:
     )
     targets = frozenset(node.name for node in nodes if node and not node.is_excluded)
     return Workload(name, replicas, pods, has_room, awaits_node, shortfall, one_by_one, targets)
+
+
+def _has_own_service(step: Step, pod: Pod) -> bool:
+    """A Service selects its revision alone, so a Rollout's preview pods cannot stand in for it."""
+    services = step.outside.balancers.services(step.action.started_at)
+    return any(ROLLOUT_HASH_LABEL in s.selector and s.selects(pod) for s in services)
 
 
 def _is_member_without_budget(step: Step, pod: Pod) -> bool:

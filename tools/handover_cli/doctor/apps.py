@@ -10,7 +10,6 @@ from handover.decide.departure import pods as pod_rules
 from handover.decide.departure import termination
 from handover.kube import workloads
 from handover.kube.cluster import Cluster
-from handover.model.controllers import Controller
 from handover.model.objects import Pod
 from handover.model.workloads import Workload
 from handover.settings import Settings
@@ -77,20 +76,17 @@ def gather(
             pod.claims or any(volume.host_path for volume in pod.spec.volumes)
         ):
             ended.append(pod.compacted(None))
-    by_top: dict[Key, list[WholePod]] = defaultdict(list)
-    for key, owned in by_owner.items():
-        by_top[_top_owner(cluster, key)] += owned
 
     listed = (
         (kind, spec) for resource, kind in KINDS.items() for spec in cluster.each(Spec, resource)
     )
     specs = {}
     for kind, spec in chain(listed, (("Job", job) for job in jobs)):
-        if pods := by_top.get(key := (kind, spec.namespace, spec.name), []):
+        if pods := by_owner.get(key := (kind, spec.namespace, spec.name), []):
             specs[key] = spec.model_copy(update=_as_running(pods[0]))
 
     apps = []
-    for key, pods in by_top.items():
+    for key, pods in by_owner.items():
         is_drained = any(pod.spec.node_name in nodes and not pod.stays_with_node for pod in pods)
         spec = specs.get(key) or _spec_from(pods, key)
         can_surge = is_drained and _can_surge(cluster, key, pods[0], settings)
@@ -106,16 +102,6 @@ def _owner(pod: Pod) -> Key:
     if (owner := pod.controller) and owner.kind != "Node":  # A Node owns its mirror pods.
         return owner.kind, pod.namespace, owner.name
     return "Pod", pod.namespace, pod.name
-
-
-def _top_owner(cluster: Cluster, key: Key) -> Key:
-    """Returns a ReplicaSet's owner, such as an Argo Rollout. Any other key is unchanged."""
-    kind, namespace, name = key
-    replica_set = (
-        cluster.get(Controller, "replicasets", name, namespace) if kind == "ReplicaSet" else None
-    )
-    parent = replica_set.controller if replica_set else None
-    return (parent.kind, namespace, parent.name) if parent else key
 
 
 def _spec_from(pods: list[WholePod], key: Key) -> Spec:
