@@ -20,6 +20,8 @@ FLEET_CASES = {
     "300-target-groups": WITHIN_ELB_LIMIT,
     "attached-too": {"against_floor": 1.15, "failed_requests": 0},
     "refresh": {"against_ideal": 1.15, "failed_requests": 0},
+    "uneven": {"against_ideal": 1.25, "failed_requests": 0},
+    "5000-deployments": {"largest_item_kb": 200},  # DynamoDB's limit is 400.
 }
 EVERY_LAB_CASE = dict.fromkeys(
     ("hooks_timed_out", "invocations_failed", "forced", "pods_undrained"), 0

@@ -12,6 +12,7 @@ from functools import partial
 
 from tests.simulation.fleet import Fleet, Shape
 from tests.simulation.lambdas import MOST_WORKERS
+from tests.simulation.populations import randomly_named_apps, uneven_apps
 from tests.simulation.workloads import App, DaemonSet
 
 GIVE_UP_SECONDS = 4500
@@ -52,16 +53,21 @@ def launches(size=1):
 
 
 def refresh(size=1):
-    """Launch first, a tenth of the group at a time."""
-
-    def play(shape):
-        world = Fleet(shape, apps=[DaemonSet("logs")])
-        world.refresh({"MinHealthyPercentage": 100, "MaxHealthyPercentage": 110})
-        return _play(world, floor=shape.delay, seconds=4 * 3600)
-
     shape = _shape(size, _scaled(1000, size), 30, 40, attached=True, local=True, requests=True)
-    ideal, figures = _ideally(play, shape)["seconds"], play(shape)
-    return figures | {"ideal_seconds": ideal, "against_ideal": round(figures["seconds"] / ideal, 3)}
+    return _against_ideal(_refresh, shape)
+
+
+def uneven(size=1):
+    """200 nodes run 4,000 pods, mostly in small Deployments with budgets and slow starts."""
+    nodes = _scaled(200, size)
+    shape = _shape(size, nodes, 0, 30, attached=True, local=True, requests=True)
+    return _against_ideal(lambda shape: _refresh(shape, uneven_apps(20 * nodes)), shape)
+
+
+def many_deployments(size=1):
+    """One refresh moves 5,000 Deployments, and Handover has to remember them all."""
+    shape = _shape(size, _scaled(100, size), 0, 110, random_ids=True)
+    return _refresh(shape, randomly_named_apps(50 * shape.nodes))
 
 
 CASES = {
@@ -82,6 +88,8 @@ CASES = {
         departure, leaving=100, nodes=1000, pods=30, attached=True, local=True, requests=True
     ),
     "refresh": refresh,
+    "uneven": uneven,
+    "5000-deployments": many_deployments,
     "as-in-the-lab": partial(departure, leaving=50, nodes=100, pods=30, delay=30),
 }
 
@@ -94,6 +102,18 @@ def _shape(size, nodes, pods, capacity, **more):
     workers = max(FEWEST_WORKERS, round(MOST_WORKERS * size))
     slowness = workers / (MOST_WORKERS * size)
     return Shape(nodes, pods, capacity, workers=workers, slowness=slowness, **more)
+
+
+def _refresh(shape, apps=()):
+    """Launch first, a tenth of the group at a time."""
+    world = Fleet(shape, apps=[DaemonSet("logs"), *apps])
+    world.refresh({"MinHealthyPercentage": 100, "MaxHealthyPercentage": 110})
+    return _play(world, floor=shape.delay, seconds=4 * 3600)
+
+
+def _against_ideal(play, shape):
+    ideal, figures = _ideally(play, shape)["seconds"], play(shape)
+    return figures | {"ideal_seconds": ideal, "against_ideal": round(figures["seconds"] / ideal, 3)}
 
 
 def _ideally(play, shape):
@@ -163,6 +183,8 @@ def _calls(world):
         "elb_share_throttled": round(elb.throttles / max(1, elb.attempts), 4),
         **hottest("write"),
         **hottest("read"),
+        "largest_item_kb": round(world.table.largest[0] / 1024, 1),
+        "largest_item_key": world.table.largest[1],
         "throttled": {name: m.throttles for name, m in limits.meters.items() if m.throttles},
         "invocations": dict(world.lambdas.invocations),
         "lambda_seconds": round(world.lambdas.seconds.total()),

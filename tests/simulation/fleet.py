@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from dataclasses import dataclass
+from random import Random
 
 from handover_lab.aws.elb import Group
 from handover_lab.aws.groups import AutoScalingGroup
@@ -32,6 +33,7 @@ class Shape:
     local: bool = False
     delay: int = 300
     custom_names: bool = False
+    random_ids: bool = False  # Instance ids are as random as EC2's, so they do not compress.
     requests: bool = False
     ideal: bool = False  # The ideal ordering takes Handover's place.
     # These two scale Lambda down for a small fleet.
@@ -46,6 +48,8 @@ class Fleet(World):
         self.shape, self.limits, self.traffic = shape, None, None
         self.node_prefix = "custom-" if shape.custom_names else ""
         super().__init__(shape.nodes, seed, apps=apps, **{"propagation_seconds": None} | settings)
+        while any(pod.get("starts_at", 0) > self.now for pod in self.cluster.pods.values()):
+            self._advance()
         self.promises.stops_at_first = False
         self.calls, self.logs = deque(maxlen=KEPT_RECORDS), deque(maxlen=KEPT_RECORDS)
         self.image["ready_seconds"] = 90
@@ -65,6 +69,8 @@ class Fleet(World):
         return ["workers", *(f"workers-{n}" for n in range(1, self.shape.auto_scaling_groups))]
 
     def _make_groups(self, nodes):
+        if self.shape.random_ids:
+            self.ec2.id_for = lambda number: f"i-0{Random(number).getrandbits(64):016x}"
         names = self._group_names()
         return [
             AutoScalingGroup(

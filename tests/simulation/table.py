@@ -31,6 +31,7 @@ class Items(dict):
 class Table:
     def __init__(self):
         self.items = {}
+        self.largest = 0, None  # This is the size and key of the largest item that was ever put.
         # It is called before a request has any effect, and may throttle it.
         self.charge = lambda kind, key, units: None
 
@@ -49,7 +50,8 @@ class Table:
         return {"Item": item} if item else {}
 
     def put_item(self, request):
-        self.items[self._key_to_write(request, "Item")] = request["Item"]
+        self.items[key := self._key_to_write(request, "Item")] = request["Item"]
+        self.largest = max(self.largest, (_size(request["Item"]), key))
 
     def delete_item(self, request):
         if (key := self._key_to_write(request, "Key")) in self.items:

@@ -34,12 +34,13 @@ class Ec2:
         self.latest_version: Callable[[str], str] = lambda template_id: "1"
         # Each group holds its launch template's state.
         self.groups: dict[str, AutoScalingGroup] = {}
+        self.id_for: Callable[[int], str] = lambda number: f"i-0{number:016x}"
         self.on_power: Callable[[Instance], None] = lambda instance: None
 
     def create(self, *, is_spot: bool = False, zone: str = Instance.zone) -> Instance:
         number = len(self.instances) + 1
         instance = Instance(
-            f"i-0{number:016x}", number, zone, is_spot=is_spot, launched_at=self._clock()
+            self.id_for(number), number, zone, is_spot=is_spot, launched_at=self._clock()
         )
         self.instances[instance.id] = instance
         return instance
