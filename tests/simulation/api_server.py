@@ -101,6 +101,8 @@ class ApiServer:
 
     def _workload(self, app):
         manifest, ready = app.manifest(), self._cluster.count_serving(app.name)
+        if app.rollout:
+            manifest["spec"]["replicas"], ready = app.rollout.replicas, app.rollout.count_serving()
         if app.kind == "DaemonSet":
             pods = self._cluster.pods_of(app.name)
             updated = sum(p["metadata"]["labels"][app.revision_label] == app.revision for p in pods)

@@ -9,19 +9,11 @@ from handover.kube.api import Answer
 from tests.simulation import kubelet
 from tests.simulation.api_server import ApiServer, target_of
 from tests.simulation.filters import is_full
+from tests.simulation.kubelet import grace_of
 from tests.simulation.listing import ObjectIndex
-from tests.simulation.scheduler import Scheduler
+from tests.simulation.scheduler import Scheduler, leave_pending
 from tests.simulation.storage import Storage
-from tests.simulation.workloads import (
-    HOSTNAME_LABEL,
-    REQUIRED,
-    BarePod,
-    DaemonSet,
-    Job,
-    StatefulSet,
-)
-
-UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+from tests.simulation.workloads import HOSTNAME_LABEL, BarePod, DaemonSet, Job, StatefulSet
 
 
 class Pod(dict):
@@ -68,8 +60,8 @@ class Cluster:
         self.pods = ObjectIndex()
         self.capacity = None  # A node takes this many pods, not counting those of DaemonSets.
         self.requested = Counter()  # This counts millicores by node.
-        # This holds what each node's image does to an app's pods, if anything.
-        self.node_failures = {}
+        self.bad_images = {}  # This holds the image of each node that fails pods.
+        self.lapsed = []  # These pods were Ready until this tick, and failed by themselves.
         self.removals = 0  # This counts the pods that were evicted or deleted through the API.
         self.leases = {}
         self.events = []
@@ -175,6 +167,7 @@ class Cluster:
                 self._replenish(app)
         for daemon_set in self.daemon_sets():
             self._run_everywhere(daemon_set)
+        self._probe(now)
         for pod in list(self._changing.values()):
             self._run(pod, now)
         self._schedule()
@@ -182,18 +175,18 @@ class Cluster:
         for name in [name for name, at in self._delayed.items() if at <= now]:
             del self._delayed[name]
             if pod := self.pods.get(name):
-                self.delete(pod, _grace_of(pod))
+                self.delete(pod, grace_of(pod))
 
     def scale(self, name, replicas):
         """A ReplicaSet deletes its unready pods first, and a StatefulSet its last ones."""
         app, pods = self.apps[name], list(self._owned[name].values())
         app.replicas = replicas
         if isinstance(app, StatefulSet):
-            surplus = [pod for pod in pods if pod["metadata"]["name"] not in _names_of(app)]
+            surplus = [pod for pod in pods if pod["metadata"]["name"] not in app.pod_names]
         else:
             surplus = sorted(pods, key=ready, reverse=True)[replicas:]
         for pod in surplus:
-            self.delete(pod, _grace_of(pod))
+            self.delete(pod, grace_of(pod))
 
     def delete_workload(self, name):
         self.apps[name].is_deleted = True
@@ -201,8 +194,14 @@ class Cluster:
 
     def image_failure(self, pod):
         """What the image of its node does to the pod, if anything."""
-        failure_of = self.node_failures.get(pod["spec"]["nodeName"])
-        return failure_of(self.apps[app_of(pod)]) if failure_of else None
+        if not (image := self.bad_images.get(name := pod["spec"]["nodeName"])):
+            return None
+        app = self.apps[app_of(pod)]
+        return kubelet.image_failure(image, app, pod, self.nodes[name], self.clock())
+
+    def refuses(self, app):
+        """A quota also counts the pods that are stopping."""
+        return len(self._of_app[app.name]) >= app.quota
 
     def failure(self, pod):
         failure = self.image_failure(pod) or self.apps[app_of(pod)].fails(pod)
@@ -211,10 +210,11 @@ class Cluster:
     def _replenish(self, app):
         if not isinstance(app, StatefulSet):
             for _ in range(app.replicas - len(self._owned[app.name])):
-                self._create(app)
+                if not self.refuses(app):
+                    self._create(app)
             return
-        for name in _names_of(app):
-            if name not in self.pods:
+        for name in app.pod_names:
+            if name not in self.pods and not self.refuses(app):
                 self._create(app, name)
             if app.is_ordered and name not in self._serving[app.name]:
                 return
@@ -238,7 +238,7 @@ class Cluster:
         if app.eviction_delay:
             self._delayed.setdefault(name, self.clock() + app.eviction_delay)
         else:
-            self.delete(pod, options.get("gracePeriodSeconds", _grace_of(pod)))
+            self.delete(pod, options.get("gracePeriodSeconds", grace_of(pod)))
         return Answer(201, {})
 
     def delete(self, pod, grace):
@@ -300,6 +300,17 @@ class Cluster:
         for by_node in (self._on_node, self._movable):
             by_node[pod["spec"]["nodeName"]].pop(pod["metadata"]["name"], None)
 
+    def _probe(self, now):
+        """The kubelets' probes of Ready pods, wherever one can fail."""
+        late = (name for name, image in self.bad_images.items() if image["fails_after"])
+        pods = [pod for name in late for pod in self.pods_on(name) if self.image_failure(pod)]
+        for app in (app for app in self.apps.values() if app.fails_once_ready):
+            pods += filter(app.fails, self.serving(app.name))
+        self.lapsed = [pod for pod in pods if ready(pod) and not deleting(pod)]
+        for pod in self.lapsed:
+            kubelet.note_lapse(pod, now)
+            set_ready(pod, False)
+
     def _run(self, pod, now):
         """What the kubelet does for a pod that is starting or stopping."""
         name, node = pod["metadata"]["name"], self.nodes[pod["spec"]["nodeName"]]
@@ -324,7 +335,7 @@ class Cluster:
         if failure or is_standby or now < pod["starts_at"]:
             kubelet.report_unready(pod, app, failure, now)
             return
-        kubelet.report_serving(pod, app)
+        kubelet.report_serving(pod, app, now)
         set_ready(pod, True)
         if app.has_volume:
             self.storage.attach(pod["metadata"]["name"], node)
@@ -354,9 +365,7 @@ class Cluster:
 
     def _create_daemon(self, daemon_set, node_name):
         pod = self._create(daemon_set)
-        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node_name]}]}
-        required = {REQUIRED: {"nodeSelectorTerms": [term]}}
-        pod["meant_for"], pod["spec"]["affinity"] = node_name, {"nodeAffinity": required}
+        pod["meant_for"], pod["spec"]["affinity"] = node_name, daemon_set.affinity_for(node_name)
         if daemon_set.has_priority:
             self._bind(pod, daemon_set, node_name)
 
@@ -370,23 +379,9 @@ class Cluster:
             if not (node_name := pod.get("meant_for")):
                 home = self.storage.homes.get(pod["metadata"]["name"])
                 if message := scheduler.place(app, partial(self._bind, pod, app), home):
-                    self._leave_pending(pod, message)
+                    leave_pending(pod, message, self.clock())
             elif is_full(self, node_name):
-                self._leave_pending(
-                    pod, f"0/{len(self.nodes)} nodes are available: 1 Too many pods."
-                )
+                message = f"0/{len(self.nodes)} nodes are available: 1 Too many pods."
+                leave_pending(pod, message, self.clock())
             else:
                 self._bind(pod, app, node_name)
-
-    def _leave_pending(self, pod, message):
-        if len(conditions := pod["status"]["conditions"]) == 1:
-            conditions.append(UNSCHEDULABLE | {"lastTransitionTime": int(self.clock())})
-        conditions[1]["message"] = message
-
-
-def _names_of(stateful_set):
-    return [f"{stateful_set.name}-{ordinal}" for ordinal in range(stateful_set.replicas)]
-
-
-def _grace_of(pod):
-    return pod["spec"].get("terminationGracePeriodSeconds", 30)

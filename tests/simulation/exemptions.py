@@ -80,6 +80,8 @@ class Exemptions:
         for name in list(self._unguarded):
             if cluster.count_serving(name) >= cluster.apps[name].replicas:
                 del self._unguarded[name]
+        for pod in cluster.lapsed:  # No budget keeps a pod from failing.
+            self.note_unguarded(pod)
         for instance_id in self._suspects():
             if self.waive(Waiver.BUDGET, instance_id):
                 for pod in cluster.pods_on(world.node_name(instance_id)):

@@ -121,14 +121,19 @@ CHANGES = BAD_IMAGES | LOOK_ALIKES
 
 
 def start_refresh(world, change, preferences, *, can_roll_back):
-    """AWS can roll back only a refresh that itself names the new launch template version."""
-    world.images["2"], world.group.latest_version = change.image, "2"
+    world.images["2"] = change.image
     change.begin(world)
-    request = {"AutoScalingGroupName": world.group.name, "Preferences": preferences}
+    return apply_version(world, world.group, "2", preferences, can_roll_back=can_roll_back)
+
+
+def apply_version(world, group, version, preferences, *, can_roll_back):
+    """AWS can roll back only a refresh that itself names the new launch template version."""
+    group.latest_version = version
+    request = {"AutoScalingGroupName": group.name, "Preferences": preferences}
     if can_roll_back:
-        template = {"LaunchTemplateId": world.group.template_id, "Version": "2"}
+        template = {"LaunchTemplateId": group.template_id, "Version": version}
         request["DesiredConfiguration"] = {"LaunchTemplate": template}
     else:
-        world.group.template_version = "2"
+        group.template_version = version
     world.account.call("autoscaling", "StartInstanceRefresh", request)
-    return world.group.refresh
+    return group.refresh

@@ -7,7 +7,7 @@ FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS = 10, 300
 
 
 class Failure(Enum):
-    """Why a pod never turns Ready."""
+    """Why a pod is not Ready."""
 
     READINESS = auto()
     CRASH_LOOP = auto()
@@ -20,27 +20,42 @@ class Failure(Enum):
 CRASHES = (Failure.CRASH_LOOP, Failure.SIDECAR_CRASH_LOOP, Failure.ARCHITECTURE)
 
 
-def report_serving(pod, app):
-    status, since = pod["status"], pod["status"]["startTime"]
+def grace_of(pod):
+    return pod["spec"].get("terminationGracePeriodSeconds", 30)
+
+
+def image_failure(image, app, pod, node, now):
+    """What a node's image does to the pod by now, if anything."""
+    is_early = image["fails_after"] and now < pod.get("starts_at", now) + image["fails_after"]
+    return not is_early and image["strikes"](pod, node) and image["failure"](app)
+
+
+def note_lapse(pod, now):
+    """A pod that was Ready fails. If it crashes, the run that it is in ends now."""
+    pod["lapsed_at"], pod["last_served"] = now, _containers(pod)
+
+
+def report_serving(pod, app, now):
+    status = pod["status"]
     status["phase"], status["podIP"] = "Running", pod["address"]
-    status["containerStatuses"] = [_running("app", since, is_ready=True)]
+    status["containerStatuses"] = [_running("app", pod, now, is_ready=True)]
     if app.has_sidecar:
-        status["initContainerStatuses"] = [_running("proxy", since, is_ready=True)]
+        status["initContainerStatuses"] = [_running("proxy", pod, now, is_ready=True)]
 
 
 def report_unready(pod, app, failure, now):
     """With no failure the pod is starting, or is a standby."""
     status, since = pod["status"], pod["status"]["startTime"]
     has_started = not app.startup_probe_seconds or now >= pod.get("starts_at", since)
-    main = _running("app", since, has_started=has_started)
-    sidecar = _running("proxy", since, is_ready=True)
+    main = _running("app", pod, now, has_started=has_started)
+    sidecar = app.has_sidecar and _running("proxy", pod, now, is_ready=True)
     if failure is Failure.PULL:
         main = _waiting("app", "ImagePullBackOff", f'Back-off pulling image "{app.image}"')
     elif failure is Failure.NO_ADDRESS:
         reason = "PodInitializing" if app.has_sidecar else "ContainerCreating"
         main, sidecar = _waiting("app", reason), _waiting("proxy", reason)
     elif failure is Failure.SIDECAR_CRASH_LOOP:
-        main, sidecar = _running("app", since, is_ready=True), _crashing("proxy", pod, now)
+        main, sidecar = _running("app", pod, now, is_ready=True), _crashing("proxy", pod, now)
     elif failure is Failure.CRASH_LOOP:
         main = _crashing("app", pod, now)
     elif failure is Failure.ARCHITECTURE:
@@ -56,7 +71,22 @@ def report_unready(pod, app, failure, now):
     status["conditions"][0] |= {"reason": "ContainersNotReady", "message": message}
 
 
-def _running(name, since, *, is_ready=False, has_started=True):
+def _containers(pod):
+    status = pod["status"]
+    listed = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    return {container["name"]: container for container in listed}
+
+
+def _running(name, pod, now, **flags):
+    """It runs on, or is started now. Its restarts stay on record."""
+    if not (before := _containers(pod).get(name)):
+        return _started(name, pod["status"]["startTime"], **flags)
+    run, last = before["state"].get("running"), before.get("lastState")
+    past = {"restartCount": before["restartCount"] + (not run), "lastState": last} if last else {}
+    return _started(name, run["startedAt"] if run else int(now), **flags) | past
+
+
+def _started(name, since, *, is_ready=False, has_started=True):
     state = {"running": {"startedAt": since}}
     return {
         "name": name,
@@ -75,7 +105,11 @@ def _waiting(name, reason, message=None):
 def _crashing(name, pod, now, run_seconds=RUN_SECONDS, exit_code=1):
     """It runs, exits, and is started again after a back-off that doubles."""
     started_at, back_off, restarts, last = pod["status"]["startTime"], FIRST_BACK_OFF_SECONDS, 0, {}
-    while now >= (finished_at := started_at + run_seconds):
+    finished_at = started_at + run_seconds
+    if served := pod.get("last_served", {}).get(name):
+        started_at, restarts = served["state"]["running"]["startedAt"], served["restartCount"]
+        finished_at = int(pod["lapsed_at"])
+    while now >= finished_at:
         ending = {"exitCode": exit_code, "reason": "Error"}
         last = {"terminated": ending | {"startedAt": started_at, "finishedAt": finished_at}}
         if now < finished_at + back_off:
@@ -87,8 +121,11 @@ def _crashing(name, pod, now, run_seconds=RUN_SECONDS, exit_code=1):
             waiting = _waiting(name, "CrashLoopBackOff", message)
             return waiting | {"restartCount": restarts, "lastState": last}
         started_at, restarts = finished_at + back_off, restarts + 1
-        back_off = min(2 * back_off, LONGEST_BACK_OFF_SECONDS)
-    return _running(name, started_at) | {"restartCount": restarts, "lastState": last}
+        finished_at, back_off = (
+            started_at + run_seconds,
+            min(2 * back_off, LONGEST_BACK_OFF_SECONDS),
+        )
+    return _started(name, started_at) | {"restartCount": restarts, "lastState": last}
 
 
 def _duration(seconds):

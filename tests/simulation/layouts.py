@@ -1,4 +1,4 @@
-"""The small world, with zones, a second Auto Scaling group, or another first image."""
+"""The small world, with zones, more Auto Scaling groups, or another first image."""
 
 from handover_lab.aws.basics import REGION
 from handover_lab.aws.groups import AutoScalingGroup
@@ -43,3 +43,36 @@ class Layout(World):
         is_gpu = self.group_of(instance.id).name == "gpu"
         taints = super()._taints_for(instance)
         return (*taints, GPU) if is_gpu else taints
+
+
+class Mixed(Layout):
+    """Three zones, and two instance types. `is_zonal` gives each zone a group of its own."""
+
+    TYPES = ("m6i.large", "m7i.large")
+
+    def __init__(self, *arguments, is_zonal=False, **options):
+        self._is_zonal = is_zonal
+        super().__init__(*arguments, zones=len(ZONES), **options)
+
+    def has_room(self):
+        return World.has_room(self)
+
+    def _group_names(self):
+        return [f"workers-{zone}" for zone in ZONES] if self._is_zonal else ["workers"]
+
+    def _make_groups(self, nodes):
+        if not self._is_zonal:
+            return super()._make_groups(nodes)
+        return [
+            AutoScalingGroup(name, nodes // len(ZONES), zones=(zone,), **GROUP_TIMING)
+            for name, zone in zip(self._group_names(), ZONES, strict=True)
+        ]
+
+    def _add_workloads(self, apps):
+        super()._add_workloads(apps)
+        for group in self.groups[1:]:
+            group.attached.append(self.web.id)
+
+    def _labels_for(self, instance):
+        kind = self.TYPES[instance.number % len(self.TYPES)]
+        return super()._labels_for(instance) | {TYPE_LABEL: kind, "pool": "workers"}

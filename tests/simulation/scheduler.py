@@ -11,6 +11,13 @@ from tests.simulation.workloads import ZONE_LABEL
 DEFAULT_MILLICORES, DEFAULT_MEBIBYTES = 100, 200
 DEFAULT_HOST_SKEW, DEFAULT_ZONE_SKEW = 3, 5
 SPREAD_WEIGHT = 2
+UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+
+
+def leave_pending(pod, message, now):
+    if len(conditions := pod["status"]["conditions"]) == 1:
+        conditions.append(UNSCHEDULABLE | {"lastTransitionTime": int(now)})
+    conditions[1]["message"] = message
 
 
 class Scheduler:

@@ -3,7 +3,8 @@
 from tests.simulation.autoscaler import Autoscaler
 from tests.simulation.helpers import watch
 from tests.simulation.kubelet import Failure
-from tests.simulation.workloads import App, StatefulSet
+from tests.simulation.living import Canary, RollingUpdate, flap
+from tests.simulation.workloads import App, Rollout, StatefulSet
 from tests.simulation.world import World
 
 
@@ -59,3 +60,74 @@ def test_a_node_boots_from_the_image_of_its_launch_template_version():
     world.run(10)
 
     assert ["new" in world.node_of(i)["metadata"]["labels"] for i in (new, old)] == [True, False]
+
+
+def test_a_pod_that_crashes_late_shows_when_it_ran_and_when_it_turned_unready():
+    world = World(1, apps=[app := App("api", 0)], tick=5)
+    late = {"failure": lambda of: of is app and Failure.CRASH_LOOP, "fails_after": 300}
+    world.cluster.bad_images = dict.fromkeys(world.cluster.nodes, world.image | late)
+    app.replicas = 1
+    world.run_until(lambda: world.cluster.serving("api"))
+    status, ready_at = world.cluster.serving("api")[0]["status"], world.now
+    world.run_until(lambda: not world.cluster.serving("api"))
+    (container,) = status["containerStatuses"]
+    run = container["lastState"]["terminated"]
+
+    assert status["conditions"][0]["lastTransitionTime"] == world.now == ready_at + 300
+    assert (run["startedAt"], run["finishedAt"]) == (status["startTime"], world.now)
+    assert container["restartCount"] == 0
+    world.run(10)
+    (container,) = status["containerStatuses"]
+    assert (container["restartCount"], container["state"]["running"]["startedAt"]) == (1, world.now)
+
+    world.cluster.bad_images = {}
+    world.run(5)
+    assert world.cluster.serving("api")[0]["status"]["containerStatuses"][0]["restartCount"] == 1
+
+
+def test_a_flapping_pod_is_never_restarted():
+    world = World(1, apps=[App("api", 2)], tick=10)
+    world.run(10)
+    flap(world, "api", up=20, down=20)
+    serving = watch(world, lambda: world.cluster.count_serving("api"))
+    world.run(70)
+    status = world.cluster.pods_of("api")[-1]["status"]
+
+    assert serving == [2, 2, 1, 1, 2, 2, 1]
+    assert status["containerStatuses"][0]["state"] == {
+        "running": {"startedAt": status["startTime"]}
+    }
+
+
+def test_a_full_quota_admits_a_replacement_only_once_the_old_pod_has_gone():
+    world = World(1, apps=[App("api", 2, quota=2, stop_seconds=20)], tick=5)
+    world.cluster.delete(world.cluster.serving("api")[0], 30)
+    pods = watch(world, lambda: len(world.cluster.pods_of("api")))
+    world.run(40)
+
+    assert (max(pods), world.cluster.count_serving("api")) == (2, 2)
+
+
+def test_a_rolling_update_keeps_within_its_bounds_and_its_deployment_keeps_its_size():
+    world = World(1, apps=[App("api", 8)], tick=5)
+    (update := RollingUpdate(world, "api")).release()
+    path = "/apis/apps/v1/namespaces/shop/deployments/api"
+    wanted = watch(world, lambda: world.cluster.request("GET", path, {}, None).body["spec"])
+    serving = watch(world, update.count_serving)
+    pods = watch(world, lambda: sum(app.replicas for app in update.sets))
+    world.run(90)
+
+    assert [world.cluster.count_serving(app.name) for app in update.sets] == [0, 8]
+    assert (min(serving), {spec["replicas"] for spec in wanted}) == (6, {8})
+    assert max(pods) <= 10
+
+
+def test_a_canary_takes_over_step_by_step():
+    world = World(1, apps=[Rollout("api", 4)], tick=5)
+    canary, sizes = Canary(world, "api"), []
+    for _ in range(5):
+        canary.step()
+        world.run(20)
+        sizes.append([world.cluster.count_serving(app.name) for app in canary.sets])
+
+    assert sizes == [[3, 1], [2, 2], [1, 3], [0, 4], [0, 3, 1]]

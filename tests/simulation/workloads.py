@@ -1,5 +1,6 @@
 """What runs in the simulated cluster."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -66,6 +67,9 @@ class App:
     rollout_of: str = ""  # The app is only a newer ReplicaSet of this Deployment.
     # A pod for which this returns True or a `Failure` never turns Ready.
     fails: Callable = lambda pod: False
+    fails_once_ready: bool = False  # With this, `fails` also turns a Ready pod unready.
+    quota: float = math.inf  # No pod is admitted beyond this many. A refusing webhook is 0.
+    rollout: object = None  # This controller divides the workload's replicas among ReplicaSets.
     elects_leader: bool = False  # A pod turns Ready only once no other is.
     eviction_delay: float = 0  # A webhook makes an eviction a dry run, and deletes the pod later.
     millicores: int = 0  # Each pod requests this much CPU.
@@ -237,6 +241,10 @@ class StatefulSet(App):
     def owner_name(self):
         return self.name
 
+    @property
+    def pod_names(self):
+        return [f"{self.name}-{ordinal}" for ordinal in range(self.replicas)]
+
     def pod(self, number, now, name=None):
         pod = super().pod(number, now, name)
         pod["metadata"]["labels"][self.name_label] = name
@@ -288,6 +296,10 @@ class DaemonSet(App):
     @property
     def owner_name(self):
         return self.name
+
+    def affinity_for(self, node_name):
+        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node_name]}]}
+        return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}}
 
     def untolerated(self, node):
         return [key for key in super().untolerated(node) if not key.endswith("-pressure")]

@@ -249,7 +249,9 @@ class World:
             "labels": {},
             "taints": (),
             "resources": {},
-            "failure": None,
+            "failure": None,  # Given an app, it says how the image fails that app's pods.
+            "strikes": lambda pod, node: True,  # Only these pods fail.
+            "fails_after": 0,  # They are first Ready for this many seconds.
         }
 
     def _group_names(self):
@@ -332,7 +334,9 @@ class World:
         self._node_names[instance.id], self._instance_ids[name] = name, instance.id
         provider_id = image["has_provider_id"] and f"aws:///{instance.zone}/{instance.id}"
         self.cluster.join(name, provider_id, labels, taints, image["resources"])
-        self.cluster.node_failures[name] = image["failure"]
+        self.cluster.bad_images.pop(name, None)
+        if image["failure"]:
+            self.cluster.bad_images[name] = image
         self._booting[instance.id] = self.now + image["ready_seconds"]
         self._broken |= set() if image["works"] else {instance.id}
 
