@@ -88,7 +88,8 @@ class Departures:
             return
         if floors.may_lose_last_pod(world, instance_id, app, was_owed):
             return
-        others = {other["status"]["podIP"] for other in world.cluster.serving(app.name)}
+        sets = app.rollout.sets if app.rollout else [app]
+        others = {p["status"]["podIP"] for each in sets for p in world.cluster.serving(each.name)}
         if not others:
             yield 4, f"the last pod of {app.name} was evicted"
         for group in world.groups_of(app.name):

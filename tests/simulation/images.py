@@ -66,10 +66,9 @@ def _broken():
 
 
 def _roll_out_a_bad_revision(world):
-    """A Deployment's old ReplicaSet goes on. A StatefulSet replaces with the new revision."""
+    """The Deployment's old ReplicaSet goes on replacing its pods."""
     crashes = {"revision": "def", "fails": lambda pod: Failure.CRASH_LOOP}
     world.cluster.add(App("api-next", 1, rollout_of="api", **crashes))
-    vars(world.cluster.apps["ledger"]).update(crashes)
 
 
 def _once_a_pod_is_taken(act):
@@ -101,9 +100,7 @@ def _start_slowly(world):
 
 LOOK_ALIKES = {
     "broken before": Change(apps=_broken),
-    "own bad rollout": Change(
-        apps=lambda: [StatefulSet("ledger", 1)], begin=_roll_out_a_bad_revision
-    ),
+    "own bad rollout": Change(begin=_roll_out_a_bad_revision),
     "deleted": Change(begin=_once_a_pod_is_taken(lambda cluster: cluster.delete_workload(SUBJECT))),
     "scaled down": Change(begin=_once_a_pod_is_taken(_scale_down)),
     "standby": Change(apps=lambda: [App("leader", 2, elects_leader=True)]),

@@ -3,7 +3,7 @@
 from tests.simulation.cluster import app_of, deleting
 from tests.simulation.manual import terms
 from tests.simulation.queues import VISIBILITY_SECONDS
-from tests.simulation.recovery import is_starting
+from tests.simulation.shortfalls import is_starting
 from tests.simulation.workloads import Job, StatefulSet
 
 # This outlasts a lost message, a crash and the longest lag of a load balancer together.
@@ -96,6 +96,8 @@ class Obstacles:
                 retains = terms(world, instance_id).asks_to_retain
                 if retains or not world.promises.deadlines.has_nowhere_to_go(instance_id):
                     return True
+            if world.promises.recovery.may_keep(app, instance_id):
+                return True
             # Members with no budget move one at a time.
             if isinstance(app, StatefulSet) and serving and self._lacks_a_member(app):
                 return True

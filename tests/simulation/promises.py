@@ -117,8 +117,8 @@ class Promises:
             group = world.autoscaling.groups[parameters["AutoScalingGroupName"]]
             self._require(
                 not group.refresh
-                or self.recovery.may_stop(group.refresh)
-                or self.stops.has_cause(group),
+                or self.stops.has_cause(group)
+                or self.recovery.may_stop(group.refresh),
                 9,
                 f"the refresh of {group.name} was stopped for no lasting trouble",
             )
@@ -271,7 +271,7 @@ class Promises:
         unmarked = any(labels.get(key, "kept") is None for key in (LEAVING_LABEL, SCALE_DOWN_LABEL))
         if unmarked or (was_excluded and not is_excluded):
             self._require(instance_id in world.booted, 2, f"{instance_id} admitted before Ready")
-        elif self.recovery.is_being_replaced(instance_id) and is_excluded == was_excluded:
+        elif is_excluded == was_excluded and self._may_cordon(instance_id):
             self._cordoned_in_service.add(instance_id)
         elif (
             instance_id not in self._cordoned_in_service
@@ -289,11 +289,18 @@ class Promises:
         theirs = node["metadata"]["labels"].get(EXCLUSION_LABEL) == "theirs"
         self._require("label" not in marks or theirs, 8, "someone else's label was changed")
 
+    def _may_cordon(self, instance_id):
+        return self.recovery.is_being_replaced(instance_id) or self.recovery.may_cordon(instance_id)
+
     def _after_removal(self, pod, *, evicted, was_owed):
         world = self.world
         instance_id = world.instance_of(pod["spec"]["nodeName"])
         is_stuck = evicted and was_owed and not ready(pod)
         if is_stuck and self.recovery.is_being_replaced(instance_id):
+            return
+        stays = self._state(instance_id) in ("Pending:Wait", "InService")
+        if evicted and stays and self.recovery.may_move(pod, instance_id):
+            self._forbid(self.losses.of_removal(pod, instance_id), 13)
             return
         self._require_transition(instance_id, "an eviction")
         self.recovery.took_pod(pod, instance_id, was_owed)

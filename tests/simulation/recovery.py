@@ -1,39 +1,48 @@
 """What departures took and whether it came back, going by the world's own state."""
 
+import math
+from collections import defaultdict
 from dataclasses import dataclass
 
 from handover.names import KEEP_LAST_ANNOTATION
-from tests.simulation.cluster import app_of, deleting, ready
+from tests.simulation.cluster import app_of, ready
 from tests.simulation.manual import terms
+from tests.simulation.shortfalls import Shortfall
 from tests.simulation.stops import STOPPED, follows_a_stop
 
 # Handover decides on what it read a moment ago, and may count from a moment earlier than we do.
 RACE_SECONDS = 60
 # This outlasts a lost message, a crash and an outage together.
 REACTION_SECONDS = 420
+RUNNING = ("InProgress", "Baking")
 
 
 @dataclass
-class Loss:
-    """Ready pods of a workload, or healthy targets of a group, that are not back yet."""
+class Count:
+    """A workload's Ready pods, or a group's healthy targets, when a refresh first took one."""
 
     before: int
-    refresh: object  # None outside a refresh
-    since: float
+    refresh: object
     taken_from: str  # This instance's group sets the timeouts.
+    taken_at: float
+    short_since: float | None
     harmed_since: float | None = None  # The image has been the cause ever since this time.
 
 
 class Recovery:
     def __init__(self, world):
         self.world = world
-        self._pods, self._targets = {}, {}  # These hold the losses by app and by target group.
+        self._owed = {}  # This holds each app's count from before a departure, until it is back.
+        self._counts = defaultdict(dict)  # The keys are an app's name and a refresh's id.
+        self._targets = {}  # This holds the count of each target group that is not back yet.
         self._launched_by = {}  # This holds the refresh that launched each instance.
         self._departures = {}  # This holds when each instance began to leave, and in which refresh.
+        self._admissions = []  # This holds when each instance was let in, and its refresh.
         self._stalled_since = None  # The load balancer controller has been down since this time.
         self._seen = 0  # This many entries of Auto Scaling's history have been read.
-        # These hold the ids of refreshes.
-        self._late, self._forced_at = set(), {}
+        # These hold the ids of refreshes. A late one is blamed, unless for an app's own fault.
+        self._late, self._blamed, self._forced_at = set(), set(), {}
+        self._overdue = set()  # These apps have been late in some refresh.
         self._harmed = {}  # This holds the refresh whose image keeps each app's pods down.
 
     def shortest_timeout(self, instance_id):
@@ -42,8 +51,14 @@ class Recovery:
         return min(given.recovery_timeout, given.replacement_wait)
 
     def owes(self, app):
-        loss = self._pods.get(app.name)
-        return bool(loss) and not self._is_back(app, loss)
+        short = (c.before for c in self._counts.get(app.name, {}).values() if c.short_since)
+        return self._is_below(app, max(self._owed.get(app.name, 0), *short, 0))
+
+    def may_keep(self, app, instance_id):
+        """The refresh that takes this node has left the workload short."""
+        refresh = self._refresh_of(instance_id)
+        is_owed = refresh and self.owes(app)
+        return is_owed and (app.name in self._overdue or Shortfall(self.world, app).is_failing)
 
     def left_at(self, instance_id):
         return self._departures.get(instance_id, (self.world.now, None))[0]
@@ -52,11 +67,13 @@ class Recovery:
         world, app = self.world, self.world.cluster.apps[app_of(pod)]
         is_waived = pod["metadata"].get("annotations", {}).get(KEEP_LAST_ANNOTATION) == "false"
         if ready(pod) and app.replaces_pods and not is_waived:
-            refresh = self._refresh_of(instance_id)
+            before = world.cluster.count_serving(app.name) + 1
             if not was_owed:
-                before = world.cluster.count_serving(app.name) + 1
-                self._pods[app.name] = Loss(before, refresh, world.now, instance_id)
-            self._pods[app.name].refresh = refresh or self._pods[app.name].refresh
+                self._owed[app.name] = before
+            if refresh := self._refresh_of(instance_id):
+                first = Count(before, refresh, instance_id, world.now, None)
+                count = self._counts[app.name].setdefault(refresh.id, first)
+                count.short_since = count.short_since or world.now
 
     def took_target(self, group, instance_id):
         world, refresh = self.world, self._refresh_of(instance_id)
@@ -64,7 +81,7 @@ class Recovery:
             # The controller registers no node at all while it is stalled, so the new nodes' time
             # runs from then, however late the old target is taken.
             since = max(self.left_at(instance_id), self._stalled_since or world.now)
-            self._targets.setdefault(group.id, Loss(1, refresh, since, instance_id))
+            self._targets.setdefault(group.id, Count(1, refresh, instance_id, since, since))
 
     def forced(self, instance_id):
         if refresh := self._refresh_of(instance_id):
@@ -77,21 +94,17 @@ class Recovery:
         self._stalled_since = (
             (self._stalled_since or world.now) if world.controller.is_down else None
         )
-        self._pods = {name: loss for name, loss in self._pods.items() if self.owes(apps[name])}
+        self._owed = {name: n for name, n in self._owed.items() if self._is_below(apps[name], n)}
         self._targets = {
-            group_id: loss
-            for group_id, loss in self._targets.items()
-            if not self._has_new(world.each_healthy(world.elb.groups[group_id]), loss.refresh)
+            group_id: count
+            for group_id, count in self._targets.items()
+            if not self._has_new(world.each_healthy(world.elb.groups[group_id]), count.refresh)
         }
-        for name, loss in self._pods.items():
-            if loss.refresh:
-                yield from self._review_pods(apps[name], loss)
-        for group_id, loss in self._targets.items():
-            is_harmed = world.controller.is_down
-            name = f"target group {world.elb.groups[group_id].name}"
-            # A Local Service's targets follow its pods, which are judged above.
-            may_be_late = is_harmed or group_id not in world.backends
-            yield from self._review(name, loss, is_harmed, may_be_late)
+        for name, counts in self._counts.items():
+            for count in counts.values():
+                yield from self._review_pods(apps[name], count)
+        for group_id, count in self._targets.items():
+            yield from self._review_targets(world.elb.groups[group_id], count)
         for group in (group for group in world.groups if group.refresh):
             refresh = group.refresh
             must_stop = self._must_stop(refresh) and not follows_a_stop(group, refresh)
@@ -108,15 +121,15 @@ class Recovery:
         world, refresh = self.world, self._launched_by.get(instance_id)
         if not (refresh and refresh.status == "InProgress"):
             return None
-        unproven = {
-            name: loss
-            for name, loss in self._pods.items()
-            if loss.refresh is refresh and not self._has_new(world.hosts_of(name), refresh)
-        } | {world.elb.groups[group_id].name: loss for group_id, loss in self._targets.items()}
-        for name, loss in unproven.items():
-            is_known = world.now > (loss.harmed_since or world.now) + RACE_SECONDS
-            if loss.refresh is refresh and is_known:
+        pods = {name: c[refresh.id] for name, c in self._counts.items() if refresh.id in c}
+        for name, count in pods.items():
+            is_unproven = not self._has_new(world.hosts_of(name), refresh)
+            if self._is_known(count.harmed_since) and is_unproven and self._is_its_turn(count):
                 return name
+        for group_id, count in self._targets.items():
+            is_known = self._is_known(count.harmed_since)
+            if count.refresh is refresh and is_known and self._is_its_turn(count):
+                return world.elb.groups[group_id].name
         return None
 
     def may_stop(self, refresh):
@@ -130,6 +143,26 @@ class Recovery:
 
     def is_late(self, refresh):
         return refresh.id in self._late
+
+    def is_blamed(self, refresh):
+        return refresh.id in self._blamed
+
+    def may_cordon(self, instance_id):
+        """The node is new, and its refresh is overdue or a pod that is stuck there may move."""
+        refresh, world = self._launched_by.get(instance_id), self.world
+        pods = world.cluster.movable_pods_on(world.node_name(instance_id))
+        is_overdue = refresh and refresh.status != "Successful" and self.is_late(refresh)
+        return is_overdue or any(self.may_move(pod, instance_id) for pod in pods)
+
+    def may_move(self, pod, instance_id):
+        """It is stuck on a new node, and its workload is overdue or the refresh was stopped."""
+        refresh = self._launched_by.get(instance_id) or self.world.promises.stops.repeats(
+            instance_id
+        )
+        if ready(pod) or not refresh:
+            return False
+        is_overdue = refresh.status in RUNNING and app_of(pod) in self._overdue
+        return is_overdue or refresh.status in STOPPED
 
     def is_being_replaced(self, instance_id):
         """A failed refresh launched it, and a rollback or a later refresh is under way."""
@@ -148,6 +181,8 @@ class Recovery:
             refresh = refresh if refresh and refresh.status not in STOPPED else None
             if state == "Pending":
                 self._launched_by[instance_id] = refresh
+            elif state == "Pending:Proceed":
+                self._admissions.append((at, self._launched_by.get(instance_id)))
             elif state in ("Terminating", "ReplacingRootVolume"):
                 self._departures[instance_id] = at, refresh
         self._seen = len(history)
@@ -158,34 +193,87 @@ class Recovery:
     def _has_new(self, instance_ids, refresh):
         return any(self._launched_by.get(instance_id) is refresh for instance_id in instance_ids)
 
-    def _is_back(self, app, loss):
-        return self.world.cluster.count_serving(app.name) >= min(loss.before, app.replicas)
+    def _is_below(self, app, count):
+        return self.world.cluster.count_serving(app.name) < min(count, app.replicas)
+
+    def _is_known(self, since):
+        return since is not None and self.world.now > since + RACE_SECONDS
+
+    def _is_its_turn(self, count):
+        """The first batch comes back whole. Later, one more batch may overlap with it."""
+        refresh, group = count.refresh, self.world.group_of(count.taken_from)
+        began_at = next(at for at, taker in self._departures.values() if taker is refresh)
+        if self.left_at(count.taken_from) == began_at and count.short_since == count.taken_at:
+            return True
+        least = refresh.preferences.get("MinHealthyPercentage", 90)
+        most = refresh.preferences.get("MaxHealthyPercentage", 100)
+        batch = max(1, math.ceil(group.desired * (most - least) / 100))
+        since = count.harmed_since + RACE_SECONDS
+        # The rest of its own batch may have been let in since, and all of the next.
+        return sum(at > since and by is refresh for at, by in self._admissions) >= 2 * batch - 1
 
     def _usable_since(self, moment):
         return self.world.now - moment - self.world.promises.outages.seconds(moment)
 
     def _must_stop(self, refresh):
-        return refresh.status == "InProgress" and self.world.settings.stop_refresh_on_failure
+        return refresh.status in RUNNING and self.world.settings.stop_refresh_on_failure
 
-    def _review_pods(self, app, loss):
-        missing = [p for p in self.world.cluster.pods_of(app.name) if not (ready(p) or deleting(p))]
-        if is_harmed := any(self._is_harmed(pod, app, loss.refresh) for pod in missing):
-            self._harmed[app.name] = loss.refresh
-        may_be_late = is_harmed or not all(self._is_blameless(pod, app) for pod in missing)
-        return self._review(app.name, loss, is_harmed, may_be_late, app.startup_probe_seconds)
+    def _review_pods(self, app, count):
+        world, refresh = self.world, count.refresh
+        if not (lack := self._shortfall(app, count)):
+            count.short_since = count.harmed_since = None
+            return
+        count.short_since = count.short_since or world.now
+        harmed = [pod for pod in lack.pods if self._is_harmed(pod, app, refresh)]
+        count.harmed_since = (count.harmed_since or world.now) if harmed else None
+        if harmed:
+            self._harmed[app.name] = refresh
+        if lack.may_be_late and self._is_late(count):
+            # The pods that one group's refresh took can be stuck on the new nodes of another's.
+            hosts = (world.instance_of(name) for pod in harmed if (name := pod["spec"]["nodeName"]))
+            ids = {each.id for each in (refresh, *map(self.launched_by, hosts)) if each}
+            self._late |= ids
+            self._blamed |= set() if lack.is_own_fault else ids
+            self._overdue.add(app.name)
+        timeout = terms(world, count.taken_from).recovery_timeout
+        patience = timeout * (1 if lack.is_loud else 2) + app.start_seconds
+        if self._goes_on(count, count.harmed_since, patience + app.startup_probe_seconds):
+            yield f"the refresh went on though {app.name} has not come back"
 
-    def _review(self, name, loss, is_harmed, may_be_late, allowance=0):
-        now = self.world.now
-        loss.harmed_since = (loss.harmed_since or now) if is_harmed else None
-        if (
-            may_be_late
-            and now >= loss.since + self.shortest_timeout(loss.taken_from) - RACE_SECONDS
+    def _shortfall(self, app, count):
+        """None unless the refresh has a part in it. Once back, it takes a failure to be short."""
+        if not self._is_below(app, count.before):
+            return None
+        lack = Shortfall(self.world, app)
+        if lack.unmade <= 0 and not any(self._is_touched(pod, count) for pod in lack.pods):
+            return None
+        is_watched = count.refresh.status in (*RUNNING, "Cancelling", "Cancelled")
+        return lack if count.short_since or (is_watched and lack.is_failing) else None
+
+    def _is_touched(self, pod, count):
+        node = pod["spec"]["nodeName"]
+        is_on_a_new_node = node and self.launched_by(self.world.instance_of(node)) is count.refresh
+        return is_on_a_new_node or pod["metadata"]["creationTimestamp"] >= int(count.taken_at)
+
+    def _review_targets(self, group, count):
+        world, is_harmed = self.world, self.world.controller.is_down
+        count.harmed_since = (count.harmed_since or world.now) if is_harmed else None
+        # A Local Service's targets follow its pods, which are judged by themselves.
+        if (is_harmed or group.id not in world.backends) and self._is_late(count):
+            self._late.add(count.refresh.id)
+            self._blamed.add(count.refresh.id)
+        if self._goes_on(
+            count, count.harmed_since, terms(world, count.taken_from).recovery_timeout
         ):
-            self._late.add(loss.refresh.id)
-        limit = terms(self.world, loss.taken_from).recovery_timeout + allowance + REACTION_SECONDS
-        is_overdue = is_harmed and self._usable_since(loss.harmed_since) > limit
-        if is_overdue and self._must_stop(loss.refresh):
-            yield f"the refresh went on though {name} has not come back"
+            yield f"the refresh went on though target group {group.name} has not come back"
+
+    def _is_late(self, count):
+        due_at = count.short_since + self.shortest_timeout(count.taken_from)
+        return self.world.now >= due_at - RACE_SECONDS
+
+    def _goes_on(self, count, since, patience):
+        is_overdue = since and self._usable_since(since) > patience + REACTION_SECONDS
+        return is_overdue and self._must_stop(count.refresh)
 
     def _is_harmed(self, pod, app, refresh):
         """The image of a new node fails the pod, or has less room for it than the old one had."""
@@ -200,22 +288,6 @@ class Recovery:
         room = world.booted_from.get(old, {}).get("resources")
         is_short = any(text in _why_pending(pod) for text in ("Insufficient", "Too many pods"))
         return is_short and any(world.booted_from[node]["resources"] != room for node in new)
-
-    def _is_blameless(self, pod, app):
-        """It is within its startup probe's allowance, or its revision is Ready nowhere."""
-        if not pod["spec"]["nodeName"]:
-            return False
-        revision = pod["metadata"]["labels"].get(app.revision_label)
-        siblings = self.world.cluster.serving(app.name)
-        works = any(p["metadata"]["labels"].get(app.revision_label) == revision for p in siblings)
-        return is_starting(self.world, pod) or (bool(app.fails(pod)) and not works)
-
-
-def is_starting(world, pod):
-    """Its startup probe has not passed yet, and still has time."""
-    status, app = pod["status"], world.cluster.apps[app_of(pod)]
-    allowed_until = status.get("startTime", 0) + app.startup_probe_seconds
-    return not ready(pod) and world.now < min(allowed_until, pod.get("starts_at", 0))
 
 
 def _why_pending(pod):

@@ -25,14 +25,20 @@ class Stops:
         # These hooks, by token, began to leave when their group did not need them.
         self._unneeded = set()
         self._stopped_at = {}
+        # These hold each refresh's template version, and its group's nodes in service at its stop.
+        self._versions, self._sizes = {}, {}
+        self._failed_launches = set()  # These refreshes were stopped for their launches.
         self._made_room = {}  # This holds the instance that was withdrawn for each rollback.
 
     def review(self):
-        for refresh in (group.refresh for group in self.world.groups if group.refresh):
-            self._began_at.setdefault(refresh.id, self._reviewed_at)
-        for refresh in (refresh for group in self.world.groups for refresh in group.refreshes[:2]):
-            if refresh.status in STOPPED:
+        for group in self.world.groups:
+            if refresh := group.refresh:
+                self._began_at.setdefault(refresh.id, self._reviewed_at)
+                self._versions.setdefault(refresh.id, refresh.version or group.launch_version)
+            for refresh in (each for each in group.refreshes[:2] if each.status in STOPPED):
                 self._stopped_at.setdefault(refresh.id, self.world.now)
+                size = min(group.desired, len(group.having("InService")))
+                self._sizes.setdefault(refresh.id, size)
         self._reviewed_at = self.world.now
 
     def has_cause(self, group):
@@ -51,7 +57,28 @@ class Stops:
         )
         is_stuck = is_stuck or promises.losses.lie_ahead_of(group)
         is_stuck = is_stuck and not self.is_way_back(group)
-        return is_stuck or self._has_bad_launches(group, launches)
+        if self._has_bad_launches(group, launches):
+            self._failed_launches.add(group.refresh.id)
+        return is_stuck or group.refresh.id in self._failed_launches
+
+    def repeats(self, instance_id):
+        """Its group's last refresh, if that was stopped and this node has the same image."""
+        group, member = self.world.group_of(instance_id), self.world.member(instance_id)
+        refresh = group.refreshes[0] if group.refreshes else None
+        if not (member and refresh and refresh.has_started and refresh.status in STOPPED):
+            return None
+        is_new = member.generation >= refresh.generation
+        return refresh if is_new and member.version == self._versions.get(refresh.id) else None
+
+    def trades_a_good_node(self, instance_id):
+        """Its image was blamed. The group is no smaller without it, and has good nodes to lose."""
+        group, recovery = self.world.group_of(instance_id), self.world.promises.recovery
+        refresh = self.repeats(instance_id)
+        if not (refresh and (recovery.is_blamed(refresh) or refresh.id in self._failed_launches)):
+            return False
+        others = sum(m.counts and m.id != instance_id for m in group.members.values())
+        has_good_nodes = not all(self.repeats(member.id) for member in group.having("InService"))
+        return has_good_nodes and others >= self._sizes.get(refresh.id, 0)
 
     def is_way_back(self, group):
         """The refresh before the running one was stopped, after it had let a node in."""
@@ -75,16 +102,19 @@ class Stops:
         return is_known and len(group.having("InService")) >= group.desired
 
     def note_withdrawal(self, instance_id):
-        if self._is_of_a_stopped_refresh(instance_id) and self._is_surplus(instance_id):
+        is_left_over = self._is_of_a_stopped_refresh(instance_id) and self._is_surplus(instance_id)
+        if is_left_over or self.trades_a_good_node(instance_id):
             self._unneeded.add(self.world.hook(instance_id).token)
 
     def allows_withdrawal(self, instance_id):
         """Of a launch that has done no wrong: its group does not need it, or a rollback does."""
         world, hook = self.world, self.world.hook(instance_id)
+        if hook.token in self._unneeded or self.trades_a_good_node(instance_id):
+            return True
         if not self._is_of_a_stopped_refresh(instance_id):
             return False
         is_repeat = bool(hook.result)
-        if is_repeat or hook.token in self._unneeded or self._is_surplus(instance_id):
+        if is_repeat or self._is_surplus(instance_id):
             return True
         # Auto Scaling launches no good node while the group is full, so a rollback needs one place.
         recovery = world.promises.recovery
