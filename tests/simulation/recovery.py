@@ -148,17 +148,17 @@ class Recovery:
         return refresh.id in self._blamed
 
     def may_cordon(self, instance_id):
-        """The node is new, and its refresh is overdue or a pod that is stuck there may move."""
-        refresh, world = self._launched_by.get(instance_id), self.world
-        pods = world.cluster.movable_pods_on(world.node_name(instance_id))
-        is_overdue = refresh and refresh.status != "Successful" and self.is_late(refresh)
-        return is_overdue or any(self.may_move(pod, instance_id) for pod in pods)
+        """So that a stuck pod lands on a good node, all the new nodes of its refresh may close."""
+        world, refresh = self.world, self._origin(instance_id)
+        if not refresh or refresh.status == "Successful":
+            return False
+        new = (i for i in world.group_of(instance_id).members if self._origin(i) is refresh)
+        pods = ((pod, i) for i in new for pod in world.cluster.movable_pods_on(world.node_name(i)))
+        return self.is_late(refresh) or any(self.may_move(pod, host) for pod, host in pods)
 
     def may_move(self, pod, instance_id):
         """It is stuck on a new node, and its workload is overdue or the refresh was stopped."""
-        refresh = self._launched_by.get(instance_id) or self.world.promises.stops.repeats(
-            instance_id
-        )
+        refresh = self._origin(instance_id)
         if ready(pod) or not refresh:
             return False
         is_overdue = refresh.status in RUNNING and app_of(pod) in self._overdue
@@ -186,6 +186,10 @@ class Recovery:
             elif state in ("Terminating", "ReplacingRootVolume"):
                 self._departures[instance_id] = at, refresh
         self._seen = len(history)
+
+    def _origin(self, instance_id):
+        """The refresh that launched it, or the stopped one whose image it has."""
+        return self._launched_by.get(instance_id) or self.world.promises.stops.repeats(instance_id)
 
     def _refresh_of(self, instance_id):
         return self._departures.get(instance_id, (0, None))[1]
