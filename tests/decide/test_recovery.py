@@ -1,49 +1,144 @@
 """A workload's clocks, check by check. The simulation's tests cover whole refreshes."""
 
-import pytest
+from dataclasses import replace
 
-from handover.decide.recovery import Circumstances, Excused, review_workload
-from handover.model.recovery import Awaited, Replica
+from handover.decide import recovery
+from handover.decide.shortfall import Circumstances, review_workload
+from handover.model.recovery import Awaited, Recovery, Replica
+from handover.model.refreshes import Ground
 from handover.settings import Settings
+from tests.decide.builders import table
 
 SETTINGS = Settings(cluster_name="shop", auto_scaling_groups=("workers",))
-OLD_NODE_HAS_LEFT = Circumstances("old", has_left=True, new_nodes=frozenset({"new"}))
-SHORT = Awaited(
-    before=4, workload=("StatefulSet", "shop", "db"), revisions=("abc",), short_since=1000
+NODES = {"new_nodes": frozenset({"new"}), "old_nodes": frozenset({"old"})}
+AROUND = Circumstances("gone", True, SETTINGS, 0, began_at=990, **NODES)
+DB = Awaited(
+    before=4,
+    workload=("StatefulSet", "shop", "db"),
+    revisions=("abc",),
+    missing_since=1000,
+    seen_off_at=1000,
 )
 
 
-def replica(since, *, is_serving=False, **fields):
-    return Replica("db-0", "new", "10.0.0.1", "abc", since, is_serving, **fields)
+def pod(made_at=1000, node="new", revision="abc", **fields):
+    return Replica(f"db-{made_at}-{node}", node, "10.0.0.1", revision, made_at, made_at, **fields)
 
 
-SERVING = replica(0, is_serving=True)
+SERVING, CRASHING = pod(0, "old", is_serving=True), pod(is_crashing=True)
 
 
-def review(awaited, replicas, now):
-    return review_workload(awaited, replicas, 4, OLD_NODE_HAS_LEFT, SETTINGS, now)
+def review(others, now, awaited=DB, wanted=4, serving=3, **around):
+    replicas = [*[SERVING] * serving, *others]
+    return review_workload(awaited, replicas, wanted, replace(AROUND, now=now, **around))
 
 
-def test_an_owner_gets_a_minute_to_replace_a_stuck_pod_however_long_it_has_been_short():
-    overdue = review(SHORT, [*[SERVING] * 3, replica(1000)], 1600)
-    between_pods = review(overdue, [SERVING] * 3, 1610)
-
-    assert between_pods.is_overdue
-    assert review(between_pods, [SERVING] * 3, 1669).is_overdue
-    assert isinstance(review(between_pods, [SERVING] * 3, 1670), Excused)
+def state(awaited):
+    if awaited is None:
+        return "back"
+    return "overdue" if awaited.is_overdue else "short" if awaited.is_short else "missing"
 
 
-def test_the_minute_begins_again_with_each_replacement():
-    between_pods = review(SHORT, [SERVING] * 3, 1100)
-    replaced = review(between_pods, [*[SERVING] * 3, replica(1110)], 1110)
-
-    assert isinstance(review(replaced, [SERVING] * 3, 1300), Awaited)
-
-
-@pytest.mark.parametrize(
-    ("made", "is_overdue"),
-    [(replica(1000, is_starting=True), False), (replica(1500), False), (replica(1000), True)],
-    ids=["within its startup probe", "young", "late"],
+@table(
+    "replacement, now, expected",
+    {
+        "starting": (pod(), 1299, "missing"),
+        "late": (pod(), 1300, "short"),
+        "quiet for the timeout": (pod(), 2199, "short"),
+        "quiet for twice that": (pod(), 2200, "overdue"),
+        "within its startup probe": (pod(is_starting=True), 9000, "missing"),
+        "crashing": (CRASHING, 1010, "short"),
+        "crashing for the timeout": (CRASHING, 1600, "overdue"),
+        "unready again": (pod(was_ready=True), 1010, "short"),
+        "unschedulable": (pod(node=""), 1010, "short"),
+        "unschedulable for the timeout": (pod(node=""), 1600, "overdue"),
+        "made again and again": (pod(2790), 2800, "overdue"),
+        "down on a node that nobody has touched": (pod(0, "old", was_ready=True), 1010, "back"),
+    },
 )
-def test_pods_that_are_made_in_order_are_judged_by_the_one_that_exists(made, is_overdue):
-    assert review(SHORT, [SERVING, made], 1600).is_overdue == is_overdue
+def test_a_workload_whose_fourth_pod_is(replacement, now, expected):
+    assert state(review([replacement], now)) == expected
+
+
+def test_a_pod_has_twice_as_long_as_its_siblings_took():
+    states = [state(review([pod()], now, DB.but(took=900))) for now in (2799, 2800)]
+
+    assert states == ["missing", "overdue"]
+
+
+def test_pods_that_are_made_in_order_are_judged_by_the_one_that_exists():
+    assert state(review([CRASHING], 1600, serving=1)) == "overdue"
+
+
+def test_a_pod_that_never_counted_makes_nothing_short_while_another_starts():
+    assert state(review([CRASHING, pod()], 1010, wanted=5)) == "missing"
+
+
+def test_a_later_batch_answers_for_its_own_starting_pods_but_not_for_failing_ones():
+    own = pod(is_serving=True)
+
+    assert state(review([own, pod(1100)], 1110, serving=2)) == "back"
+    assert state(review([own, pod(1100, is_crashing=True)], 1110, serving=2)) == "short"
+
+
+def test_refused_pods_are_short_after_a_minute_and_the_workloads_own_fault():
+    first = review([], 1000)
+    later = [review([], now, first) for now in (1059, 1060, 1600)]
+
+    assert list(map(state, later)) == ["missing", "short", "overdue"]
+    assert later[-1].ground is Ground.OWN_FAULT
+
+
+def test_an_operator_that_makes_no_replacement_no_longer_wants_one():
+    assert review([], 1060, review([], 1000, wanted=None), wanted=None) is None
+
+
+def test_a_deployments_stuck_rollout_is_its_own_affair():
+    deployment = DB.but(workload=("Deployment", "shop", "db"))
+
+    assert review([CRASHING._replace(revision="def")], 1600, deployment) is None
+
+
+@table(
+    "unready, ground",
+    {
+        "on a new node": ([CRASHING], Ground.FAILS_ON_NEW_NODES),
+        "on an old one too": ([CRASHING, CRASHING._replace(node="old")], Ground.OWN_FAULT),
+        "on another refresh's too": (
+            [CRASHING, CRASHING._replace(node="theirs")],
+            Ground.FAILS_ON_NEW_NODES,
+        ),
+        "only there": ([CRASHING._replace(node="theirs")], Ground.FAILS_ELSEWHERE),
+        "with a revision that never served": ([CRASHING._replace(revision="x")], Ground.OWN_FAULT),
+        "for want of room": ([pod(node="")], Ground.NOT_RECOVERED),
+    },
+)
+def test_blame_for_pods_that_fail(unready, ground):
+    judged = review(unready, 1600, serving=2)
+
+    assert (judged.is_overdue, judged.ground) == (True, ground)
+
+
+def test_before_a_bake_ends_two_failing_pods_are_enough_and_one_is_not():
+    failing = [pod(at, was_ready=True) for at in (1000, 1001)]
+
+    assert state(review(failing, 1060, serving=2, is_last_chance=True)) == "overdue"
+    assert state(review(failing[:1], 1060, is_last_chance=True)) == "short"
+
+
+@table(
+    "outcome, now, ground",
+    {
+        "it is still starting": ([pod(1610, "old")], 1700, None),
+        "it serves": ([pod(1610, "old", is_serving=True)], 1630, Ground.FAILS_ON_NEW_NODES),
+        "it crashes": ([pod(1610, "old", is_crashing=True)], 1780, Ground.OWN_FAULT),
+        "there is no room": ([pod(1610, "")], 1780, Ground.FAILS_ON_NEW_NODES),
+    },
+)
+def test_the_verdict_on_a_pod_that_is_tried_on_an_old_node(outcome, now, ground):
+    known = {"instance_id": "i-1", "sequence": 1, "group": "workers", "expires_at": 0}
+    record = Recovery(**known, began_at=990, awaited=(DB,), is_counted=True)
+    record = recovery.reviewed(record, [review([CRASHING], 1600)], True, 1600)
+    record = recovery.reviewed(record, [review(outcome, now, record.awaited[0])], True, now)
+
+    assert (recovery.verdict(record, SETTINGS, now) or [None])[0] is ground

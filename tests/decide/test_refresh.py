@@ -16,7 +16,7 @@ def course(*events, left_behind=(), desired=("lt/2",), asks=False, missing=(), *
     record = RefreshRecord(group="workers", id="r", left_behind=left_behind)
     for number, event in enumerate(events, 1):
         if event == PASSED:
-            record = rules.with_passed_launch(record, "lt/2")
+            record = rules.with_passed_launch(record, "lt/2", "ami", 0, 0)
         else:
             objection = Objection(ground=event, instance_id=f"i-{number}", why="why", at=0)
             record = rules.with_objection(rules.with_objection(record, objection), objection)

@@ -3,10 +3,22 @@
 from handover.decide.refresh_hold import obstacles
 from handover.model.groups import Group, Member
 from handover.model.recovery import Awaited, Recovery
+from handover.model.refreshes import RefreshRecord
 from tests.decide.builders import launch, table
 
-WEB = Awaited(before=3, workload=("Deployment", "shop", "web"))
-UNCHECKED, SHORT = WEB, WEB.but(short_since=1100, reason="short")
+UNCHECKED = Awaited(before=3, workload=("Deployment", "shop", "web"))
+MISSING = UNCHECKED.but(missing_since=1100, reason="missing")
+SHORT = MISSING.but(is_short=True, reason="short")
+
+
+def reasons_for(awaited, in_service_at=0, began_at=1040, batches=()):
+    old = Member("i-old", "workers", "Terminating", in_service_at=in_service_at)
+    known = {"instance_id": "i-old", "sequence": 1, "group": "workers", "is_counted": True}
+    counted = (
+        [Recovery(**known, began_at=began_at, expires_at=0, awaited=(awaited,))] if awaited else []
+    )
+    record = RefreshRecord(group="workers", id="1", batches=batches)
+    return obstacles(Group("workers", 1, (old,)), counted, launch(), record, since=0)
 
 
 @table(
@@ -17,17 +29,25 @@ UNCHECKED, SHORT = WEB, WEB.but(short_since=1100, reason="short")
         "one that was never seen in service": (0, UNCHECKED, ["Deployment shop/web has yet to"]),
         "not its own batch, before the count": (1031, None, []),
         "nor before the check": (1031, UNCHECKED, []),
-        "but once a pod is missing": (1031, SHORT, ["short"]),
+        "but once a pod is missing": (1031, MISSING, ["missing"]),
     },
 )
 def test_a_launch_is_held_by(in_service_at, awaited, expected):
-    old = Member("i-old", "workers", "Terminating", in_service_at=in_service_at)
-    known = {"instance_id": "i-old", "sequence": 1, "group": "workers", "is_counted": True}
-    counted = (
-        [Recovery(**known, began_at=1040, expires_at=0, awaited=(awaited,))] if awaited else []
-    )
-
-    reasons = obstacles(Group("workers", 1, (old,)), counted, launch(), since=0)
+    reasons = reasons_for(awaited, in_service_at)
 
     assert len(reasons) == len(expected)
     assert all(map(str.startswith, reasons, expected))
+
+
+@table(
+    "batches, began_at, awaited, expected",
+    {
+        "the first batch": ((900,), 950, MISSING, ["missing"]),
+        "which its own batch does not excuse": ((900, 1050), 950, MISSING, ["missing"]),
+        "the batch before last": ((700, 900), 750, MISSING, ["missing"]),
+        "not the last": ((700, 900), 950, MISSING, []),
+        "unless a workload is short": ((700, 900), 950, SHORT, ["short"]),
+    },
+)
+def test_a_launch_waits_for_the_starting_pods_of(batches, began_at, awaited, expected):
+    assert reasons_for(awaited, began_at=began_at, batches=batches) == expected

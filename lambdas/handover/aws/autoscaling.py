@@ -214,6 +214,7 @@ def as_refresh(raw: InstanceRefreshTypeDef, now: float, rollback_alarm: str = ""
         names_rollback_alarm=rollback_alarm in alarms,
         skips_matching=preferences.get("SkipMatching", False),
         replaces_protected=preferences.get("ScaleInProtectedInstances") == "Refresh",
+        bake_seconds=preferences.get("BakeTime", 0),
     )
 
 

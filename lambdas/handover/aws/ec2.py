@@ -41,6 +41,7 @@ class Ec2:
             private_dns_name=raw.get("PrivateDnsName", ""),
             spot_request=raw.get("SpotInstanceRequestId"),
             launched_at=raw["LaunchTime"].timestamp() if "LaunchTime" in raw else None,
+            image=raw.get("ImageId", ""),
         )
 
     def reclaim_time(self, spot_request: str) -> float | None:

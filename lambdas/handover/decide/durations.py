@@ -63,6 +63,11 @@ def until_pod_is_broken(settings: Settings) -> float:
     return settings.recovery_timeout_seconds / 2
 
 
+def for_trial(settings: Settings) -> float:
+    """For a pod that crashes on new nodes to show how it does on an old one: three minutes."""
+    return 0.3 * min(settings.recovery_timeout_seconds, for_replacement(settings))
+
+
 # From the poll interval.
 
 

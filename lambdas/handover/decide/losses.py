@@ -14,6 +14,7 @@ from handover.decide import durations
 from handover.decide.departure import pods, termination
 from handover.model.losses import Budgeted, Contents, Disk, Loss, LossKind, Resident
 from handover.model.objects import Pod
+from handover.model.recovery import Awaited
 from handover.settings import Settings
 
 SYSTEM_DIRECTORIES = (
@@ -39,6 +40,12 @@ def of(contents: Contents, settings: Settings, now: float) -> list[Loss]:
                 marks = (*loss.waivable_on, pod, *filter(None, [resident.owner]))
                 found.append(replace(loss, pod=pod, waivable_on=marks))
     return [loss for loss in found if not _is_waived(loss, contents, settings)]
+
+
+def of_short_workload(pod: Pod, short: Awaited) -> Loss:
+    """A refresh takes no more pods of a workload whose replacements are not coming up."""
+    remedy = f"mend those pods, or {ACCEPT_GAP}"
+    return Loss(LossKind.LAST_POD, f"pod {pod}", short.reason, remedy, pod, is_lasting=False)
 
 
 def is_accepted(kind: LossKind, settings: Settings, ignored: Iterable[str]) -> bool:

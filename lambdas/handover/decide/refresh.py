@@ -14,7 +14,7 @@ from handover.settings import Settings
 from handover.text import summary
 
 ABANDONED_IN_A_ROW = 3
-MOST_OBJECTIONS = 50
+MOST_OBJECTIONS, MOST_BATCHES = 50, 3
 
 
 def rule(
@@ -30,7 +30,7 @@ def rule(
     heard = record.objections if settings.stop_refresh_on_failure else ()
     if objection := next((o for o in heard if _stops(o, record, refresh)), None):
         # Rolling back for a stuck drain would only drain more nodes.
-        is_undone = objection.ground.blames_image and _has_earlier_version(record, refresh, group)
+        is_undone = objection.ground.blames_image and has_earlier_version(record, refresh, group)
         return Ruling(
             course=Course.ROLL_BACK if is_undone else Course.CANCEL,
             why=objection.why,
@@ -55,7 +55,7 @@ def _stops(objection: Objection, record: RefreshRecord, refresh: Refresh) -> boo
     return always or not record.is_way_back
 
 
-def _has_earlier_version(record: RefreshRecord, refresh: Refresh, group: Group) -> bool:
+def has_earlier_version(record: RefreshRecord, refresh: Refresh, group: Group) -> bool:
     """AWS returns to the group's own configuration, which Terraform has changed beforehand."""
     # A refresh may give its template by name, and then only the version is known.
     differs = not all(
@@ -83,7 +83,9 @@ def _ended_badly(record: RefreshRecord) -> bool:
 def with_objection(record: RefreshRecord, objection: Objection) -> RefreshRecord:
     """Safe to repeat."""
     said = {(earlier.ground, earlier.instance_id) for earlier in record.objections}
-    if record.stop or (objection.ground, objection.instance_id) in said:
+    # After a stop, it still matters whether the new nodes are to blame.
+    is_news = objection.ground is Ground.FAILS_ON_NEW_NODES and not record.blame
+    if (record.stop and not is_news) or (objection.ground, objection.instance_id) in said:
         return record
     if objection.ground is Ground.ABANDONED_LAUNCH:
         abandoned = (*record.abandoned, objection.instance_id)[-ABANDONED_IN_A_ROW:]
@@ -91,5 +93,14 @@ def with_objection(record: RefreshRecord, objection: Objection) -> RefreshRecord
     return record.but(objections=(*record.objections, objection)[-MOST_OBJECTIONS:])
 
 
-def with_passed_launch(record: RefreshRecord, template: str) -> RefreshRecord:
-    return record.but(passed=tuple(sorted({*record.passed, template})), abandoned=())
+def with_passed_launch(
+    record: RefreshRecord, template: str, image: str, began_at: float, now: float
+) -> RefreshRecord:
+    """A launch that began after the last batch was let in is the first of another."""
+    is_first = all(began_at > at for at in record.batches)
+    return record.but(
+        passed=tuple(sorted({*record.passed, template})),
+        images=tuple(sorted({*record.images, image})),
+        batches=(*record.batches, now)[-MOST_BATCHES:] if is_first else record.batches,
+        abandoned=(),
+    )

@@ -7,7 +7,8 @@ The last batch has no next launch, so a refresh that can roll back is held at th
 termination hook.
 
 Once a refresh has been stopped, a launch that its group does not need is withdrawn. If it were let
-in, Auto Scaling would terminate an old node in its place.
+in, Auto Scaling would terminate an old node in its place. So is one that would add to the group
+with an image on which pods have failed, since the next scale-in takes the oldest nodes.
 """
 
 import math
@@ -18,9 +19,9 @@ from handover.decide import deadlines
 from handover.decide.launch import gate
 from handover.decide.verdicts import Again, CheckOldNodes, Decision, Hold, Next, Wait, do, remember
 from handover.model.action import Action, Phase
-from handover.model.groups import Group, Refresh
+from handover.model.groups import Group, Machine, Refresh
 from handover.model.recovery import Recovery
-from handover.model.refreshes import Course, RefreshRecord, Ruling
+from handover.model.refreshes import KEEP_OUT_SECONDS, Course, RefreshRecord, Ruling
 from handover.settings import Settings
 
 # An instance that was still in service this long after a launch began is not why it was launched.
@@ -40,6 +41,8 @@ class Stopped:
     group: Group
     record: RefreshRecord
     recoveries: Sequence[Recovery] = ()  # of this group, read only in a rollback
+    machine: Machine | None = None
+    is_its_own: bool = True  # the launch began during the refresh
 
 
 def decide(
@@ -87,32 +90,44 @@ def _wait(ruling: Ruling) -> Wait | None:
 
 
 def obstacles(
-    group: Group, recoveries: Sequence[Recovery], launch: Action, since: float
+    group: Group,
+    recoveries: Sequence[Recovery],
+    launch: Action,
+    record: RefreshRecord,
+    since: float,
 ) -> list[str]:
     """What a launch waits for, in a refresh that began at `since`. The longest wait comes first.
 
-    It waits for the verdict on earlier batches. A departure of its own batch holds it only once
-    something is seen to be missing, or else each batch would wait for itself.
+    A workload that is short holds it. Pods that are merely starting do so only if they are of the
+    first batch or the one before last, so that at most two batches are in doubt. A departure of its
+    own batch counts only once something is seen to be missing, or each batch would await itself.
     """
+    earlier = [at for at in record.batches if at < launch.started_at]
+    due_by = earlier[-1] if len(earlier) > 1 else math.inf
     leaving = {member.instance_id: member for member in group.members if member.is_leaving}
     same_batch = {
         instance_id
         for instance_id, member in leaving.items()
         if member.in_service_at > launch.started_at + SAME_BATCH_SECONDS
     }
+    own = [each for each in recoveries if each.began_at >= since]
     missing = [
         awaited
-        for record in recoveries
-        for awaited in record.awaited
-        if record.began_at >= since and awaited.holds_refresh
-        if awaited.short_since is not None or record.instance_id not in same_batch
+        for each in own
+        for awaited in each.awaited
+        if awaited.is_short or (awaited.holds_refresh and each.began_at < due_by)
+        if awaited.missing_since or each.instance_id not in same_batch
     ]
-    missing.sort(key=lambda awaited: (awaited.short_since or math.inf, str(awaited)))
-    counted = {record.instance_id for record in recoveries if record.is_counted}
-    return [awaited.reason or f"{awaited} has yet to move" for awaited in missing] + [
-        f"instance {instance_id} has yet to begin its drain"
-        for instance_id in leaving
-        if instance_id not in counted and instance_id not in same_batch
+    missing.sort(key=lambda a: (not a.is_short, a.missing_since or math.inf, str(a)))
+    counted = {each.instance_id for each in recoveries if each.is_counted}
+    return [
+        *(awaited.reason or f"{awaited} has yet to move" for awaited in missing),
+        *(why for each in own for why in each.on_trial.values()),
+        *(
+            f"instance {instance_id} has yet to begin its drain"
+            for instance_id in leaving
+            if instance_id not in counted and instance_id not in same_batch
+        ),
     ]
 
 
@@ -125,14 +140,26 @@ def is_surplus(launch: Action, group: Group) -> bool:
 def withdraw(facts: Stopped, action: Action, now: float) -> Decision | None:
     refresh, group, stop = facts.refresh, facts.group, facts.record.stop
     member = group.member(action.instance_id)
-    if refresh.status.startswith("Rollback") and member and member.template in group.configuration:
+    if refresh.is_undone and member and member.template in group.configuration:
         return None  # The rollback itself has launched it.
-    if not (is_surplus(action, group) or _is_in_the_way(facts, action)):
-        return None
+    if not (facts.is_its_own and (is_surplus(action, group) or _is_in_the_way(facts, action))):
+        return _keep_out(facts, action, now)
     why = "because its refresh was stopped" + (f": {stop.why}" if stop else "")
     withdrawal = gate.withdraw(why, action, now)
     surplus = remember(is_surplus=not refresh.is_rolling_back)
     return do(surplus, *withdrawal.effects, then=withdrawal.then)
+
+
+def _keep_out(facts: Stopped, action: Action, now: float) -> Decision | None:
+    """A group that has shrunk needs the node, and one with no good node has none to trade."""
+    record, group, blame = facts.record, facts.group, facts.record.blame
+    member, image = group.member(action.instance_id), facts.machine and facts.machine.image
+    if not (blame and member and member.template in record.passed and image in record.images):
+        return None
+    has_good_node = any(m.is_in_service and m.template not in record.passed for m in group.members)
+    if has_good_node and group.in_service >= blame.capacity and now < blame.at + KEEP_OUT_SECONDS:
+        return gate.withdraw(f"because pods fail on its image: {blame.why}", action, now)
+    return None
 
 
 def _is_in_the_way(facts: Stopped, action: Action) -> bool:

@@ -25,8 +25,13 @@ STOPS = (Course.CANCEL, Course.ROLL_BACK)
 def object_to(step: Step, ground: Ground, why: str) -> None:
     if not (refresh := _refresh_of(step, read_since=step.now)):
         return
-    instance_id = step.action.instance_id
-    objection = Objection(ground=ground, instance_id=instance_id, why=printable(why), at=step.now)
+    objection = Objection(
+        ground=ground,
+        instance_id=step.action.instance_id,
+        why=printable(why),
+        at=step.now,
+        capacity=step.outside.group(step.action.group).desired,
+    )
     try:
         record = note(step, refresh, lambda record: rules.with_objection(record, objection))
     except TableUnavailable:
@@ -46,8 +51,9 @@ def note_passed_launch(step: Step) -> None:
     refresh = _refresh_of(step, read_since=step.action.started_at)
     if refresh and not refresh.is_rolling_back:
         member = step.outside.group(step.action.group).member(step.action.instance_id)
-        template = member.template if member else ""
-        note(step, refresh, lambda record: rules.with_passed_launch(record, template))
+        source = member.template if member else "", step.machine.image if step.machine else ""
+        times = step.action.started_at, step.now
+        note(step, refresh, lambda record: rules.with_passed_launch(record, *source, *times))
 
 
 def _refresh_of(step: Step, read_since: float) -> Refresh | None:

@@ -135,7 +135,7 @@ class Groups:
 
         reuse = REFRESH_REUSE_POLLS * self._settings.poll_seconds
         not_before, latest = max(since, self._cache.ago(reuse)), None
-        for fields in reversed(self._cache.shared(f"refreshes/v2/{name}", not_before, read).value):
+        for fields in reversed(self._cache.shared(f"refreshes/v3/{name}", not_before, read).value):
             latest = Refresh(**fields | {"previous": latest})
         return latest
 

@@ -116,6 +116,7 @@ class Refresh:
     names_rollback_alarm: bool = False  # by which it asks to be stopped at its first bad launch
     skips_matching: bool = False
     replaces_protected: bool = False
+    bake_seconds: int = 0
     previous: "Refresh | None" = None
 
     @property
@@ -129,6 +130,14 @@ class Refresh:
     @property
     def is_rolling_back(self) -> bool:
         return self.status == "RollbackInProgress"
+
+    @property
+    def is_undone(self) -> bool:
+        return self.status.startswith("Rollback")
+
+    def desires(self, template: str) -> bool:
+        """It may give its template by name, and then only the version is known."""
+        return any(map(template.endswith, self.configuration))
 
     def was_under_way_at(self, moment: float) -> bool:
         return self.started_at <= moment and (self.status in REFRESHING or moment <= self.ended_at)
@@ -151,6 +160,7 @@ class Machine:
     private_dns_name: str = ""
     spot_request: str | None = None
     launched_at: float | None = None
+    image: str = ""
 
     @property
     def is_dead(self) -> bool:

@@ -154,6 +154,7 @@ class Container(View):
     name: str = ""
     volume_mounts: tuple[VolumeMount, ...] = ()
     startup_probe: Probe | None = None
+    readiness_probe: Probe = Probe()
     ports: tuple[ContainerPort, ...] = ()
     requests: dict[str, str] = at("resources.requests", {})
     pre_stop: dict[str, Any] | None = at("lifecycle.preStop", None)
@@ -270,6 +271,13 @@ class Pod(Conditioned):
             for status in self.statuses
             if status.running_since and not (status.started or status.restart_count)
         )
+
+    @property
+    def first_probed_at(self) -> float:
+        """Pulls and init containers come first, and then its readiness probes' delay."""
+        begun = (status.running_since or 0 for status in self.statuses)
+        delays = (c.readiness_probe.initial_delay_seconds for c in self.spec.containers)
+        return max([self.started_at or self.created_at, *begun]) + max(delays, default=0)
 
     def has_failed_since(self, moment: float) -> bool:
         """Between two crashes a container reads as running, so its last restart counts too."""

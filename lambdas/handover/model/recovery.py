@@ -5,8 +5,11 @@ A recovery outlives its hook, since some replacements can start only once the ol
 
 from typing import NamedTuple
 
+from pydantic import Field
+
 from handover.model.balancers import describe
 from handover.model.clock import Clock
+from handover.model.refreshes import Ground
 from handover.model.stored import Stored
 
 WorkloadKey = tuple[str, str, str]  # its kind, namespace and name
@@ -19,10 +22,14 @@ class Replica(NamedTuple):
     node: str  # empty until it is scheduled
     address: str
     revision: str
-    since: float  # when it was scheduled or, until then, made
-    is_serving: bool
+    made_at: float
+    since: float  # from then on it could have been Ready or, if it is stopping, gone
+    is_serving: bool = False
+    took: float = 0  # from its start until it was Ready
     is_stopping: bool = False
     is_starting: bool = False  # within its startup probe's allowance
+    is_crashing: bool = False  # or its image cannot be pulled
+    was_ready: bool = False
     may_need_node_gone: bool = False  # the scheduler refuses it for the places of other pods
     why_unready: str = ""
 
@@ -30,23 +37,25 @@ class Replica(NamedTuple):
 class Awaited(Stored):
     """A workload's Ready pods, or a target group's healthy targets."""
 
-    before: int  # how many there were before the departure took any
+    before: int  # how many there were before its refresh, or else its departure, took any
     balancer: str = ""
     workload: WorkloadKey = ("", "", "")
     selector: str = ""  # narrows the search for its pods, and may match others too
     revisions: tuple[str, ...] = ()  # those that had a Ready pod
-    address_groups: tuple[
-        str, ...
-    ] = ()  # the IP target groups in which its pods have to be healthy
+    address_groups: tuple[str, ...] = ()  # the IP target groups that its pods have to be healthy in
+    took: float = 0  # how long its pods had taken to turn Ready
 
-    short_since: float | None = None  # since then the replacements could have started
+    is_on_record: bool = False  # `before` is its refresh's count
+    seen_off_at: float | None = None  # when the leaving node was first seen without its pods
+    missing_since: float | None = Field(default=None, alias="short_since")
     unreplaced_since: float | None = None  # since then its owner has made no missing pod
     reason: str = ""  # names it, the new node and Kubernetes' own reason
-    is_proven: bool = False  # it serves on a new node
-    needs_node_gone: bool = False  # a replacement may be kept out by the leaving Node
-    holds_refresh: bool = True
+    needs_node_gone: bool = False  # a replacement may be kept out by a leaving Node
+    holds_refresh: bool = True  # until the batch after next
+    is_short: bool = False  # a replacement is failing, refused, unschedulable or late
     is_overdue: bool = False
-    fails_on_new_node: bool = False
+    is_crashing: bool = False
+    ground: Ground = Ground.NOT_RECOVERED  # whose fault it is, once it is overdue
     was_rescheduled: bool = False  # its Pending pods have been made anew, which is done once
 
     def __str__(self) -> str:
@@ -63,18 +72,18 @@ class Recovery(Stored):
     began_at: float
     expires_at: float
     node: str | None = None
-    node_created_at: float = 0
-    template: str = ""  # the launch template and version of the instance that left
     is_replaced: bool = False  # its group was short of instances when it began to leave
     awaited: tuple[Awaited, ...] = ()
-    broken: tuple[WorkloadKey, ...] = ()  # they had long been failing on the node that left
     is_counted: bool = False  # `awaited` is complete
 
     is_followed: bool = True  # false for a scale-in, after which nobody checks again
     refresh_id: str | None = None
     new_since: float | None = None  # Nodes made since then are new. None until the first check.
+    watches: bool = False  # it looks out for pods that fail later, on behalf of its whole refresh
+    baking_since: float | None = None
     warnings: tuple[str, ...] = ()
     failed_at: float | None = None  # when something was first overdue
+    on_trial: dict[str, str] = {}  # the workloads that are being tried on old nodes, with why
     is_reported: bool = False
     due_at: float = 0  # of its next check
     clock: Clock | None = None  # None until the first check
@@ -87,7 +96,7 @@ class Recovery(Stored):
 
     @property
     def needs_check(self) -> bool:
-        return self.is_counted and not self.is_settled
+        return self.is_counted and bool(self.watches or self.on_trial or not self.is_settled)
 
     @property
     def overdue(self) -> list[Awaited]:

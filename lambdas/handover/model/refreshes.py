@@ -4,8 +4,15 @@ from enum import StrEnum
 
 from handover.model.stored import Stored
 
+# For this long after pods have failed on a refresh's nodes, stuck pods are moved off them.
+BLAME_SECONDS = 72 * 3600
+# AWS suspends a group whose launches have all failed for a day, so withdrawals end before that.
+KEEP_OUT_SECONDS = 23 * 3600
+
 
 class Ground(StrEnum):
+    """Of a recovery's grounds, the first that applies is the one that it reports."""
+
     ABANDONED_LAUNCH = "abandoned-launch"
     UNVERIFIED_LAUNCH = "unverified-launch"
     UNCHECKED_LAUNCH = "unchecked-launch"  # an outage has kept Handover from judging it
@@ -13,6 +20,8 @@ class Ground(StrEnum):
     LASTING_LOSS = "lasting-loss"  # the first check has found one on an old node
     FAILS_ON_NEW_NODES = "fails-on-new-nodes"
     NOT_RECOVERED = "not-recovered"  # the pods that are missing are on none of its new nodes
+    FAILS_ELSEWHERE = "fails-elsewhere"  # on nodes of another refresh, or old ones
+    OWN_FAULT = "own-fault"  # the workload's pods would not come back on any node
 
     @property
     def is_of_new_nodes(self) -> bool:
@@ -32,6 +41,7 @@ class Objection(Stored):
     instance_id: str
     why: str
     at: float
+    capacity: int = 0  # its group's desired capacity
 
 
 class Course(StrEnum):
@@ -62,6 +72,8 @@ class RefreshRecord(Stored):
     first_check: FirstCheck = FirstCheck()
     objections: tuple[Objection, ...] = ()
     passed: tuple[str, ...] = ()  # the launch template versions of the new nodes that it let in
+    images: tuple[str, ...] = ()  # and their AMIs, since a version may name one by a parameter
+    batches: tuple[float, ...] = ()  # when each of the last few batches began to be let in
     abandoned: tuple[str, ...] = ()  # the instances that were abandoned since the last of those
     left_behind: tuple[str, ...] = ()  # the versions that a stopped refresh before it had let in
     stop: Ruling | None = None  # stored before it is carried out, and never changed
@@ -70,3 +82,8 @@ class RefreshRecord(Stored):
     @property
     def is_way_back(self) -> bool:
         return bool(self.left_behind)
+
+    @property
+    def blame(self) -> Objection | None:
+        """The first finding that pods fail on its new nodes."""
+        return next((o for o in self.objections if o.ground is Ground.FAILS_ON_NEW_NODES), None)

@@ -1,16 +1,15 @@
-"""Counts what a departure takes, and fetches what has become of it. Nothing here writes.
-
-A launch waits for the verdict on earlier batches, and its own batch holds it only once a pod is
-missing. A pod behind a Local Service moves only after the deregistration delay, and holds nothing
-until then.
-"""
+"""Counts what a departure takes, and fetches what has become of it. Nothing here writes."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from statistics import median_low
+from typing import NamedTuple
 
 from handover.decide import durations, recovery
+from handover.decide import shortfall as shortfalls
 from handover.decide.launch import health
-from handover.decide.recovery import Circumstances, Counting
+from handover.decide.recovery import Counting
+from handover.decide.shortfall import Circumstances
 from handover.kube import workloads
 from handover.model.action import Outcome, Transition
 from handover.model.balancers import Balancer, Health, describe
@@ -23,6 +22,17 @@ from handover.observe.step import Step
 # Many departures wait for a workload with more pods than this, so they share one list of them.
 LARGE_WORKLOAD = 100
 COUNTING_SECONDS = 5
+# A pod that turned Ready later than this had most likely been Ready before.
+LONGEST_START = 1800
+
+
+class Listed(NamedTuple):
+    """A Node, in the list that all workers share."""
+
+    name: str
+    instance_id: str
+    created_at: float
+    is_cordoned: bool
 
 
 def counting(step: Step) -> Counting | None:
@@ -42,7 +52,7 @@ def counting(step: Step) -> Counting | None:
             counted.append(_count_workload(step, pod, key))
     listed = {awaited.balancer for awaited in record.awaited}
     counted += [awaited for awaited in _count_targets(step) if awaited.balancer not in listed]
-    return Counting(record.but(broken=_broken(step)), tuple(counted))
+    return Counting(record, tuple(counted))
 
 
 def shortfall(step: Step, pod: Pod, siblings: Iterable[Pod], replicas: int) -> Shortfall:
@@ -100,13 +110,13 @@ def replicas(step: Step, awaited: Awaited, *, running_only: bool = False) -> lis
         return [p for p in step.as_seen(pods) if workloads.lineage(p) == key and not p.is_finished]
 
     def condensed(pods: list[Pod]) -> list[Replica]:
-        return [recovery.as_replica(pod, step.now) for pod in pods]
+        return [recovery.as_replica(pod, step.settings, step.now) for pod in pods]
 
     is_large = awaited.before > LARGE_WORKLOAD
     first = [] if is_large else list(islice(listed(LARGE_WORKLOAD + 1), LARGE_WORKLOAD + 1))
     if is_large or len(first) > LARGE_WORKLOAD:
         not_before = step.now - durations.reuse_of_large_lists(step.settings)
-        name = "/".join(("running" if running_only else "replicas", *key))
+        name = "/".join(("running" if running_only else "replicas", "v2", *key))
         shared = cache.shared(name, not_before, lambda: condensed(own(listed(2 * LARGE_WORKLOAD))))
         all_of_them = [Replica(*fields) for fields in shared.value]
     else:
@@ -117,35 +127,45 @@ def replicas(step: Step, awaited: Awaited, *, running_only: bool = False) -> lis
     return recovery.behind_addresses(all_of_them, healthy)
 
 
+def pods_of(step: Step, awaited: Awaited) -> list[Pod]:
+    cluster, key = step.outside.cluster, awaited.workload
+    pods = cluster.each(Pod, "pods", key[1], labelSelector=awaited.selector)
+    return [pod for pod in pods if workloads.lineage(pod) == key and not pod.is_finished]
+
+
 def circumstances_of(step: Step, record: Recovery) -> tuple[Circumstances, dict[str, str]]:
     """Also the names of the new nodes that have passed their checks, by instance id."""
     assert record.new_since is not None
     members = {member.instance_id: member for member in step.group().members}
     is_launching = step.group().launching(record.instance_id)
     held = step.outside.state.held_launches(record.group) if is_launching else set()
-    new, old = {}, set()
-    for name, instance_id, created_at in nodes(step):
-        member = members.get(instance_id)
-        if member and created_at >= record.new_since:
-            new[instance_id] = name
-        # An earlier refresh may have left nodes with the same bad image behind.
-        elif member is None or member.template == record.template:
-            old.add(name)
+    new = {
+        node.instance_id: node.name
+        for node in nodes(step)
+        if node.instance_id in members and node.created_at >= record.new_since
+    }
+    # Another group may have the same new image, and a stopped refresh leaves its nodes behind.
+    in_doubt = (r.new_since for r in step.recoveries() if r.refresh_id and r.needs_check)
+    old_until = min([record.new_since, *filter(None, in_doubt)])
     coming = {i for group in step.groups() for i in group.launching(record.instance_id)} - held
     began_at = record.clock.timed_from(step.now) if record.clock else record.began_at
     is_early = step.now < began_at + durations.for_replacement(step.settings)
-    # What failed on a new node that is leaving again does not clear the image.
-    alongside = (r for r in step.recoveries() if r.node_created_at < record.new_since <= r.began_at)
+    refresh, settle = step.refresh(), durations.for_controller(step.settings)
+    bake_ends_at = record.baking_since and refresh and record.baking_since + refresh.bake_seconds
     circumstances = Circumstances(
         node=record.node,
         has_left=has_left(step),
+        settings=step.settings,
+        now=step.now,
+        began_at=record.began_at,
         is_retained=step.action.outcome is Outcome.RETAINED,
         new_nodes=frozenset(new.values()),
-        old_nodes=frozenset(old),
+        old_nodes=frozenset(node.name for node in nodes(step) if node.created_at < old_until),
         node_is_coming=bool(coming) and is_early,
+        node_is_leaving=not has_left(step) or any(m.is_leaving for m in members.values()),
         has_unchecked_node=bool(coming & new.keys()),
         targets_are_draining=not (step.action.drain.targets_drained or step.action.clock.stall),
-        broken=frozenset(key for other in alongside for key in other.broken),
+        is_last_chance=bool(bake_ends_at and step.now >= bake_ends_at - 2 * settle),
     )
     return circumstances, {
         i: name for i, name in new.items() if members[i].is_in_service or i in held
@@ -159,23 +179,21 @@ def has_left(step: Step) -> bool:
     return not (step.action.is_open or any(member.is_leaving for member in own))
 
 
-def nodes(step: Step) -> list[tuple[str, str, float]]:
-    """The name, instance id and creation time of each Node. All workers share one list."""
-    cluster = step.outside.cluster
-
-    def read() -> list[tuple[str, str, float]]:
-        listed = [(n.name, n.instance_id, n.created_at) for n in cluster.each(Node, "nodes")]
-        known = {instance_id for _, instance_id, _ in listed}
+def nodes(step: Step) -> list[Listed]:
+    def read() -> list[Listed]:
+        listed = [
+            Listed(node.name, node.instance_id, node.created_at, node.unschedulable)
+            for node in step.outside.cluster.each(Node, "nodes")
+        ]
+        known = {node.instance_id for node in listed}
         # For a Node with no providerID, its launch has found the instance.
         members = {m.instance_id for group in step.groups() for m in group.members if "" in known}
         launches = filter(None, map(step.outside.state.latest, sorted(members - known)))
         by_name = {launch.node: launch.instance_id for launch in launches}
-        return [
-            (name, instance_id or by_name.get(name, ""), at) for name, instance_id, at in listed
-        ]
+        return [n._replace(instance_id=n.instance_id or by_name.get(n.name, "")) for n in listed]
 
     cache, every = step.outside.cache, durations.reuse_of_large_lists(step.settings)
-    return list(cache.shared("nodes", cache.ago(every), read).value)
+    return [Listed(*fields) for fields in cache.shared("nodes/v2", cache.ago(every), read).value]
 
 
 def _own_recovery(step: Step) -> Recovery:
@@ -184,7 +202,6 @@ def _own_recovery(step: Step) -> Recovery:
     if stored and not stored.is_settled and stored.expires_at > step.now:
         return stored
     group = step.group()
-    own = (member.template for member in group.members if member.instance_id == action.instance_id)
     # By now its replacement may be in service, so the wait for that is the evidence.
     is_replaced = action.transition is Transition.TERMINATE and action.drain.is_replaced
     return Recovery(
@@ -192,21 +209,11 @@ def _own_recovery(step: Step) -> Recovery:
         sequence=action.sequence,
         group=action.group,
         node=step.node_name,
-        node_created_at=step.node.created_at if step.node else 0,
-        template=next(own, ""),
         is_replaced=is_replaced or group.is_short,
         began_at=action.started_at,
         expires_at=0,
         revision=stored.revision if stored else 0,
     )
-
-
-def _broken(step: Step) -> tuple[WorkloadKey, ...]:
-    failing = (pod for pod in step.pods if recovery.has_long_failed(pod, step.settings, step.now))
-    keys = set(filter(None, map(workloads.lineage, failing)))
-    if keys:  # the node may be one that an earlier refresh left behind with a bad image
-        keys -= {awaited.workload for record in step.recoveries() for awaited in record.overdue}
-    return tuple(sorted(keys))
 
 
 def _count_workload(step: Step, pod: Pod, key: WorkloadKey) -> Awaited:
@@ -224,7 +231,10 @@ def _count_workload(step: Step, pod: Pod, key: WorkloadKey) -> Awaited:
         replica for replica in replicas(step, awaited, running_only=True) if replica.is_serving
     ]
     revisions = tuple(sorted({pod.revision, *(replica.revision for replica in serving)}))
-    return awaited.model_copy(update={"before": max(1, len(serving)), "revisions": revisions})
+    took = median_low([replica.took for replica in serving] or [0])
+    return awaited.but(
+        before=max(1, len(serving)), revisions=revisions, took=min(took, LONGEST_START)
+    )
 
 
 def _is_for_all_replicas(balancer: Balancer, pod: Pod) -> bool:
@@ -238,7 +248,7 @@ def _count_targets(step: Step) -> Iterator[Awaited]:
     group, instance_id = step.group(), step.action.instance_id
     theirs = [b for b in step.balancers() if b.in_use and not health.is_ours_to_fill(b)]
     readings = step.outside.balancers.read((b.id for b in theirs), since=step.action.started_at)
-    for balancer in (b for b in theirs if recovery.is_target(b, readings[b.id], instance_id)):
-        everyone, staying = recovery.count_targets(balancer, readings[balancer.id], group)
+    for balancer in (b for b in theirs if shortfalls.is_target(b, readings[b.id], instance_id)):
+        everyone, staying = shortfalls.count_targets(balancer, readings[balancer.id], group)
         if staying < (before := min(everyone, group.desired)):
             yield Awaited(before=before, balancer=balancer.id)

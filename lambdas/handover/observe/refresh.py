@@ -12,7 +12,7 @@ from handover.model.action import Transition
 from handover.model.clock import StallKind
 from handover.model.groups import Refresh
 from handover.model.recovery import Recovery
-from handover.model.refreshes import RefreshRecord, Ruling
+from handover.model.refreshes import KEEP_OUT_SECONDS, RefreshRecord
 from handover.observe.step import Step
 
 # A node is let in on no older a word than this that its refresh still runs.
@@ -27,27 +27,30 @@ def record_of(step: Step, refresh: Refresh) -> RefreshRecord:
 
 
 def stopped(step: Step, read_since: float = 0) -> Stopped | None:
-    """The refresh that launched the instance, if that has been stopped and it may have to go."""
+    """The refresh that launched the instance or else the latest, if that has been stopped."""
     action, group = step.action, step.outside.group(step.action.group)
-    if action.launch.held_since is None and not is_surplus(action, group):
-        return None
     latest = step.outside.groups.latest_refresh(group.name, max(read_since, action.started_at))
     for refresh in filter(None, (latest, latest and latest.previous)):
         if refresh.is_stopped and refresh.was_under_way_at(step.began_at):
             own = _recoveries(step, afresh=True) if refresh.is_rolling_back else []
-            return Stopped(refresh, step.group(), record_of(step, refresh), own)
+            return Stopped(refresh, step.group(), record_of(step, refresh), own, step.machine)
+    if latest and latest.is_stopped and step.now < latest.ended_at + KEEP_OUT_SECONDS:
+        return Stopped(latest, step.group(), record_of(step, latest), (), step.machine, False)
     return None
 
 
 def before_letting_in(step: Step) -> Stopped | Held | None:
     """None for a launch that is no part of a refresh."""
     step.outside.groups.fresh()
-    if stop := stopped(step, step.now - LAST_LOOK_SECONDS):
+    # Only a launch that may have to go is worth a fresh reading.
+    is_in_doubt = step.action.launch.held_since or is_surplus(step.action, step.group())
+    stop = stopped(step, step.now - LAST_LOOK_SECONDS if is_in_doubt else 0)
+    if stop:
         return stop
     if not ((refresh := step.refresh()) and refresh.is_running):
         return None
-    missing = obstacles(step.group(), _recoveries(step), step.action, refresh.started_at)
     record = record_of(step, refresh)
+    missing = obstacles(step.group(), _recoveries(step), step.action, record, refresh.started_at)
     missing += refresh_hold.unchecked(record)
     return Held(rules.rule(record, refresh, step.group(), step.settings, missing))
 
@@ -65,19 +68,23 @@ def of_last_batch(step: Step) -> Held | None:
     action = step.action
     if action.transition is not Transition.TERMINATE or action.is_hurried or step.node is None:
         return None
-    own = step.own_recovery()
-    if not (own and own.needs_check) or step.group().launching(action.instance_id):
+    group, refresh = step.group(), step.refresh()
+    if not (refresh and refresh.is_running and refresh.started_at <= action.started_at):
         return None
-    refresh = step.refresh()
-    if not (refresh and refresh.is_running and refresh.configuration):
+    is_outdated = (m.is_in_service and not refresh.desires(m.template) for m in group.members)
+    if not refresh.configuration or group.launching(action.instance_id) or any(is_outdated):
         return None
+    others = (r for r in _recoveries(step) if r.instance_id != action.instance_id)
     missing = [
         awaited.reason or f"{awaited} has yet to move"
-        for awaited in own.awaited
-        if (awaited.holds_refresh or not awaited.is_proven) and not awaited.needs_node_gone
+        for each in filter(None, (step.own_recovery(), *others))
+        for awaited in each.awaited
+        if each.began_at >= refresh.started_at and not awaited.needs_node_gone
+        if awaited.is_short or (awaited.holds_refresh and each.instance_id == action.instance_id)
     ]
-    is_its_own = refresh.started_at <= own.began_at
-    return Held(_ruling(step, refresh, missing)) if missing and is_its_own else None
+    if not missing:
+        return None
+    return Held(rules.rule(record_of(step, refresh), refresh, group, step.settings, missing))
 
 
 def surroundings(step: Step, wait: Wait) -> Surroundings:
@@ -96,10 +103,6 @@ def surroundings(step: Step, wait: Wait) -> Surroundings:
         with suppress(Unavailable):
             losses = step.losses()
     return Surroundings(group, is_refreshing, forced, losses)
-
-
-def _ruling(step: Step, refresh: Refresh, missing: list[str]) -> Ruling:
-    return rules.rule(record_of(step, refresh), refresh, step.group(), step.settings, missing)
 
 
 def _recoveries(step: Step, *, afresh: bool = False) -> list[Recovery]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from handover import names
-from handover.decide import durations, losses
+from handover.decide import durations, losses, recovery
 from handover.errors import Unavailable
+from handover.kube import workloads
 from handover.model.action import Action, Transition
 from handover.model.balancers import Balancer
 from handover.model.drain_queue import Ahead, QueuePosition, ahead_of
@@ -100,8 +101,24 @@ class Step:
         """What would be lost if its node left now. Nothing is kept from a node that has no time."""
         if self.action.is_hurried or self.node is None:
             return ()
-        found = self._inspector.losses_on(self.node, self.pods)
+        found = [*self._inspector.losses_on(self.node, self.pods), *self._cannot_be_spared()]
         return tuple(loss for loss in found if self.keeps(loss.kind))
+
+    def _cannot_be_spared(self) -> list[Loss]:
+        """A rollback has to get its nodes through, so there only a last pod stays."""
+        serving = [pod for pod in self.pods if recovery.is_expected_back(pod)]
+        may_count = serving and self.action.transition is Transition.TERMINATE
+        refresh = self.refresh() if may_count and not self.without_aws else None
+        if not (refresh and refresh.was_under_way_at(self.began_at)) or refresh.is_undone:
+            return []
+        short = {
+            awaited.workload: awaited
+            for each in self.recoveries()
+            for awaited in each.awaited
+            if each.refresh_id == refresh.id and awaited.is_short
+        }
+        found = ((pod, short.get(key)) for pod in serving if (key := workloads.lineage(pod)))
+        return [losses.of_short_workload(pod, awaited) for pod, awaited in found if awaited]
 
     def keeps(self, kind: LossKind) -> bool:
         tag = self.known_group.tags.get(names.IGNORE_CHECKS, "")

@@ -6,6 +6,7 @@ Its partition and sort keys are:
     open, instance id and number   a marker for each open action
     leaving, instance id           a position in the drain queue, until 5 minutes after its action
     recovery, instance id          what a departure took that is not back, in zlib and base64
+    count/REFRESH, workload        the most Ready pods that the refresh has found it with
     held/GROUP, instance id        a launch that has passed its checks and waits for a recovery
     shared, reservations           the node that is being forced out
     roster, group                  a discovered group, while it has a hook under our names

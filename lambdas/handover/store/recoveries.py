@@ -1,10 +1,11 @@
 """What departures have taken away, and the launches that are held until it is back."""
 
 from handover.aws.table import Item, compressed, decompressed
-from handover.model.recovery import Recovery
-from handover.store.table_store import TableStore
+from handover.model.recovery import Awaited, Recovery, WorkloadKey
+from handover.store.table_store import TableStore, despite_conflicts
 
-RECOVERY, HELD = "recovery", "held"
+RECOVERY, COUNT, HELD = "recovery", "count", "held"
+COUNTED = {"before", "workload", "selector", "revisions", "address_groups", "took"}
 
 
 class Recoveries(TableStore):
@@ -21,6 +22,22 @@ class Recoveries(TableStore):
         body = compressed(recovery.model_dump_json(exclude={"revision"}, exclude_defaults=True))
         key = RECOVERY, recovery.instance_id
         return recovery.but(revision=self._put(*key, body, recovery.revision, recovery.expires_at))
+
+    def first_count(self, refresh_id: str, workload: WorkloadKey) -> Awaited | None:
+        body = self._get(f"{COUNT}/{refresh_id}", "/".join(workload)).body
+        return Awaited.model_validate_json(body) if body else None
+
+    def note_count(self, refresh_id: str, awaited: Awaited) -> Awaited | None:
+        """Keeps the highest, and returns the one that it had before."""
+
+        def attempt() -> Awaited | None:
+            item = self._get(*(key := (f"{COUNT}/{refresh_id}", "/".join(awaited.workload))))
+            first = Awaited.model_validate_json(item.body) if item.body else None
+            if first is None or first.before < awaited.before:
+                self._put(*key, awaited.model_dump_json(include=COUNTED), item.revision)
+            return first
+
+        return despite_conflicts(attempt)
 
     def held_launches(self, group: str) -> set[str]:
         return {item.sk for item in self._items(f"{HELD}/{group}")}

@@ -1,0 +1,140 @@
+"""What one recovery does for its whole refresh: it finds pods that fail later, and moves them.
+
+The watch lasts while the refresh runs or bakes and, if pods have failed on its nodes, for as long
+as the blame lasts. Kubernetes cannot list unready pods, so each check looks at a few new nodes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import ClassVar
+
+from handover import observe
+from handover.decide import recovery
+from handover.decide.departure import marks
+from handover.decide.verdicts import Evict
+from handover.engine.perform import Live
+from handover.kube import workloads
+from handover.model.objects import Node, Pod
+from handover.model.recovery import Awaited, Recovery
+from handover.model.refreshes import BLAME_SECONDS, RefreshRecord
+from handover.observe.recovery import Listed
+from handover.observe.step import Step
+
+# A failure that takes time shows first on the oldest nodes. The others are drawn at random.
+OLDEST_NODES, RANDOM_NODES = 5, 15
+
+
+@dataclass
+class Watch:
+    step: Step
+    own: Recovery
+
+    MOST_AWAITED: ClassVar = 100
+
+    @cached_property
+    def is_running(self) -> bool:
+        refresh = self.step.refresh()
+        return bool(refresh and refresh.is_running and refresh.id == self.own.refresh_id)
+
+    def is_its_turn(self) -> bool:
+        """Several may take it up at once, and then all but one give it up again."""
+        others = [r.instance_id for r in self._others if r.watches]
+        is_taken = any(other < self.own.instance_id or not self.own.watches for other in others)
+        if is_taken or not self.own.refresh_id:
+            return False
+        is_in_doubt = any(not each.is_settled for each in (self.own, *self._others))
+        return self.is_running or bool((is_in_doubt or self._is_blamed) and self._new_nodes)
+
+    def newly_failing(self) -> list[Awaited]:
+        """The workloads that the refresh has touched, and that nobody awaits any more."""
+        step, nodes, refresh_id = self.step, self._new_nodes, self.own.refresh_id or ""
+        rest = nodes[OLDEST_NODES:]
+        drawn = step.outside.rng.sample(rest, min(len(rest), RANDOM_NODES))
+        awaited = {a.workload for each in (self.own, *self._others) for a in each.awaited}
+        failing = (
+            workloads.lineage(pod)
+            for node in (*nodes[:OLDEST_NODES], *drawn)
+            for pod in self._pods_on(node)
+            if (replica := recovery.as_replica(pod, step.settings, step.now)).is_crashing
+            or replica.was_ready
+        )
+        keys = sorted({key for key in failing if key and key not in awaited})
+        counts = filter(None, (step.outside.state.first_count(refresh_id, key) for key in keys))
+        return [first.but(is_on_record=True) for first in islice(counts, self.MOST_AWAITED)]
+
+    def move_stuck_pods(self) -> None:
+        """Evicts them with all the new nodes cordoned, so that they start on old ones.
+
+        Unless a refresh is replacing those nodes, the sweep lifts the cordons within a minute.
+        """
+        is_stopped = not self.is_running and self._is_blamed
+        short = {
+            awaited.workload: awaited
+            for each in (self.own, *self._others)
+            for awaited in each.awaited
+            if str(awaited) in each.on_trial or (is_stopped and awaited.is_short)
+        }
+        step, new = self.step, {node.name for node in self._new_nodes}
+        cluster, is_cordoned = step.outside.cluster, False
+        workloads_in_turn = [awaited for awaited in short.values() if not awaited.balancer]
+        step.outside.rng.shuffle(workloads_in_turn)
+        for awaited in workloads_in_turn if new else ():
+            pods = observe.recovery.pods_of(step, awaited)
+            stuck = [
+                p for p in pods if p.spec.node_name in new and not (p.is_ready or p.is_deleting)
+            ]
+            if stuck and workloads.has_room(cluster, stuck[0], lambda node: node.name not in new):
+                is_cordoned = is_cordoned or self._cordon()
+                for pod in stuck:
+                    Live(step).perform(Evict(pod))
+
+    def _cordon(self) -> bool:
+        for listed in (node for node in self._new_nodes if not node.is_cordoned):
+            node = self.step.outside.cluster.get(Node, "nodes", listed.name)
+            for patch in marks.cordon(node) if node else ():
+                Live(self.step).perform(patch)
+        return True
+
+    def _pods_on(self, node: Listed) -> Iterator[Pod]:
+        pods = self.step.outside.cluster.each(
+            Pod, "pods", fieldSelector=f"spec.nodeName={node.name}"
+        )
+        return (pod for pod in pods if not pod.is_finished)
+
+    @cached_property
+    def _others(self) -> list[Recovery]:
+        own = self.own
+        every = self.step.recoveries() if own.refresh_id else ()
+        return [
+            r for r in every if r.refresh_id == own.refresh_id and r.instance_id != own.instance_id
+        ]
+
+    @cached_property
+    def _record(self) -> RefreshRecord | None:
+        return self.step.outside.state.refresh(self.own.group, self.own.refresh_id or "")
+
+    @property
+    def _is_blamed(self) -> bool:
+        blame = self._record and self._record.blame
+        return bool(blame and self.step.now < blame.at + BLAME_SECONDS)
+
+    @cached_property
+    def _new_nodes(self) -> list[Listed]:
+        """The oldest first. Once the refresh has ended, later nodes may have a mended image."""
+        step, refresh = self.step, self.step.refresh()
+        is_latest = refresh and refresh.id == self.own.refresh_id
+        until = refresh.started_at if refresh and not is_latest else step.now + 1
+        passed = () if self.is_running or not self._record else self._record.passed
+        members = {
+            member.instance_id
+            for member in step.group().members
+            if (self.is_running and member.is_launching) or member.is_in_service
+            if self.is_running
+            or member.template in passed
+            or (is_latest and refresh and refresh.desires(member.template))
+        }
+        listed = (node for node in observe.recovery.nodes(step) if node.instance_id in members)
+        new = (node for node in listed if (self.own.new_since or 0) <= node.created_at < until)
+        return sorted(new, key=lambda node: node.created_at)
