@@ -6,7 +6,9 @@ from handover.decide.departure.last_target import Host, LocalEndpoints
 from handover.model.balancers import Kind, Owner
 from handover.model.controllers import DisruptionBudget
 from handover.model.drain_queue import Ahead
+from handover.model.objects import PodSpec
 from handover.model.selectors import Selector
+from handover.model.workloads import Room, Workload
 from tests.decide.builders import (
     EXCLUDED,
     LOCAL,
@@ -153,8 +155,13 @@ def test_the_last_healthy_target(healths, facts, expected):
     assert told(decide(healths, **facts)) == expected
 
 
-def backed_by(*here, has_room=True, **fields):
-    return {"endpoints": {WEB: LocalEndpoints(here, has_room=has_room, **fields)}}
+def backed_by(*here, idle_here=(), elsewhere=(), replicas=0, room=Room.THERE, **fields):
+    here, idle_here = (
+        tuple(each.model_copy(update={"spec": PodSpec(node_name="n1")}) for each in some)
+        for some in (here, idle_here)
+    )
+    workload = Workload("Service shop/web", replicas, (*here, *idle_here, *elsewhere), room)
+    return {"endpoints": {WEB: LocalEndpoints(here, workload, **fields)}}
 
 
 ONLY = (
@@ -172,15 +179,15 @@ ONLY = (
             LEAVES,
         ),
         "a healthy node without a serving pod is not counted on": (
-            backed_by(ONE, elsewhere=(TWO,)),
+            backed_by(ONE, elsewhere=(pod("web-2", spec={"node_name": "n2"}),)),
             AWAITS,
         ),
-        "a replica that is yet to be made is awaited": (backed_by(ONE, is_replicated=True), HELD),
+        "a replica that is yet to be made is awaited": (backed_by(ONE, replicas=2), HELD),
         "unless no autoscaler has brought it a node": (
             backed_by(
                 ONE,
-                is_replicated=True,
-                has_room=False,
+                replicas=2,
+                room=Room.NONE,
                 elsewhere=(pod("web-2", ready=False, created_at=700),),
             ),
             [LAST, *LEAVES],
@@ -190,7 +197,7 @@ ONLY = (
             [LAST, *LEAVES],
         ),
         "it is awaited if a node that suits it is coming": (
-            backed_by(ONE, is_replicated=True, has_room=False) | {"awaiting_node": {"web-1"}},
+            backed_by(ONE, replicas=2, room=Room.COMING),
             AWAITS,
         ),
         "no pod moves while one starts elsewhere": (
@@ -205,13 +212,16 @@ ONLY = (
             backed_by(ONE, TWO, idle_here=(pod("web-3", ready=False),)),
             ["evict pod shop/web-3", "again"],
         ),
-        "and only one": (backed_by(ONE, TWO, idle_here=(pod("web-3", deletion_due=1030),)), HELD),
+        "and only one": (
+            backed_by(ONE, TWO, idle_here=(pod("web-3", deletion_due=1030),), replicas=3),
+            HELD,
+        ),
         "a budget can hold that one": (
             backed_by(ONE, TWO) | {"refusals": {"web-2": "refused"}},
             ["blocked: refused"],
         ),
         "a pod can waive being kept": (
-            backed_by(pod(annotations={"node-handover/keep-last": "false"}), is_replicated=True),
+            backed_by(pod(annotations={"node-handover/keep-last": "false"}), replicas=2),
             [LAST, *LEAVES],
         ),
         "the only pod goes before its target": (

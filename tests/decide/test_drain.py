@@ -4,7 +4,7 @@ from handover.decide.departure import drain
 from handover.decide.departure.evictions import PodsOnNode
 from handover.model.drain_queue import Ahead
 from handover.model.objects import Condition, Service
-from handover.model.workloads import Shortfall, Workload
+from handover.model.workloads import Room, Shortfall, Workload
 from tests.decide.builders import (
     LOCAL,
     WEB,
@@ -56,14 +56,22 @@ def evict(
         ),
         "or stops": (web(ONE, pod("web-2", deletion_due=1030)), HELD),
         "or is yet to be made": (web(ONE), HELD),
-        "with no node in sight, an autoscaler gets its chance": (web(ONE, has_room=False), AWAITS),
+        "with no node in sight, an autoscaler gets its chance": (web(ONE, room=Room.NONE), AWAITS),
         "but only for a while": (
-            web(ONE, PENDING, has_room=False, shortfall=SHORT),
+            web(ONE, PENDING, room=Room.NONE, shortfall=SHORT),
             [GAP, *EVICTED],
         ),
         "unless a refresh has taken the room away": (
-            web(ONE, PENDING, has_room=False, shortfall=Shortfall(True, in_refresh=True)),
+            web(ONE, PENDING, room=Room.NONE, shortfall=Shortfall(True, in_refresh=True)),
             HELD,
+        ),
+        "it never goes before its siblings have been read again": (
+            web(ONE, room=Room.NONE, unread_until=1009),
+            AWAITS,
+        ),
+        "a single replica awaits the pod that a rollout is starting": (
+            web(ONE, pod("web-2", ready=False, created_at=1000), replicas=1),
+            AWAITS,
         ),
         "a single replica goes with a warning": (web(ONE, replicas=1), [GAP, *EVICTED]),
     },

@@ -33,7 +33,10 @@ def test_many_auto_scaling_groups_are_described_together():
 
 
 def test_the_last_node_leaves_though_thousands_of_pods_are_pending():
-    assert played("last-node", 0.25)["against_floor"] <= 1.15
+    figures = played("last-node", 0.25)
+
+    assert figures["against_floor"] <= 1.15
+    assert figures["reads_per_evicted_pod"] <= 6
 
 
 def test_a_refresh_under_requests_is_about_as_quick_as_it_safely_can_be():

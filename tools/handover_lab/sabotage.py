@@ -14,16 +14,17 @@ from handover.decide.departure import (
     deregister,
     drain,
     evictions,
-    last_pod,
     last_target,
     marks,
     pods,
+    replacement,
     termination,
 )
 from handover.decide.groups import overrides
 from handover.decide.launch import gate, health, readiness
 from handover.decide.verdicts import Delete
 from handover.inbox import verify
+from handover.model import placement
 from handover.model.drain_queue import Ahead, ahead_of
 from handover.model.objects import Pod
 from handover.observe import peers, step
@@ -35,7 +36,7 @@ def _nothing_drains(*arguments: Any, plan: Any = deregister._plan) -> Any:
     return tuple(departure.but(drained=True) for departure in planned), ours
 
 
-def _without_addresses(*arguments: Any, is_last: Any = evictions.is_last) -> Any:
+def _without_addresses(*arguments: Any, is_last: Any = replacement.is_last) -> Any:
     return is_last(*arguments[:3], ())
 
 
@@ -61,7 +62,7 @@ MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     "controller-gate": [(health, "_gates", _only_our_gates)],
     "daemon-gate": [(readiness, "is_lagging", lambda *_: False)],
     "startup-taints": [
-        (readiness, "is_startup_taint", lambda *_: False),
+        (placement, "is_startup_taint", lambda *_: False),
         (peers, "refused_by", lambda *_: ()),
     ],
     "pod-claims": [(step, "ahead_of", _only_targets_ahead)],
@@ -70,17 +71,17 @@ MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     "zone-floor": [(deregister, "is_last_in_zone", lambda *_: False)],
     "local-budget": [(last_target, "keep_budget", lambda *_: None)],
     "shared-fault": [(health, "CHECKS", (lambda case: case.objection(gate.Weight.UNFIT, ""),))],
-    "last-pod": [(evictions, "is_last", lambda *_: False)],
+    "last-pod": [(replacement, "is_last", lambda *_: False)],
     "reservation": [(State, "drain_queue", lambda *_: [])],
     "surge": [(termination, "asks_for_surge", lambda *_: False)],
-    "address-health": [(evictions, "is_last", _without_addresses)],
+    "address-health": [(replacement, "is_last", _without_addresses)],
     "address-deregistration": [(addresses, "groups_of", lambda *_: ())],
     "replacement-wait": [(causes, "TERMINATION", causes.Cause(is_routine=True))],
     "budgets": [(drain, "_remove", lambda pod, *_: Delete(pod, 30))],
     "scale-down-disabled": [(marks, "_disabling_scale_down", lambda _: {})],
     "sweep": [(sweep, "run", lambda *_: [])],
     "own-marks": [(names, "FOREIGN_CORDON", names.OUR_CORDON)],
-    "standby": [(last_pod, "prospect", lambda *_: last_pod.Prospect.POSSIBLE)],
+    "standby": [(replacement, "_starts_by", lambda _, case: case.now + 1)],
     "recovery": [
         (State, "save_recovery", lambda _, recovery: recovery),
         (refresh_hold, "decide", lambda *_: None),

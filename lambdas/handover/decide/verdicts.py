@@ -187,6 +187,7 @@ class Verdict:
     disposition: Disposition
     reason: str = ""
     blocked: bool = False  # time alone will not end its wait
+    no_node_until: float | None = None  # it is held till then only in the hope of a node
 
 
 class WaitKind(Enum):

@@ -1,12 +1,13 @@
 """What stands behind a pod: its workload, its siblings, room for a replacement, its volumes."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 from handover import names
 from handover.kube.cluster import Cluster
-from handover.model.controllers import Controller
+from handover.model import placement
+from handover.model.controllers import Controller, DisruptionBudget
 from handover.model.objects import REVISION_LABELS, Node, Pod
 from handover.model.recovery import WorkloadKey
 from handover.model.selectors import Requirement, Selector
@@ -139,17 +140,31 @@ def pending(cluster: Cluster, namespace: str, selector: Selector) -> Iterable[Po
     return islice(cluster.each(Pod, "pods", namespace, SMALL_PAGE, **selectors), SMALL_PAGE)
 
 
-def has_room(cluster: Cluster, pod: Pod, counts: Callable[[Node], bool] | None = None) -> bool:
-    """Some other schedulable node suits the pod's selectors and tolerations."""
+def has_room(
+    cluster: Cluster,
+    pod: Pod,
+    counts: Callable[[Node], bool] | None = None,
+    volumes: Sequence[PersistentVolume] | None = None,
+) -> bool:
+    """Some other node could run it now. Unless given, its volumes are those that outlive it."""
+    if volumes is None:
+        volumes = bound_to(cluster, pod.namespace, (v.claim for v in pod.spec.volumes if v.claim))
     candidates = cluster.each(
         Node, "nodes", page=SMALL_PAGE, fieldSelector="spec.unschedulable=false",
         labelSelector=str(Selector(match_labels=pod.spec.node_selector)),
     )  # fmt: skip
-    tried = 0
-    for tried, node in enumerate(islice(filter(counts, candidates), MOST_NODES_TRIED), 1):  # noqa: B007
-        if node.name != pod.spec.node_name and node.is_ready and pod.spec.fits(node):
+    # A volume's zone is too narrow a need to assume that some node meets it.
+    most = None if any(volume.node_terms for volume in volumes) else MOST_NODES_TRIED
+    for tried, node in enumerate(filter(counts, candidates), 1):
+        is_open = node.name != pod.spec.node_name and node.is_ready
+        if tried == most or (is_open and placement.can_run(pod.spec, node, volumes)):
             return True
-    return tried == MOST_NODES_TRIED
+    return False
+
+
+def budgets_of(cluster: Cluster, pod: Pod) -> list[DisruptionBudget]:
+    budgets = cluster.each(DisruptionBudget, "poddisruptionbudgets", pod.namespace)
+    return [budget for budget in budgets if budget.covers(pod)]
 
 
 def claims_of(cluster: Cluster, pod: Pod) -> tuple[VolumeClaim, ...]:

@@ -82,6 +82,7 @@ class DrainProgress(Stored):
     asked: tuple[str, ...] = ()  # UIDs of pods that stayed although their eviction was accepted
     evicted_addresses: tuple[EvictedAddress, ...] = ()  # not yet seen to be deregistered
     stopped_daemons: dict[str, str] = {}  # by DaemonSet: the UID of its pod that was told to stop
+    no_node_until: dict[str, float] = {}  # by UID: how long a last pod waits for any node
     pods_left_behind: int | None = None  # None until the other pods have been seen to leave
     volumes: tuple[str, ...] = ()  # all that its Node has listed since it began to leave
 

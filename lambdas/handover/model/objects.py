@@ -186,19 +186,6 @@ class PodSpec(View):
     priority_class_name: str = ""
     termination_grace_period_seconds: int = 30
 
-    def fits(self, node: Node) -> bool:
-        """Its selectors and tolerations allow the node. Free resources are not considered."""
-        barriers = [taint for taint in node.taints if taint.effect != "PreferNoSchedule"]
-        # Unlike an empty label selector, an empty term matches nothing.
-        terms = [
-            not term.is_empty and term.matches(node.labels, node.name) for term in self.node_terms
-        ]
-        return (
-            self.node_selector.items() <= node.labels.items()
-            and (any(terms) or not terms)
-            and all(any(t.tolerates(taint) for t in self.tolerations) for taint in barriers)
-        )
-
 
 class ContainerStatus(View):
     name: str = ""

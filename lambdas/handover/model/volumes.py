@@ -31,10 +31,6 @@ class PersistentVolume(Object):
         named = (r for r in rules if not r.key.endswith(("zone", "zone-id", "region")))
         return {value for rule in named if rule.operator == "In" for value in rule.values}
 
-    def reaches(self, node: Node) -> bool:
-        terms = [term.matches(node.labels, node.name) for term in self.node_terms]
-        return any(terms) or not terms
-
     def is_stored_on(self, node: Node) -> bool:
         """Its data is on a disk of this node, and ends with it.
 

@@ -1,8 +1,17 @@
 """What Handover has worked out about the workload that owns a pod."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from handover.model.objects import Pod
+
+
+class Room(Enum):
+    """Whether a replacement pod has a node to run on."""
+
+    THERE = auto()
+    COMING = auto()
+    NONE = auto()
 
 
 @dataclass(frozen=True)
@@ -22,11 +31,11 @@ class Workload:
     name: str
     replicas: int
     pods: tuple[Pod, ...] = ()
-    has_room: bool = True  # a replacement pod has, or will have, a node to run on
-    awaits_node: bool = False  # that node has yet to come
+    room: Room = Room.THERE
     shortfall: Shortfall = Shortfall()
     moves_one_by_one: bool = False  # its pods are members with no budget, and all are listed
     targets_ahead: frozenset[str] = frozenset()  # its nodes ahead that have yet to be deregistered
+    unread_until: float = 0  # if set, only the nodes were read, since it is waiting for one
 
     @property
     def is_deployment(self) -> bool:

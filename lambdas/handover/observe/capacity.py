@@ -1,25 +1,44 @@
 """Finds out whether a pod's replacement has a node to run on, or can get one."""
 
+from functools import partial
 from itertools import islice
 
 from handover.decide.departure import pods, termination
 from handover.kube import workloads
+from handover.model import placement
 from handover.model.groups import Group
 from handover.model.losses import LossKind
 from handover.model.objects import Node, Pod
+from handover.model.workloads import Room
 from handover.observe.step import Step
 
 NODES_ASKED = 2
 
 
-def on_a_node(step: Step, pod: Pod) -> bool:
-    return workloads.has_room(step.outside.cluster, pod)
+def room_for(step: Step, pod: Pod, replicas: int) -> Room:
+    """A node is coming if a group is bringing one that suits, and there is time to wait for it."""
+    if _has_node(step, pod):
+        return Room.THERE
+    timing = step.action, step.settings, step.now
+    may_wait = step.keeps(LossKind.LAST_POD) or pods.is_early(*timing)
+    # Its siblings need its own group's next node, however long that takes.
+    is_coming = is_owed_a_node(step) or any(
+        (may_wait or replicas > 1)
+        if group.name == step.action.group
+        else (may_wait and _would_suit(step, group, pod))
+        for group in step.groups()
+        if termination.is_supplying(group, *timing)
+    )
+    return Room.COMING if is_coming else Room.NONE
 
 
-def is_being_made(step: Step) -> bool:
-    """The node's own group is still trying to launch capacity, which a sibling pod will need."""
-    own = (group for group in step.groups() if group.name == step.action.group)
-    return any(termination.is_supplying(g, step.action, step.settings, step.now) for g in own)
+def _has_node(step: Step, pod: Pod) -> bool:
+    """Its siblings have volumes of their own, and `losses` sees to the zone of this pod's."""
+    needs = pod.spec.node_name, pod.spec.node_selector, pod.spec.node_terms, pod.spec.tolerations
+    read = partial(workloads.has_room, step.outside.cluster, pod, volumes=())
+    return step.outside.cache.local(
+        f"room/{needs}", step.now - step.settings.poll_seconds / 2, read
+    )
 
 
 def is_owed_a_node(step: Step) -> bool:
@@ -27,25 +46,12 @@ def is_owed_a_node(step: Step) -> bool:
     return step.keeps(LossKind.LAST_POD) and step.known_group.desired > 0
 
 
-def can_come(step: Step, pod: Pod) -> bool:
-    """Some group is bringing a node that would suit it, and there is still time to wait for it."""
-    if is_owed_a_node(step):
-        return True
-    if not (step.keeps(LossKind.LAST_POD) or pods.is_early(step.action, step.settings, step.now)):
-        return False
-    return any(
-        termination.is_supplying(group, step.action, step.settings, step.now)
-        and (group.name == step.action.group or _would_suit(step, group, pod))
-        for group in step.groups()
-    )
-
-
 def is_stranded(step: Step, refused: list[Pod]) -> bool:
     """No node is left or coming: in the cluster or, once their group is emptied, for these pods."""
     action = step.action
     if any(termination.is_supplying(g, action, step.settings, step.now) for g in step.groups()):
         return False
-    if step.groups() and not step.group().desired and not any(on_a_node(step, p) for p in refused):
+    if step.groups() and not step.group().desired and not any(_has_node(step, p) for p in refused):
         return True
     schedulable = step.outside.cluster.each(
         Node, "nodes", page=workloads.SMALL_PAGE, fieldSelector="spec.unschedulable=false"
@@ -60,6 +66,7 @@ def _would_suit(step: Step, group: Group, pod: Pod) -> bool:
     for member in islice(members, NODES_ASKED):
         machine = step.outside.ec2.machine(member.instance_id)
         if node := step.outside.nodes.find(member.instance_id, machine, since=0):
-            lasting = tuple(taint for taint in node.taints if not taint.key.startswith("node."))
-            return pod.spec.fits(node.model_copy(update={"taints": lasting}))
+            return placement.can_run(
+                pod.spec, placement.settled(node, step.settings.startup_taints)
+            )
     return True

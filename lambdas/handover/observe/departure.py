@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from handover.decide import deadlines
 from handover.decide.departure import addresses, deregister, evictions, marks, termination
+from handover.decide.departure.replacement import AddressReadings
 from handover.decide.verdicts import Disposition
 from handover.errors import RateLimited, Unavailable
 from handover.model.balancers import Reading
@@ -74,9 +75,6 @@ def leaving(step: Step) -> deregister.Leaving:
         losses=step.losses(),
         services=elb.services(step.action.started_at) if node else (),
         can_surge=siblings.able_to_surge(step, (local.here[0] for local in movable)),
-        awaiting_node=frozenset(
-            b.here[0].uid for b in movable if not b.has_room and capacity.can_come(step, b.here[0])
-        ),
     )
     alone = (b.id for b in left if deregister.is_last_in_zone(b, facts, step.action))
     zonal = frozenset(balancer_id for balancer_id in alone if not elb.crosses_zones(balancer_id))
@@ -150,7 +148,7 @@ def _with_siblings(
     # In short rounds, so that one failed read does not waste many.
     seconds = min(LOOK_SECONDS, (step.stop_by - step.now) / 2)
     workloads, unread = siblings.workloads_within(step, pods, step.now + seconds)
-    readings: evictions.AddressReadings = ()
+    readings: AddressReadings = ()
     if not step.action.is_forced:
         readings = siblings.address_readings(step, pods)
     elif not step.known_address_groups:

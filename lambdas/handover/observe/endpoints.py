@@ -1,12 +1,13 @@
 """Fetches the pods behind a Local Service, where they run, and the budget that they are under."""
 
+from dataclasses import replace
+
 from handover.decide.departure.last_target import Host, LocalEndpoints
 from handover.kube import workloads
 from handover.model.balancers import Balancer, Health, Reading
-from handover.model.controllers import DisruptionBudget
 from handover.model.objects import Pod, Service
 from handover.model.selectors import Selector
-from handover.model.workloads import Shortfall
+from handover.model.workloads import Workload
 from handover.names import EXCLUDED_TO_LEAVE
 from handover.observe import capacity, recovery
 from handover.observe.step import Step
@@ -42,7 +43,8 @@ def _local_endpoints(step: Step, service: Service, healthy: list[set[str]]) -> L
     selector = Selector(match_labels=service.selector)
     pods = _pods(step, service.namespace, selector)
     elsewhere = [pod for pod in pods if pod.spec.node_name != step.node_name]
-    budget = _budget(step, here[0])
+    budgets = workloads.budgets_of(step.outside.cluster, here[0])
+    budget = max(budgets, key=lambda budget: budget.desired_healthy, default=None)
     hosts = _hosts(step, elsewhere, healthy, budget.desired_healthy if budget else 0)
     staying = {pod.spec.node_name for pod in elsewhere if pod.is_serving} - step.ahead().nodes
     # The controller deregisters an unready node before ELB, or the node's pods, show it.
@@ -50,25 +52,22 @@ def _local_endpoints(step: Step, service: Service, healthy: list[set[str]]) -> L
     _, owner = workloads.top_owner(step.outside.cluster, here[0]) or ("", None)
     # A Service for one pod, such as a broker or a primary, selects on a label that others lack.
     shared = owner is not None and service.selector.items() <= owner.template_labels.items()
-    replicas = owner.replicas if owner and shared else 0
+    # It may also select the pods of other owners. One that stops on a leaving node is made anew.
+    everywhere, leaving = (*selected, *elsewhere), {step.node_name, *step.ahead().nodes}
+    shown = sum(
+        not pod.surged_from and (not pod.is_deleting or pod.spec.node_name in leaving)
+        for pod in everywhere
+    )
+    replicas = max(shown, owner.replicas if owner and shared else 0)
+    workload = Workload(f"Service {service}", replicas, everywhere)
+    if not staying:
+        shortfall = recovery.shortfall(step, here[0], everywhere, replicas)
+        room = capacity.room_for(step, here[0], replicas)
+        workload = replace(workload, room=room, shortfall=shortfall)
     if budget and budget.selector and budget.selector != selector:
         pods = _pods(step, service.namespace, budget.selector)
-    has_room = bool(staying) or capacity.on_a_node(step, here[0])
-    return LocalEndpoints(
-        here=here,
-        elsewhere=tuple(elsewhere),
-        serving_instances=frozenset(serving),
-        idle_here=tuple(pod for pod in selected if not pod.is_serving),
-        is_replicated=replicas > 1,
-        has_room=has_room or (replicas > 1 and capacity.is_being_made(step)),
-        replicas=replicas,
-        hosts=hosts,
-        budget=budget,
-        budgeted=tuple(pod for pod in pods if budget and pod.is_serving),
-        shortfall=Shortfall()
-        if staying
-        else recovery.shortfall(step, here[0], [*selected, *elsewhere], replicas),
-    )
+    budgeted = tuple(pod for pod in pods if budget and pod.is_serving)
+    return LocalEndpoints(here, workload, frozenset(serving), hosts, budget, budgeted)
 
 
 def _pods(step: Step, namespace: str, selector: Selector) -> list[Pod]:
@@ -99,9 +98,3 @@ def _by_name(step: Step, node_name: str, instance_ids: set[str]) -> str:
         if node_name in (instance_id, step.outside.ec2.machine(instance_id).private_dns_name):
             return instance_id
     return ""
-
-
-def _budget(step: Step, pod: Pod) -> DisruptionBudget | None:
-    budgets = step.outside.cluster.each(DisruptionBudget, "poddisruptionbudgets", pod.namespace)
-    covering = (budget for budget in budgets if budget.covers(pod))
-    return max(covering, key=lambda budget: budget.desired_healthy, default=None)

@@ -75,12 +75,11 @@ class Inspector:
         return Resident(pod, None, stranded, self._budgets(pod) if self.looks_ahead else ())
 
     def _has_room(self, pod: Pod, volume: PersistentVolume) -> bool:
-        def counts(node: Node) -> bool:
-            return node.name not in self.leaving and volume.reaches(node)
-
         key = "room", workloads.lineage(pod) or pod.uid, str(volume.node_terms)
         if key not in self._read:
-            self._read[key] = workloads.has_room(self.outside.cluster, pod, counts)
+            self._read[key] = workloads.has_room(
+                self.outside.cluster, pod, lambda node: node.name not in self.leaving, [volume]
+            )
         return bool(self._read[key])
 
     def _budgets(self, pod: Pod) -> tuple[Budgeted, ...]:

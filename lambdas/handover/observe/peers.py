@@ -5,8 +5,8 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from handover.decide import durations, recovery
-from handover.decide.launch import placement
 from handover.kube import workloads
+from handover.model import placement
 from handover.model.controllers import Controller
 from handover.model.objects import INSTANCE_TYPE_LABEL, Node, Object, Pod
 from handover.observe.step import Step
@@ -76,11 +76,14 @@ def refused_by(step: Step, node: Node) -> tuple[tuple[str, str], ...]:
         return islice(filter(is_old, islice(nodes, len(members))), MOST_OLD_NODES)
 
     old, refused = _shared(step, f"old/{refresh.id}", Node, read), {}
+    node = placement.settled(node, step.settings.startup_taints)
     for peer in old:
         if not placement.differs(moved := placement.beside(node, peer, old), peer):
             continue
         for pod in _placements_on(step, peer):
-            if (why := placement.refusal(pod, moved, peer)) and not _has_room(step, pod, is_old):
+            if (why := placement.refusal(pod.spec, moved, peer)) and not _has_room(
+                step, pod, is_old
+            ):
                 refused["{} {}/{}".format(*workloads.lineage(pod) or ())] = why
         for balancer in step.balancers():
             selector = balancer.node_selector

@@ -8,13 +8,12 @@ import math
 from collections.abc import Iterable
 
 from handover.decide.departure import termination
-from handover.decide.departure.evictions import AddressReadings
+from handover.decide.departure.replacement import AddressReadings
 from handover.kube import workloads
-from handover.model.controllers import DisruptionBudget
 from handover.model.objects import Pod
 from handover.model.recovery import WorkloadKey
 from handover.model.selectors import Selector
-from handover.model.workloads import Workload
+from handover.model.workloads import Room, Workload
 from handover.names import ROLLOUT_HASH_LABEL
 from handover.observe import capacity, recovery
 from handover.observe.step import Step
@@ -89,7 +88,12 @@ def last_moved_at(step: Step, pods: Iterable[Pod]) -> float:
 
 
 def _workload(step: Step, pod: Pod, lineage: WorkloadKey) -> Workload | None:
-    cluster, leaving = step.outside.cluster, _leaving_nodes(step)
+    cluster, leaving = step.outside.cluster, {step.node_name or "", *step.ahead().nodes}
+    name = "{} {}/{}".format(*lineage)
+    # While it waits for a node, only the nodes are read. This stand-in can only keep the pod.
+    until = 0 if step.action.is_hurried else step.action.drain.no_node_until.get(pod.uid, 0)
+    if step.now < until and capacity.room_for(step, pod, 2) is Room.NONE:
+        return Workload(name, 2, (pod,), Room.NONE, unread_until=until)
 
     one_by_one = _is_member_without_budget(step, pod)
     enough = math.inf if one_by_one else workloads.ENOUGH_SIBLINGS
@@ -109,7 +113,6 @@ def _workload(step: Step, pod: Pod, lineage: WorkloadKey) -> Workload | None:
     counted_at, counted = step.counted.pop(lineage, (0, []))
     is_fresh = step.now < counted_at + step.settings.poll_seconds and lineage[0] != "Rollout"
     pods = tuple(counted) if is_fresh else siblings(workloads.twin_selector(pod))
-    name = "{} {}/{}".format(*lineage)
     if one_stays(pods) and not (pod.surged_from or one_by_one):
         return Workload(name, max(2, len(pods)), pods)
     owner = workloads.top_owner(cluster, pod)
@@ -127,17 +130,14 @@ def _workload(step: Step, pod: Pod, lineage: WorkloadKey) -> Workload | None:
             pods += tuple(workloads.pending(cluster, pod.namespace, owner[1].selector))
     else:
         return None
-    has_node = one_stays(pods) or capacity.on_a_node(step, pod)
-    has_node = has_node or (replicas > 1 and capacity.is_being_made(step))
-    awaits_node = not has_node and capacity.can_come(step, pod)
+    room = Room.THERE if one_stays(pods) else capacity.room_for(step, pod, replicas)
     shortfall = recovery.shortfall(step, pod, pods, replicas)
-    has_room = has_node or awaits_node
     ahead = {other.spec.node_name for other in pods} & step.ahead().nodes
     nodes = (
         map(step.outside.nodes.named, sorted(ahead)) if step.action.drain.deregistrations else ()
     )
     targets = frozenset(node.name for node in nodes if node and not node.is_excluded)
-    return Workload(name, replicas, pods, has_room, awaits_node, shortfall, one_by_one, targets)
+    return Workload(name, replicas, pods, room, shortfall, one_by_one, targets)
 
 
 def _has_own_service(step: Step, pod: Pod) -> bool:
@@ -148,11 +148,5 @@ def _has_own_service(step: Step, pod: Pod) -> bool:
 
 def _is_member_without_budget(step: Step, pod: Pod) -> bool:
     key = workloads.owner_key(pod)
-    if key and key[0] != "StatefulSet":
-        return False
-    budgets = step.outside.cluster.each(DisruptionBudget, "poddisruptionbudgets", pod.namespace)
-    return not any(budget.covers(pod) for budget in budgets)
-
-
-def _leaving_nodes(step: Step) -> set[str]:
-    return {step.node_name or "", *step.ahead().nodes}
+    is_member = not key or key[0] == "StatefulSet"
+    return is_member and not workloads.budgets_of(step.outside.cluster, pod)

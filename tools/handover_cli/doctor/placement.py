@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from handover.model import placement
 from handover.model.balancers import Balancer
 from handover.model.objects import HOSTNAME_LABEL, Node
 from handover_cli.doctor.apps import App
@@ -55,7 +56,8 @@ def _zonal_balancers(survey: Survey, app: App) -> list[Balancer]:
 
 
 def _may_change_zone(survey: Survey, pod: WholePod) -> bool:
-    suitable = {node.zone for node in survey.nodes.values() if pod.spec.fits(node)}
+    nodes = (placement.settled(n, survey.settings.startup_taints) for n in survey.nodes.values())
+    suitable = {node.zone for node in nodes if placement.can_run(pod.spec, node)}
     return len(suitable) > 1 and not pod.required_spread(ZONE_LABEL)
 
 
@@ -93,13 +95,12 @@ def _leaves_pods_behind(
 ) -> bool:
     """Moves the node's pods one by one, with one new node and no lack of resources anywhere."""
 
-    def is_counted(node: Node) -> bool:
-        return pod.spec.fits(node.model_copy(update={"taints": ()}))
-
     def is_open(node: Node) -> bool:
-        return pod.spec.fits(node) and not node.unschedulable
+        return placement.can_run(pod.spec, node) and not node.unschedulable
 
-    others = [node for node in survey.nodes.values() if node.name != leaving and is_counted(node)]
+    others = [
+        n for n in survey.nodes.values() if n.name != leaving and placement.selects(pod.spec, n)
+    ]
     on_open = [0, *(counts[node.name] for node in others if is_open(node))]
     on_closed = [counts[node.name] for node in others if not is_open(node)]
     pending = 0

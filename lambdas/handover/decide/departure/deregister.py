@@ -39,7 +39,6 @@ class Leaving:
     ahead: Ahead = field(default_factory=Ahead)
     zonal: frozenset[str] = frozenset()  # balancers with cross-zone off, where that matters
     can_surge: frozenset[str] = frozenset()  # pod UIDs
-    awaiting_node: frozenset[str] = frozenset()  # UIDs of the pods that a coming node would suit
     unrecovered: frozenset[str] = frozenset()  # balancers that a refresh has left short
     losses: tuple[Loss, ...] = ()
     services: tuple[Service, ...] = ()
@@ -115,8 +114,6 @@ def _contexts(
             facts.readings[balancer.id],
         )
         starting = reading.having(Health.INITIAL) - _going(balancer, facts, action)
-        moves = bool(endpoints.here) and not endpoints.here[0].stays_with_node
-        uid = endpoints.here[0].uid if moves else ""
         contexts.append(
             last_target.TargetContext(
                 balancer=balancer,
@@ -124,10 +121,8 @@ def _contexts(
                 endpoints=endpoints,
                 zone=zone,
                 target_is_starting=bool(_within(zone, starting, balancer, facts)),
-                node_can_come=uid in facts.awaiting_node
-                if moves
-                else _target_can_come(balancer, zone, facts, action, settings, now),
-                can_surge=uid in facts.can_surge,
+                node_can_come=_target_can_come(balancer, zone, facts, action, settings, now),
+                can_surge=any(pod.uid in facts.can_surge for pod in endpoints.here[:1]),
                 nodes_ahead=facts.ahead.nodes,
                 action=action,
                 settings=settings,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from handover.decide import deadlines
+from handover.decide import deadlines, durations
 from handover.decide.departure import addresses, evictions, order, pods, targets
 from handover.decide.departure.evictions import PodsOnNode
 from handover.decide.verdicts import (
@@ -64,6 +64,11 @@ def act_on(
         effects.append(remember(asked=(*action.drain.asked, *lingering)))
     if daemons := {order.daemon_set_of(pod): pod.uid for pod in going if pod.is_daemon}:
         effects.append(remember(stopped_daemons=action.drain.stopped_daemons | daemons))
+    no_node = {
+        verdict.pod.uid: verdict.no_node_until for verdict in verdicts if verdict.no_node_until
+    }
+    if no_node != action.drain.no_node_until:
+        effects.append(remember(no_node_until=no_node))
     surges = surging((pod for pod in held if pod.uid in facts.can_surge - facts.asked), action, now)
     effects += [*surges, *(_remove(pod, action, now) for pod in going)]
     has_more = (
@@ -116,6 +121,10 @@ def _wait(
         # Just after the expected moment it is most likely a matter of one more second.
         if expected > now - 2:
             moments.append(expected)
+    elif held and all(verdict.no_node_until for verdict in held) and not (finishing or data):
+        # A node takes minutes to come.
+        moments.append(now + durations.longest_backoff(settings.poll_seconds))
+        moments.append(max(verdict.no_node_until or 0 for verdict in held))
     elif held or finishing or data:
         blocked_for = action.clock.stalled_for(StallKind.BLOCKED, now)
         lasted = blocked_for if blocked else now - action.phase_started_at

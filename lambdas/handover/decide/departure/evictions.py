@@ -2,22 +2,20 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import takewhile
 
-from handover.decide import deadlines, durations, losses
-from handover.decide.departure import last_pod, order, pods
-from handover.decide.departure.last_pod import Prospect
+from handover.decide import deadlines, durations
+from handover.decide.departure import order, pods, replacement
+from handover.decide.departure.replacement import AddressReadings
 from handover.decide.verdicts import Disposition, Verdict
 from handover.model.action import Action, Phase
-from handover.model.balancers import Health, Reading
-from handover.model.drain_queue import Ahead, behind
+from handover.model.drain_queue import Ahead
 from handover.model.losses import Loss, LossKind
 from handover.model.objects import Node, Pod, Service
-from handover.model.workloads import Workload
+from handover.model.workloads import Room, Workload
 from handover.settings import Settings
 
-AddressReadings = tuple[tuple[Service | None, Reading], ...]
 # A pod with one of these dispositions can stay until the deadline.
 STALLED = (Disposition.HELD, Disposition.FINISHING, Disposition.LAST)
 
@@ -219,80 +217,27 @@ def _is_last_of_workload(pod: Pod, context: DrainContext) -> Verdict | None:
     gone |= {
         verdict.pod.uid for verdict in context.earlier if verdict.disposition is Disposition.GOES
     }
-    if not is_last(pod, workload, gone, facts.address_readings):
-        if workload.moves_one_by_one and not action.is_hurried:
-            return _awaits_member(pod, workload, gone, context)
-        return None
-    prospect = Prospect.NONE if action.is_forced else _prospect(pod, workload, context)
-    if prospect is Prospect.NONE:
-        return Verdict(
-            pod, Disposition.GOES, f"{workload.name} will have no Ready pod while {pod} moves"
-        )
-    reason = f"waiting for another pod of {workload.name} to serve{behind(ahead)}"
-    # If a pod on a node ahead cannot move, it is that node that is blocked.
-    is_soon = workload.awaits_node and pods.is_early(action, context.settings, context.now)
-    is_blocked = prospect is Prospect.EXPECTED and not (ahead or is_soon)
-    return Verdict(pod, Disposition.HELD, reason, blocked=is_blocked)
+    case = replacement.Case(pod, workload, facts.ahead.nodes, action, context.settings, context.now)
+    if replacement.is_last(pod, workload, gone, facts.address_readings):
+        awaited, outlook = "another pod", None if action.is_forced else replacement.outlook(case)
+        if not outlook:
+            gap = f"{workload.name} will have no Ready pod while {pod} moves"
+            return Verdict(pod, Disposition.GOES, gap)
+    else:
+        takes_turns = workload.moves_one_by_one and pod.is_serving and not action.is_hurried
+        awaited = "the other members"
+        if not (takes_turns and (outlook := replacement.of_members(case, gone))):
+            return None
+    reason = f"waiting for {awaited} of {workload.name} to serve{outlook.behind}"
+    lacks_node = workload.room is Room.NONE and outlook.until < replacement.EXPECTED
+    until = outlook.until if lacks_node else None
+    return Verdict(pod, Disposition.HELD, reason, outlook.is_blocked, no_node_until=until)
 
 
 def _was_dropped(pod: Pod, context: DrainContext) -> bool:
     """No target counts on a pod that gets no traffic, and one may be waiting for it to move."""
     is_local = any(service.is_local and service.selects(pod) for service in context.facts.services)
     return is_local and bool(context.action.drain.deregistrations)
-
-
-def _awaits_member(
-    pod: Pod, workload: Workload, gone: set[str], context: DrainContext
-) -> Verdict | None:
-    """Members may form a quorum. One that was down before any node left is not awaited."""
-    others = [other for other in workload.pods if other.uid != pod.uid]
-    grounds = (
-        replace(workload.shortfall, is_kept=False),
-        context.action,
-        context.settings,
-        context.now,
-    )
-    moving = [
-        other for other in others if other.is_deleting or (other.is_ready and other.uid in gone)
-    ]
-    is_starting = any(
-        last_pod.prospect(other, pod, *grounds) is not Prospect.NONE
-        and (workload.shortfall.is_short or not losses.is_broken(other, *grounds[2:]))
-        for other in others
-        if not (other.is_ready or other.is_deleting)
-    )
-    if not (
-        pod.is_serving
-        and workload.has_room
-        and (moving or is_starting or workload.shortfall.is_short)
-    ):
-        return None
-    ahead = [other for other in moving if other.spec.node_name in context.facts.ahead.nodes]
-    reason = f"waiting for the other members of {workload.name} to serve{behind(ahead)}"
-    return Verdict(pod, Disposition.HELD, reason, blocked=not moving)
-
-
-def _prospect(pod: Pod, workload: Workload, context: DrainContext) -> Prospect:
-    """How likely another pod of the workload is to serve while this one stays."""
-    grounds = workload.shortfall, context.action, context.settings, context.now
-    if workload.replicas <= 1:
-        if workload.awaits_node and workload.shortfall.is_kept:
-            return Prospect.EXPECTED
-        is_surging = pod.surged_from and pods.awaits_surge(
-            context.action, context.settings, context.now
-        )
-        return Prospect.POSSIBLE if is_surging and workload.has_room else Prospect.NONE
-    siblings = [other for other in workload.pods if other.uid != pod.uid and not other.is_deleting]
-    if not (workload.has_room or last_pod.may_get_a_node(siblings, *grounds)):
-        return Prospect.NONE
-    prospects = [
-        Prospect.EXPECTED if other.is_ready else last_pod.prospect(other, pod, *grounds)
-        for other in siblings
-    ]
-    if len(siblings) < workload.replicas - 1:
-        prospects.append(Prospect.EXPECTED)  # it is yet to be made
-    ends_by_itself = pod.surged_from or not (workload.has_room or workload.shortfall.in_refresh)
-    return min(max(prospects), Prospect.POSSIBLE if ends_by_itself else Prospect.EXPECTED)
 
 
 def _is_cut_short(pod: Pod, context: DrainContext) -> Verdict | None:
@@ -328,18 +273,3 @@ WHETHER: tuple[Filter, ...] = (
     _is_cut_short,
     _has_no_controller,
 )
-
-
-def is_last(pod: Pod, workload: Workload, gone: set[str], readings: AddressReadings) -> bool:
-    if not pod.is_serving:
-        return False
-    siblings = [other for other in workload.pods if other.uid != pod.uid]
-    addresses = [other.address for other in siblings if other.is_serving and other.uid not in gone]
-    # Behind IP targets, a Ready pod takes no traffic until its address is healthy.
-    groups = [
-        reading.having(Health.HEALTHY)
-        for service, reading in readings
-        if service is None or any(map(service.selects, siblings))  # not one for this pod alone
-    ]
-    needed = [healthy for healthy in groups if pod.address in healthy]
-    return not addresses or any(healthy.isdisjoint(addresses) for healthy in needed)

@@ -7,19 +7,20 @@ If a node has more of a Local Service's pods than can be spared, they move one b
 serve. A zone that no other pod can serve loses its target, with a warning.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from handover.decide import durations
-from handover.decide.departure import last_pod, pods
-from handover.decide.departure.last_pod import Prospect
+from handover.decide.departure import pods, replacement
+from handover.decide.departure.replacement import EXPECTED, NEVER
 from handover.decide.verdicts import Again, Decision, Effect, Evict, Wait, Warn, do, surging
 from handover.model.action import Action
 from handover.model.balancers import Balancer, Health, Reading
 from handover.model.controllers import DisruptionBudget
 from handover.model.drain_queue import behind
 from handover.model.objects import Pod
-from handover.model.workloads import Shortfall
+from handover.model.workloads import Room, Workload
 from handover.settings import Settings
 from handover.text import summary
 
@@ -38,31 +39,20 @@ class LocalEndpoints:
     """The pods behind a Local Service, which decide where its targets can be healthy."""
 
     here: tuple[Pod, ...] = ()  # serving on the leaving node
-    idle_here: tuple[Pod, ...] = ()  # on it too, but unready or stopping
-    elsewhere: tuple[Pod, ...] = ()  # in any state, unscheduled ones too
+    workload: Workload = field(default_factory=lambda: Workload("", 0))  # with all that it selects
     serving_instances: frozenset[str] = frozenset()
-    is_replicated: bool = False
-    has_room: bool = False
-    replicas: int = 0
-    hosts: Mapping[str, Host] = field(
-        default_factory=dict
-    )  # by node name, as far as they were read
+    hosts: Mapping[str, Host] = field(default_factory=dict)  # those that were read, by name
     budget: DisruptionBudget | None = None
     budgeted: tuple[Pod, ...] = ()  # all that serve under that budget
-    shortfall: Shortfall = field(default_factory=Shortfall)
 
     @property
     def spare(self) -> Pod | None:
         """A pod to move first. With all of them here, no other target can turn healthy."""
-        if self.elsewhere or any(pod.is_deleting for pod in self.idle_here):
+        first = self.here[0]
+        others = [pod for pod in self.workload.pods if pod.uid != first.uid]
+        if any(pod.is_deleting or pod.spec.node_name != first.spec.node_name for pod in others):
             return None
-        return next(iter((*self.idle_here, *self.here[1:])), None)
-
-    @property
-    def lacks_pods(self) -> bool:
-        everywhere = (*self.here, *self.idle_here, *self.elsewhere)
-        owned = sum(not (pod.is_deleting or pod.surged_from) for pod in everywhere)
-        return owned < (self.replicas or 2 * self.is_replicated)
+        return min(others, key=lambda pod: pod.is_serving, default=None)
 
 
 @dataclass(frozen=True)
@@ -80,10 +70,6 @@ class TargetContext:
     now: float
     awaits_new_targets: bool = False  # a refresh's new nodes have yet to show up in the balancer
     launching: frozenset[str] = frozenset()  # instance ids
-
-    def prospect(self, sibling: Pod) -> Prospect:
-        grounds = self.endpoints.shortfall, self.action, self.settings, self.now
-        return last_pod.prospect(sibling, self.pod, *grounds)
 
     @property
     def pod(self) -> Pod:
@@ -107,106 +93,54 @@ class Remedy:
 
 def keep_target(context: TargetContext) -> Remedy:
     """Decides what to do about the last target of a load balancer, or of a zone."""
-    if not context.endpoints.here or context.pod.stays_with_node:
-        if context.target_is_starting or context.awaits_new_targets:
-            return _wait(context, blocked=True)
-        return _wait(context) if context.node_can_come else Remedy()
-    return next(remedy for rule in POD_RULES if (remedy := rule(context)))
-
-
-def _is_waived(context: TargetContext) -> Remedy | None:
-    return Remedy() if pods.waives_keep_last(context.pod) else None
-
-
-def _nowhere_to_go(context: TargetContext) -> Remedy | None:
-    endpoints = context.endpoints
-    grounds = endpoints.shortfall, context.action, context.settings, context.now
-    if context.node_can_come and endpoints.shortfall.is_kept and not context.can_surge:
-        return _wait(context, blocked=True)
-    has_room = endpoints.has_room or context.node_can_come
-    if endpoints.is_replicated and not has_room:
-        has_room = last_pod.may_get_a_node(endpoints.elsewhere, *grounds)
-    return Remedy() if pods.late_pod_limit_reached(context.action) or not has_room else None
-
-
-def _all_pods_are_here(context: TargetContext) -> Remedy | None:
-    return Remedy(move_first=context.endpoints.spare) if context.endpoints.spare else None
-
-
-def _can_surge(context: TargetContext) -> Remedy | None:
-    return Remedy(surge=context.pod) if context.can_surge else None
-
-
-def _was_surged(context: TargetContext) -> Remedy | None:
-    if not context.pod.surged_from:
-        return None
-    may_serve = not context.zone or context.endpoints.lacks_pods or _coming_siblings(context)
-    is_awaited = may_serve and pods.awaits_surge(context.action, context.settings, context.now)
-    return _wait(context) if is_awaited else Remedy()
-
-
-def _is_behind_another_node(context: TargetContext) -> Remedy | None:
-    """Waits for a sibling on a node ahead. If that cannot move, its node is the blocked one."""
-    moving = (
-        pod for pod in context.endpoints.elsewhere if pod.spec.node_name in context.nodes_ahead
-    )
-    awaited = [pod for pod in moving if _is_in_zone(pod, context)]
-    return Remedy(_wait(context).wait + behind(awaited)) if awaited else None
-
-
-def _a_sibling_can_serve(context: TargetContext) -> Remedy | None:
-    endpoints = context.endpoints
-    coming = _coming_siblings(context)
-    if not (coming or endpoints.lacks_pods or any(pod.is_deleting for pod in endpoints.idle_here)):
-        return None
-    is_sure = any(_zone_of(pod, context) == context.zone for pod in coming) or not context.zone
-    if not is_sure and not pods.is_early(context.action, context.settings, context.now):
-        return None  # it has not been scheduled, and may never be in this zone
-    is_expected = not coming or any(
-        pod.is_serving or context.prospect(pod) is Prospect.EXPECTED for pod in coming
-    )
-    has_node = endpoints.has_room or endpoints.shortfall.in_refresh
-    return _wait(context, blocked=is_sure and has_node and is_expected)
-
-
-def _a_sibling_may_yet_be_registered(context: TargetContext) -> Remedy | None:
-    if context.zone or not any(pod.is_serving for pod in context.endpoints.elsewhere):
-        return None
-    if context.awaits_new_targets:
-        return _wait(context, blocked=True)
-    settled_at = context.action.phase_started_at + durations.for_controller(context.settings)
-    return _wait(context) if context.now < settled_at else None
-
-
-def _nothing_can_help(context: TargetContext) -> Remedy:
-    if context.zone:
+    endpoints, waiting = context.endpoints, f"waiting for another healthy target in {context.scope}"
+    if not endpoints.here or context.pod.stays_with_node:
+        is_expected = context.target_is_starting or context.awaits_new_targets
+        return Remedy(waiting, is_expected) if is_expected or context.node_can_come else Remedy()
+    pod, timing = context.pod, (context.action, context.settings, context.now)
+    if pods.waives_keep_last(pod):
+        return Remedy()
+    case = replacement.Case(pod, endpoints.workload, context.nodes_ahead, *timing)
+    if context.can_surge or not case.is_kept_for_a_node:
+        if pods.late_pod_limit_reached(context.action) or case.now >= replacement.room_until(case):
+            return Remedy()
+        if endpoints.spare:
+            return Remedy(move_first=endpoints.spare)
+        if context.can_surge:
+            return Remedy(surge=pod)
+    if outlook := replacement.outlook(case, partial(_is_target_by, context, case.patience)):
+        return Remedy(waiting + outlook.behind, outlook.is_blocked)
+    if context.zone or pod.surged_from:
         return Remedy()
     # Nothing else can serve until it goes, so evicting first gives the shortest gap.
-    warning = (
-        f"pod {context.pod} is the only one behind {context.scope}, "
-        "so requests will fail as it moves"
-    )
-    return Remedy(move_first=context.pod, warning=warning)
+    warning = f"pod {pod} is the only one behind {context.scope}, so requests will fail as it moves"
+    return Remedy(move_first=pod, warning=warning)
 
 
-# For a target that is healthy because of a pod that can move. The first that applies decides.
-POD_RULES: tuple[Callable[[TargetContext], Remedy | None], ...] = (
-    _is_waived,
-    _nowhere_to_go,
-    _all_pods_are_here,
-    _can_surge,
-    _was_surged,
-    _is_behind_another_node,
-    _a_sibling_can_serve,
-    _a_sibling_may_yet_be_registered,
-    _nothing_can_help,
-)
+def _is_target_by(context: TargetContext, patience: float, sibling: Pod | None) -> float:
+    """Until when the sibling's node may turn into a healthy target where one is needed."""
+    if sibling is None or not sibling.spec.node_name:
+        return patience if context.zone else EXPECTED  # it may never land in this zone
+    name = sibling.spec.node_name
+    host = context.endpoints.hosts.get(name)
+    if sibling in context.endpoints.here or context.zone not in ("", host and host.zone):
+        return NEVER
+    healths = {t.health for t in context.reading.of(host.instance_id)} if host else set()
+    is_checked = healths & {Health.INITIAL, Health.UNHEALTHY, Health.UNHEALTHY_DRAINING}
+    is_moving = not sibling.is_serving or name in context.nodes_ahead
+    if is_moving or is_checked or context.awaits_new_targets:
+        return EXPECTED
+    # Its node has yet to be registered, or there is no telling which target is its.
+    is_joining = host and host.instance_id in context.launching and not host.is_cordoned
+    shows_by = patience if is_joining or (host and not host.instance_id) else NEVER
+    settled_at = context.action.phase_started_at + durations.for_controller(context.settings)
+    return shows_by if context.zone else max(shows_by, settled_at)
 
 
 def keep_budget(context: TargetContext) -> Remedy | None:
     """None if the budget can spare this node's pods, besides those of the nodes ahead."""
     budget, endpoints = context.endpoints.budget, context.endpoints
-    if budget is None or not (endpoints.has_room or context.node_can_come):
+    if budget is None or endpoints.workload.room is Room.NONE:
         return None
     own = [pod for pod in endpoints.here if budget.covers(pod)]
     others = [pod for pod in endpoints.budgeted if pod.uid not in {own_pod.uid for own_pod in own}]
@@ -249,41 +183,7 @@ def decide(
     return _move(allowed) if allowed else None
 
 
-def _coming_siblings(context: TargetContext) -> list[Pod]:
-    """The siblings that are on their way to being a healthy target where one is needed."""
-
-    def is_coming(pod: Pod) -> bool:
-        if not pod.is_serving:
-            return not pod.is_deleting and context.prospect(pod) is not Prospect.NONE
-        host = context.endpoints.hosts.get(pod.spec.node_name)
-        is_joining = host and host.instance_id in context.launching and not host.is_cordoned
-        # Its node has yet to be registered, or there is no telling which target is its.
-        may_show_up = is_joining or (host and not host.instance_id)
-        if may_show_up and pods.is_early(context.action, context.settings, context.now):
-            return True
-        states = (
-            {target.health for target in context.reading.of(host.instance_id)} if host else set()
-        )
-        return bool(states & {Health.INITIAL, Health.UNHEALTHY, Health.UNHEALTHY_DRAINING})
-
-    siblings = (*context.endpoints.elsewhere, *context.endpoints.idle_here)
-    return [pod for pod in siblings if _is_in_zone(pod, context) and is_coming(pod)]
-
-
-def _zone_of(pod: Pod, context: TargetContext) -> str:
-    host = context.endpoints.hosts.get(pod.spec.node_name)
-    return host.zone if host else ""
-
-
-def _is_in_zone(pod: Pod, context: TargetContext) -> bool:
-    return not context.zone or not pod.spec.node_name or _zone_of(pod, context) == context.zone
-
-
 def _move(remedies: list[Remedy]) -> Decision:
     effects: list[Effect] = [Warn(remedy.warning) for remedy in remedies if remedy.warning]
     effects += [Evict(remedy.move_first) for remedy in remedies if remedy.move_first]
     return do(*effects, then=Again())
-
-
-def _wait(context: TargetContext, *, blocked: bool = False) -> Remedy:
-    return Remedy(f"waiting for another healthy target in {context.scope}", blocked)

@@ -103,12 +103,5 @@ def is_early(action: Action, settings: Settings, now: float) -> bool:
     return now < deadlines.timed_from(action, now) + durations.for_replacement(settings)
 
 
-def awaits_surge(action: Action, settings: Settings, now: float) -> bool:
-    return (
-        action.drain.surged_at is not None
-        and now < action.drain.surged_at + durations.for_replacement(settings)
-    )
-
-
 def _annotation(pod: Pod, key: str) -> str:
     return pod.annotations.get(key, "").strip().lower()

@@ -3,21 +3,12 @@
 from dataclasses import dataclass
 
 from handover.decide import durations
+from handover.model import placement
 from handover.model.controllers import Controller
 from handover.model.objects import Node, Pod
-from handover.model.selectors import Taint, Toleration
+from handover.model.selectors import Toleration
 from handover.settings import Settings
 
-STARTUP_TAINTS = (
-    "node.kubernetes.io/unreachable",
-    "node.kubernetes.io/network-unavailable",
-    "node.cloudprovider.kubernetes.io/uninitialized",
-)
-STARTUP_TAINT_PREFIXES = (
-    "startup-taint.cluster-autoscaler.kubernetes.io/",
-    "ignore-taint.cluster-autoscaler.kubernetes.io/",
-    "readiness.k8s.io/",
-)
 # The DaemonSet controller adds these to every pod that it makes.
 DAEMON_TOLERATIONS = tuple(
     Toleration(key=f"node.kubernetes.io/{condition}", operator="Exists")
@@ -36,19 +27,10 @@ class LaggingDaemon:
     is_unplaced: bool = False  # it has a pod for this node, which the scheduler cannot place
 
 
-def is_startup_taint(taint: Taint, also: tuple[str, ...] = ()) -> bool:
-    # The suffix covers Kubernetes' own taint and the "agent-not-ready" of CNI and CSI drivers.
-    return (
-        taint.key in STARTUP_TAINTS + also
-        or f"{taint.key.partition('/')[0]}/" in STARTUP_TAINT_PREFIXES + also
-        or taint.key.endswith("not-ready")
-    )
-
-
 def unreadiness(node: Node, startup_taints: tuple[str, ...] = ()) -> str | None:
     if not node.is_ready:
         return f"waiting for node {node} to be Ready"
-    if taint := next((t for t in node.taints if is_startup_taint(t, startup_taints)), None):
+    for taint in (t for t in node.taints if placement.is_startup_taint(t, startup_taints)):
         return f"waiting for node {node} to lose its startup taint {taint.key}"
     return None
 
@@ -68,7 +50,8 @@ def is_lagging(daemon_set: Controller, node: Node, pods: tuple[Pod, ...]) -> boo
         return False
     # Its pod is made only once the node is Ready, so a missing one may be about to come.
     tolerations = daemon_set.template.tolerations + DAEMON_TOLERATIONS
-    return daemon_set.template.model_copy(update={"tolerations": tolerations}).fits(node)
+    template = daemon_set.template.model_copy(update={"tolerations": tolerations})
+    return placement.can_run(template, node)
 
 
 def is_refused_by(node: Node, pod: Pod) -> bool:

@@ -1,0 +1,152 @@
+"""Whether a replacement can serve while a pod stays: for its workload, a balancer or a zone.
+
+Unless one serves already, the answer is the moment until which it is worth waiting for one. That
+is `NEVER`, a time at which the wait ends by itself, or `EXPECTED`. The best of the pod's siblings
+sets it, and the lack of a node limits it.
+
+A workload that had more Ready pods before can have them again, so its replacement is expected. So
+is one that cannot start, since the last pod could not either. Any other unready sibling may be a
+standby, and is awaited only for a while.
+"""
+
+import math
+from collections.abc import Callable, Container
+from dataclasses import dataclass, replace
+
+from handover.decide import deadlines, durations, losses
+from handover.model.action import Action
+from handover.model.balancers import Health, Reading
+from handover.model.drain_queue import behind
+from handover.model.objects import Pod, Service
+from handover.model.selectors import Selector
+from handover.model.workloads import Room, Workload
+from handover.settings import Settings
+
+NEVER, EXPECTED = 0.0, math.inf
+
+AddressReadings = tuple[tuple[Service | None, Reading], ...]
+# Until when a sibling may come to serve where it is needed. None stands for one yet to be made.
+Scope = Callable[[Pod | None], float]
+
+
+@dataclass(frozen=True)
+class Case:
+    pod: Pod
+    workload: Workload
+    nodes_ahead: frozenset[str]
+    action: Action
+    settings: Settings
+    now: float
+
+    @property
+    def siblings(self) -> list[Pod]:
+        return [p for p in self.workload.pods if p.uid != self.pod.uid and not p.is_finished]
+
+    @property
+    def patience(self) -> float:
+        """The end of the wait for what may never come."""
+        started_at = deadlines.timed_from(self.action, self.now)
+        return started_at + durations.for_replacement(self.settings)
+
+    @property
+    def is_kept_for_a_node(self) -> bool:
+        return self.workload.room is Room.COMING and self.workload.shortfall.is_kept
+
+
+@dataclass(frozen=True)
+class Outlook:
+    until: float
+    is_blocked: bool = False  # if the wait lasts, someone has to act
+    behind: str = ""  # the end of a reason, which names the node that has to go first
+
+
+def is_last(pod: Pod, workload: Workload, gone: Container[str], readings: AddressReadings) -> bool:
+    """It serves, and no sibling does but those that are `gone`."""
+    siblings = [other for other in workload.pods if other.uid != pod.uid]
+    addresses = [other.address for other in siblings if other.is_serving and other.uid not in gone]
+    # Behind IP targets, a Ready pod takes no traffic until its address is healthy.
+    groups = [
+        reading.having(Health.HEALTHY)
+        for service, reading in readings
+        if service is None or any(map(service.selects, siblings))  # not one for this pod alone
+    ]
+    needed = [healthy for healthy in groups if pod.address in healthy]
+    return pod.is_serving and (not addresses or any(h.isdisjoint(addresses) for h in needed))
+
+
+def outlook(case: Case, scope: Scope = lambda _: EXPECTED) -> Outlook | None:
+    """None if nothing is worth waiting for."""
+    pod, workload = case.pod, case.workload
+    live = [other for other in case.siblings if not other.is_deleting]
+    hopes = [min(scope(other), _starts_by(other, case)) for other in live]
+    if sum(not other.surged_from for other in (pod, *live)) < workload.replicas:
+        hopes.append(scope(None))
+    until = max(hopes, default=NEVER)
+    if pod.surged_from and workload.replicas <= 1:
+        # Its replacement has all of a surge's time and no more, unless it has landed out of scope.
+        is_in_scope = not live or any(map(scope, live))
+        surged_at = case.action.drain.surged_at if is_in_scope else None
+        until = surged_at + durations.for_replacement(case.settings) if surged_at else NEVER
+    until = EXPECTED if case.is_kept_for_a_node else min(until, room_until(case))
+    if case.now >= until:
+        return None
+    # If a pod on a node ahead cannot move, it is that node that is blocked.
+    ahead = behind(p for p in case.siblings if p.spec.node_name in case.nodes_ahead and scope(p))
+    is_soon = workload.room is Room.COMING and case.now < case.patience
+    return Outlook(until, until == EXPECTED and not (ahead or is_soon), ahead)
+
+
+def of_members(case: Case, gone: Container[str]) -> Outlook | None:
+    """Members may form a quorum. One that was down before any node left is not awaited."""
+    workload, shortfall = case.workload, replace(case.workload.shortfall, is_kept=False)
+    spared = replace(case, workload=replace(workload, shortfall=shortfall))
+    moving = [p for p in case.siblings if p.is_deleting or (p.is_ready and p.uid in gone)]
+    is_starting = any(
+        case.now < _starts_by(other, spared)
+        for other in case.siblings
+        if not (other.is_ready or losses.is_broken(other, case.settings, case.now))
+    )
+    if workload.room is Room.NONE or not (moving or is_starting or shortfall.is_short):
+        return None
+    ahead = behind(other for other in moving if other.spec.node_name in case.nodes_ahead)
+    return Outlook(EXPECTED, not moving, ahead)
+
+
+def room_until(case: Case) -> float:
+    """With no node in sight, a rollback may bring one, or a Pending pod make an autoscaler."""
+    workload, settings = case.workload, case.settings
+    if workload.room is not Room.NONE or workload.shortfall.in_refresh:
+        return EXPECTED
+    if workload.replicas <= 1:
+        return NEVER
+    if workload.unread_until:  # the pod goes only once its siblings have been read again
+        return max(workload.unread_until, case.now + 1)
+    pending = (other.created_at for other in case.siblings if not other.spec.node_name)
+    return min(min(pending, default=case.now) + durations.for_autoscaler(settings), case.patience)
+
+
+def _starts_by(sibling: Pod, case: Case) -> float:
+    shortfall, settings, now = case.workload.shortfall, case.settings, case.now
+    if sibling.is_ready:
+        return EXPECTED
+    if sibling.is_starting(now):
+        return now + settings.poll_seconds
+    if _is_kept_out(sibling, case):
+        return sibling.created_at + durations.for_controller(settings)
+    is_failing = sibling.has_failed_since(now - durations.for_replacement(settings))
+    # The last pod's replacement would fare no better, unless it would be of another revision.
+    is_omen = sibling.revision == case.pod.revision and (is_failing or sibling.scheduler_refusal)
+    if shortfall.is_short or (shortfall.is_kept and is_omen):
+        return EXPECTED
+    to_start = min(settings.recovery_timeout_seconds, durations.for_replacement(settings))
+    return case.patience if is_failing else min(case.patience, sibling.unready_since + to_start)
+
+
+def _is_kept_out(sibling: Pod, case: Case) -> bool:
+    """Whether the sibling has to run beside the last pod, which is on a cordoned node."""
+    if sibling.spec.node_name:
+        claims = case.workload.shortfall.exclusive_claims
+        return sibling.phase == "Pending" and bool(claims & {*sibling.claims})
+    selectors = (Selector.model_validate(t.get("labelSelector") or {}) for t in sibling.affinities)
+    is_drawn_to_it = any(selector.matches(case.pod.labels) for selector in selectors)
+    return is_drawn_to_it and "pod affinity" in sibling.scheduler_refusal
