@@ -79,6 +79,13 @@ def decide(healths, target_group=None, action=None, read_at=1000, now=1010, **fa
             termination(),
             False,
         ),
+        "a controller may just have registered a new node that is Ready": (
+            balancer(Owner.CONTROLLER),
+            {},
+            node(),
+            launch(),
+            True,
+        ),
     },
 )
 def test_a_node_must_leave(target_group, healths, given, action, must):

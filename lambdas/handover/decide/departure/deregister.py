@@ -49,9 +49,12 @@ class Leaving:
 def must_leave(balancer: Balancer, reading: Reading, node: Node | None, action: Action) -> bool:
     if reading.of(action.instance_id) or balancer.id in action.launch.registered:
         return True
-    # Someone else may have deregistered it a moment ago, and connections may still come.
-    if action.transition is Transition.LAUNCH or not balancer.in_use:
+    if not balancer.in_use:
         return False
+    if action.transition is Transition.LAUNCH:
+        # Its controller may have registered it too recently for ELB to show.
+        return not balancer.is_ours and node is not None and node.is_ready and not node.is_excluded
+    # Someone else may have deregistered it a moment ago, and connections may still come.
     return balancer.owner is Owner.ATTACHED or (node is not None and node.is_excluded)
 
 
