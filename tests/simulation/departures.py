@@ -1,4 +1,4 @@
-"""Promises 3 to 5: what may be taken from a leaving node, and what may be left on it.
+"""Promises 3 to 5, and 10: what may be taken from a leaving node, and what may be left on it.
 
 Each check yields a promise's number and how it is broken, unless that one check is waived.
 """
@@ -47,6 +47,9 @@ class Departures:
         is_replicated = ready(pod) and app.replicas > 1 and not app.elects_leader
         if is_replicated and not self._waive(Waiver.LAST_POD, instance_id, app.name):
             yield from self._of_last_pod(pod, app, instance_id, was_owed)
+            is_waived = pod["metadata"].get("annotations", {}).get(KEEP_LAST_ANNOTATION) == "false"
+            if self.world.promises.recovery.must_keep(app, instance_id) and not is_waived:
+                yield 10, f"{app.name} gave up another pod although it was short"
 
     def of_beginning(self, instance_id):
         is_early = self._waits.awaits_replacement(instance_id)

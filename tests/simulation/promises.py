@@ -129,6 +129,8 @@ class Promises:
             self._require(not waits, 10, "a cancellation keeps the next refresh from starting")
             is_futile = not is_cancel and self.stops.has_no_earlier_version(group)
             self._require(not is_futile, 10, "a rollback goes to the version that failed")
+            is_needless = not is_cancel and self.stops.is_rollback_needless(group)
+            self._require(not is_needless, 10, "a rollback is for a workload's own fault")
 
     def around_cluster_write(self, method, path, body):
         cluster = self.world.cluster
@@ -239,7 +241,8 @@ class Promises:
         if (lack := self.faults.lack(instance_id)) and not is_unchecked:
             how = f"{instance_id} let in before {lack}"
             self._require(waive(Waiver.FITNESS, instance_id), 1, how)
-        if self.stops.costs_an_old_node(instance_id):
+        stops = self.stops
+        if stops.costs_an_old_node(instance_id) or stops.lets_a_bad_image_back(instance_id):
             how = f"{instance_id} was let in although its refresh had been stopped"
             self._require(waive(Waiver.HOLD, instance_id), 10, how)
         if missing := self.recovery.holding(instance_id):

@@ -26,7 +26,12 @@ class Count:
     taken_from: str  # This instance's group sets the timeouts.
     taken_at: float
     short_since: float | None
+    # Of those pods, this many had been Ready ever since the departure began.
+    steady: int = 0
+    has_returned: bool = False  # It has been back since the refresh last took a pod.
     harmed_since: float | None = None  # The image has been the cause ever since this time.
+    evident_since: float | None = None  # Anyone could have seen a failure ever since this time.
+    own_fault_since: float | None = None
 
 
 class Recovery:
@@ -60,6 +65,12 @@ class Recovery:
         is_owed = refresh and self.owes(app)
         return is_owed and (app.name in self._overdue or Shortfall(self.world, app).is_failing)
 
+    def must_keep(self, app, instance_id):
+        """The workload is plainly short, and so gives up no more pods to a running refresh."""
+        refresh = self._refresh_of(instance_id)
+        count = refresh and self._counts.get(app.name, {}).get(refresh.id)
+        return bool(count) and refresh.status in RUNNING and self._is_known(count.evident_since)
+
     def left_at(self, instance_id):
         return self._departures.get(instance_id, (self.world.now, None))[0]
 
@@ -71,8 +82,11 @@ class Recovery:
             if not was_owed:
                 self._owed[app.name] = before
             if refresh := self._refresh_of(instance_id):
-                first = Count(before, refresh, instance_id, world.now, None)
+                pods, began_at = (pod, *world.cluster.serving(app.name)), self.left_at(instance_id)
+                steady = sum(_changed_at(each) < began_at for each in pods)
+                first = Count(before, refresh, instance_id, world.now, None, steady)
                 count = self._counts[app.name].setdefault(refresh.id, first)
+                count.before, count.has_returned = max(count.before, before), False
                 count.short_since = count.short_since or world.now
 
     def took_target(self, group, instance_id):
@@ -123,8 +137,8 @@ class Recovery:
             return None
         pods = {name: c[refresh.id] for name, c in self._counts.items() if refresh.id in c}
         for name, count in pods.items():
-            is_unproven = not self._has_new(world.hosts_of(name), refresh)
-            if self._is_known(count.harmed_since) and is_unproven and self._is_its_turn(count):
+            is_unproven = self._is_known(count.harmed_since) and self._is_its_turn(count)
+            if is_unproven or self._is_known(count.evident_since):
                 return name
         for group_id, count in self._targets.items():
             is_known = self._is_known(count.harmed_since)
@@ -146,6 +160,15 @@ class Recovery:
 
     def is_blamed(self, refresh):
         return refresh.id in self._blamed
+
+    def spoils_pods(self, refresh):
+        return self.is_blamed(refresh) and any(by is refresh for by in self._harmed.values())
+
+    def is_innocent(self, group):
+        """Only a workload's own fault has made its refresh late, and an old node can show that."""
+        refresh = group.refresh
+        has_old = any(self.launched_by(m.id) is not refresh for m in group.having("InService"))
+        return self.is_late(refresh) and not self.is_blamed(refresh) and has_old
 
     def may_cordon(self, instance_id):
         """So that a stuck pod lands on a good node, all the new nodes of its refresh may close."""
@@ -226,10 +249,19 @@ class Recovery:
         world, refresh = self.world, count.refresh
         if not (lack := self._shortfall(app, count)):
             count.short_since = count.harmed_since = None
+            count.evident_since = count.own_fault_since = None
+            count.has_returned = True
             return
         count.short_since = count.short_since or world.now
         harmed = [pod for pod in lack.pods if self._is_harmed(pod, app, refresh)]
         count.harmed_since = (count.harmed_since or world.now) if harmed else None
+        # A pod that flaps may have been unready when the workload was counted.
+        is_own = lack.is_own_fault and self._is_below(app, count.steady)
+        # Once it has been back, a failure off the refresh's own nodes is the app's own outage.
+        is_own &= not count.has_returned or any(self._is_on_new(p, refresh) for p in lack.pods)
+        is_evident = lack.is_evident and (harmed or is_own)
+        count.evident_since = (count.evident_since or world.now) if is_evident else None
+        count.own_fault_since = (count.own_fault_since or world.now) if is_own else None
         if harmed:
             self._harmed[app.name] = refresh
         if lack.may_be_late and self._is_late(count):
@@ -241,7 +273,10 @@ class Recovery:
             self._overdue.add(app.name)
         timeout = terms(world, count.taken_from).recovery_timeout
         patience = timeout * (1 if lack.is_loud else 2) + app.start_seconds
-        if self._goes_on(count, count.harmed_since, patience + app.startup_probe_seconds):
+        patience += app.startup_probe_seconds
+        # To show that the fault is its own, a pod has to fail once more, on an old node.
+        is_hopeless = self._goes_on(count, count.own_fault_since, 2 * patience)
+        if is_hopeless or self._goes_on(count, count.harmed_since, patience):
             yield f"the refresh went on though {app.name} has not come back"
 
     def _shortfall(self, app, count):
@@ -255,9 +290,12 @@ class Recovery:
         return lack if count.short_since or (is_watched and lack.is_failing) else None
 
     def _is_touched(self, pod, count):
+        is_younger = pod["metadata"]["creationTimestamp"] >= int(count.taken_at)
+        return is_younger or self._is_on_new(pod, count.refresh)
+
+    def _is_on_new(self, pod, refresh):
         node = pod["spec"]["nodeName"]
-        is_on_a_new_node = node and self.launched_by(self.world.instance_of(node)) is count.refresh
-        return is_on_a_new_node or pod["metadata"]["creationTimestamp"] >= int(count.taken_at)
+        return bool(node) and self.launched_by(self.world.instance_of(node)) is refresh
 
     def _review_targets(self, group, count):
         world, is_harmed = self.world, self.world.controller.is_down
@@ -292,6 +330,10 @@ class Recovery:
         room = world.booted_from.get(old, {}).get("resources")
         is_short = any(text in _why_pending(pod) for text in ("Insufficient", "Too many pods"))
         return is_short and any(world.booted_from[node]["resources"] != room for node in new)
+
+
+def _changed_at(pod):
+    return pod["status"]["conditions"][0]["lastTransitionTime"]
 
 
 def _why_pending(pod):

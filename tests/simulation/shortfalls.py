@@ -37,6 +37,11 @@ class Shortfall:
         return any(self.world.cluster.failure(p) in (*CRASHES, Failure.PULL) for p in self._placed)
 
     @property
+    def is_evident(self):
+        """No wait is needed to see it: a pod crashes, has turned unready, or is refused."""
+        return self.is_loud or self.is_refused or any("lapsed_at" in pod for pod in self.pods)
+
+    @property
     def may_be_late(self):
         return self.is_failing or not all(is_starting(self.world, pod) for pod in self.pods)
 

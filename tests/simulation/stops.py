@@ -27,6 +27,7 @@ class Stops:
         self._stopped_at = {}
         # These hold each refresh's template version, and its group's nodes in service at its stop.
         self._versions, self._sizes = {}, {}
+        self._wishes = {}  # This holds the desired capacity at each stop.
         self._failed_launches = set()  # These refreshes were stopped for their launches.
         self._made_room = {}  # This holds the instance that was withdrawn for each rollback.
 
@@ -39,6 +40,7 @@ class Stops:
                 self._stopped_at.setdefault(refresh.id, self.world.now)
                 size = min(group.desired, len(group.having("InService")))
                 self._sizes.setdefault(refresh.id, size)
+                self._wishes.setdefault(refresh.id, group.desired)
         self._reviewed_at = self.world.now
 
     def has_cause(self, group):
@@ -90,6 +92,10 @@ class Stops:
             for _, instance_id, state in self.world.autoscaling.history
         )
 
+    def is_rollback_needless(self, group):
+        is_innocent = group.refresh and self.world.promises.recovery.is_innocent(group)
+        return bool(is_innocent) and group.refresh.id not in self._failed_launches
+
     def has_no_earlier_version(self, group):
         return bool(group.refresh) and group.refresh.version == group.template_version
 
@@ -100,6 +106,19 @@ class Stops:
         stopped_at = self._stopped_at.get(refresh and refresh.id, world.now)
         is_known = world.now > stopped_at + world.settings.poll_seconds
         return is_known and len(group.having("InService")) >= group.desired
+
+    def lets_a_bad_image_back(self, instance_id):
+        """Its image has failed pods, and the next scale-in would take a good node in its place."""
+        world, refresh = self.world, self.repeats(instance_id)
+        if not (refresh and world.promises.recovery.spoils_pods(refresh)):
+            return False
+        is_known = (
+            world.now > self._stopped_at.get(refresh.id, world.now) + world.settings.poll_seconds
+        )
+        is_whole = len(world.group_of(instance_id).having("InService")) >= self._wishes.get(
+            refresh.id, 0
+        )
+        return is_known and is_whole and self.trades_a_good_node(instance_id)
 
     def note_withdrawal(self, instance_id):
         is_left_over = self._is_of_a_stopped_refresh(instance_id) and self._is_surplus(instance_id)

@@ -148,7 +148,9 @@ def test_a_bad_image_that_cannot_be_rolled_back_leaves_a_budget_its_pod():
     world.images["2"] = {"failure": lambda app: True}
     world.group.template_version = world.group.latest_version = "2"
     serving = watch(world, lambda: world.cluster.count_serving(NAME))
-    world.refresh({"MinHealthyPercentage": 0})
+    refresh = world.refresh({"MinHealthyPercentage": 0})
+    # Longer ticks would look like a backlog, and put off the stop.
+    world.run_until(lambda: refresh.status == "Cancelled")
     world.leave_alone(1.5 * HOUR)
 
     assert min(serving) == 2

@@ -73,7 +73,7 @@ def test_a_promise_holds_with_its_mechanism_and_breaks_without(mechanism):
 
 
 BAD_IMAGES = {
-    "recovery": ("crash loop", "(4: the last pod of subject|10: .* before subject came back)"),
+    "recovery": ("crash loop", "10: subject gave up another pod although it was short"),
     "placement": ("lost label", "1: .* let in before its labels and taints suited subject"),
 }
 
