@@ -94,11 +94,11 @@ class BatchCase:
     unknowns: Unknowns = field(default_factory=Unknowns)
 
 
-def draw_batches(seed, shared):
-    """`shared` has the seed's unknowns, policy and chaos."""
+def draw_batches(seed, **shared):
     rng = Random(f"batches {seed}")
     case = BatchCase(
         rng.choice(list(KINDS)),
+        seed,
         nodes=rng.choice([6, 9]),
         pace=rng.choice(list(PACES)),
         can_roll_back=rng.random() < 0.5,

@@ -8,6 +8,7 @@ from handover.model.groups import HOOKS
 from handover.model.notice import Notice
 from handover.names import EXCLUDED_AT_BIRTH, EXCLUSION_LABEL
 from handover_lab.aws.basics import Unknowns
+from tests.simulation.batches import BatchCase, draw_batches, play_batches
 from tests.simulation.cluster import ready, set_ready
 from tests.simulation.helpers import vault
 from tests.simulation.images import CHANGES, LOOK_ALIKES, OLD_IMAGE, OWNERS, SUBJECT, start_refresh
@@ -70,7 +71,7 @@ class ImageCase:
 
 
 def draw(seed):
-    """Half of the cases roll a new image. A seed always gives the same case."""
+    """Half of the cases roll a new image, some in batches. A seed always gives the same case."""
     rng = Random(seed)
 
     def chaos(**most):
@@ -88,6 +89,9 @@ def draw(seed):
     if policy != "terminate":
         # Only the termination hook can hold what an abandoned launch still runs. AWS does raise it.
         shared["unknowns"] = replace(shared["unknowns"], hook_after_abandon=True)
+    if seed % 10 in (5, 9):
+        del shared["style"]
+        return draw_batches(chaos=chaos(crash=0.004, lost=0.08, duplicate=0.2), **shared)
     if seed % 2:
         return ImageCase(
             change=rng.choice(list(CHANGES)),
@@ -114,7 +118,7 @@ def draw(seed):
 
 
 def play_any(case):
-    return play_image(case) if isinstance(case, ImageCase) else play(case)
+    return {RefreshCase: play, ImageCase: play_image, BatchCase: play_batches}[type(case)](case)
 
 
 def begin_image(case, **settings):

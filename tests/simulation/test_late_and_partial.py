@@ -1,0 +1,122 @@
+"""A refresh is judged against its start, so trouble that is late or partial stops it too."""
+
+import pytest
+
+from handover.names import LAUNCH_HOOK
+from handover_lab.aws.basics import Unknowns
+from tests.simulation.batches import CALMING_SECONDS, GOOD_IMAGES, OWN_FAULTS, BatchCase, Run
+
+WAITS = Unknowns(refresh_waits_for_hooks=True)
+ROLLING_BACK = {"RollbackInProgress"}
+
+
+def cancelled(**case):
+    run = Run(BatchCase("every pod", can_roll_back=False, **{"nodes": 4} | case)).until_decided()
+    assert run.statuses() == {"Cancelled"}
+    run.world.run(CALMING_SECONDS / 3)
+    return run
+
+
+def test_groups_that_get_a_bad_image_together_do_not_vouch_for_each_other():
+    run = Run(BatchCase("every pod", nodes=9, is_zonal=True, unknowns=WAITS)).until_decided()
+
+    assert all(refresh.rollback for refresh in run.refreshes)
+    assert len(run.old - run.good()) <= 2 * run.batch
+    assert run.fewest_serving() >= run.case.nodes
+
+
+@pytest.mark.parametrize(
+    "kind", ["some pods", "one zone", pytest.param("one instance type", marks=pytest.mark.soak)]
+)
+def test_an_image_that_fails_in_part_costs_at_most_two_batches(kind):
+    run = Run(BatchCase(kind, nodes=8, pace="a quarter more", unknowns=WAITS)).until_decided()
+
+    assert run.statuses() == ROLLING_BACK
+    assert len(run.old - run.good()) <= 2 * run.batch
+
+
+@pytest.mark.parametrize(
+    "kind", [pytest.param("late crash", marks=pytest.mark.soak), "late unreadiness"]
+)
+def test_an_image_that_fails_later_is_held_from_its_first_failure(kind):
+    run = Run(BatchCase(kind, nodes=8, unknowns=WAITS)).until_decided()
+
+    assert run.statuses() == ROLLING_BACK
+    assert run.lost_since_the_first_failure() <= 1
+    assert run.fewest_serving() > 0
+
+
+def test_a_failure_during_the_bake_rolls_the_refresh_back():
+    run = Run(BatchCase("late crash", nodes=2, bake_seconds=1800))
+    run.world.run_until(lambda: run.statuses() == {"Baking"})
+    assert not run.stuck()
+
+    assert run.until_decided().statuses() == ROLLING_BACK
+
+
+@pytest.mark.parametrize("kind", OWN_FAULTS)
+def test_a_workloads_own_fault_cancels_the_refresh_and_people_are_told(kind):
+    run = Run(BatchCase(kind, nodes=4, unknowns=WAITS)).until_decided()
+    name = "ledger" if kind == "bad revision" else "subject"
+
+    assert run.statuses() == {"Cancelled"}
+    assert run.serving(name) >= run.world.cluster.apps[name].replicas / 2
+    assert run.world.count("RecoveryOverdue")
+    assert any(f"shop/{name}" in line["message"] for line in run.world.logs)
+
+
+def test_after_a_cancel_stuck_pods_move_to_good_nodes():
+    run = cancelled()
+
+    assert max(stuck for _, _, stuck in run.history) > 1
+    assert (run.stuck(), run.serving()) == ([], 8)
+
+
+def test_after_a_cancel_scaling_trades_no_good_node_for_a_bad_one():
+    run = cancelled()
+    good = run.good()
+    run.scale_out_and_in()
+
+    assert (run.good(), run.serving()) == (good, 8)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("pace", ["one by one", "a quarter fewer"])
+def test_no_workload_reaches_zero_in_the_day_after_a_cancel(pace):
+    run = cancelled(pace=pace)
+    for _ in range(4):
+        run.scale_out_and_in()
+        run.world.run(6 * 3600)
+
+    assert run.fewest_serving() > 0
+    assert run.serving() == 8
+
+
+def test_nothing_stays_blocked_once_the_template_is_mended():
+    run = cancelled(nodes=3)
+    world = run.world
+    world.group.latest_version = world.group.template_version = "3"
+    added = world.launch()
+    world.run_until(lambda: world.hook(added) and world.hook(added).result)
+    assert (world.hook(added).hook.name, world.hook(added).result) == (LAUNCH_HOOK, "CONTINUE")
+    (refresh,) = run.apply("3")
+    world.settle(3600)
+
+    assert (refresh.status, run.serving()) == ("Successful", 6)
+    assert not any(node["spec"].get("unschedulable") for node in world.cluster.nodes.values())
+
+
+@pytest.mark.parametrize("kind", GOOD_IMAGES)
+def test_a_good_image_is_not_stopped(kind):
+    run = Run(BatchCase(kind, nodes=3)).until_decided()
+
+    assert run.statuses() == {"Successful"}
+    assert run.world.count("RecoveryOverdue") == run.world.count("AbandonedLaunch") == 0
+
+
+def test_a_living_cluster_holds_no_launch_for_long():
+    run = Run(BatchCase("living cluster", seed=1, unknowns=WAITS)).until_decided()
+    launches = [hook for hook in run.world.autoscaling.actions if hook.hook.name == LAUNCH_HOOK]
+
+    assert run.statuses() == {"Successful"}
+    assert max((hook.ended_at or run.world.now) - hook.started_at for hook in launches) < 600
