@@ -93,8 +93,7 @@ def unhealthy_targets(survey: Survey) -> Iterator[Finding]:
             if not failing or (balancer.owner is Owner.ATTACHED and not is_attached):
                 continue
             context = health.HealthContext(balancer, facts, {Health.UNHEALTHY})
-            objection = next(verdict for check in health.CHECKS if (verdict := check(context)))
-            stalls = objection.weight is Weight.SHARED
+            stalls = context.objection().weight is Weight.SHARED
             yield Finding(
                 "unhealthy-targets",
                 Severity.STALLS if stalls else Severity.NOTE,

@@ -20,7 +20,7 @@ from handover.decide.verdicts import (
     remember,
 )
 from handover.model.action import Action, Outcome
-from handover.model.balancers import Balancer, Health
+from handover.model.balancers import Balancer
 from handover.model.objects import Node
 from handover.settings import Settings
 from handover.text import summary
@@ -61,10 +61,8 @@ def enter_balancers(facts: Admitting, action: Action, settings: Settings, now: f
 def await_targets(facts: Gating, action: Action, settings: Settings, now: float) -> Decision:
     if any(reading.read_at < action.phase_started_at for reading in facts.readings.values()):
         return do(then=targets.stale_readings(now))
-    contexts, assessment = (
-        health.contexts(facts, action),
-        health.assess(facts, action, settings, now),
-    )
+    contexts = health.contexts(facts, action)
+    assessment = health.assess(facts, action, settings, now)
     if facts.node and (unmark := marks.clear(facts.node)):
         passed = do(*unmark, then=Again())
     else:
@@ -72,7 +70,7 @@ def await_targets(facts: Gating, action: Action, settings: Settings, now: float)
     decision = gate.weigh(assessment, facts.node, facts.refreshing, passed)
     if not isinstance(decision.then, Wait) or fitness.unready(facts.node, action, settings):
         return decision
-    missing = [context.balancer for context in contexts if context.own <= {Health.DRAINING}]
+    missing = [context.balancer for context in contexts if context.is_unregistered]
     ours = filter(health.is_ours_to_fill, missing)
     again = _register([Register(b, facts.readings[b.id].read_at) for b in ours], action)
     return do(*decision.effects, *again, then=decision.then)
@@ -94,10 +92,8 @@ def keep_from_scale_down(
 def _findings(
     node: Node | None, contexts: list[health.HealthContext], assessment: gate.LaunchAssessment
 ) -> str:
-    if assessment.objections:
-        return (
-            f"let in although {summary([objection.warning for objection in assessment.objections])}"
-        )
+    if warnings := [objection.warning for objection in assessment.objections]:
+        return f"let in although {summary(warnings)}"
     gates = ", ".join(str(context.balancer) for context in contexts)
     where = f"healthy in {gates}" if gates else "no load balancer gates it"
     return f"node {node} is Ready and {where}"

@@ -60,13 +60,9 @@ class LaunchAssessment:
     def is_overdue(self) -> bool:
         return self.now >= deadlines.deadline(self.action, self.settings, self.now)
 
-    def standing(self, *, refreshing: bool) -> list[Objection]:
-        is_strict = refreshing or self.settings.strict_launches
-        return [objection for objection in self.objections if self._stands(objection, is_strict)]
-
-    def _stands(self, objection: Objection, is_strict: bool) -> bool:
+    def stands(self, objection: Objection, refreshing: bool) -> bool:
         action, (strict, lenient) = self.action, objection.weight.value
-        tolerance: Tolerance = strict if is_strict else lenient
+        tolerance: Tolerance = strict if refreshing or self.settings.strict_launches else lenient
         if tolerance.abandons:
             return True
         if self.is_overdue or objection.warning in action.warnings:
@@ -80,7 +76,7 @@ def weigh(
     assessment: LaunchAssessment, node: Node | None, refreshing: bool, passed: Decision
 ) -> Decision:
     """Waits, gives up, or returns `passed` once no objection holds the launch."""
-    standing = assessment.standing(refreshing=refreshing)
+    standing = [each for each in assessment.objections if assessment.stands(each, refreshing)]
     waived = [objection for objection in assessment.objections if objection not in standing]
     warnings = [Warn(objection.warning) for objection in waived]
     if not standing:

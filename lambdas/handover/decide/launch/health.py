@@ -1,6 +1,6 @@
-"""What each load balancer says against a new node. The first check that objects decides."""
+"""What each load balancer says against a new node."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from handover.decide.departure import marks
@@ -21,9 +21,7 @@ class Gating:
     balancers: tuple[Balancer, ...]
     readings: Mapping[str, Reading]
     cluster: frozenset[str] = frozenset()  # the instances known to be in service in this cluster
-    ready_nowhere: frozenset[str] = (
-        frozenset()
-    )  # UIDs of local pods whose revision is Ready nowhere
+    ready_nowhere: frozenset[str] = frozenset()  # UIDs of local pods of a revision Ready nowhere
     refreshing: bool = True
 
     @property
@@ -51,7 +49,12 @@ class HealthContext:
         works = passing & {Health.HEALTHY}
         return self.states_of(self.facts.peers | others) | works
 
-    def objection(self, weight: Weight, why: str) -> Objection:
+    @property
+    def is_unregistered(self) -> bool:
+        return self.own <= {Health.DRAINING}
+
+    def objection(self) -> Objection:
+        weight, why = _blame(self)
         state = min(self.own - {Health.HEALTHY}, default="not registered")
         return Objection(
             weight,
@@ -60,19 +63,13 @@ class HealthContext:
         )
 
 
-Check = Callable[[HealthContext], Objection | None]
-
-
 def assess(facts: Gating, action: Action, settings: Settings, now: float) -> LaunchAssessment:
     # A flap delays the launch. It never takes the node out again.
     objections = fitness.unready(facts.node, action, settings)
     if facts.node and not objections:
         objections += fitness.under_pressure(facts.node)
-        for context in contexts(facts, action):
-            if context.own != {Health.HEALTHY}:
-                objections.append(
-                    next(objection for check in CHECKS if (objection := check(context)))
-                )
+        failing = (each for each in contexts(facts, action) if each.own != {Health.HEALTHY})
+        objections += (context.objection() for context in failing)
     return LaunchAssessment(objections, action, settings, now)
 
 
@@ -121,51 +118,28 @@ def _gates(balancer: Balancer, facts: Gating) -> bool:
     return is_ours_to_fill(balancer) or any(target.id in alike for target in targets)
 
 
-def _zone_is_not_served(context: HealthContext) -> Objection | None:
-    if context.own == {Health.UNUSED}:
-        return context.objection(Weight.EXCUSED, "the load balancer does not serve its zone")
-    return None
-
-
-def _pod_is_ready_nowhere(context: HealthContext) -> Objection | None:
+def _blame(context: HealthContext) -> tuple[Weight, str]:
+    """Why the node is not healthy there. The first explanation that fits decides."""
+    own, witnesses = context.own, context.witnesses
+    if own == {Health.UNUSED}:
+        return Weight.EXCUSED, "the load balancer does not serve its zone"
     pods = local_pods(context.balancer, context.facts.pods)
     if pods and all(pod.uid in context.facts.ready_nowhere for pod in pods):
-        return context.objection(Weight.UNPROVEN, f"the revision of pod {pods[0]} is Ready nowhere")
-    return None
-
-
-def _service_fails_on_peers(context: HealthContext) -> Objection | None:
-    """One broken Service must not stop all scaling. Other clusters' targets prove nothing."""
-    if is_ours_to_fill(context.balancer) or Health.HEALTHY in context.witnesses:
-        return None
-    weight = Weight.EXCUSED
-    if Health.INITIAL in context.own | context.witnesses:
-        weight = Weight.UNPROVEN
-    elif context.own <= {Health.DRAINING} and not context.witnesses:
-        weight = Weight.UNLIKELY  # it may be the first, which the controller is about to add
-    return context.objection(weight, "nor is any of its peers")
-
-
-def _controller_leaves_it_out(context: HealthContext) -> Objection | None:
-    if not is_ours_to_fill(context.balancer) and context.own <= {Health.DRAINING}:
-        return context.objection(Weight.UNPROVEN, "the controller has not added it")
-    return None
-
-
-def _compared_with_peers(context: HealthContext) -> Objection:
-    if Health.HEALTHY in context.witnesses:
-        return context.objection(Weight.UNFIT, "its peers are")
-    is_failing = context.witnesses & {Health.UNHEALTHY, Health.UNHEALTHY_DRAINING}
+        return Weight.UNPROVEN, f"the revision of pod {pods[0]} is Ready nowhere"
+    is_controllers = not is_ours_to_fill(context.balancer)
+    if is_controllers and Health.HEALTHY not in witnesses:
+        # One broken Service must not stop all scaling. Other clusters' targets prove nothing.
+        weight = Weight.EXCUSED
+        if Health.INITIAL in own | witnesses:
+            weight = Weight.UNPROVEN
+        elif context.is_unregistered and not witnesses:
+            weight = Weight.UNLIKELY  # it may be the first, which the controller is about to add
+        return weight, "nor is any of its peers"
+    if is_controllers and context.is_unregistered:
+        return Weight.UNPROVEN, "the controller has not added it"
+    if Health.HEALTHY in witnesses:
+        return Weight.UNFIT, "its peers are"
     # It is not let in before it has been registered, or nothing might ever register it.
-    if is_failing and not context.own <= {Health.DRAINING}:
-        return context.objection(Weight.SHARED, "its peers are unhealthy too")
-    return context.objection(Weight.IMPAIRED, "no peer is healthy there to compare it with")
-
-
-CHECKS: tuple[Check, ...] = (
-    _zone_is_not_served,
-    _pod_is_ready_nowhere,
-    _service_fails_on_peers,
-    _controller_leaves_it_out,
-    _compared_with_peers,
-)
+    if witnesses & {Health.UNHEALTHY, Health.UNHEALTHY_DRAINING} and not context.is_unregistered:
+        return Weight.SHARED, "its peers are unhealthy too"
+    return Weight.IMPAIRED, "no peer is healthy there to compare it with"
