@@ -7,6 +7,7 @@ from handover.errors import Unavailable
 from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Outcome
 from handover.names import BYPASS_TAG, CLUSTER_TAG, LAUNCH_HOOK, TERMINATE_HOOK
+from handover.selftest.checks import Fault
 from handover.sweep import discovery
 from handover.sweep.hooks import HookReconciler
 from handover_lab.aws.basics import AwsError
@@ -22,6 +23,10 @@ TAG = {CLUSTER_TAG: "shop"}
 OURS = {LAUNCH_HOOK, TERMINATE_HOOK}
 SWEEP_SECONDS = 62
 ANOTHERS_MARK = hooks.mark("Other", hooks.BY_SWEEP)
+
+
+def texts(problems, fault):
+    return [problem.text for problem in problems if problem.fault is fault]
 
 
 def take(world, mode):
@@ -184,7 +189,7 @@ def test_no_order_of_tagging_and_deleting_abandons_a_launch_or_strands_a_hook(se
         world.run(world.rng.randrange(2, 20))
         world.rng.choice(moves)()
         world.run(world.rng.randrange(2, 50))
-    while calmly(DiscoveryMode.WITHDRAWING).busy:
+    while texts(calmly(DiscoveryMode.WITHDRAWING), Fault.IN_USE):
         world.run(6)
     world.settle()
 
@@ -203,10 +208,10 @@ def test_declared_hooks_are_answered_after_untagging_and_keep_the_stack():
     finish(world, instance_id, seconds=10)
 
     assert (world.hook(instance_id).result, world.action(instance_id)) == ("CONTINUE", None)
-    (refusal,) = take(world, DiscoveryMode.WITHDRAWING).stranded
+    (refusal,) = texts(take(world, DiscoveryMode.WITHDRAWING), Fault.STRANDED)
     assert refusal.startswith("group workers declares Handover's hooks itself")
     world.group.hooks.clear()
-    assert take(world, DiscoveryMode.WITHDRAWING) == discovery.Unfinished([], [])
+    assert take(world, DiscoveryMode.WITHDRAWING) == []
 
 
 def test_declared_hooks_are_left_to_the_cluster_that_their_group_is_given_to():
@@ -253,7 +258,7 @@ def test_a_sweep_that_is_under_way_adds_no_hook_once_the_stack_has_withdrawn():
         reply = call(service, operation, parameters)
         if operation == "PutLifecycleHook" and parameters["LifecycleHookName"] == LAUNCH_HOOK:
             world.account.call = call
-            assert take(world, DiscoveryMode.WITHDRAWING) == discovery.Unfinished([], [])
+            assert take(world, DiscoveryMode.WITHDRAWING) == []
         return reply
 
     world.account.call = withdraw_after_the_first
@@ -269,8 +274,8 @@ def test_turning_discovery_off_removes_its_hooks_and_keeps_the_named_groups():
     changed = {"discover_groups": False, "auto_scaling_groups": ("named",)}
     world.settings = world.settings.overridden(changed)
     world.restart_workers()
-    assert take(world, DiscoveryMode.NAMED).busy
-    while take(world, DiscoveryMode.NAMED).busy:
+    assert texts(take(world, DiscoveryMode.NAMED), Fault.IN_USE)
+    while texts(take(world, DiscoveryMode.NAMED), Fault.IN_USE):
         world.run(6)
 
     assert world.action(leaving).outcome is Outcome.DRAINED
@@ -280,11 +285,14 @@ def test_turning_discovery_off_removes_its_hooks_and_keeps_the_named_groups():
 def test_deleting_the_stack_waits_for_the_open_actions_of_a_named_group():
     world = World()
     leaving = leave(world, "ingress")
-    assert "group workers has instances" in take(world, DiscoveryMode.WITHDRAWING).busy[0]
+    assert (
+        "group workers has instances"
+        in texts(take(world, DiscoveryMode.WITHDRAWING), Fault.IN_USE)[0]
+    )
     world.run_until(lambda: not world.action(leaving).is_open)
 
     assert world.action(leaving).outcome is Outcome.DRAINED
-    assert take(world, DiscoveryMode.WITHDRAWING) == discovery.Unfinished([], [])
+    assert take(world, DiscoveryMode.WITHDRAWING) == []
 
 
 def test_a_group_that_is_being_deleted_drains_and_is_then_forgotten():

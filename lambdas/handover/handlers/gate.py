@@ -181,7 +181,7 @@ def _complete_launch_hooks(aws: Aws, properties: dict[str, Any], seconds: float)
         try:
             waiting = let_launches_in(AutoScaling(aws), properties["Group"])
         except Unavailable as error:
-            return [checks.aws_problem("autoscaling", error) or Problem(Fault.BUSY, f"{error}.")]
+            return [checks.aws_problem("autoscaling", error)]
         return [
             Problem(Fault.IN_USE, f"{instance_id} is still launching.") for instance_id in waiting
         ]

@@ -20,7 +20,6 @@ from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Transition
 from handover.outside import Outside
 from handover.selftest import checks
-from handover.selftest.checks import Fault, Problem
 from handover.sweep import discovery
 from handover.telemetry import Metric
 
@@ -39,24 +38,19 @@ def terminate(event: Event, context: LambdaContext) -> object:
 
 def sweep(event: Event, context: LambdaContext) -> object:
     if event == SELF_TEST:
-        result = checks.self_test(outside(), "sweep")
-        if not result.problems:
+        answer = checks.report(checks.self_test(outside(), "sweep"))
+        if not answer["problems"]:
             # A new stack's alarm would otherwise go off before the first sweep.
             outside().telemetry.measure(Metric.SWEEP_SUCCEEDED)
-        return checks.report(result.problems, result.warnings)
+        return answer
     if DISCOVERY_MODE in event:
-        unfinished = discovery.set_mode(outside(), DiscoveryMode(event[DISCOVERY_MODE]))
-        return checks.report(
-            [Problem(Fault.IN_USE, text) for text in unfinished.busy]
-            + [Problem(Fault.STRANDED, text) for text in unfinished.stranded]
-        )
+        return checks.report(discovery.set_mode(outside(), DiscoveryMode(event[DISCOVERY_MODE])))
     return {"problems": sweeping.run(outside(), context.get_remaining_time_in_millis() / 1000)}
 
 
 def _consume(event: Event, context: LambdaContext, role: Transition) -> object:
     if event == SELF_TEST:
-        result = checks.self_test(outside(), role)
-        return checks.report(result.problems, result.warnings)
+        return checks.report(checks.self_test(outside(), role))
     half_of_it = context.get_remaining_time_in_millis() / 2
 
     def handle(record: SQSRecord) -> None:

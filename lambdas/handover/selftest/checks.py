@@ -1,13 +1,12 @@
 """The self-test: can this Lambda, with its own role and network, do all that it will have to?"""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from enum import StrEnum
-from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 from handover import rbac
@@ -16,7 +15,7 @@ from handover.aws.api import Aws
 from handover.aws.functions import invoke
 from handover.aws.target_groups import TargetGroups
 from handover.engine.report import log
-from handover.errors import Unavailable
+from handover.errors import Unavailable, ignoring
 from handover.kube.api import TLS_FAILED
 from handover.kube.cluster import require
 from handover.outside import Outside
@@ -54,54 +53,49 @@ class Fault(StrEnum):
 class Problem:
     fault: Fault
     text: str
+    only_warns: bool = False  # it may be the self-test's own mistake, so it fails no deployment
 
     def __str__(self) -> str:
         return f"{self.fault}: {self.text}"
 
 
-@dataclass(frozen=True)
-class Result:
-    """Problems fail a deployment. Warnings may be the self-test's own mistake, and never do."""
-
-    problems: list[Problem]
-    warnings: list[Problem]
-
-
-def report(problems: Iterable[Problem], warnings: Iterable[Problem] = ()) -> dict[str, Any]:
-    return asdict(Result(_distinct(problems), _distinct(warnings)))
+def report(found: Iterable[Problem]) -> dict[str, list[dict[str, str]]]:
+    """A function's answer, as `gather` reads it."""
+    answer: dict[str, list[dict[str, str]]] = {"problems": [], "warnings": []}
+    for problem in found:
+        kind = "warnings" if problem.only_warns else "problems"
+        answer[kind].append({"fault": problem.fault, "text": problem.text})
+    return answer
 
 
 def ask(aws: Aws, functions: list[str], event: dict[str, Any]) -> list[Problem]:
-    return gather(aws, functions, event).problems
+    return [problem for problem in gather(aws, functions, event) if not problem.only_warns]
 
 
-def gather(aws: Aws, functions: list[str], event: dict[str, Any]) -> Result:
+def gather(aws: Aws, functions: list[str], event: dict[str, Any]) -> list[Problem]:
     """Invokes the functions side by side, and joins their reports."""
 
-    def answer(function: str) -> Result:
+    def answer(function: str) -> Iterator[Problem]:
         try:
             reply = invoke(aws, function, event)
         except Unavailable as error:
-            unknown = Problem(Fault.BUSY, f"{error}. See its log.")
-            return Result([aws_problem("lambda", error) or unknown], [])
-        return Result(_parsed(reply["problems"]), _parsed(reply["warnings"]))
+            yield aws_problem("lambda", error, "See its log.")
+            return
+        for kind in ("problems", "warnings"):
+            for found in reply[kind]:
+                yield Problem(Fault(found["fault"]), found["text"], kind == "warnings")
 
-    return _side_by_side([partial(answer, function) for function in functions])
+    return _side_by_side(*map(answer, functions))
 
 
-def self_test(outside: Outside, worker: str) -> Result:
+def self_test(outside: Outside, worker: str) -> list[Problem]:
     by_service = groupby(probes.for_worker(outside, worker), lambda probe: probe.service)
     # Each endpoint that cannot be reached takes many seconds to say so.
-    result = _side_by_side(
-        [
-            lambda: Result(list(_kubernetes(outside)), []),
-            *(partial(_aws, outside.aws, list(calls)) for _, calls in by_service),
-            lambda: Result([*_topic(outside), *_groups(outside, worker)], []),
-        ]
-    )
-    for warning in result.warnings:
+    apis = (_aws(outside.aws, list(calls)) for _, calls in by_service)
+    found = _side_by_side(_kubernetes(outside), *apis, _topic(outside), _groups(outside, worker))
+    for warning in (problem for problem in found if problem.only_warns):
         log(outside, logging.WARNING, warning.text)
-    return result
+    return found
 
 
 def cluster_setup(aws: Aws, cluster: str) -> Problem | None:
@@ -111,7 +105,7 @@ def cluster_setup(aws: Aws, cluster: str) -> Problem | None:
         if error.code == "ResourceNotFoundException":
             missing = f"EKS has no cluster named {cluster} in this Region. Correct cluster_name."
             return Problem(Fault.SETUP, missing)
-        return aws_problem("eks", error) or Problem(Fault.BUSY, f"{error}. Try again.")
+        return aws_problem("eks", error)
     if endpoint.authentication_mode != "CONFIG_MAP":
         return None
     return Problem(
@@ -139,67 +133,43 @@ def cluster_problem(error: Unavailable) -> Problem:
     )
 
 
-def aws_problem(service: str, error: Unavailable) -> Problem | None:
-    """None for an error that only the caller can make sense of."""
+def aws_problem(service: str, error: Unavailable, advice: str = "Try again.") -> Problem:
+    """The advice is for an error that only the caller can make sense of."""
     if error.code in NETWORK_CODES:
         name = ENDPOINT_NAMES.get(service, service)
         fix = f"Give the subnets a NAT gateway, or a VPC endpoint for {name}."
         return Problem(Fault.NETWORK, f"cannot reach the {name} API. {fix}")
     # SQS and SNS name KMS in the error's code, and DynamoDB in its message.
-    if not error.is_throttling and (
-        error.code.upper().startswith("KMS") or "KMS key" in str(error)
-    ):
+    names_kms = error.code.upper().startswith("KMS") or "KMS key" in str(error)
+    if names_kms and not error.is_throttling:
         fix = "Check that the key is enabled, and that its policy lets this account's roles use it."
         return Problem(Fault.IAM, f"{service} cannot use the KMS key ({error.code}). {fix}")
     if error.code.startswith(DENIED_CODES):
         operation = str(error).partition(":")[0]
         fix = "Look for a permissions boundary, an SCP or an endpoint policy that forbids it."
         return Problem(Fault.IAM, f"{operation} is denied. {fix}")
-    return (
-        Problem(Fault.BUSY, f"{error}. Try again.") if error.code.startswith(BUSY_CODES) else None
-    )
+    advice = "Try again." if error.code.startswith(BUSY_CODES) else advice
+    return Problem(Fault.BUSY, f"{str(error).rstrip('.')}. {advice}")
 
 
-def _side_by_side(checks: list[Callable[[], Result]]) -> Result:
+def _side_by_side(*checks: Iterator[Problem]) -> list[Problem]:
+    """Runs each generator in a thread of its own, and drops repeated problems."""
     with ThreadPoolExecutor(len(checks)) as pool:
-        results = list(pool.map(lambda check: check(), checks))
-    return Result(
-        _distinct(problem for result in results for problem in result.problems),
-        _distinct(warning for result in results for warning in result.warnings),
-    )
+        return list(dict.fromkeys(chain.from_iterable(pool.map(list, checks))))
 
 
-def _distinct(problems: Iterable[Problem]) -> list[Problem]:
-    return list(dict.fromkeys(problems))
-
-
-def _parsed(reported: list[dict[str, str]]) -> list[Problem]:
-    return [Problem(Fault(problem["fault"]), problem["text"]) for problem in reported]
-
-
-def _aws(aws: Aws, calls: list[probes.Probe]) -> Result:
-    result = Result([], [])
+def _aws(aws: Aws, calls: list[probes.Probe]) -> Iterator[Problem]:
     for probe in calls:
-        if not (problem := _try(aws, probe)):
-            continue
-        if probe.only_warns:
-            text = f"the self-test could not confirm {probe.operation}: {problem.text}"
-            result.warnings.append(Problem(problem.fault, text))
-        else:
-            result.problems.append(problem)
-        if problem.fault is Fault.NETWORK:
-            break
-    return result
-
-
-def _try(aws: Aws, probe: probes.Probe) -> Problem | None:
-    try:
-        aws.call(probe.service, probe.operation, **probe.parameters)
-    except Unavailable as error:
-        if error.code not in probe.expected:
-            text = f"{str(error).rstrip('.')}. A working deployment does not get this answer."
-            return aws_problem(probe.service, error) or Problem(Fault.BUSY, text)
-    return None
+        try:
+            with ignoring(*probe.expected):
+                aws.call(probe.service, probe.operation, **probe.parameters)
+        except Unavailable as error:
+            advice = "A working deployment does not get this answer."
+            problem = aws_problem(probe.service, error, advice)
+            doubt = f"the self-test could not confirm {probe.operation}: {problem.text}"
+            yield Problem(problem.fault, doubt, only_warns=True) if probe.only_warns else problem
+            if problem.fault is Fault.NETWORK:
+                return
 
 
 def _kubernetes(outside: Outside) -> Iterator[Problem]:
@@ -247,7 +217,7 @@ def _groups(outside: Outside, worker: str) -> Iterator[Problem]:
     try:
         groups = {g.name: g for g in outside.autoscaling.groups(settings.auto_scaling_groups)}
     except Unavailable as error:
-        yield aws_problem("autoscaling", error) or Problem(Fault.BUSY, f"{error}. Try again.")
+        yield aws_problem("autoscaling", error)
         return
     for name in settings.auto_scaling_groups:
         if not (group := groups.get(name)):
@@ -266,7 +236,5 @@ def _groups(outside: Outside, worker: str) -> Iterator[Problem]:
     with suppress(Unavailable):  # the probes report an API that does not answer
         named = [] if worker == "sweep" else [*settings.target_group_arns]
         existing = TargetGroups(outside.aws).describe(named)
-        for arn in (arn for arn in named if arn not in existing):
-            yield Problem(
-                Fault.SETUP, f"there is no target group {arn}. Correct target_group_arns."
-            )
+        for missing in (f"there is no target group {arn}" for arn in named if arn not in existing):
+            yield Problem(Fault.SETUP, f"{missing}. Correct target_group_arns.")

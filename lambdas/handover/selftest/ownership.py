@@ -21,7 +21,7 @@ def foreign_hooks(
         except Unavailable as error:
             if isinstance(error, GroupMissing) or error.code in INVALID:
                 continue  # the workers report a missing group
-            yield aws_problem("autoscaling", error) or Problem(Fault.BUSY, f"{error}. Try again.")
+            yield aws_problem("autoscaling", error)
             return
         declared = sorted(hook.name for hook in present if hooks.is_declared(hook))
         if other := hooks.other_deployment(present, deployment):

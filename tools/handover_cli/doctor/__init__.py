@@ -150,14 +150,15 @@ def _waivers(surveyed: survey.Survey) -> dict[str, set[str]]:
 
 
 def self_test(aws: Aws, functions: list[str]) -> list[Finding]:
-    result = checks.gather(aws, functions, SELF_TEST)
+    found = checks.gather(aws, functions, SELF_TEST)
     failing = "Hooks may time out, which abandons launches and leaves nodes undrained."
     doubtful = "Possibly none: AWS does not document how it answers this probe."
     return [
         Finding("self-test", severity, "Handover's Lambdas", consequence, str(problem))
-        for severity, consequence, problems in (
-            (Severity.LOSES_TRAFFIC, failing, result.problems),
-            (Severity.NOTE, doubtful, result.warnings),
+        for severity, consequence, only_warns in (
+            (Severity.LOSES_TRAFFIC, failing, False),
+            (Severity.NOTE, doubtful, True),
         )
-        for problem in problems
+        for problem in found
+        if problem.only_warns == only_warns
     ]
