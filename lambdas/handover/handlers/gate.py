@@ -1,6 +1,5 @@
 """Answers CloudFormation. An exception here fails the deployment, with its text as the reason."""
 
-import json
 import logging
 import os
 import time
@@ -14,12 +13,13 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from handover.aws.api import Aws, BotoAws
 from handover.aws.autoscaling import AutoScaling
 from handover.aws.functions import INVOKE_CONFIG
+from handover.decide.groups.hooks import is_near_a_hook
 from handover.deployment import DISCOVERY_MODE, LOG_GROUP_VARIABLE, RBAC_MODE_VARIABLE, SELF_TEST
-from handover.errors import HandoverError, Unavailable
+from handover.errors import GroupMissing, HandoverError, Unavailable
 from handover.fleet.discovered import DiscoveryMode
+from handover.names import LAUNCH_HOOK
 from handover.selftest import checks, ownership
 from handover.selftest.checks import Fault, Problem
-from handover.sweep.hooks import let_launches_in
 from handover.telemetry import Powertools
 from handover.text import printable
 
@@ -55,9 +55,7 @@ def _answer(event: dict[str, Any], context: LambdaContext) -> dict[str, str]:
 
     patience = seconds * (DRAINING_SHARE if kind == "Groups" else SETTLING_SHARE)
     passing = set(Fault) - LASTING - ({Fault.IDENTITY} if kind == "Cluster" else set())
-    problems = _retry(
-        lambda: _check_move(aws, event) + _check_owners(aws, event), passing, patience
-    )
+    problems = _retry(lambda: ownership.check(aws, event), passing, patience)
     if problems := problems or _retry(lambda: CHECKS[kind](aws, properties), passing, patience):
         # A rollback meets the same fault, and failing it too would wedge the whole stack.
         if event["RequestType"] == "Create" or not _is_rolling_back(aws, event["StackId"]):
@@ -93,38 +91,6 @@ def _warn(what: str, problems: list[Problem]) -> None:
         Powertools("gate").log(logging.WARNING, f"{what}. {problem}")
 
 
-def _check_move(aws: Aws, event: dict[str, Any]) -> list[Problem]:
-    """A second cluster that is deployed under the first one's stack name would take its hooks."""
-    if event["ResourceType"] != "Custom::NodeHandoverCluster" or event["RequestType"] != "Update":
-        return []
-    old, new = (event[key]["Cluster"] for key in ("OldResourceProperties", "ResourceProperties"))
-    if old == new:
-        return []
-    try:
-        aws.call("eks", "DescribeCluster", name=old)
-    except Unavailable as error:
-        if error.code == "ResourceNotFoundException":
-            return []
-        return [Problem(Fault.BUSY, f"cannot tell whether cluster {old} still exists: {error}.")]
-    refusal = (
-        f"this stack serves cluster {old}, which still exists and would lose its hooks. Give "
-        f"{new} a stack of its own with -c stack_name=NAME, or uninstall from {old} first."
-    )
-    return [Problem(Fault.SETUP, refusal)]
-
-
-def _check_owners(aws: Aws, event: dict[str, Any]) -> list[Problem]:
-    properties, old = event["ResourceProperties"], event.get("OldResourceProperties")
-    if "Deployment" not in properties:  # only the self-test's resource has it
-        return []
-    groups, before = _named_groups(properties), _named_groups(old) if old else []
-    return list(ownership.foreign_hooks(AutoScaling(aws), properties["Deployment"], groups, before))
-
-
-def _named_groups(self_test: dict[str, Any]) -> list[str]:
-    return list(json.loads(self_test["Settings"])["auto_scaling_groups"])
-
-
 def _check_cluster(aws: Aws, properties: dict[str, Any]) -> list[Problem]:
     problem = checks.cluster_setup(aws, properties["Cluster"])
     return [problem] if problem else []
@@ -137,10 +103,6 @@ def _install(aws: Aws, properties: dict[str, Any], remove: bool = False) -> list
         "remove": remove,
     }
     return checks.ask(aws, properties["Functions"], request)
-
-
-def _self_test(aws: Aws, properties: dict[str, Any]) -> list[Problem]:
-    return checks.ask(aws, properties["Functions"], SELF_TEST)
 
 
 def _set_discovery_mode(aws: Aws, properties: dict[str, Any]) -> list[Problem]:
@@ -164,11 +126,8 @@ def _withdraw(aws: Aws, properties: dict[str, Any], seconds: float) -> None:
     passing = set(Fault) - LASTING
     problems = _retry(lambda: _set_discovery_mode(aws, leaving), passing, seconds * DRAINING_SHARE)
     # A broken sweep need not keep a stack whose hooks CloudFormation itself deletes.
-    keeping = (
-        set(Fault)
-        if properties["Stance"] == DiscoveryMode.DISCOVERING
-        else {Fault.IN_USE, *LASTING}
-    )
+    has_added_hooks = properties["Stance"] == DiscoveryMode.DISCOVERING
+    keeping = set(Fault) if has_added_hooks else {Fault.IN_USE, *LASTING}
     if any(problem.fault in keeping for problem in problems):
         raise HandoverError(" ".join(map(str, problems)))
     _warn("could not wait for open actions", problems)
@@ -176,24 +135,28 @@ def _withdraw(aws: Aws, properties: dict[str, Any], seconds: float) -> None:
 
 def _complete_launch_hooks(aws: Aws, properties: dict[str, Any], seconds: float) -> None:
     """Deleting a launch hook abandons every instance that waits on it."""
+    autoscaling, name = AutoScaling(aws), properties["Group"]
 
-    def launching() -> list[Problem]:
+    def let_in() -> list[Problem]:
         try:
-            waiting = let_launches_in(AutoScaling(aws), properties["Group"])
+            members = autoscaling.members(autoscaling.group(name))
+            launching = [m for m in members if "Pending" in m.state and is_near_a_hook(m)]
+            for member in launching:
+                autoscaling.complete(name, LAUNCH_HOOK, member.instance_id, "CONTINUE")
+        except GroupMissing:
+            return []
         except Unavailable as error:
             return [checks.aws_problem("autoscaling", error)]
-        return [
-            Problem(Fault.IN_USE, f"{instance_id} is still launching.") for instance_id in waiting
-        ]
+        return [Problem(Fault.IN_USE, f"{m.instance_id} is still launching.") for m in launching]
 
-    problems = _retry(launching, {Fault.BUSY, Fault.IN_USE}, seconds * SETTLING_SHARE)
-    _warn(f"went on to delete the hooks of {properties['Group']}", problems)
+    problems = _retry(let_in, {Fault.BUSY, Fault.IN_USE}, seconds * SETTLING_SHARE)
+    _warn(f"went on to delete the hooks of {name}", problems)
 
 
 CHECKS: dict[str, Callable[[Aws, dict[str, Any]], list[Problem]]] = {
     "Cluster": _check_cluster,
     "Rbac": _install,
-    "SelfTest": _self_test,
+    "SelfTest": lambda aws, properties: checks.ask(aws, properties["Functions"], SELF_TEST),
     "Guard": lambda aws, properties: [],
     "Groups": _set_discovery_mode,
 }

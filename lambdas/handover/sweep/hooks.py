@@ -13,8 +13,6 @@ import logging
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from handover import names
-from handover.aws.autoscaling import AutoScaling
 from handover.decide.groups import hooks
 from handover.engine.report import log
 from handover.errors import GroupMissing, Unavailable
@@ -136,15 +134,3 @@ class HookReconciler:
 
     def _log(self, text: str, group: str) -> None:
         log(self.outside, logging.INFO, f"sweep: {text}", group=group)
-
-
-def let_launches_in(autoscaling: AutoScaling, name: str) -> list[str]:
-    """Runs just before the stack deletes a group's hooks. Returns the instances still launching."""
-    try:
-        members = autoscaling.members(autoscaling.group(name))
-    except GroupMissing:
-        return []
-    launching = [m for m in members if "Pending" in m.state and hooks.is_near_a_hook(m)]
-    for member in launching:
-        autoscaling.complete(name, names.LAUNCH_HOOK, member.instance_id, "CONTINUE")
-    return [member.instance_id for member in launching]
