@@ -5,7 +5,7 @@ installed with the product, so import them under `TYPE_CHECKING`.
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 import boto3
@@ -65,6 +65,11 @@ class BotoAws:
             detail = shortened(f"{service} {operation}: {error}")
             raise Unavailable(detail, type(error).__name__) from error
         return reply
+
+
+def batches(items: Sequence[Any], size: int) -> list[list[Any]]:
+    """For an operation that takes only so many at once."""
+    return [list(items[start : start + size]) for start in range(0, len(items), size)]
 
 
 def listing(

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from handover.aws.api import Aws, listing
+from handover.aws.api import Aws, batches, listing
 from handover.errors import GroupMissing, Unavailable, ignoring
 from handover.model.groups import HOOKS, RUNNING_REFRESH, Group, Hook, Member, Refresh
 
@@ -28,65 +29,46 @@ MOST_GROUPS_PER_CALL = 100
 class AutoScaling:
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
+        self._list = partial(listing, aws, "autoscaling")
 
     def member(self, instance_id: str) -> Member | None:
-        instances: Iterator[AutoScalingInstanceDetailsTypeDef] = listing(
-            self._aws, "autoscaling", "DescribeAutoScalingInstances", "AutoScalingInstances",
-            InstanceIds=[instance_id],
-        )  # fmt: skip
+        instances: Iterator[AutoScalingInstanceDetailsTypeDef] = self._list(
+            "DescribeAutoScalingInstances", "AutoScalingInstances", InstanceIds=[instance_id]
+        )
         return next((_member(raw, raw["AutoScalingGroupName"]) for raw in instances), None)
 
     def described(self, **selection: Any) -> list[AutoScalingGroupTypeDef]:
-        operation = "DescribeAutoScalingGroups"
-        return list(listing(self._aws, "autoscaling", operation, "AutoScalingGroups", **selection))
+        selection["MaxRecords"] = MOST_GROUPS_PER_CALL
+        return list(self._list("DescribeAutoScalingGroups", "AutoScalingGroups", **selection))
 
     def group(self, name: str) -> Group:
-        groups = self.described(AutoScalingGroupNames=[name])
-        if not groups:
+        if not (groups := self.groups([name])):
             raise GroupMissing(name)
-        return as_group(groups[0])
+        return groups[0]
 
     def groups(self, names: Sequence[str]) -> list[Group]:
         """Those that do not exist are left out."""
         return list(map(as_group, self.named(names)))
 
     def named(self, names: Sequence[str]) -> list[AutoScalingGroupTypeDef]:
-        return [
-            raw
-            for start in range(0, len(names), MOST_GROUPS_PER_CALL)
-            for raw in self.described(
-                AutoScalingGroupNames=list(names[start : start + MOST_GROUPS_PER_CALL]),
-                MaxRecords=MOST_GROUPS_PER_CALL,
-            )
-        ]
+        lots = batches(names, MOST_GROUPS_PER_CALL)
+        return [raw for lot in lots for raw in self.described(AutoScalingGroupNames=lot)]
 
     def tagged(self, key: str, value: str) -> list[Group]:
         """The groups that have this tag. Their members are not read."""
-        groups = self.described(
-            Filters=[{"Name": f"tag:{key}", "Values": [value]}],
-            IncludeInstances=False,
-            MaxRecords=MOST_GROUPS_PER_CALL,
-        )
-        return list(map(as_group, groups))
+        filters = [{"Name": f"tag:{key}", "Values": [value]}]
+        return list(map(as_group, self.described(Filters=filters, IncludeInstances=False)))
 
     def members(self, group: Group) -> list[Member]:
         """The group's instances, including those in its warm pool."""
         return [*group.members, *(self.warm_pool(group.name) if group.has_warm_pool else ())]
 
-    def has_member(self, name: str, matches: Callable[[Member], bool]) -> bool:
-        return any(map(matches, self.members(self.group(name))))
-
     def warm_pool(self, group: str) -> list[Member]:
-        instances: Iterator[InstanceTypeDef] = listing(
-            self._aws, "autoscaling", "DescribeWarmPool", "Instances", AutoScalingGroupName=group
-        )
+        instances = self._list("DescribeWarmPool", "Instances", AutoScalingGroupName=group)
         return [_member(raw, group) for raw in instances]
 
     def hooks(self, group: str) -> dict[str, LifecycleHookTypeDef]:
-        hooks: Iterator[LifecycleHookTypeDef] = listing(
-            self._aws, "autoscaling", "DescribeLifecycleHooks", "LifecycleHooks",
-            AutoScalingGroupName=group,
-        )  # fmt: skip
+        hooks = self._list("DescribeLifecycleHooks", "LifecycleHooks", AutoScalingGroupName=group)
         return {hook["LifecycleHookName"]: hook for hook in hooks}
 
     def our_hooks(self, group: str) -> dict[str, Hook]:
@@ -102,16 +84,14 @@ class AutoScaling:
 
     def put_hook(self, group: str, hook: Hook) -> None:
         metadata = {"NotificationMetadata": hook.metadata} if hook.metadata else {}
-        self._aws.call(
-            "autoscaling", "PutLifecycleHook", AutoScalingGroupName=group,
-            LifecycleHookName=hook.name, LifecycleTransition=hook.transition,
-            HeartbeatTimeout=hook.seconds, DefaultResult=hook.result, **metadata,
+        self._change(
+            "PutLifecycleHook", group, LifecycleHookName=hook.name,
+            LifecycleTransition=hook.transition, HeartbeatTimeout=hook.seconds,
+            DefaultResult=hook.result, **metadata,
         )  # fmt: skip
 
     def delete_hook(self, group: str, hook: str) -> None:
-        self._aws.call(
-            "autoscaling", "DeleteLifecycleHook", AutoScalingGroupName=group, LifecycleHookName=hook
-        )
+        self._change("DeleteLifecycleHook", group, LifecycleHookName=hook)
 
     def heartbeat(self, group: str, hook: str, instance_id: str, token: str | None = None) -> bool:
         """False if AWS says that no such action is open, which it sometimes says wrongly."""
@@ -133,16 +113,12 @@ class AutoScaling:
     def set_retention(self, group: str, *, retains: bool) -> None:
         """Whether an instance is kept when its termination hook is abandoned."""
         triggers = {"TerminateHookAbandon": "retain" if retains else "terminate"}
-        self._aws.call(
-            "autoscaling", "UpdateAutoScalingGroup", AutoScalingGroupName=group,
-            InstanceLifecyclePolicy={"RetentionTriggers": triggers},
-        )  # fmt: skip
+        policy = {"RetentionTriggers": triggers}
+        self._change("UpdateAutoScalingGroup", group, InstanceLifecyclePolicy=policy)
 
     def latest_refreshes(self, group: str, most: int) -> list[InstanceRefreshTypeDef]:
-        refreshes = listing(
-            self._aws, "autoscaling", "DescribeInstanceRefreshes", "InstanceRefreshes",
-            AutoScalingGroupName=group, MaxRecords=most,
-        )  # fmt: skip
+        which = {"AutoScalingGroupName": group, "MaxRecords": most}
+        refreshes = self._list("DescribeInstanceRefreshes", "InstanceRefreshes", **which)
         return list(islice(refreshes, most))
 
     def latest_refresh(self, group: str) -> InstanceRefreshTypeDef | None:
@@ -162,7 +138,7 @@ class AutoScaling:
     def roll_back_refresh(self, group: str) -> bool:
         """False if AWS will not, as for an image that comes from an SSM parameter."""
         try:
-            self._aws.call("autoscaling", "RollbackInstanceRefresh", AutoScalingGroupName=group)
+            self._change("RollbackInstanceRefresh", group)
         except Unavailable as error:
             # AWS may ask for the right to launch instances, which the workers do not have.
             if not error.code.startswith((*NO_ROLLBACK, "AccessDenied")):
@@ -173,33 +149,24 @@ class AutoScaling:
     def cancel_refresh(self, group: str) -> bool:
         """Otherwise AWS would refuse the refresh that mends things until every drain has ended."""
         with ignoring("ActiveInstanceRefreshNotFound"):
-            self._aws.call(
-                "autoscaling", "CancelInstanceRefresh", AutoScalingGroupName=group,
-                WaitForTransitioningInstances=False,
-            )  # fmt: skip
+            self._change("CancelInstanceRefresh", group, WaitForTransitioningInstances=False)
             return True
         return False
 
     def _act(
-        self,
-        operation: str,
-        group: str,
-        hook: str,
-        instance_id: str,
-        token: str | None,
-        **more: str,
+        self, operation: str, group: str, hook: str, instance: str, token: str | None, **more: str
     ) -> bool:
-        which = {"LifecycleActionToken": token} if token else {}
+        more |= {"LifecycleActionToken": token} if token else {}
         try:
-            self._aws.call(
-                "autoscaling", operation, AutoScalingGroupName=group, LifecycleHookName=hook,
-                InstanceId=instance_id, **which, **more,
-            )  # fmt: skip
+            self._change(operation, group, LifecycleHookName=hook, InstanceId=instance, **more)
         except Unavailable as error:
             if error.code == "ValidationError" and "No active Lifecycle Action found" in str(error):
                 return False
             raise
         return True
+
+    def _change(self, operation: str, group: str, **parameters: object) -> None:
+        self._aws.call("autoscaling", operation, AutoScalingGroupName=group, **parameters)
 
 
 def as_refresh(raw: InstanceRefreshTypeDef, now: float, rollback_alarm: str = "") -> Refresh:

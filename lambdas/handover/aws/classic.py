@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from handover.aws.api import Aws, listing
@@ -24,14 +25,8 @@ class ClassicBalancers:
 
     def describe(self, names: list[str]) -> dict[str, LoadBalancerDescriptionTypeDef]:
         """Balancers that do not exist are left out."""
-        described: dict[str, LoadBalancerDescriptionTypeDef] = {}
-        for name in names:
-            key = "LoadBalancerDescriptions"
-            balancers: list[LoadBalancerDescriptionTypeDef] = self._unless_gone(
-                "DescribeLoadBalancers", key, LoadBalancerNames=[name]
-            )
-            described |= {raw["LoadBalancerName"]: raw for raw in balancers}
-        return described
+        read = partial(self._unless_gone, "DescribeLoadBalancers", "LoadBalancerDescriptions")
+        return {name: raw for name in names for raw in read(LoadBalancerNames=[name])}
 
     def targets(self, name: str) -> tuple[Target, ...]:
         states: list[InstanceStateTypeDef] = self._unless_gone(
@@ -54,17 +49,15 @@ class ClassicBalancers:
         return attributes["CrossZoneLoadBalancing"]["Enabled"]
 
     def register_all(self, name: str, instance_ids: list[str]) -> None:
-        self._aws.call(
-            "elb", "RegisterInstancesWithLoadBalancer", LoadBalancerName=name,
-            Instances=[{"InstanceId": instance_id} for instance_id in instance_ids],
-        )  # fmt: skip
+        self._change("RegisterInstancesWithLoadBalancer", name, instance_ids)
 
     def deregister(self, name: str, instance_id: str, ports: tuple[int, ...]) -> None:
         with ignoring(GONE, "InvalidInstance"):
-            self._aws.call(
-                "elb", "DeregisterInstancesFromLoadBalancer",
-                LoadBalancerName=name, Instances=[{"InstanceId": instance_id}],
-            )  # fmt: skip
+            self._change("DeregisterInstancesFromLoadBalancer", name, [instance_id])
+
+    def _change(self, operation: str, name: str, instance_ids: list[str]) -> None:
+        instances = [{"InstanceId": instance_id} for instance_id in instance_ids]
+        self._aws.call("elb", operation, LoadBalancerName=name, Instances=instances)
 
     def _unless_gone(self, operation: str, key: str, **parameters: object) -> list[Any]:
         with ignoring(GONE):

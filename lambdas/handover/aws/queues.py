@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from handover.aws.api import Aws
+from handover.aws.api import Aws, batches
 from handover.errors import Unavailable
 from handover.model.action import Transition
 from handover.model.notice import Errand, Notice, Task
@@ -52,8 +52,7 @@ class Queues:
             entry = {"Id": str(number), "MessageBody": body, "DelaySeconds": delay}
             by_queue[self.url_for(transition)].append(entry)
         for url, entries in by_queue.items():
-            for start in range(0, len(entries), MOST_PER_BATCH):
-                batch = entries[start : start + MOST_PER_BATCH]
+            for batch in batches(entries, MOST_PER_BATCH):
                 reply = self._aws.call("sqs", "SendMessageBatch", QueueUrl=url, Entries=batch)
                 for failed in reply.get("Failed", ()):
                     raise Unavailable(f"sqs SendMessageBatch: {failed['Code']}", failed["Code"])

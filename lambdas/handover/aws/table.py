@@ -15,6 +15,7 @@ FORMAT = 1
 # The second half makes it safe for the SDK to retry a write whose answer was lost.
 UNCHANGED = "revision = :revision OR write_id = :write_id"
 ABSENT = "attribute_not_exists(pk) OR write_id = :write_id"
+CONDITION_FAILED = "ConditionalCheckFailedException"
 
 
 @dataclass(frozen=True)
@@ -32,34 +33,26 @@ class Item:
         return self.format > FORMAT
 
 
-@dataclass(frozen=True)
-class _TableCalls:
-    """Marks the table's errors, since a worker without its table can store no wait."""
-
-    aws: Aws
+class Table:
+    def __init__(self, aws: Aws, name: str) -> None:
+        self._aws = aws
+        self._name = name
 
     def call(self, service: str, operation: str, /, **parameters: Any) -> Reply:
+        """Marks the table's errors, since a worker without its table can store no wait."""
         try:
-            return self.aws.call(service, operation, **parameters)
+            return self._aws.call(service, operation, TableName=self._name, **parameters)
         except Unavailable as error:
             raise TableUnavailable(str(error), error.code) from error
 
-
-class Table:
-    def __init__(self, aws: Aws, name: str) -> None:
-        self._aws = _TableCalls(aws)
-        self._name = name
-
     def get(self, pk: str, sk: str) -> Item | None:
         key = {"pk": {"S": pk}, "sk": {"S": sk}}
-        reply = self._aws.call(
-            "dynamodb", "GetItem", TableName=self._name, Key=key, ConsistentRead=True
-        )
+        reply = self.call("dynamodb", "GetItem", Key=key, ConsistentRead=True)
         return _item(reply["Item"]) if "Item" in reply else None
 
     def newest_first(self, pk: str, page: int = 5000) -> Iterator[Item]:
         items = listing(
-            self._aws, "dynamodb", "Query", "Items", TableName=self._name,
+            self, "dynamodb", "Query", "Items",
             KeyConditionExpression="pk = :key", ExpressionAttributeValues={":key": {"S": pk}},
             ConsistentRead=True, ScanIndexForward=False, Limit=page,
         )  # fmt: skip
@@ -72,23 +65,16 @@ class Table:
         if item.revision:
             values[":revision"] = {"N": str(item.revision)}
         stored = _attributes(item, expires_at) | {"write_id": write_id}
-        try:
-            self._aws.call(
-                "dynamodb", "PutItem", TableName=self._name,
-                Item=stored,
+        with ignoring(CONDITION_FAILED):
+            self.call(
+                "dynamodb", "PutItem", Item=stored, ExpressionAttributeValues=values,
                 ConditionExpression=UNCHANGED if item.revision else ABSENT,
-                ExpressionAttributeValues=values,
             )  # fmt: skip
-        except Unavailable as error:
-            if error.code == "ConditionalCheckFailedException":
-                raise Conflict(f"item {item.pk} changed since it was read") from error
-            raise
-        return item.revision + 1
+            return item.revision + 1
+        raise Conflict(f"item {item.pk} changed since it was read")
 
     def overwrite(self, item: Item, expires_at: float) -> None:
-        self._aws.call(
-            "dynamodb", "PutItem", TableName=self._name, Item=_attributes(item, expires_at)
-        )
+        self.call("dynamodb", "PutItem", Item=_attributes(item, expires_at))
 
     def delete(self, pk: str, sk: str, *, if_expired_by: float | None = None) -> None:
         condition: dict[str, Any] = {}
@@ -96,8 +82,8 @@ class Table:
             condition["ConditionExpression"] = "expires_at < :moment"
             condition["ExpressionAttributeValues"] = {":moment": {"N": str(int(if_expired_by))}}
         key = {"pk": {"S": pk}, "sk": {"S": sk}}
-        with ignoring("ConditionalCheckFailedException"):
-            self._aws.call("dynamodb", "DeleteItem", TableName=self._name, Key=key, **condition)
+        with ignoring(CONDITION_FAILED):
+            self.call("dynamodb", "DeleteItem", Key=key, **condition)
 
 
 def compressed(text: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from handover.aws.api import Aws, listing
+from handover.aws.api import Aws, batches, listing
 from handover.errors import Unavailable, ignoring
 from handover.model.balancers import Health, Kind, Target
 
@@ -32,8 +32,8 @@ class TargetGroups:
     def describe(self, arns: list[str]) -> dict[str, Any]:
         """Groups that do not exist are left out."""
         described: dict[str, TargetGroupTypeDef] = {}
-        for start in range(0, len(arns), MOST_ARNS_PER_CALL):
-            described |= self._describe_batch(arns[start : start + MOST_ARNS_PER_CALL])
+        for batch in batches(arns, MOST_ARNS_PER_CALL):
+            described |= self._describe_batch(batch)
         return described
 
     def _describe_batch(self, arns: list[str]) -> dict[str, TargetGroupTypeDef]:
@@ -80,13 +80,11 @@ class TargetGroups:
         described = self.describe([arn]).get(arn)
         if described is None or kind_of(described) is Kind.APPLICATION:
             return True
-        return all(
-            self._attributes("DescribeLoadBalancerAttributes", LoadBalancerArn=balancer_arn).get(
-                CROSS_ZONE
-            )
-            == "true"
+        of_balancers = (
+            self._attributes("DescribeLoadBalancerAttributes", LoadBalancerArn=balancer_arn)
             for balancer_arn in described.get("LoadBalancerArns", ())
         )
+        return all(attributes.get(CROSS_ZONE) == "true" for attributes in of_balancers)
 
     def _attributes(self, operation: str, **parameters: str) -> dict[str, str]:
         with ignoring(GONE, "LoadBalancerNotFound"):

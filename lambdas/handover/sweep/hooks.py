@@ -23,7 +23,6 @@ from handover.outside import Outside
 
 # Each takes three of Auto Scaling's calls. Throttling ends the round sooner.
 MOST_GROUPS_A_ROUND = 130
-THROTTLED = ("Throttling", "RateExceeded")
 
 
 @dataclass
@@ -58,7 +57,7 @@ class HookReconciler:
             try:
                 self._put_hooks(group, discovery.groups.get(group.name), may_add)
             except Unavailable as error:
-                if error.code.startswith(THROTTLED):
+                if error.is_throttling:
                     return
                 self.problems.append(f"cannot give group {group.name} its hooks: {error}")
 
@@ -77,7 +76,7 @@ class HookReconciler:
             try:
                 self._leave(name)
             except Unavailable as error:
-                if error.code.startswith(THROTTLED):
+                if error.is_throttling:
                     raise
                 trouble = error  # raised last, so that one group cannot starve the rest
         if trouble:
@@ -109,19 +108,21 @@ class HookReconciler:
             outside.groups.discovered.add(group.name, fingerprint)
 
     def _leave(self, name: str) -> None:
-        outside, groups = self.outside, self.outside.groups
+        outside, groups, autoscaling = self.outside, self.outside.groups, self.outside.autoscaling
         try:
-            group = outside.autoscaling.group(name)
+            group = autoscaling.group(name)
             present = groups.read_hooks(name).values()
             added = [hook.name for hook in present if hook.metadata == self._mark]
-            if added and outside.autoscaling.has_member(name, hooks.is_near_a_hook):
+            # Read again, since an instance that reaches a hook after this is abandoned.
+            members = autoscaling.members(autoscaling.group(name)) if added else ()
+            if any(map(hooks.is_near_a_hook, members)):
                 self.busy.append(name)
                 return
         except GroupMissing:
             groups.discovered.remove(name)
             return
         for hook in sorted(added):
-            outside.autoscaling.delete_hook(name, hook)
+            autoscaling.delete_hook(name, hook)
             self._log(f"deleted hook {hook}", name)
         if any(map(hooks.is_declared, present)) and not hooks.is_anothers(group, outside.settings):
             self.declaring.append(name)
