@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from handover.deployment import DEFAULT_STACK, OUTPUT_DESCRIPTION, Deployment
 from handover.settings import Wiring
+from handover_cdk.deployment import DEFAULT_STACK, OUTPUT_DESCRIPTION, Deployment
 from handover_lab.aws.basics import CLUSTER, NODE_ROLE, arn
 from tests.forking import Forked
 

@@ -8,8 +8,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from handover.deployment import DEFAULT_STACK
 from handover.errors import HandoverError, SettingsError
+from handover_cdk.deployment import DEFAULT_STACK
 from handover_cdk.settings import StackSettings
 
 # The CDK CLI's other context keys all contain one of these characters.

@@ -20,15 +20,15 @@ from aws_cdk import aws_kms as kms
 from aws_cdk import aws_lambda as lambda_
 from constructs import Construct, Dependable
 
-from handover import deployment, rbac
+from handover import rbac
 from handover.decide.groups.hooks import BY_STACK, mark
 from handover.errors import SettingsError
 from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Transition
 from handover.model.groups import HOOKS
 from handover.model.notice import AWS_TRANSITIONS
-from handover.settings import SETTINGS_VARIABLE, WIRING_VARIABLE
-from handover_cdk import bundle, encryption, limits
+from handover.settings import SELF_TEST, SETTINGS_VARIABLE, WIRING_VARIABLE
+from handover_cdk import bundle, deployment, encryption, limits
 from handover_cdk.functions import Code, Function, Network, keep_logs
 from handover_cdk.gate import Gate
 from handover_cdk.monitoring import Monitoring
@@ -123,7 +123,7 @@ class NodeHandover(Construct):
         # After 14 idle days Lambda takes a function's network away, and its next call fails.
         for idle in (*(self.workers[transition] for transition in HOOKS), gate.installer):
             if idle and self._network:
-                self._schedule(f"{idle.node.id}Wake", idle, "rate(1 day)", deployment.SELF_TEST)
+                self._schedule(f"{idle.node.id}Wake", idle, "rate(1 day)", SELF_TEST)
         self._delivery.node.add_dependency(gate.cluster_check)
         monitoring.node.add_dependency(gate.cluster_check)  # the alarms name the cluster
         gate.self_test.node.add_dependency(self._delivery, self._storage, *self.workers.values())

@@ -15,8 +15,8 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_logs as logs
 from constructs import Construct
 
-from handover.deployment import MEMORY_MB
 from handover_cdk.acknowledgements import acknowledge, acknowledge_wildcard
+from handover_cdk.deployment import MEMORY_MB
 
 NETWORK_ACTIONS = [
     "ec2:AssignPrivateIpAddresses",

@@ -6,9 +6,9 @@ from aws_cdk import aws_kms as kms
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
-from handover.deployment import MOST_RECEIVES
 from handover.model.action import Transition
 from handover_cdk.acknowledgements import acknowledge
+from handover_cdk.deployment import MOST_RECEIVES
 
 # This is twice the Lambdas' timeout, not AWS's usual six times. A crashed step is silent this long,
 # and that must stay well inside the shortest heartbeat timeout.

@@ -183,5 +183,11 @@ class Wiring(BaseModel):
     alarm_topic: str = ""  # its ARN
 
 
+# How the stack speaks to its Lambdas: by their environment, and by two events.
 SETTINGS_VARIABLE = "HANDOVER_SETTINGS"
 WIRING_VARIABLE = "HANDOVER_WIRING"
+RBAC_NAME_VARIABLE = "HANDOVER_RBAC_NAME"
+RBAC_MODE_VARIABLE = "HANDOVER_RBAC_MODE"
+LOG_GROUP_VARIABLE = "HANDOVER_LOG_GROUP"
+SELF_TEST = {"handover": "self-test"}
+DISCOVERY_MODE = "stance"  # the key of the event by which the stack tells the sweep what to serve

@@ -3,9 +3,9 @@
 import math
 from collections import Counter
 
-from handover.deployment import MEMORY_MB
 from handover.inbox.terminating_scan import SCAN_AFTER_SECONDS
 from handover.model.notice import Task
+from handover_cdk.deployment import MEMORY_MB
 from handover_lab.aws.elb import Group
 from tests.simulation.world import World
 

@@ -7,7 +7,7 @@ import random
 import time
 from collections import Counter
 
-from handover.deployment import MOST_WORKERS
+from handover_cdk.deployment import MOST_WORKERS
 from handover_lab.aws.elb import Group
 from handover_lab.aws.faults import ElbRateLimits
 from handover_lab.cluster import manifests

@@ -7,8 +7,8 @@ import json
 import pytest
 
 from handover import names, rbac
-from handover.deployment import SELF_TEST, WORKERS
-from handover.settings import SETTINGS_VARIABLE
+from handover.settings import SELF_TEST, SETTINGS_VARIABLE
+from handover_cdk.deployment import WORKERS
 from handover_cdk.settings import StackSettings
 from handover_lab.aws import storage
 from handover_lab.aws.basics import arn

@@ -6,9 +6,9 @@ from unittest.mock import patch
 
 from typer.testing import CliRunner
 
-from handover.deployment import Deployment
 from handover.errors import HandoverError, Unavailable
 from handover.outside import Outside
+from handover_cdk.deployment import Deployment
 from handover_cli.connection import Connection
 from handover_cli.main import app
 from handover_lab.aws.basics import AwsError

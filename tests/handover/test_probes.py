@@ -7,7 +7,6 @@ import logging
 import pytest
 
 from handover import names
-from handover.deployment import SELF_TEST
 from handover.errors import Unavailable
 from handover.handlers import worker
 from handover.inbox.parse import parse
@@ -15,7 +14,7 @@ from handover.kube.api import Answer
 from handover.model.notice import Irrelevant
 from handover.outside import Outside
 from handover.selftest import checks
-from handover.settings import Settings, Wiring
+from handover.settings import SELF_TEST, Settings, Wiring
 from handover.telemetry import Metric
 from handover_cli import doctor
 from handover_cli.doctor.findings import Severity

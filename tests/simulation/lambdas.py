@@ -12,10 +12,10 @@ from unittest import mock
 from aws_lambda_powertools.utilities.batch import BatchProcessor
 from greenlet import getcurrent, greenlet
 
-from handover import deployment
 from handover.aws.api import CLIENT_CONFIG
 from handover.errors import HandoverError, Unavailable
 from handover.handlers import worker
+from handover_cdk import deployment
 from tests.simulation.limits import TABLE_THROTTLED, THROTTLED
 from tests.simulation.workers import TIMEOUT_SECONDS, Crash, Process
 

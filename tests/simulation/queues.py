@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import islice
 from operator import attrgetter
 
-from handover.deployment import MOST_RECEIVES
+from handover_cdk.deployment import MOST_RECEIVES
 from handover_lab.aws.basics import AwsError
 
 VISIBILITY_SECONDS = 120

@@ -3,11 +3,11 @@
 import json
 import random
 
-from handover import deployment
 from handover.aws.table import FORMAT
 from handover.model.action import Action, Transition
 from handover.model.groups import HOOKS
 from handover.settings import Settings
+from handover_cdk import deployment
 from handover_lab.aws.account import Account
 from handover_lab.aws.directory import Eks
 from handover_lab.aws.elb import Group

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from handover import names, rbac
-from handover.deployment import Deployment
 from handover.rbac import Rule
+from handover_cdk.deployment import Deployment
 from handover_cli.options import Role
 
 Statement = dict[str, Any]

@@ -13,7 +13,6 @@ from pydantic import ValidationError
 from handover.aws.api import CLIENT_CONFIG, BotoAws
 from handover.aws.autoscaling import AutoScaling
 from handover.aws.functions import INVOKE_CONFIG
-from handover.deployment import OUTPUT_DESCRIPTION, Deployment
 from handover.errors import HandoverError, Unavailable, first_problem
 from handover.model.action import Action, Outcome, Transition
 from handover.model.groups import Member
@@ -21,6 +20,7 @@ from handover.model.notice import INSTANCE_ID
 from handover.outside import Outside, connect
 from handover.settings import Settings, Wiring
 from handover.text import summary
+from handover_cdk.deployment import OUTPUT_DESCRIPTION, Deployment
 from handover_cli import instances, output
 
 NO_WIRING = Wiring(**dict.fromkeys(Wiring.model_fields, ""))

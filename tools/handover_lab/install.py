@@ -5,11 +5,12 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from handover import deployment, rbac
+from handover import rbac
 from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Action, Transition
 from handover.model.groups import HOOKS
-from handover.settings import SETTINGS_VARIABLE, WIRING_VARIABLE, Settings, Wiring
+from handover.settings import DISCOVERY_MODE, SETTINGS_VARIABLE, WIRING_VARIABLE, Settings, Wiring
+from handover_cdk import deployment
 from handover_lab.aws import storage
 from handover_lab.aws.basics import CLUSTER, Reply, arn
 from handover_lab.aws.groups import LAUNCHING, TERMINATING, Hook
@@ -95,9 +96,7 @@ async def install(
             kind = LAUNCHING if launching else TERMINATING
             group.hooks[name] = Hook(name, kind, settings.heartbeat_seconds, result)
     if settings.discover_groups:
-        await serverless.functions["sweep"].invoke(
-            {deployment.DISCOVERY_MODE: DiscoveryMode.DISCOVERING}
-        )
+        await serverless.functions["sweep"].invoke({DISCOVERY_MODE: DiscoveryMode.DISCOVERING})
     record = deployment.Deployment(
         settings=settings,
         wiring=wiring,

@@ -7,12 +7,12 @@ import boto3
 
 from handover import rbac
 from handover.aws.api import BotoAws
-from handover.deployment import RBAC_NAME_VARIABLE, SELF_TEST
 from handover.errors import ClusterUnavailable
 from handover.kube.api import Kube
 from handover.kube.cluster import require
 from handover.outside import connect
 from handover.selftest import checks
+from handover.settings import RBAC_NAME_VARIABLE, SELF_TEST
 
 
 def on_request(event: dict[str, Any], context: object) -> dict[str, Any]:

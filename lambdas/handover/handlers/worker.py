@@ -14,12 +14,12 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from handover import inbox
 from handover import sweep as sweeping
-from handover.deployment import DISCOVERY_MODE, SELF_TEST
 from handover.engine.report import log
 from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Transition
 from handover.outside import Outside
 from handover.selftest import checks
+from handover.settings import DISCOVERY_MODE, SELF_TEST
 from handover.sweep import discovery
 from handover.telemetry import Metric
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from handover import names
 from handover.aws import eks
 from handover.aws.api import Aws
-from handover.deployment import SELF_TEST
 from handover.errors import ClusterUnavailable, HandoverError
 from handover.outside import Outside
 from handover.selftest import checks
-from handover.settings import Settings
+from handover.settings import SELF_TEST, Settings
 from handover_cli.connection import Connection, NoStack
 from handover_cli.doctor import (
     balancers,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from handover.deployment import MOST_WORKERS
+from handover_cdk.deployment import MOST_WORKERS
 from handover_cli import output
 from handover_cli.doctor import durations, pace
 from handover_cli.doctor.apps import App, containers_of

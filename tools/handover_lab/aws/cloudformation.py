@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from handover.deployment import GATE
 from handover.handlers.gate import SETTLING_SHARE
+from handover_cdk.deployment import GATE
 from handover_lab import toolchain
 from handover_lab.aws import intrinsics, storage
 from handover_lab.aws.basics import REGION, Reply, arn, stack_id

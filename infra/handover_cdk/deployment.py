@@ -1,4 +1,7 @@
-"""What the stack, the command and the lab must agree on about a deployment."""
+"""What the stack, the command and the lab must agree on about a deployment.
+
+It loads without CDK, so that the command needs neither that nor Node.js.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,11 +20,6 @@ OUTPUT_DESCRIPTION = "node-handover deployment, as read by the handover command"
 WORKERS = {name: f"handover.handlers.worker.{name}" for name in ("launch", "terminate", "sweep")}
 GATE = "handover.handlers.gate.on_event"
 INSTALLER = "handover.handlers.installer.on_request"
-RBAC_NAME_VARIABLE = "HANDOVER_RBAC_NAME"
-RBAC_MODE_VARIABLE = "HANDOVER_RBAC_MODE"
-LOG_GROUP_VARIABLE = "HANDOVER_LOG_GROUP"
-SELF_TEST = {"handover": "self-test"}
-DISCOVERY_MODE = "stance"  # the key of the event by which the stack tells the sweep what to serve
 # CPU comes with memory, and a step is mostly imports and TLS.
 MEMORY_MB = 1024
 BATCH = 5
