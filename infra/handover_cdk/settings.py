@@ -1,13 +1,16 @@
 """The settings that only the stack needs, and the checks that can be made at synth."""
 
 import re
-from collections.abc import Callable, Sequence
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Literal, Self, TypedDict
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from handover.errors import SettingsError
 from handover.settings import LIST, Names, Settings, region_mistake
+from handover.text import shortened
 
 TOPIC = r"arn:[\w-]+:sns:[\w-]+:\d{12}:[\w-]+"
 SHAPES = {
@@ -25,6 +28,7 @@ SHAPES = {
     "notification_topic_arn": TOPIC,
     "kms_key_arn": r"arn:[\w-]+:kms:[\w-]+:\d{12}:key/[\w-]+",
 }
+LONGEST_QUOTE = 300
 REGIONAL = ("alarm_topic_arn", "kms_key_arn", "notification_topic_arn")
 # CloudWatch Logs takes no others.
 RETENTION_DAYS = (
@@ -36,6 +40,13 @@ RETENTION_DAYS = (
 def is_token(value: str) -> bool:
     """A token's value is known only at deploy time, when the self-test checks it."""
     return "{Token[" in value
+
+
+def _quoted(value: object) -> str:
+    """For an error. The built-in `repr` fails on a deeply nested list."""
+    limits = reprlib.Repr()
+    limits.maxstring = limits.maxother = limits.maxlist = limits.maxtuple = LONGEST_QUOTE
+    return shortened(limits.repr(value), LONGEST_QUOTE)
 
 
 class SettingKeywords(TypedDict, total=False):
@@ -116,6 +127,37 @@ class StackSettings(Settings):
                 f"{arn} is in both target_group_arns and ignore_target_groups: keep it in one."
             )
         return self
+
+    @classmethod
+    def parse(cls, values: Mapping[str, object]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise SettingsError(cls._explain(error, values)) from None
+
+    @classmethod
+    def _explain(cls, error: ValidationError, values: Mapping[str, object]) -> str:
+        # A misspelt key also makes the right one look missing, so report it first.
+        problem = min(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+        if not problem["loc"]:
+            return problem["msg"].removeprefix("Value error, ")
+        key = str(problem["loc"][0])
+        if key not in cls.model_fields:
+            guess = cls.nearest_key(key)
+            fix = f"write {guess} instead" if guess else "remove it"
+            return f"There is no setting {_quoted(key)}: {fix}."
+        expected = cls.model_fields[key].description
+        if problem["type"] == "missing":
+            return f"The setting {key} is missing: set it to {expected} (-c {key}=...)."
+        return f"The setting {key} cannot be {_quoted(values[key])}: set it to {expected}."
+
+    @classmethod
+    def nearest_key(cls, key: str) -> str | None:
+        # People leave a name's unit or kind off, so each is also known without it.
+        known = {re.sub("_(seconds|arns?|days)$", "", name): name for name in cls.model_fields}
+        known |= {name: name for name in cls.model_fields}
+        matches = get_close_matches(key.lower().replace("-", "_"), known, 1, 0.7)
+        return known[matches[0]] if matches else None
 
     def check_region(self, region: str) -> None:
         for key in () if is_token(region) else REGIONAL:

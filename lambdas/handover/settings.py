@@ -1,15 +1,11 @@
 """The settings that the Lambdas act on, and the time limits that follow from them."""
 
-import re
-import reprlib
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import from_json
 
-from handover.errors import SettingsError
 from handover.text import shortened
 
 AWS_HOOK_LIMIT_SECONDS = 48 * 3600
@@ -20,14 +16,6 @@ HEARTBEAT_SECONDS = 1800
 # However long a wait is expected to be, a step looks again this often.
 LONGEST_PAUSE_SECONDS = 100
 LONGEST_TIMEOUT_SECONDS = AWS_HOOK_LIMIT_SECONDS - OVERTIME_SECONDS
-LONGEST_QUOTE = 300
-
-
-def _quoted(value: object) -> str:
-    """For an error. The built-in `repr` fails on a deeply nested list."""
-    limits = reprlib.Repr()
-    limits.maxstring = limits.maxother = limits.maxlist = limits.maxtuple = LONGEST_QUOTE
-    return shortened(limits.repr(value), LONGEST_QUOTE)
 
 
 def _as_names(value: object) -> object:
@@ -106,37 +94,6 @@ class Settings(BaseModel):
             )
         return self
 
-    @classmethod
-    def parse(cls, values: Mapping[str, object]) -> Self:
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            raise SettingsError(cls._explain(error, values)) from None
-
-    @classmethod
-    def _explain(cls, error: ValidationError, values: Mapping[str, object]) -> str:
-        # A misspelt key also makes the right one look missing, so report it first.
-        problem = min(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
-        if not problem["loc"]:
-            return problem["msg"].removeprefix("Value error, ")
-        key = str(problem["loc"][0])
-        if key not in cls.model_fields:
-            guess = cls.nearest_key(key)
-            fix = f"write {guess} instead" if guess else "remove it"
-            return f"There is no setting {_quoted(key)}: {fix}."
-        expected = cls.model_fields[key].description
-        if problem["type"] == "missing":
-            return f"The setting {key} is missing: set it to {expected} (-c {key}=...)."
-        return f"The setting {key} cannot be {_quoted(values[key])}: set it to {expected}."
-
-    @classmethod
-    def nearest_key(cls, key: str) -> str | None:
-        # People leave a name's unit or kind off, so each is also known without it.
-        known = {re.sub("_(seconds|arns?|days)$", "", name): name for name in cls.model_fields}
-        known |= {name: name for name in cls.model_fields}
-        matches = get_close_matches(key.lower().replace("-", "_"), known, 1, 0.7)
-        return known[matches[0]] if matches else None
-
     def overridden(self, values: Mapping[str, object]) -> Self:
         """With values that have been checked already."""
         return self.model_copy(update=values) if values else self
@@ -164,7 +121,7 @@ def region_mistake(key: str, arn: str, region: str) -> str | None:
     if arn.split(":")[3:4] == [region]:
         return None
     fix = f"set it to one in the stack's Region, {region}"
-    return f"The setting {key} cannot be {_quoted(arn)}: {fix}."
+    return f"The setting {key} cannot be {shortened(arn)!r}: {fix}."
 
 
 class Wiring(BaseModel):

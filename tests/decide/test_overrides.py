@@ -3,7 +3,7 @@ from handover.model.groups import Group
 from handover.settings import Settings
 from tests.decide.builders import table
 
-SETTINGS = Settings.parse({"cluster_name": "shop", "auto_scaling_groups": "workers"})
+SETTINGS = Settings.model_validate({"cluster_name": "shop", "auto_scaling_groups": "workers"})
 
 
 def read(key, text, **group):

@@ -12,6 +12,7 @@ from handover.kube.cluster import Cluster
 from handover.model.objects import TARGET_NODES_ANNOTATION, Pod, Service
 from handover.model.selectors import Requirement
 from handover.settings import Settings
+from handover_cdk.settings import StackSettings
 from tests.handover.scripted import Scripted
 
 LONG = "the cause " + "x" * 100_000
@@ -92,7 +93,7 @@ def test_an_annotation_is_cut_but_a_long_node_selector_is_whole():
 def test_digits_alone_are_no_duration(duration, finishes):
     annotations = {pods.KARPENTER_ANNOTATION: duration}
     job = Pod(name="job", restart_policy="Never", started_at=1, annotations=annotations)
-    assert pods.may_finish(job, Settings.parse(GIVEN), now=3690) is finishes
+    assert pods.may_finish(job, Settings(**GIVEN), now=3690) is finishes
 
 
 @pytest.mark.parametrize("bound", ["1" * 100_000, "many"], ids=["too long", "a word"])
@@ -119,5 +120,5 @@ def nested(depth):
 )
 def test_a_bad_setting_gets_a_short_error(key, value, advice):
     with pytest.raises(SettingsError, match=advice) as raised:
-        Settings.parse(GIVEN | {key: value})
+        StackSettings.parse(GIVEN | {key: value})
     assert len(str(raised.value)) < 500

@@ -52,7 +52,7 @@ class World:
         self.logs, self.metrics, self.calls, self.crashes = [], [], [], 0
         self.errors = []  # These exceptions have left a handler.
         given = {"cluster_name": "shop", "auto_scaling_groups": self._group_names()}
-        self.settings = Settings.parse(given | {"propagation_seconds": 12} | settings)
+        self.settings = Settings.model_validate(given | {"propagation_seconds": 12} | settings)
 
         self.account = Account(self.clock, unknowns)
         self.autoscaling, self.elb, self.ec2 = (

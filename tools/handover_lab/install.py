@@ -63,7 +63,7 @@ async def install(
 ) -> Installed:
     """`removed` names mechanisms to sabotage; the other keywords are settings."""
     runtime, serverless = runtime or Runtime(), lab.serverless
-    settings = Settings.parse(SCALED_SETTINGS | overrides)
+    settings = Settings.model_validate(SCALED_SETTINGS | overrides)
     wiring = _create_storage(runtime)
     await lab.admin.create(*rbac.manifests(surge=settings.surge))
     variables = {

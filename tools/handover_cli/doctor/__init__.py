@@ -10,6 +10,7 @@ from handover.errors import ClusterUnavailable, HandoverError
 from handover.outside import Outside
 from handover.selftest import checks
 from handover.settings import SELF_TEST, Settings
+from handover_cdk.settings import StackSettings
 from handover_cli.connection import Connection, NoStack
 from handover_cli.doctor import (
     balancers,
@@ -101,8 +102,8 @@ def _services(connection: Connection, cluster: str | None, chosen: list[str] | N
     if cluster and not chosen:
         raise HandoverError("With --cluster, name its Auto Scaling groups with --group.")
     if cluster:
-        given = {"cluster_name": cluster, "auto_scaling_groups": chosen}
-        return connection.services(Settings.parse(given))
+        given = StackSettings.parse({"cluster_name": cluster, "auto_scaling_groups": chosen})
+        return connection.services(Settings.model_validate(given.for_workers()))
     try:
         return connection.services()
     except NoStack as error:

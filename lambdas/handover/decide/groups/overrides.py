@@ -48,8 +48,8 @@ def _value(key: str, text: str, group: Group, settings: Settings) -> int | str:
     if key not in KEYS:
         raise SettingsError(f"a tag can set only {', '.join(KEYS)}")
     try:
-        value: int | str = getattr(settings.parse(settings.model_dump() | {key: text}), key)
-    except SettingsError:
+        value: int | str = getattr(settings.model_validate(dict(settings) | {key: text}), key)
+    except ValueError:
         raise SettingsError(f"set it to {Settings.model_fields[key].description}") from None
     if value == "retain" and not group.retains_abandoned:
         raise SettingsError("the group's InstanceLifecyclePolicy does not retain")
