@@ -12,7 +12,9 @@ import math
 import random
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 from handover.aws import tagging
@@ -48,27 +50,21 @@ READS_PER_SECOND = 3
 STALE_READING_FACTOR = 3
 
 
+@dataclass
 class Balancers:
-    def __init__(
-        self,
-        aws: Aws,
-        cluster: Cluster,
-        cache: Cache,
-        settings: Settings,
-        clock: Callable[[], float],
-        rng: random.Random,
-    ) -> None:
-        self._aws = aws
-        self._cluster = cluster
-        self._cache = cache
-        self._settings = settings
-        self._clock = clock
-        self._rng = rng
+    _aws: Aws
+    _cluster: Cluster
+    _cache: Cache
+    _settings: Settings
+    _clock: Callable[[], float]
+    _rng: random.Random
+
+    def __post_init__(self) -> None:
         self._readings: dict[str, tuple[Cached, Reading]] = {}
-        self._reads = TokenBucket("ELB reads", *READ_LIMIT, cache.table, clock)
-        self.writes = TokenBucket("ELB writes", *WRITE_LIMIT, cache.table, clock)
-        self.target_groups = TargetGroups(aws)
-        self.classic = ClassicBalancers(aws)
+        self._reads = TokenBucket("ELB reads", *READ_LIMIT, self._cache.table, self._clock)
+        self.writes = TokenBucket("ELB writes", *WRITE_LIMIT, self._cache.table, self._clock)
+        self.target_groups = TargetGroups(self._aws)
+        self.classic = ClassicBalancers(self._aws)
 
     def adapter(self, balancer_id: str) -> TargetGroups | ClassicBalancers:
         return self.classic if is_classic(balancer_id) else self.target_groups
@@ -143,30 +139,27 @@ class Balancers:
     def delays(self, balancer_ids: Iterable[str]) -> dict[str, float]:
         # In different orders, workers that start together share the reads between them.
         wanted = list(balancer_ids)
+        shuffled = self._rng.sample(wanted, len(wanted))
         return {
-            balancer_id: self._delay(balancer_id)
-            for balancer_id in self._rng.sample(wanted, len(wanted))
+            balancer_id: self._attribute("delay", balancer_id, self.adapter(balancer_id).delay)
+            for balancer_id in shuffled
         }
 
     def crosses_zones(self, balancer_id: str) -> bool:
-        return bool(
-            self._attribute("cross-zone", balancer_id, self.adapter(balancer_id).crosses_zones)
-        )
+        read = self.adapter(balancer_id).crosses_zones
+        return bool(self._attribute("cross-zone", balancer_id, read))
 
-    def _delay(self, balancer_id: str) -> float:
-        return float(self._attribute("delay", balancer_id, self.adapter(balancer_id).delay))
-
-    def _attribute(self, name: str, balancer_id: str, read: Callable[[str], int]) -> int:
+    def _attribute(self, name: str, balancer_id: str, read: Callable[[str], int]) -> float:
         def within_limit() -> int:
             self._reads.take()
             return read(balancer_id)
 
         key, not_before = f"{name}/{balancer_id}", self._clock() - DESCRIPTION_SECONDS
         try:
-            return int(self._cache.shared(key, not_before, within_limit).value)
+            return float(self._cache.shared(key, not_before, within_limit).value)
         except RateLimited:
             if old := self._cache.held(key):  # these seldom change
-                return int(old.value)
+                return float(old.value)
             raise
 
     def _refresh(self, wanted: list[str], not_before: float) -> None:
@@ -217,27 +210,18 @@ class Balancers:
     def _descriptions(self, wanted: list[str]) -> dict[str, dict[str, Any]]:
         now = self._clock()
 
-        def stale(known: dict[str, Any]) -> list[str]:
-            return [
-                balancer_id
-                for balancer_id in wanted
-                if known.get(balancer_id, {}).get("until", 0) < now
-            ]
-
-        cached = self._cache.held("descriptions")
-        known: dict[str, Any] = cached.value if cached else {}
-        while stale(known):
-            # Another worker may have done some meanwhile.
-            cached = self._cache.newest("descriptions")
+        def unexpired(cached: Cached | None) -> dict[str, dict[str, Any]]:
             known = cached.value if cached else {}
-            if missing := stale(known)[:MOST_ARNS_PER_CALL]:
+            return {
+                balancer_id: facts for balancer_id, facts in known.items() if facts["until"] >= now
+            }
+
+        known = unexpired(self._cache.held("descriptions"))
+        while not known.keys() >= set(wanted):
+            known = unexpired(self._cache.newest("descriptions"))  # others may have done some
+            if missing := [balancer_id for balancer_id in wanted if balancer_id not in known]:
                 self._reads.take()
-                known = {
-                    balancer_id: facts
-                    for balancer_id, facts in known.items()
-                    if facts["until"] >= now
-                }
-                known |= self._describe(missing, now)
+                known |= self._describe(missing[:MOST_ARNS_PER_CALL], now)
                 self._cache.put("descriptions", known, self._clock())
         return {
             balancer_id: known[balancer_id]
@@ -247,9 +231,7 @@ class Balancers:
 
     def _describe(self, wanted: list[str], now: float) -> dict[str, dict[str, Any]]:
         described: dict[str, dict[str, Any]] = {balancer_id: {} for balancer_id in wanted}
-        for arn, raw in self.target_groups.describe(
-            [balancer_id for balancer_id in wanted if not is_classic(balancer_id)]
-        ).items():
+        for arn, raw in self.target_groups.describe(list(filterfalse(is_classic, wanted))).items():
             if raw.get("TargetType", "instance") in ("instance", "ip"):
                 described[arn] = {
                     "kind": kind_of(raw),
@@ -258,15 +240,12 @@ class Balancers:
                     "in_use": bool(raw.get("LoadBalancerArns")),
                 }
         for name, classic in self.classic.describe(list(filter(is_classic, wanted))).items():
-            ports = [
-                listener["Listener"]["InstancePort"] for listener in classic["ListenerDescriptions"]
-            ]
+            ports = [each["Listener"]["InstancePort"] for each in classic["ListenerDescriptions"]]
             described[name] = {"kind": Kind.CLASSIC, "ports": ports, "in_use": True}
         for facts in described.values():
             # A group that is missing or unused may be in the middle of being set up.
-            facts["until"] = now + (
-                DESCRIPTION_SECONDS if facts.get("in_use") else DISCOVERY_SECONDS
-            )
+            lasts = DESCRIPTION_SECONDS if facts.get("in_use") else DISCOVERY_SECONDS
+            facts["until"] = now + lasts
         return described
 
 

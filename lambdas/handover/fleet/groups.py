@@ -10,7 +10,7 @@ the tag and the sweep has yet to store it.
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from handover import names
@@ -36,24 +36,19 @@ DISCOVERY_REUSE_SECONDS = 120
 KEY = "groups/v5"
 
 
+@dataclass
 class Groups:
-    def __init__(
-        self,
-        autoscaling: AutoScaling,
-        cache: Cache,
-        settings: Settings,
-        clock: Callable[[], float],
-        discovered: DiscoveredGroups,
-        wiring: Wiring,
-    ) -> None:
-        self.discovered = discovered
-        self._wiring = wiring
+    _autoscaling: AutoScaling
+    _cache: Cache
+    _settings: Settings
+    _clock: Callable[[], float]
+    discovered: DiscoveredGroups
+    _wiring: Wiring
+
+    def __post_init__(self) -> None:
         self._newly_tagged: dict[str, float] = {}  # when each was last seen to have the tag
-        self._autoscaling = autoscaling
-        self._cache = cache
-        self._settings = settings
-        self._clock = clock
-        self.completions = TokenBucket("Auto Scaling", *COMPLETION_LIMIT, cache.table, clock)
+        table = self._cache.table
+        self.completions = TokenBucket("Auto Scaling", *COMPLETION_LIMIT, table, self._clock)
         self._reading: Cached | None = None
         self._groups: dict[str, Group] = {}
         self._members: dict[str, Member] = {}
