@@ -28,7 +28,7 @@ def replace_one(outside: Outside) -> None:
         return
     for event in due:
         group = outside.group(ours[event.instance_id], since=outside.clock() - 1)
-        member = next((m for m in group.members if m.instance_id == event.instance_id), None)
+        member = group.member(event.instance_id)
         if not (member and member.is_in_service):
             continue
         if why_not := _objection(outside, member, group):
@@ -37,13 +37,8 @@ def replace_one(outside: Outside) -> None:
             continue
         outside.state.note_replacement(member, revision)
         outside.autoscaling.replace(member.instance_id)
-        log(
-            outside,
-            logging.INFO,
-            f"sweep: replacing it ahead of its {event.code}",
-            event.instance_id,
-            group=group.name,
-        )
+        text = f"sweep: replacing it ahead of its {event.code}"
+        log(outside, logging.INFO, text, event.instance_id, group=group.name)
         return
 
 
@@ -51,8 +46,7 @@ def _is_under_way(outside: Outside, instance_id: str, name: str, at: float) -> b
     if outside.clock() < at + SETTLING_SECONDS:
         return True
     group = next((group for group in outside.groups.all() if group.name == name), None)
-    states = [m.state for m in group.members if m.instance_id == instance_id] if group else []
-    is_leaving = any(state in ("Terminating", "Terminating:Wait") for state in states)
+    is_leaving = bool(group and (member := group.member(instance_id)) and member.is_leaving)
     is_awaited = bool(group and group.is_short and group.expects_newcomer(instance_id))
     return is_leaving or (is_awaited and outside.clock() < at + LONGEST_WAIT_SECONDS)
 
