@@ -114,12 +114,10 @@ class Balancers:
             for balancer_id, facts in self._descriptions(wanted).items()
         )
 
-    def read(
-        self, balancer_ids: Iterable[str], among: int = 0, since: float = 0
-    ) -> dict[str, Reading]:
+    def read(self, balancer_ids: Iterable[str], since: float = 0) -> dict[str, Reading]:
         """All of them, or `RateLimited`. What was read is kept, so a later step gets further."""
         wanted = list(balancer_ids)
-        readings = self.read_some(wanted, among, since)
+        readings = self.read_some(wanted, len(wanted), since)
         if len(readings) < len(set(wanted)):
             raise RateLimited("waiting for a fresh reading of the load balancers")
         return readings
