@@ -45,6 +45,7 @@ def test_a_launch_is_held_by(in_service_at, awaited, expected):
         "the first batch": ((900,), 950, MISSING, ["missing"]),
         "which its own batch does not excuse": ((900, 1050), 950, MISSING, ["missing"]),
         "the batch before last": ((700, 900), 750, MISSING, ["missing"]),
+        "not a pod of it that left later": ((700, 900), 750, MISSING.but(in_doubt_since=950), []),
         "not the last": ((700, 900), 950, MISSING, []),
         "unless a workload is short": ((700, 900), 950, SHORT, ["short"]),
     },

@@ -115,7 +115,8 @@ def obstacles(
         awaited
         for each in own
         for awaited in each.awaited
-        if awaited.is_short or (awaited.holds_refresh and each.began_at < due_by)
+        if awaited.is_short
+        or (awaited.holds_refresh and max(each.began_at, awaited.in_doubt_since) < due_by)
         if awaited.missing_since or each.instance_id not in same_batch
     ]
     missing.sort(key=lambda a: (not a.is_short, a.missing_since or math.inf, str(a)))

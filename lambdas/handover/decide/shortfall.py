@@ -68,18 +68,24 @@ def review_workload(
         seen_off_at=(awaited.seen_off_at or now) if is_seen_off else None,
         needs_node_gone=any(replica.may_need_node_gone for replica in replacements),
     )
+    has_moved = any(
+        replica.node in around.new_nodes or replica.made_at >= int(around.began_at)
+        for replica in serving
+    )
     counts = f"{awaited} has {len(serving)} of {needed} pods Ready"
     if missing > 0 and replacements:
         judged = _judge(awaited, replicas, replacements, missing, around)
-        if not judged.is_short and _is_left_to_later(judged, serving, replacements, around):
-            return None
+        if has_moved and not judged.is_short:
+            # A pod that a budget has let go late, or a later departure has taken, is not behind.
+            judged = judged.but(in_doubt_since=min(replica.made_at for replica in replacements))
+            if _is_left_to_later(judged, serving, around):
+                return None
         return _blame(judged, counts, unready, replacements, proven, around)
     if missing > 0 and (refused := _unreplaced(awaited, replicas, wanted, counts, around)):
         return refused
     if around.is_retained or all(replica.node != around.node for replica in serving):
         return None
     # A pod that still serves is in no doubt, unless it is the first of its kind to move.
-    has_moved = any(replica.node in around.new_nodes for replica in serving)
     return _open(awaited, None).but(
         reason=f"{awaited} has yet to leave node {around.node}",
         holds_refresh=not (has_moved or around.targets_are_draining),
@@ -135,17 +141,12 @@ def _judge(
     )
 
 
-def _is_left_to_later(
-    awaited: Awaited,
-    serving: Sequence[Replica],
-    starting: Sequence[Replica],
-    around: Circumstances,
-) -> bool:
+def _is_left_to_later(awaited: Awaited, serving: Sequence[Replica], around: Circumstances) -> bool:
     """Its own replacements serve. Those that are starting stand for pods of a later batch."""
     if awaited.seen_off_at is None or all(r.made_at < int(around.began_at) for r in serving):
         return False
-    made_by = awaited.seen_off_at + durations.between_recovery_checks(around.settings)
-    return all(replica.made_at > made_by for replica in starting)
+    lag = durations.between_recovery_checks(around.settings)
+    return awaited.in_doubt_since > awaited.seen_off_at + lag
 
 
 def _unreplaced(
@@ -278,6 +279,7 @@ def _open(
         missing_since=missing_since,
         unreplaced_since=None,
         holds_refresh=True,
+        in_doubt_since=0,
         is_short=is_short or is_overdue,
         is_overdue=is_overdue,
     )

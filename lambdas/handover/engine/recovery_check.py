@@ -120,8 +120,8 @@ class _Check:
                 if not pod.spec.node_name:
                     Live(step).perform(Evict(pod))
             return awaited.but(was_rescheduled=True)
-        # Most pods are back by the second check, so the owner is asked only from then on.
-        asks_owner = awaited.missing_since is not None
+        # Most pods are back by the second check, or merely starting, so few owners are asked.
+        asks_owner = awaited.missing_since and not awaited.in_doubt_since
         wanted = workloads.replicas(step.outside.cluster, awaited.workload) if asks_owner else None
         return shortfall.review_workload(awaited, replicas, wanted, self._surroundings[0])
 

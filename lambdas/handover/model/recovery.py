@@ -52,6 +52,7 @@ class Awaited(Stored):
     reason: str = ""  # names it, the new node and Kubernetes' own reason
     needs_node_gone: bool = False  # a replacement may be kept out by a leaving Node
     holds_refresh: bool = True  # until the batch after next
+    in_doubt_since: float = 0  # if later than its departure's start, it counts with a later batch
     is_short: bool = False  # a replacement is failing, refused, unschedulable or late
     is_overdue: bool = False
     is_crashing: bool = False
