@@ -188,6 +188,9 @@ def test_the_way_back_is_not_refused_for_what_the_stopped_refresh_broke():
     world = DoctorCluster([web(3, min_available=2)], {"web": "cluster"})
     world.images["2"] = {"failure": lambda app: Failure.CRASH_LOOP}
     world.group.template_version = world.group.latest_version = "2"
+    full = {"spec": {"taints": [{"key": "full", "effect": "NoSchedule"}]}}
+    for node in world.cluster.nodes.values():  # So the stuck pod cannot move back.
+        world.cluster.change(node, full)
     stopped = world.refresh()
     world.run_until(lambda: stopped.status == "Cancelled", 3600)
     world.run(700)

@@ -28,6 +28,7 @@ CASES = {
     "an earlier hook's event comes again just before the next hook": draw(6470),
     "an abandoned node keeps a pod that its balancer has dropped": draw(2122),
     "a Job that can be retried runs up to a deadline that forces": draw(2127),
+    "an operator scales down while all of its members wait to leave": draw(73153),
     "two departures ask for the rollback at once": draw(8243),
 }  # fmt: skip
 

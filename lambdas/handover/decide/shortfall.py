@@ -50,6 +50,11 @@ def is_back(awaited: Awaited, replicas: Sequence[Replica], node: str | None) -> 
     return len(serving) >= awaited.before and all(replica.node != node for replica in serving)
 
 
+def is_failing(unready: Replica, siblings_took: float, settings: Settings, now: float) -> bool:
+    to_start = max(durations.until_pod_is_broken(settings), 2 * siblings_took)
+    return unready.is_crashing or unready.was_ready or now >= unready.since + to_start
+
+
 def review_workload(
     awaited: Awaited, replicas: Sequence[Replica], wanted: int | None, around: Circumstances
 ) -> Awaited | None:
@@ -87,6 +92,7 @@ def review_workload(
         return None
     # A pod that still serves is in no doubt, unless it is the first of its kind to move.
     return _open(awaited, None).but(
+        before=min(awaited.before, len(serving)),  # Its other pods must not wait for the rest.
         reason=f"{awaited} has yet to leave node {around.node}",
         holds_refresh=not (has_moved or around.targets_are_draining),
     )
@@ -124,8 +130,7 @@ def _judge(
     if len(expected) <= spare:
         return _open(awaited, now)
     since = awaited.missing_since or now
-    to_start = max(durations.until_pod_is_broken(around.settings), 2 * awaited.took)
-    failing = [r for r in expected if r.is_crashing or r.was_ready or now >= r.since + to_start]
+    failing = [r for r in expected if is_failing(r, awaited.took, around.settings, now)]
     unscheduled = [replica for replica in expected if not replica.node]
     late = [r for r in expected if now >= max(since, r.since) + patience(r)]
     # Pods that are made again after each failure are always young.

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import ClassVar
 
 from handover import observe
-from handover.decide import recovery
+from handover.decide import recovery, shortfall
 from handover.decide.departure import marks
 from handover.decide.verdicts import Evict
 from handover.engine.perform import Live
@@ -82,13 +82,19 @@ class Watch:
         step.outside.rng.shuffle(workloads_in_turn)
         for awaited in workloads_in_turn if new else ():
             pods = observe.recovery.pods_of(step, awaited)
-            stuck = [
-                p for p in pods if p.spec.node_name in new and not (p.is_ready or p.is_deleting)
-            ]
+            stuck = [pod for pod in pods if pod.spec.node_name in new and self._is_stuck(pod)]
             if stuck and workloads.has_room(cluster, stuck[0], lambda node: node.name not in new):
                 is_cordoned = is_cordoned or self._cordon()
                 for pod in stuck:
                     Live(step).perform(Evict(pod))
+
+    def _is_stuck(self, pod: Pod) -> bool:
+        """One that is merely starting could turn Ready before its eviction arrives."""
+        settings, now = self.step.settings, self.step.now
+        replica = recovery.as_replica(pod, settings, now)
+        return not (pod.is_ready or pod.is_deleting) and shortfall.is_failing(
+            replica, 0, settings, now
+        )
 
     def _cordon(self) -> bool:
         for listed in (node for node in self._new_nodes if not node.is_cordoned):

@@ -14,7 +14,7 @@ from handover.kube import workloads
 from handover.model.action import Outcome, Transition
 from handover.model.balancers import Balancer, Health, describe
 from handover.model.losses import LossKind
-from handover.model.objects import Node, Pod
+from handover.model.objects import REVISION_LABELS, Node, Pod
 from handover.model.recovery import Awaited, Recovery, Replica, WorkloadKey
 from handover.model.workloads import Shortfall
 from handover.observe.step import Step
@@ -238,9 +238,10 @@ def _count_workload(step: Step, pod: Pod, key: WorkloadKey) -> Awaited:
 
 
 def _is_for_all_replicas(balancer: Balancer, pod: Pod) -> bool:
-    """False for a Service that selects one pod alone, such as a broker."""
+    """False for a Service that selects one pod alone, such as a broker, or one revision."""
     assert balancer.service
-    return balancer.service.selector.items() <= workloads.twin_selector(pod).match_labels.items()
+    selector, shared = balancer.service.selector, workloads.twin_selector(pod).match_labels
+    return selector.items() <= shared.items() and selector.keys().isdisjoint(REVISION_LABELS)
 
 
 def _count_targets(step: Step) -> Iterator[Awaited]:

@@ -107,17 +107,20 @@ class Step:
     def _cannot_be_spared(self) -> list[Loss]:
         """A rollback has to get its nodes through, so there only a last pod stays."""
         serving = [pod for pod in self.pods if recovery.is_expected_back(pod)]
-        may_count = serving and self.action.transition is Transition.TERMINATE
-        refresh = self.refresh() if may_count and not self.without_aws else None
-        if not (refresh and refresh.was_under_way_at(self.began_at)) or refresh.is_undone:
+        if not serving or self.without_aws or self.action.transition is not Transition.TERMINATE:
             return []
         short = {
-            awaited.workload: awaited
+            (each.refresh_id, awaited.workload): awaited
             for each in self.recoveries()
             for awaited in each.awaited
-            if each.refresh_id == refresh.id and awaited.is_short
+            if awaited.is_short
         }
-        found = ((pod, short.get(key)) for pod in serving if (key := workloads.lineage(pod)))
+        refresh = self.refresh() if short else None
+        if not (refresh and refresh.was_under_way_at(self.began_at)) or refresh.is_undone:
+            return []
+        found = (
+            (p, short.get((refresh.id, key))) for p in serving if (key := workloads.lineage(p))
+        )
         return [losses.of_short_workload(pod, awaited) for pod, awaited in found if awaited]
 
     def keeps(self, kind: LossKind) -> bool:

@@ -53,7 +53,7 @@ def must_leave(balancer: Balancer, reading: Reading, node: Node | None, action: 
         return False
     if action.transition is Transition.LAUNCH:
         # Its controller may have registered it too recently for ELB to show.
-        return not balancer.is_ours and node is not None and node.is_ready and not node.is_excluded
+        return not balancer.is_ours and node is not None and not node.is_excluded
     # Someone else may have deregistered it a moment ago, and connections may still come.
     return balancer.owner is Owner.ATTACHED or (node is not None and node.is_excluded)
 
