@@ -17,6 +17,7 @@ from handover.decide.departure import pods, targets
 from handover.decide.verdicts import Again, Decision, Expect, do, remember
 from handover.model.action import OVERDUE_POLLS, Action
 from handover.model.clock import Clock
+from handover.model.groups import Group
 from handover.model.objects import Pod
 from handover.model.recovery import Awaited, Recovery, Replica
 from handover.model.refreshes import BLAME_SECONDS, Ground
@@ -151,10 +152,15 @@ def verdict(recovery: Recovery, settings: Settings, now: float) -> tuple[Ground,
     return ground, summary([a.reason for a in overdue.values() if a.ground is ground])
 
 
+def has_left(departure: Action, group: Group) -> bool:
+    member = group.member(departure.instance_id)
+    return not (departure.is_open or (member and member.is_leaving))
+
+
 def scheduled(
     recovery: Recovery,
     departure: Action,
-    has_left: bool,
+    group: Group,
     is_behind: bool,
     settings: Settings,
     now: float,
@@ -168,18 +174,23 @@ def scheduled(
         lasted = now - (recovery.failed_at or recovery.began_at)
         pause = min(max(SLOWDOWN * pause, lasted / 20), LONGEST_PAUSE_SECONDS)
     elif not recovery.awaited:  # It only watches.
-        lasted = 0 if recovery.baking_since else now - recovery.began_at
-        pause = min(max(2 * pause, lasted / 200), LONGEST_PAUSE_SECONDS)
+        pause = min(
+            max(2 * SLOWDOWN * pause, (now - recovery.began_at) / 200), LONGEST_PAUSE_SECONDS
+        )
     elif draining and draining.until and not any(a.missing_since for a in recovery.awaited):
         # What is left most likely waits for those targets.
         pause = min(max(pause, draining.until - now), 2 * SLOWDOWN * pause)
+    could_go_on = recovery.baking_since or group.launching(besides="")
+    if recovery.watches and could_go_on and not recovery.is_reported:
+        pause = min(pause, 2 * durations.between_recovery_checks(settings))
     if recovery.failed_at or recovery.watches:
         expires_at = (recovery.failed_at or now) + BLAME_SECONDS
     elif recovery.needs_check:
         expires_at = recovery.expires_at
     else:  # Until then, other departures compare with its counts.
         lasting = settings.drain_timeout_seconds + OVERTIME_SECONDS
-        expires_at = now + (KEPT_SECONDS if has_left and not recovery.awaited else lasting)
+        is_over = has_left(departure, group) and not recovery.awaited
+        expires_at = now + (KEPT_SECONDS if is_over else lasting)
     runs_until = now + pause + OVERDUE_POLLS * settings.poll_seconds
     clock = recovery.clock and recovery.clock.but(runs_until=runs_until)
     return recovery.but(due_at=now + pause, expires_at=expires_at, clock=clock)

@@ -71,10 +71,11 @@ class _Check:
         is_behind = record.is_followed and len(reviews) < len(record.awaited)
         is_failing = any(review and review.is_overdue for review in reviews)
         record = recovery.reviewed(record, reviews, is_failing and self._can_try(watch), step.now)
-        has_left = observe.recovery.has_left(step)
         # Stored first, so that a launch which sees the refresh stopped also sees why.
         record = state.save_recovery(
-            recovery.scheduled(record, step.action, has_left, is_behind, step.settings, step.now)
+            recovery.scheduled(
+                record, step.action, step.group(), is_behind, step.settings, step.now
+            )
         )
         if verdict := recovery.verdict(record, step.settings, step.now):
             Reporter(step).overdue(verdict[1], in_refresh=record.refresh_id is not None)

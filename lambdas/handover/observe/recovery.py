@@ -152,9 +152,10 @@ def circumstances_of(step: Step, record: Recovery) -> tuple[Circumstances, dict[
     is_early = step.now < began_at + durations.for_replacement(step.settings)
     refresh, settle = step.refresh(), durations.for_controller(step.settings)
     bake_ends_at = record.baking_since and refresh and record.baking_since + refresh.bake_seconds
+    has_left = recovery.has_left(step.action, step.group())
     circumstances = Circumstances(
         node=record.node,
-        has_left=has_left(step),
+        has_left=has_left,
         settings=step.settings,
         now=step.now,
         began_at=record.began_at,
@@ -162,7 +163,7 @@ def circumstances_of(step: Step, record: Recovery) -> tuple[Circumstances, dict[
         new_nodes=frozenset(new.values()),
         old_nodes=frozenset(node.name for node in nodes(step) if node.created_at < old_until),
         node_is_coming=bool(coming) and is_early,
-        node_is_leaving=not has_left(step) or any(m.is_leaving for m in members.values()),
+        node_is_leaving=not has_left or any(m.is_leaving for m in members.values()),
         has_unchecked_node=bool(coming & new.keys()),
         targets_are_draining=not (step.action.drain.targets_drained or step.action.clock.stall),
         is_last_chance=bool(bake_ends_at and step.now >= bake_ends_at - 2 * settle),
@@ -170,13 +171,6 @@ def circumstances_of(step: Step, record: Recovery) -> tuple[Circumstances, dict[
     return circumstances, {
         i: name for i, name in new.items() if members[i].is_in_service or i in held
     }
-
-
-def has_left(step: Step) -> bool:
-    own = (
-        member for member in step.group().members if member.instance_id == step.action.instance_id
-    )
-    return not (step.action.is_open or any(member.is_leaving for member in own))
 
 
 def nodes(step: Step) -> list[Listed]:
