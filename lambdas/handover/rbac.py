@@ -24,11 +24,14 @@ RULES = (
     # Delete is used only at the drain deadline.
     Rule("", ("pods",), ("list", "delete")),
     Rule("", ("pods/eviction", "events"), ("create",)),
+    # Mark a pod unready, so that its traffic leaves before it stops.
+    Rule("", ("pods/status",), ("patch",)),
     # Which pods take node-local traffic, and through which target groups.
     Rule("", ("services",), ("list",)),
     Rule("elbv2.k8s.aws", ("targetgroupbindings",), ("list",)),
     # How many of those pods may be cut off from their traffic at once.
     Rule("policy", ("poddisruptionbudgets",), ("list",)),
+    Rule("policy", ("poddisruptionbudgets",), ("get",)),
     # Which volumes stay attached, and which forbid a surge.
     Rule("", ("persistentvolumeclaims", "persistentvolumes"), ("get",)),
     # Which volumes are on a node's disk, even with no pod, and whether their class waives the loss.
