@@ -11,7 +11,7 @@ from tests.doctor.cluster import DRAIN_TIMEOUT_SECONDS, DoctorCluster
 from tests.doctor.test_charts import on_local_volumes, said
 from tests.doctor.test_verdicts import break_a_pod, web
 from tests.simulation.kubelet import Failure
-from tests.simulation.workloads import App, BarePod, DaemonSet, Job, StatefulSet
+from tests.simulation.workloads import RECREATE, App, BarePod, DaemonSet, Job, StatefulSet
 
 STAYING = {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}
 KEPT_AT_SCALE_DOWN = {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}
@@ -64,7 +64,7 @@ def held_by_a_bare_pod():
 LASTING = {
     "bare-pod": lambda: BarePod("app"),
     "do-not-disrupt": lambda: App("app", 2, metadata=STAYING),
-    "impossible-budget": lambda: App("app", 2, min_available=2),
+    "impossible-budget": lambda: App("app", 2, min_available=2, strategy=RECREATE),
     "local-volume": lambda: StatefulSet("app", 2, spec=mounting("/data")),
 }
 
@@ -100,7 +100,9 @@ def test_look_alikes_refuse_nothing():
 
 
 def test_a_budget_that_the_deadline_may_override_stalls_a_refresh_but_does_not_refuse_it():
-    world = cluster_of(App("app", 2, min_available=2), on_drain_timeout="terminate")
+    world = cluster_of(
+        App("app", 2, min_available=2, strategy=RECREATE), on_drain_timeout="terminate"
+    )
 
     assert said(world) == {("stalls", "impossible-budget")}
     assert handover(world, "doctor").code == 0

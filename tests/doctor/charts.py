@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from handover.kube.api import Answer
 from tests.simulation import workloads
-from tests.simulation.cluster import ready
+from tests.simulation.pods import ready
 from tests.simulation.workloads import App
 
 REFUSED = Answer(429, {"message": "Cannot evict pod as it would violate its disruption budget."})

@@ -46,7 +46,12 @@ class ApiServer:
         stored = self._get(resource, name)
         if stored is None:
             return NOT_FOUND
-        if method == "PATCH":
+        if method == "PATCH" and action == "status":
+            for key, value in body.get("metadata", {}).items():
+                if stored["metadata"][key] != value:
+                    return Answer(409, {"reason": "Conflict", "message": f"its {key} has changed"})
+            cluster.readiness.overwrite(stored, body["status"]["conditions"])
+        elif method == "PATCH":
             if body["metadata"]["resourceVersion"] != stored["metadata"]["resourceVersion"]:
                 return Answer(409, {"reason": "Conflict"})
             if resource == "nodes" and (status := cluster.node_webhook(body)):
@@ -97,7 +102,7 @@ class ApiServer:
         return cluster.lists[resource]
 
     def _budget(self, app):
-        return app.budget(self._cluster.count_serving(app.name))
+        return app.budget(self._cluster.count_healthy(app.name))
 
     def _workload(self, app):
         manifest, ready = app.manifest(), self._cluster.count_serving(app.name)

@@ -1,6 +1,6 @@
 """An autoscaler, such as Karpenter, whose nodes are in none of the Auto Scaling groups."""
 
-from tests.simulation.cluster import app_of
+from tests.simulation.pods import app_of
 
 
 class Autoscaler:

@@ -6,11 +6,11 @@ from random import Random
 
 from handover_lab.aws.basics import Unknowns
 from tests.simulation import living
-from tests.simulation.cluster import deleting, ready
 from tests.simulation.helpers import watch
 from tests.simulation.images import SUBJECT, Change, apply_version
 from tests.simulation.kubelet import Failure
 from tests.simulation.layouts import ZONES, Mixed
+from tests.simulation.pods import deleting, ready
 from tests.simulation.promises import Broken
 from tests.simulation.stops import STOPPED
 from tests.simulation.workers import Chaos

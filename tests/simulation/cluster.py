@@ -11,33 +11,11 @@ from tests.simulation.api_server import ApiServer, target_of
 from tests.simulation.filters import is_full
 from tests.simulation.kubelet import grace_of
 from tests.simulation.listing import ObjectIndex
+from tests.simulation.pods import Pod, app_of, deleting, ready, set_ready, works
+from tests.simulation.readiness import Readiness
 from tests.simulation.scheduler import Scheduler, leave_pending
 from tests.simulation.storage import Storage
 from tests.simulation.workloads import HOSTNAME_LABEL, BarePod, DaemonSet, Job, StatefulSet
-
-
-class Pod(dict):
-    """A manifest that is indexed. Alter it by `set_ready`, `Cluster.change` or `Cluster.move`."""
-
-    __slots__ = ("reindex",)
-
-
-def ready(manifest):
-    return manifest["status"]["conditions"][0]["status"] == "True"
-
-
-def set_ready(manifest, status):
-    manifest["status"]["conditions"] = [{"type": "Ready", "status": str(status)}]
-    if isinstance(manifest, Pod):
-        manifest.reindex(manifest)
-
-
-def deleting(pod):
-    return "deletionTimestamp" in pod["metadata"]
-
-
-def app_of(pod):
-    return pod["app"]
 
 
 def merge(target, patch):
@@ -68,7 +46,7 @@ class Cluster:
         # This holds, by resource, the objects that only a test creates.
         self.lists = defaultdict(list)
         self.detach_seconds = 10
-        self.storage = Storage(clock)
+        self.storage, self.readiness = Storage(clock), Readiness(self)
         self.evictions = []  # Each request to evict adds the pod's name, so names can repeat.
         self.node_webhook = lambda patch: None  # A webhook that refuses the patch returns a status.
         self.request = ApiServer(self).request
@@ -85,6 +63,7 @@ class Cluster:
 
     def add(self, *apps):
         self.apps |= {app.name: app for app in apps}
+        self.lists["services"] += [app.service() for app in apps if app.has_service]
         self._daemon_sets = [app for app in self.apps.values() if isinstance(app, DaemonSet)]
 
     def join(self, name, provider_id, labels, taints, resources):
@@ -160,8 +139,16 @@ class Cluster:
     def count_serving(self, app):
         return len(self._serving[app])
 
+    def count_healthy(self, app):
+        """As its budget's status has it."""
+        return self.count_serving(app) + self.readiness.count_unnoticed(app)
+
+    def is_silent(self, node):
+        return self.nodes[node]["status"]["conditions"][0]["status"] == "Unknown"
+
     def tick(self):
         now = self.clock()
+        self.readiness.tick()
         for app in self.apps.values():
             if app.replicas > len(self._owned[app.name]):
                 self._replenish(app)
@@ -220,10 +207,12 @@ class Cluster:
                 return
 
     def _evict(self, pod, options):
-        if options.get("preconditions", {}).get("uid") not in (None, pod["metadata"]["uid"]):
-            return Answer(409, {"reason": "Conflict"})
+        wanted = options.get("preconditions", {})
+        if any(pod["metadata"][key] != value for key, value in wanted.items()):
+            message = "Operation cannot be fulfilled on Pod: a precondition does not hold"
+            return Answer(409, {"reason": "Conflict", "message": message})
         app = self.apps[app_of(pod)]
-        healthy = self.count_serving(app.name)
+        healthy = self.count_healthy(app.name)
         is_guarded = ready(pod) or (not app.evicts_unready and pod["status"]["phase"] == "Running")
         if is_guarded and not deleting(pod) and healthy - ready(pod) < app.min_available:
             counts = f"needs {app.min_available} healthy pods and has {healthy} currently"
@@ -246,7 +235,8 @@ class Cluster:
         now, app, metadata = self.clock(), self.apps[app_of(pod)], pod["metadata"]
         if not deleting(pod):
             self.removals += 1
-            due, pod["stops_at"] = now + grace, now + min(grace, app.stop_seconds)
+            due = now + grace
+            pod["stops_at"] = now + min(grace, max(app.stop_seconds, app.pre_stop_seconds))
             if isinstance(app, Job):
                 app.lose_pod()
         elif grace < metadata["deletionGracePeriodSeconds"]:
@@ -314,7 +304,7 @@ class Cluster:
     def _run(self, pod, now):
         """What the kubelet does for a pod that is starting or stopping."""
         name, node = pod["metadata"]["name"], self.nodes[pod["spec"]["nodeName"]]
-        if node["status"]["conditions"][0]["status"] == "Unknown":
+        if self.is_silent(pod["spec"]["nodeName"]):
             return
         app = self.apps[app_of(pod)]
         if deleting(pod):
@@ -326,12 +316,12 @@ class Cluster:
             pod["status"]["phase"] = "Succeeded"
             self._movable[pod["spec"]["nodeName"]].pop(name, None)
             set_ready(pod, False)
-        elif not ready(pod) and pod["status"]["phase"] != "Succeeded":
+        elif not works(pod) and pod["status"]["phase"] != "Succeeded":
             self._start(pod, app, node, now)
 
     def _start(self, pod, app, node, now):
         failure = self.failure(pod)
-        is_standby = app.elects_leader and any(map(ready, self.pods_of(app.name)))
+        is_standby = app.elects_leader and any(map(works, self.pods_of(app.name)))
         if failure or is_standby or now < pod["starts_at"]:
             kubelet.report_unready(pod, app, failure, now)
             return

@@ -3,8 +3,8 @@
 import math
 
 from tests.simulation import manual
-from tests.simulation.cluster import ready
 from tests.simulation.manual import terms
+from tests.simulation.pods import ready
 
 
 class Deadlines:

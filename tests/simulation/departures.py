@@ -5,9 +5,9 @@ Each check yields a promise's number and how it is broken, unless that one check
 
 from handover.names import KEEP_LAST_ANNOTATION
 from tests.simulation import floors
-from tests.simulation.cluster import app_of, deleting, ready
 from tests.simulation.exemptions import Waiver
 from tests.simulation.order import Order
+from tests.simulation.pods import address_of, app_of, deleting, ready
 
 
 class Departures:
@@ -92,10 +92,10 @@ class Departures:
         if floors.may_lose_last_pod(world, instance_id, app, was_owed):
             return
         sets = app.rollout.sets if app.rollout else [app]
-        others = {p["status"]["podIP"] for each in sets for p in world.cluster.serving(each.name)}
+        others = {address_of(p) for each in sets for p in world.cluster.serving(each.name)}
         if not others:
             yield 4, f"the last pod of {app.name} was evicted"
         for group in world.groups_of(app.name):
             healthy = world.healthy_in(group)
-            if pod["status"]["podIP"] in healthy and not healthy & others:
+            if address_of(pod) in healthy and not healthy & others:
                 yield 4, f"the last healthy address of {group.name} left"

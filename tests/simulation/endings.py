@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from tests.simulation.cluster import app_of, deleting
 from tests.simulation.exemptions import Waiver
+from tests.simulation.pods import app_of, deleting
 
 
 @dataclass(frozen=True)

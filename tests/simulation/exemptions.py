@@ -4,9 +4,9 @@ from collections import defaultdict
 from enum import Flag, auto
 
 from handover.names import BYPASS_TAG
-from tests.simulation.cluster import app_of, deleting, ready
 from tests.simulation.manual import SPOT_PATIENCE_SECONDS, terms
 from tests.simulation.outages import CLUSTER
+from tests.simulation.pods import app_of, deleting, ready
 
 
 class Waiver(Flag):

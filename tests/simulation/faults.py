@@ -3,8 +3,8 @@
 from enum import Enum, auto
 
 from handover.names import EXCLUDED_AT_BIRTH, EXCLUDED_TO_LEAVE, EXCLUSION_LABEL, LEAVING_LABEL
-from tests.simulation.cluster import app_of, deleting, ready
 from tests.simulation.manual import terms
+from tests.simulation.pods import app_of, deleting, ready
 from tests.simulation.workloads import GPU, TYPE_LABEL
 
 STARTUP_TAINTS = ("readiness.k8s.io/", "ebs.csi.aws.com/agent-not-ready")

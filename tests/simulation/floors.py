@@ -1,9 +1,9 @@
 """What must be left of a target group when a node is taken out of it."""
 
 from handover.names import SURGE_ANNOTATION, SURGED_FROM_ANNOTATION
-from tests.simulation.cluster import deleting, ready
 from tests.simulation.kubelet import CRASHES, Failure
 from tests.simulation.manual import terms
+from tests.simulation.pods import deleting, ready
 
 
 def breaches(world, group, instance_id):

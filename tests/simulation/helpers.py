@@ -1,10 +1,11 @@
 """Short steps that the tests in virtual time share."""
 
-from tests.simulation.workloads import App
+from tests.simulation.workloads import RECREATE, App
 
 
-def vault():
-    return App("vault", 1, min_available=1)
+def vault(replicas=1, **fields):
+    """Its budget lets no pod go, and its strategy lets none surge."""
+    return App("vault", replicas, min_available=replicas, strategy=RECREATE, **fields)
 
 
 def put_on_first_node(world, app):

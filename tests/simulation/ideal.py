@@ -4,7 +4,7 @@ It takes Handover's place, and answers to the same judge.
 """
 
 from handover.names import EXCLUSION_LABEL
-from tests.simulation.cluster import app_of, deleting, ready
+from tests.simulation.pods import app_of, deleting, ready
 from tests.simulation.workloads import NAMESPACE
 
 

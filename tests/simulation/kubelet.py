@@ -1,7 +1,9 @@
 """The status that a kubelet writes for a pod that is starting, failing or serving."""
 
 from enum import Enum, auto
+from zlib import crc32
 
+SYNC_SECONDS = 10  # This often, a kubelet puts right what others wrote in its pods' status.
 RUN_SECONDS = 10  # A container that crashes runs for this long.
 FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS = 10, 300
 
@@ -24,6 +26,12 @@ def grace_of(pod):
     return pod["spec"].get("terminationGracePeriodSeconds", 30)
 
 
+def next_sync(node_name, now):
+    """Each kubelet keeps its own time."""
+    phase = crc32(node_name.encode()) % SYNC_SECONDS
+    return now + SYNC_SECONDS - (now - phase) % SYNC_SECONDS
+
+
 def image_failure(image, app, pod, node, now):
     """What a node's image does to the pod by now, if anything."""
     is_early = image["fails_after"] and now < pod.get("starts_at", now) + image["fails_after"]
@@ -37,7 +45,8 @@ def note_lapse(pod, now):
 
 def report_serving(pod, app, now):
     status = pod["status"]
-    status["phase"], status["podIP"] = "Running", pod["address"]
+    status["phase"], status["podIP"] = "Running", pod["addresses"][0]
+    status["podIPs"] = [{"ip": address} for address in pod["addresses"]]
     status["containerStatuses"] = [_running("app", pod, now, is_ready=True)]
     if app.has_sidecar:
         status["initContainerStatuses"] = [_running("proxy", pod, now, is_ready=True)]
@@ -66,6 +75,7 @@ def report_unready(pod, app, failure, now):
         status["initContainerStatuses"] = [sidecar]
     if failure is Failure.NO_ADDRESS:
         status.pop("podIP", None)
+        status.pop("podIPs", None)
     unready = [c["name"] for c in (sidecar, main)[not app.has_sidecar :] if not c["ready"]]
     message = f"containers with unready status: [{' '.join(unready)}]"
     status["conditions"][0] |= {"reason": "ContainersNotReady", "message": message}

@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 from random import Random
 
-from tests.simulation.cluster import deleting
 from tests.simulation.manual import SPOT_SECONDS
+from tests.simulation.pods import deleting
 from tests.simulation.workloads import App, Rollout
 
 

@@ -2,7 +2,6 @@
 
 from enum import StrEnum
 
-from tests.simulation.cluster import app_of, deleting, ready
 from tests.simulation.filters import closed_because
 from tests.simulation.manual import (
     DO_NOT_DISRUPT,
@@ -13,6 +12,7 @@ from tests.simulation.manual import (
     SAFE_TO_EVICT,
     terms,
 )
+from tests.simulation.pods import app_of, deleting, ready
 from tests.simulation.workloads import ZONE_LABEL, BarePod, Job, Operated
 
 

@@ -9,6 +9,7 @@ import json
 import sys
 from pathlib import Path
 
+from tests.simulation.helpers import vault
 from tests.simulation.workloads import App
 from tests.simulation.world import LAUNCH_FIRST, World
 
@@ -23,7 +24,7 @@ def _mid_launch():
 
 
 def _stuck(**settings):
-    world = World(apps=[App("vault", 1, min_available=1)], **settings)
+    world = World(apps=[vault()], **settings)
     world.cluster.move(world.cluster.serving("vault")[0], world.node_name(world.in_service()[0]))
     world.terminate(world.in_service()[0])
     return world

@@ -1,7 +1,7 @@
 """What a leaving node has good reason to wait for, going by the world's own state."""
 
-from tests.simulation.cluster import app_of, deleting
 from tests.simulation.manual import terms
+from tests.simulation.pods import app_of, deleting
 from tests.simulation.queues import VISIBILITY_SECONDS
 from tests.simulation.shortfalls import is_starting
 from tests.simulation.workloads import Job, StatefulSet

@@ -1,7 +1,7 @@
 """Operators that keep their pods from being evicted, and give way once the node is cordoned."""
 
-from tests.simulation.cluster import deleting
 from tests.simulation.manual import DO_NOT_DISRUPT
+from tests.simulation.pods import deleting
 
 REACTION_SECONDS = 30
 

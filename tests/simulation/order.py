@@ -3,8 +3,8 @@
 import math
 import re
 
-from tests.simulation.cluster import app_of, deleting
 from tests.simulation.manual import CRITICAL_ORDER
+from tests.simulation.pods import app_of, deleting
 
 ORDER = "node-handover/drain-order"
 ASKS_TO_STOP = "cluster-autoscaler.kubernetes.io/enable-ds-eviction"

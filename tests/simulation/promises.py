@@ -4,7 +4,6 @@ import re
 
 from handover.names import EXCLUSION_LABEL, LEAVING_LABEL, SCALE_DOWN_LABEL
 from tests.simulation import invariants
-from tests.simulation.cluster import app_of, deleting, ready
 from tests.simulation.deadlines import Deadlines
 from tests.simulation.departures import Departures
 from tests.simulation.endings import Endings
@@ -14,6 +13,7 @@ from tests.simulation.losses import Losses
 from tests.simulation.manual import SPOT_SECONDS
 from tests.simulation.obstacles import Obstacles
 from tests.simulation.outages import QUEUES, Outages
+from tests.simulation.pods import app_of, deleting, ready
 from tests.simulation.queues import REDELIVERING_SECONDS
 from tests.simulation.recovery import Recovery
 from tests.simulation.reports import Reports

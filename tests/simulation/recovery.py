@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from handover.names import KEEP_LAST_ANNOTATION
-from tests.simulation.cluster import app_of, ready
 from tests.simulation.manual import terms
+from tests.simulation.pods import app_of, ready
 from tests.simulation.shortfalls import Shortfall
 from tests.simulation.stops import STOPPED, follows_a_stop
 

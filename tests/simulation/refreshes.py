@@ -9,10 +9,10 @@ from handover.model.notice import Notice
 from handover.names import EXCLUDED_AT_BIRTH, EXCLUSION_LABEL
 from handover_lab.aws.basics import Unknowns
 from tests.simulation.batches import BatchCase, draw_batches, play_batches
-from tests.simulation.cluster import ready, set_ready
 from tests.simulation.helpers import vault
 from tests.simulation.images import CHANGES, LOOK_ALIKES, OLD_IMAGE, OWNERS, SUBJECT, start_refresh
 from tests.simulation.layouts import Layout
+from tests.simulation.pods import ready, set_ready
 from tests.simulation.promises import Broken
 from tests.simulation.quirks import QUIRKS
 from tests.simulation.stakes import HARMLESS, LOSSES, STAKES

@@ -1,7 +1,7 @@
 """Why a workload lacks pods, going by the world's own state."""
 
-from tests.simulation.cluster import app_of, deleting, ready
 from tests.simulation.kubelet import CRASHES, Failure
+from tests.simulation.pods import app_of, deleting, ready
 
 
 class Shortfall:

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tests.simulation.cluster import deleting, ready
 from tests.simulation.exemptions import Waiver
 from tests.simulation.kubelet import Failure
 from tests.simulation.manual import DO_NOT_DISRUPT, LET_FINISH, SAFE_TO_EVICT
 from tests.simulation.operators import LiftsItsBudget, LiftsItsMark, MovesItsPods
+from tests.simulation.pods import deleting, ready
 from tests.simulation.workloads import (
     HOSTNAME_LABEL,
     ZONE_LABEL,

@@ -1,5 +1,7 @@
 """The simulated controllers, kubelets and images behave as the real ones do."""
 
+import pytest
+
 from tests.simulation.autoscaler import Autoscaler
 from tests.simulation.helpers import watch
 from tests.simulation.kubelet import Failure
@@ -19,6 +21,44 @@ def test_a_crash_looping_sidecar_is_seen_both_running_and_backing_off():
     assert seen[-1]["restartCount"] == 3
     assert status["containerStatuses"][0]["ready"]
     assert status["conditions"][0]["message"] == "containers with unready status: [proxy]"
+
+
+def mark_unready(world, pod):
+    patch = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+    path = f"/api/v1/namespaces/shop/pods/{pod['metadata']['name']}/status"
+    assert world.cluster.request("PATCH", path, {}, patch).ok
+
+
+def try_eviction(world, pod, **preconditions):
+    path = f"/api/v1/namespaces/shop/pods/{pod['metadata']['name']}/eviction"
+    options = {"dryRun": ["All"], "preconditions": preconditions}
+    return world.cluster.request("POST", path, {}, {"deleteOptions": options}).status
+
+
+def test_a_kubelet_restores_its_ready_condition_which_changes_the_pods_version():
+    world = World(1, apps=[App("api", 1)])
+    (pod,) = world.cluster.serving("api")
+    mark_unready(world, pod)
+    version = pod["metadata"]["resourceVersion"]
+    assert not world.cluster.serving("api")
+    assert try_eviction(world, pod, resourceVersion=version) == 201
+    world.run(10)
+
+    assert world.cluster.serving("api") == [pod]
+    assert try_eviction(world, pod, resourceVersion=version) == 409
+
+
+@pytest.mark.parametrize(("always_allows", "status"), [(True, 201), (False, 429)])
+def test_a_budget_notices_an_unready_pod_late_and_then_goes_by_its_policy(always_allows, status):
+    world = World(1, apps=[App("api", 3, min_available=2, evicts_unready=always_allows)], tick=2)
+    world.promises.stops_at_first = False
+    first, second, third = world.cluster.serving("api")
+    mark_unready(world, first)
+    assert try_eviction(world, second) == 201
+    mark_unready(world, second)
+    world.tick()
+
+    assert [try_eviction(world, pod) for pod in (first, third)] == [status, 429]
 
 
 def test_a_stateful_set_reuses_a_name_once_the_old_pod_has_gone():

@@ -4,9 +4,9 @@ import pytest
 
 from handover_lab.cluster.cluster_autoscaler import SAFE_TO_EVICT, SCALE_DOWN_DISABLED
 from handover_lab.cluster.controller_rules import has_autoscaler_taint
-from tests.simulation.cluster import app_of
 from tests.simulation.cluster_autoscaler import ClusterAutoscaler
 from tests.simulation.helpers import launch, leave
+from tests.simulation.pods import app_of
 from tests.simulation.workloads import App, BarePod
 from tests.simulation.world import World
 

@@ -4,7 +4,7 @@ import pytest
 
 from handover_lab.aws.elb import Group
 from handover_lab.cluster.controller_rules import AUTOSCALER_TAINT, EXCLUSION_LABEL
-from tests.simulation.cluster import set_ready
+from tests.simulation.pods import set_ready
 from tests.simulation.workloads import App
 from tests.simulation.world import World
 

@@ -7,10 +7,10 @@ import pytest
 
 from handover.model.action import Outcome, Phase
 from handover.names import EXCLUSION_LABEL, TERMINATE_HOOK
-from tests.simulation.cluster import app_of, set_ready
 from tests.simulation.exemptions import Waiver
 from tests.simulation.helpers import duration, leave, put_on_first_node, vault
-from tests.simulation.workloads import App
+from tests.simulation.pods import app_of, set_ready
+from tests.simulation.workloads import RECREATE, App
 from tests.simulation.world import World
 
 
@@ -71,7 +71,7 @@ def test_at_half_time_a_blocked_drain_raises_the_alarm_and_stops_the_refresh(sto
 def test_the_deadline_policy_applies_and_forces_one_node_at_a_time(policy):
     world = World(
         nodes=4,
-        apps=[App("vault", 2, min_available=2)],
+        apps=[vault(2)],
         drain_timeout_seconds=300,
         on_drain_timeout=policy,
     )
@@ -93,7 +93,7 @@ def test_the_deadline_policy_applies_and_forces_one_node_at_a_time(policy):
 
 
 def test_a_forced_pod_gets_its_whole_grace_period():
-    slow = App("vault", 1, 1, stop_seconds=100, spec={"terminationGracePeriodSeconds": 120})
+    slow = vault(stop_seconds=100, spec={"terminationGracePeriodSeconds": 120})
     world = World(apps=[slow], drain_timeout_seconds=200, on_drain_timeout="terminate")
     stuck = leave(world, "vault")
     world.settle()
@@ -202,7 +202,7 @@ def test_both_pods_of_a_local_service_on_one_node_move_one_by_one():
 
 def test_slow_refusals_neither_starve_other_pods_nor_outrun_the_deadline():
     world = World(
-        apps=[App("aardvark", 18, min_available=18)],
+        apps=[App("aardvark", 18, min_available=18, strategy=RECREATE)],
         drain_timeout_seconds=900,
         on_drain_timeout="terminate",
     )

@@ -4,7 +4,7 @@ import pytest
 
 from handover.model.action import Outcome
 from handover.names import KEEP_LAST_ANNOTATION
-from tests.simulation.helpers import duration, finish, leave, warned, watch
+from tests.simulation.helpers import duration, finish, leave, vault, warned, watch
 from tests.simulation.layouts import Layout
 from tests.simulation.workloads import CRITICAL, App
 
@@ -37,7 +37,7 @@ def test_a_pod_can_waive_being_kept_as_the_last():
 
 def test_a_waiver_leaves_the_budget_in_force():
     waiver = {"annotations": {KEEP_LAST_ANNOTATION: "false"}}
-    world = Layout(apps=[App("vault", 1, min_available=1, metadata=waiver)])
+    world = Layout(apps=[vault(metadata=waiver)])
     leaving = leave(world, "vault")
     world.run(120)
 

@@ -4,11 +4,11 @@ import pytest
 
 from handover.model.action import Outcome
 from tests.simulation.autoscaler import Autoscaler
-from tests.simulation.cluster import set_ready
 from tests.simulation.helpers import duration, finish, leave, watch
 from tests.simulation.images import LOOK_ALIKES
 from tests.simulation.kubelet import Failure
 from tests.simulation.layouts import Layout
+from tests.simulation.pods import set_ready
 from tests.simulation.refreshes import ImageCase, play_image
 from tests.simulation.workloads import App, spread_over_hosts, together
 

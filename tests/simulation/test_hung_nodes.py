@@ -1,8 +1,8 @@
 """A drain protects nothing that is lost already."""
 
-from tests.simulation.cluster import deleting, set_ready
 from tests.simulation.exemptions import Waiver
 from tests.simulation.helpers import finish
+from tests.simulation.pods import deleting, set_ready
 from tests.simulation.workloads import App, StatefulSet
 from tests.simulation.world import World
 

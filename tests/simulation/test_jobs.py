@@ -4,9 +4,9 @@ import pytest
 
 from handover.model.action import Outcome
 from handover.names import LET_FINISH_ANNOTATION
-from tests.simulation.cluster import app_of
 from tests.simulation.helpers import duration, finish, leave, warned
 from tests.simulation.layouts import Layout
+from tests.simulation.pods import app_of
 from tests.simulation.workloads import App, Job
 
 LET_FINISH = {LET_FINISH_ANNOTATION: "true"}

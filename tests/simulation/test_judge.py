@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.simulation.cluster import set_ready
 from tests.simulation.exemptions import Waiver
 from tests.simulation.helpers import leave, vault
+from tests.simulation.pods import set_ready
 from tests.simulation.promises import Broken
 from tests.simulation.world import World
 

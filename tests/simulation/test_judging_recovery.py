@@ -3,9 +3,9 @@
 import pytest
 
 from handover.names import LAUNCH_HOOK
-from tests.simulation.cluster import ready
 from tests.simulation.images import apply_version
 from tests.simulation.kubelet import Failure
+from tests.simulation.pods import ready
 from tests.simulation.test_judging_stops import cancel, next_launch
 from tests.simulation.test_judging_trouble import complete, idle_world
 from tests.simulation.workers import Process

@@ -7,8 +7,8 @@ from handover.names import BYPASS_TAG, EXCLUDED_AT_BIRTH, EXCLUSION_LABEL
 from handover_lab.aws.basics import Unknowns
 from handover_lab.aws.elb import Group
 from handover_lab.cluster import manifests
-from tests.simulation.cluster import set_ready
 from tests.simulation.helpers import launch
+from tests.simulation.pods import set_ready
 from tests.simulation.workers import Chaos
 from tests.simulation.workloads import HOSTNAME_LABEL, App
 from tests.simulation.world import World

@@ -1,8 +1,8 @@
 """Local Services whose pods are not simply one on each of several nodes."""
 
 from handover.model.action import Outcome
-from tests.simulation.cluster import set_ready
 from tests.simulation.exemptions import Waiver
+from tests.simulation.pods import set_ready
 from tests.simulation.world import World
 
 

@@ -9,9 +9,9 @@ from handover.model.action import Outcome, Phase
 from handover.model.drain_queue import QueuePosition, ahead_of
 from handover.names import EXCLUSION_LABEL, SURGE_ANNOTATION
 from tests.decide.builders import termination
-from tests.simulation.cluster import deleting, set_ready
 from tests.simulation.exemptions import Waiver
 from tests.simulation.helpers import finish, leave, vault, warned, watch
+from tests.simulation.pods import deleting, set_ready
 from tests.simulation.workers import Crash, Process
 from tests.simulation.workloads import App
 from tests.simulation.world import World

@@ -10,15 +10,14 @@ from handover.aws.table import FORMAT
 from handover.model.action import Outcome, Phase, Transition
 from handover.model.notice import Notice
 from handover.names import TERMINATE_HOOK
-from tests.simulation.helpers import put_on_first_node
-from tests.simulation.workloads import App
+from tests.simulation.helpers import put_on_first_node, vault
 from tests.simulation.world import World
 
 STORED = Path(__file__).parent / "stored"
 
 
 def stuck_world():
-    world = World(apps=[App("vault", 1, min_available=1)])
+    world = World(apps=[vault()])
     put_on_first_node(world, "vault")
     world.terminate(stuck := world.hosts_of("vault")[0])
     world.run(14)

@@ -3,9 +3,9 @@
 import pytest
 
 from handover.names import LET_FINISH_ANNOTATION, SCALE_DOWN_ANNOTATION, SCALE_DOWN_LABEL
-from tests.simulation.cluster import deleting
 from tests.simulation.cluster_autoscaler import ClusterAutoscaler
 from tests.simulation.helpers import launch, warned, watch
+from tests.simulation.pods import deleting
 from tests.simulation.traffic import Traffic
 from tests.simulation.workloads import App, Job
 from tests.simulation.world import World

@@ -6,7 +6,6 @@ from handover.decide import digest
 from handover.model.action import Outcome
 from handover.model.notifications import Kind, Notification
 from tests.simulation.helpers import duration, finish, launch, leave, vault
-from tests.simulation.workloads import App
 from tests.simulation.world import World
 
 TELLING = {"notification_topic_arn": "arn:aws:sns:eu-west-1:123456789012:chat", "tick": 4}
@@ -21,7 +20,7 @@ def told(world):
 
 
 def test_nodes_that_block_on_one_budget_minutes_apart_are_one_message_and_one_when_forced():
-    apps = [App("vault", 4, min_available=4)]
+    apps = [vault(4)]
     world = World(
         nodes=6, apps=apps, drain_timeout_seconds=1200, **TELLING, on_drain_timeout="terminate"
     )

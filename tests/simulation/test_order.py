@@ -5,8 +5,8 @@ from itertools import pairwise
 import pytest
 
 from handover.names import DRAIN_ORDER_ANNOTATION, LET_FINISH_ANNOTATION
-from tests.simulation.cluster import deleting
 from tests.simulation.helpers import finish, vault, warned
+from tests.simulation.pods import deleting
 from tests.simulation.workloads import CRITICAL, App, BarePod, DaemonSet, Job
 from tests.simulation.world import World
 

@@ -9,10 +9,10 @@ from handover.names import CLUSTER_TAG
 from handover.sweep import discovery
 from handover_lab.aws.basics import AwsError
 from handover_lab.aws.elb import Group
-from tests.simulation.cluster import deleting
 from tests.simulation.exemptions import Waiver
 from tests.simulation.fleet import Fleet, Shape
 from tests.simulation.helpers import finish, leave, shorten_hooks, watch
+from tests.simulation.pods import deleting
 from tests.simulation.workers import Process
 from tests.simulation.workloads import App
 from tests.simulation.world import World

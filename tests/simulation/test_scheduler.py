@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.simulation.cluster import Cluster, set_ready
+from tests.simulation.cluster import Cluster
+from tests.simulation.pods import set_ready
 from tests.simulation.workloads import App, apart, spread_over_hosts, together
 
 

@@ -6,10 +6,10 @@ import pytest
 
 from handover.model.action import Outcome
 from handover.names import EXCLUSION_LABEL
-from tests.simulation.cluster import app_of, deleting
 from tests.simulation.exemptions import Waiver
 from tests.simulation.helpers import duration, finish, leave, warned, watch
 from tests.simulation.layouts import Layout
+from tests.simulation.pods import app_of, deleting
 from tests.simulation.workloads import CRITICAL, App
 from tests.simulation.world import World
 

@@ -6,10 +6,10 @@ import pytest
 
 from handover.kube.api import Answer
 from handover.model.action import Outcome
-from tests.simulation.cluster import set_ready
 from tests.simulation.exemptions import Waiver
 from tests.simulation.fleet import Fleet, Shape
 from tests.simulation.helpers import finish, leave, vault
+from tests.simulation.pods import set_ready
 from tests.simulation.workers import Crash
 from tests.simulation.world import World
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from tests.simulation.cluster import ready
+from tests.simulation.pods import address_of, works
 
 DNS_SECONDS = 60
 
@@ -45,9 +45,9 @@ class Traffic:
     def _answering(self, group, app):
         """kube-proxy falls back on a pod that is stopping, for as long as it is there."""
         world = self.world
-        pods = list(filter(ready, world.cluster.pods_of(app)))
+        pods = list(filter(works, world.cluster.pods_of(app)))
         if group.target_type == "ip":
-            return {pod["status"]["podIP"] for pod in pods}
+            return set(map(address_of, pods))
         if group.id in world.backends:  # The group is before a Local Service.
             return world.working() & {world.instance_of(pod["spec"]["nodeName"]) for pod in pods}
         return world.working() if pods else set()

@@ -3,8 +3,8 @@
 Handover looks only now and then, so a wait counts as over once it has been over for a moment.
 """
 
-from tests.simulation.cluster import ready
 from tests.simulation.manual import terms
+from tests.simulation.pods import ready
 
 
 class Waits:

@@ -12,6 +12,8 @@ CRITICAL = {"priorityClassName": "system-cluster-critical", "priority": 2_000_00
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+RECREATE = {"type": "Recreate"}
+NO_SURGE = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
 
 
 def _on_the_host_of(app):
@@ -52,6 +54,10 @@ class App:
     min_available: int = 0
     start_seconds: float = 6
     stop_seconds: float = 8
+    pre_stop_seconds: int = 0  # A pod that is told to stop serves on for this long.
+    strategy: dict | None = None  # By default, a rolling update may run a quarter more pods.
+    has_service: bool = False  # A ClusterIP Service selects its pods.
+    is_dual_stack: bool = False  # Its pods' second addresses are IPv6, and are the IP targets.
     has_volume: bool = False
     # Its volume can be used only where this label is as on the pod's first node.
     volume_tied_by: str = ""
@@ -138,8 +144,13 @@ class App:
                 "replicas": self.replicas,
                 "selector": {"matchLabels": labels},
                 "template": template,
+                **({"strategy": self.strategy} if self.strategy else {}),
             },
         }
+
+    def service(self):
+        spec = {"type": "ClusterIP", "selector": self.selector, "ports": [{"port": 80}]}
+        return {"metadata": {"name": self.name, "namespace": NAMESPACE}, "spec": spec}
 
     def reference(self):
         """To its pods' owner."""
@@ -148,6 +159,7 @@ class App:
 
     def replica_set(self):
         manifest = self.manifest()
+        manifest["spec"].pop("strategy", None)
         parent = {
             "kind": self.parent_kind,
             "name": self.rollout_of or self.name,
@@ -159,11 +171,13 @@ class App:
         return manifest
 
     def budget(self, healthy):
+        policy = "AlwaysAllow" if self.evicts_unready else "IfHealthyBudget"
         return {
             "metadata": {"name": self.name, "namespace": NAMESPACE, "generation": 1},
             "spec": {
                 "selector": {"matchLabels": self.selector},
                 "minAvailable": self.min_available,
+                "unhealthyPodEvictionPolicy": policy,
             },
             "status": {
                 "observedGeneration": 1,
@@ -178,6 +192,8 @@ class App:
         main = {"name": "app"}
         if self.millicores:
             main["resources"] = {"requests": {"cpu": f"{self.millicores}m"}}
+        if self.pre_stop_seconds:
+            main["lifecycle"] = {"preStop": {"sleep": {"seconds": self.pre_stop_seconds}}}
         if self.startup_probe_seconds:
             attempts = self.startup_probe_seconds // 10
             main["startupProbe"] = {"periodSeconds": 10, "failureThreshold": attempts}
@@ -191,11 +207,12 @@ class App:
     def pod(self, number, now, name=None):
         uid = f"{self.name}-{number}"
         name, address = name or uid, f"10.{number >> 16}.{number >> 8 & 255}.{number & 255}"
+        addresses = [address, *([f"2001:db8::{number:x}"] if self.is_dual_stack else [])]
         volume = {"name": "data", "persistentVolumeClaim": {"claimName": self.claim_of(name)}}
         volumes = {"volumes": [volume]} if self.has_volume else {}
         return {
             "app": self.name,
-            "address": address,
+            "addresses": addresses,
             "metadata": {
                 "name": name,
                 "namespace": NAMESPACE,
@@ -215,6 +232,7 @@ class App:
             "status": {
                 "phase": "Pending",
                 "podIP": address,
+                "podIPs": [{"ip": each} for each in addresses],
                 "conditions": [{"type": "Ready", "status": "False"}],
             },
         }

@@ -16,7 +16,8 @@ from handover_lab.aws.serverless import matches
 from handover_lab.cluster import manifests
 from handover_lab.cluster.controller_rules import wanted_nodes
 from tests.simulation.balancing import Controller, HealthChecks
-from tests.simulation.cluster import Cluster, ready, set_ready
+from tests.simulation.cluster import Cluster
+from tests.simulation.pods import address_of, ready, set_ready
 from tests.simulation.promises import Promises
 from tests.simulation.queues import Queues
 from tests.simulation.table import Table
@@ -231,7 +232,7 @@ class World:
         """The ids that would pass the group's health check now."""
         app = self.backends.get(group.id)
         if group.target_type == "ip":
-            return {pod["status"]["podIP"] for pod in self.cluster.serving(app)}
+            return set(map(address_of, self.cluster.serving(app)))
         return self.working().intersection(self.hosts_of(app)) if app else self.working()
 
     def passes_check(self, group, target_id):
