@@ -75,7 +75,7 @@ class Settings(BaseModel):
         default="all", description="all, annotated or none"
     )
     stop_refresh_on_failure: bool = Field(default=True, description=FLAG)
-    surge: bool = Field(default=False, description=FLAG)
+    surge: bool = Field(default=True, description=FLAG)
     spot_interruptions: bool = Field(default=False, description=FLAG)
     scheduled_events: bool = Field(default=False, description=FLAG)
     notification_topic_arn: str | None = Field(default=None, description="the ARN of an SNS topic")

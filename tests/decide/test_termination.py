@@ -1,20 +1,14 @@
 """The short phases of a termination."""
 
 from handover.decide.departure.termination import (
-    SurgeCandidate,
-    asks_for_surge,
     await_replacement,
     conclusion,
     mark_leaving,
-    surge,
 )
-from handover.model.volumes import VolumeClaim
-from handover.model.workloads import Workload
 from tests.decide.builders import (
     group,
     launch,
     node,
-    pod,
     remembered,
     settings,
     table,
@@ -86,69 +80,6 @@ SHORT, LAUNCHING = group("Terminating:Wait"), group("Terminating:Wait", "Pending
 )
 def test_a_replacement(workers, action, now, expected):
     assert told(await_replacement(workers, action, settings(), now)) == expected
-
-
-ASKS = {"node-handover/surge": "true"}
-
-
-@table(
-    "given, asks",
-    {
-        "an annotated pod does": (pod(annotations=ASKS), True),
-        "others do not": (pod(), False),
-        "nor one that does not serve": (pod(annotations=ASKS, ready=False), False),
-        "nor a DaemonSet's": (pod(annotations=ASKS, owner="DaemonSet"), False),
-        "nor one that has surged": (
-            pod(annotations=ASKS | {"node-handover/surged-from": "web"}),
-            False,
-        ),
-    },
-)
-def test_a_pod_asks_for_surge(given, asks):
-    assert asks_for_surge(given) is asks
-
-
-SINGLE = Workload("Deployment shop/web", 1)
-SURGES = ["start a replacement for pod shop/web-1", "next"]
-
-
-def cannot(why):
-    return [f"warn that pod shop/web-1 cannot surge: {why}", "next"]
-
-
-@table(
-    "workload, access, allowed, expected",
-    {
-        "a single replica surges": (SINGLE, [], True, SURGES),
-        "with a shared volume too": (SINGLE, ["ReadWriteMany"], True, SURGES),
-        "several replicas need not": (Workload("Deployment shop/web", 2), [], True, ["next"]),
-        "the setting must be on": (SINGLE, [], False, cannot("the surge setting is off")),
-        "a StatefulSet cannot": (
-            Workload("StatefulSet shop/web", 1),
-            [],
-            True,
-            cannot("it does not belong to a Deployment"),
-        ),
-        "nor can a bare pod": (None, [], True, cannot("it does not belong to a Deployment")),
-        "nor one with a volume of its own": (
-            SINGLE,
-            ["ReadWriteOnce"],
-            True,
-            cannot("its volume claim data is ReadWriteOnce"),
-        ),
-    },
-)
-def test_surge(workload, access, allowed, expected):
-    claims = tuple(VolumeClaim(name="data", access_modes=[mode]) for mode in access)
-    candidates = [SurgeCandidate(pod(), workload, claims)]
-    assert told(surge(candidates, termination(), settings(surge=allowed), 1010)) == expected
-
-
-@table("before, after", {"from now": (None, 1010), "or from the first": (1001, 1001)})
-def test_a_surge_is_timed(before, after):
-    candidates = [SurgeCandidate(pod(), SINGLE, ())]
-    decision = surge(candidates, termination(surged_at=before), settings(surge=True), 1010)
-    assert remembered(decision) == {"surged_at": after}
 
 
 @table(

@@ -30,7 +30,10 @@ def test_a_change_reaches_the_part_that_has_the_field():
 
 
 def test_every_stored_phase_has_its_place():
-    assert tuple(action.Phase) == lifecycle.ORDER
+    phases = list(dict.fromkeys(stage.phase for stage in lifecycle.LAUNCH + lifecycle.DEPARTURE))
+
+    assert [phase.following for phase in phases] == [*phases[1:], action.Phase.DONE]
+    assert action.Phase.SURGE.following is action.Phase.DEREGISTER
 
 
 def test_a_renamed_field_is_stored_under_the_name_that_it_had():

@@ -45,7 +45,7 @@ def _skip_the_wait(recorder: Recorder, wait: Wait) -> None:
     step.forget_pods()
     if action.phase is Phase.DRAIN:
         drained = tuple(departure.but(drained=True) for departure in action.drain.deregistrations)
-        driver.perform((remember(deregistrations=drained, evicted_addresses=()),))
+        driver.perform((remember(deregistrations=drained),))
         return
     recorder.holds.append(wait.reason)
     if action.phase is Phase.DEREGISTER:

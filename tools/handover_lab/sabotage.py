@@ -9,8 +9,8 @@ from unittest import mock
 from handover import names, sweep
 from handover.decide import deadlines, refresh_hold
 from handover.decide.departure import (
-    addresses,
     causes,
+    cut_off,
     deregister,
     drain,
     evictions,
@@ -18,7 +18,7 @@ from handover.decide.departure import (
     marks,
     pods,
     replacement,
-    termination,
+    surge,
 )
 from handover.decide.groups import overrides
 from handover.decide.launch import gate, health, readiness
@@ -73,11 +73,11 @@ MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     "last-pod": [(replacement, "is_last", lambda *_: False)],
     "shared-fault": [(health, "_blame", lambda _: (gate.Weight.UNFIT, ""))],
     "reservation": [(State, "drain_queue", lambda *_: [])],
-    "surge": [(termination, "asks_for_surge", lambda *_: False)],
+    "surge": [(surge, "is_needed", lambda *_: False)],
     "address-health": [(replacement, "is_last", _without_addresses)],
-    "address-deregistration": [(addresses, "groups_of", lambda *_: ())],
+    "address-deregistration": [(cut_off, "is_behind", lambda *_: False)],
     "replacement-wait": [(causes, "TERMINATION", causes.Cause(is_routine=True))],
-    "budgets": [(drain, "_remove", lambda pod, *_: Delete(pod, 30))],
+    "budgets": [(drain, "removal", lambda pod, *_: Delete(pod, 30))],
     "scale-down-disabled": [(marks, "_disabling_scale_down", lambda _: {})],
     "sweep": [(sweep, "run", lambda *_: [])],
     "own-marks": [(names, "FOREIGN_CORDON", names.OUR_CORDON)],

@@ -98,6 +98,11 @@ class TargetGroups:
         targets = [{"Id": instance_id} for instance_id in instance_ids]
         self._aws.call("elbv2", "RegisterTargets", TargetGroupArn=arn, Targets=targets)
 
+    def register_addresses(self, arn: str, ids_and_ports: list[tuple[str, int]]) -> None:
+        targets = [{"Id": target_id, "Port": port} for target_id, port in ids_and_ports]
+        with ignoring(GONE, "InvalidTarget"):
+            self._aws.call("elbv2", "RegisterTargets", TargetGroupArn=arn, Targets=targets)
+
     def deregister(self, arn: str, instance_id: str, ports: tuple[int, ...]) -> None:
         self.deregister_all(arn, [(instance_id, port) for port in ports])
 

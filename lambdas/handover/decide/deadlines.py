@@ -154,7 +154,7 @@ def next_limit(action: Action, settings: Settings, now: float) -> float | None:
         last_seconds(action, now),
         final_limit(action, now),
         stranded_limit(action, settings, now),
-        *(evicted.step_in_at for evicted in action.drain.evicted_addresses),
+        *(cut_off.due_at for cut_off in action.drain.cut_offs),
     )
     return min((limit for limit in limits if now < limit < math.inf), default=None)
 

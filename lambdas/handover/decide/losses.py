@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 
 from handover import names
 from handover.decide import durations
-from handover.decide.departure import pods, termination
+from handover.decide.departure import pods, surge
 from handover.model.losses import Budgeted, Contents, Disk, Loss, LossKind, Resident
 from handover.model.objects import Pod
 from handover.model.recovery import Awaited
@@ -142,6 +142,9 @@ def _budget(resident: Resident, _: Contents, settings: Settings, now: float) -> 
         loss: Loss | None = Loss(LossKind.OVERLAPPING_BUDGETS, f"pod {pod}", text, remedy)
     else:
         loss = _shut_budget(pod, resident.budgets[0], settings, now)
+    is_impossible = loss and loss.kind is LossKind.IMPOSSIBLE_BUDGET and budgets[0].expected_pods
+    if is_impossible and not surge.obstacle(pod, resident.owner, resident.claims, settings):
+        return None
     template = resident.owner.template_labels if resident.owner else pod.labels
     # A label that the template lacks, such as a primary's, is set and moved by an operator.
     is_operated = _is_operated(resident) or any(
@@ -172,8 +175,6 @@ def _shut_budget(pod: Pod, budgeted: Budgeted, settings: Settings, now: float) -
     finished = sum(other.is_finished for other in budgeted.pods)
     spare = max(len(live), budget.expected_pods - finished) - budget.desired_healthy
     if spare <= 0 or not budget.expected_pods:
-        if settings.surge and termination.asks_for_surge(pod):
-            return None
         text = f"it allows no eviction even with all {len(live)} pod(s) healthy"
         remedy = "set maxUnavailable to 1, or add a replica"
         if not budget.expected_pods:

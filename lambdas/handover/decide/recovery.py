@@ -61,9 +61,9 @@ def is_expected_back(pod: Pod) -> bool:
 
 def as_replica(pod: Pod, settings: Settings, now: float) -> Replica:
     started_at = pod.started_at or pod.created_at
-    known = pod.name, pod.spec.node_name, pod.address, pod.revision, pod.created_at
-    if pod.deletion_due:
-        return Replica(*known, pod.deletion_due, is_stopping=True)
+    known = pod.name, pod.spec.node_name, " ".join(pod.addresses), pod.revision, pod.created_at
+    if pod.deletion_due or pod.surged_from:  # A surged pod only stands in for its replacement.
+        return Replica(*known, pod.deletion_due or 0, is_stopping=True)
     # A pod with no readiness probe is Ready for a moment between two crashes.
     recently = now - durations.for_controller(settings)
     is_crashing = pod.has_failed_since(recently if pod.is_ready else pod.unready_since)
@@ -89,7 +89,8 @@ def behind_addresses(replicas: Sequence[Replica], healthy: Mapping[str, set[str]
     """Behind IP targets, a Ready pod serves only once its address is healthy in each group."""
 
     def judged(replica: Replica) -> Replica:
-        lacking = (name for name, addresses in healthy.items() if replica.address not in addresses)
+        own = replica.addresses.split()
+        lacking = (name for name, addresses in healthy.items() if addresses.isdisjoint(own))
         if replica.is_serving and (name := next(lacking, None)):
             return replica._replace(is_serving=False, why_unready=f"it is not healthy in {name}")
         return replica

@@ -165,7 +165,7 @@ def _unreplaced(
     # A StatefulSet makes the next pod only once the last has stopped, or the one before is Ready.
     is_early = any(
         replica.is_starting
-        or (replica.node == around.node and not around.has_left)
+        or (replica.since and replica.node == around.node and not around.has_left)
         or now < replica.since + settle
         for replica in replicas
         if replica.is_stopping or replica.is_starting

@@ -8,7 +8,8 @@ from typing import Any
 
 from handover.errors import ClusterUnavailable, RateLimited, Unavailable
 from handover.model.action import Action, Outcome, Phase
-from handover.model.balancers import Balancer, Target, describe
+from handover.model.action_parts import Address, CutOff
+from handover.model.balancers import Balancer, describe
 from handover.model.clock import StallKind
 from handover.model.drain_queue import ForcedNode, QueuePosition
 from handover.model.objects import Node, Pod
@@ -94,16 +95,44 @@ class Deregister:
 @dataclass(frozen=True)
 class DeregisterAddresses:
     balancer: str
-    targets: tuple[Target, ...]
+    addresses: tuple[Address, ...]
+    healthy: frozenset[str] = frozenset()  # the group's addresses that were last seen to be so
 
     def __str__(self) -> str:
-        addresses = ", ".join(target.id for target in self.targets)
+        addresses = ", ".join(address.id for address in self.addresses)
         return f"deregister {addresses} from {describe(self.balancer)}"
+
+
+@dataclass(frozen=True)
+class BeginCutOff:
+    """Ask whether the pod could be evicted, and reserve one of its budget's disruptions."""
+
+    pod: Pod
+    cut_off: CutOff
+
+    def __str__(self) -> str:
+        return f"start to take pod {self.pod} out of its traffic"
+
+
+@dataclass(frozen=True)
+class MarkUnready:
+    pod: Pod
+
+    def __str__(self) -> str:
+        return f"mark pod {self.pod} unready"
+
+
+@dataclass(frozen=True)
+class EndCutOff:
+    cut_off: CutOff
+    is_called_off: bool = False  # so its addresses are registered again
 
 
 @dataclass(frozen=True)
 class Evict:
     pod: Pod
+    at_once: bool = False  # no other pod could take its requests, so a cut-off would only delay
+    if_unchanged: bool = False  # the kubelet may have made it Ready again
 
     def __str__(self) -> str:
         return f"evict pod {self.pod}"
@@ -113,6 +142,7 @@ class Evict:
 class Delete:
     pod: Pod
     grace_seconds: int
+    at_once: bool = False
 
     def __str__(self) -> str:
         return f"delete pod {self.pod} with {self.grace_seconds} s of grace"
@@ -161,8 +191,8 @@ class Object:
 
 
 TableWrite = TakeTurn | Enqueue | Expect | Hold | CheckOldNodes
-TargetWrite = Register | Deregister | DeregisterAddresses
-ClusterWrite = PatchNode | Evict | Delete | Surge
+TargetWrite = Register | Deregister | DeregisterAddresses | EndCutOff
+ClusterWrite = PatchNode | BeginCutOff | MarkUnready | Evict | Delete | Surge
 Write = TableWrite | TargetWrite | ClusterWrite | Retain | Object | Alarm | Warn
 Effect = Remember | Write
 
@@ -187,6 +217,7 @@ class Verdict:
     disposition: Disposition
     reason: str = ""
     blocked: bool = False  # time alone will not end its wait
+    leaves_gap: bool = False  # it goes although no other pod serves
     no_node_until: float | None = None  # it is held till then only in the hope of a node
 
 

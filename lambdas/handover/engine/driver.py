@@ -12,19 +12,22 @@ from functools import partial
 
 from handover import observe
 from handover.decide import deadlines, escalation
-from handover.decide.departure import addresses, pods
+from handover.decide.departure import cut_off, pods
 from handover.decide.groups import overrides
 from handover.decide.verdicts import (
     Again,
     Alarm,
+    BeginCutOff,
     CheckOldNodes,
     Decision,
     Delete,
     Deregister,
     DeregisterAddresses,
     Effect,
+    EndCutOff,
     Evict,
     Finish,
+    MarkUnready,
     Next,
     Object,
     PatchNode,
@@ -121,7 +124,8 @@ class Driver:
         step = self.step
         if step.now > step.stop_by and not isinstance(effect, TakeTurn | Object | Alarm):
             raise OutOfTime
-        if step.is_unsaved:
+        # Beginning a cut-off changes nothing that could not be done again.
+        if step.is_unsaved and not isinstance(effect, BeginCutOff):
             step.action, step.is_unsaved = self.performer.save(step.action), False
         return self.performer.perform(effect)
 
@@ -141,18 +145,19 @@ class Driver:
             case Deregister(balancer_id):
                 # Timed after the call, since throttling can make the call itself take seconds.
                 step.action = lifecycle.deregistered(step.action, balancer_id, step.now)
-            case Evict(pod) | Delete(pod) if refusal:
+            case Evict(pod) | Delete(pod) | BeginCutOff(pod) if refusal:
                 step.refusals[pod.uid] = refusal
             case Evict(pod) | Delete(pod):
                 step.asked[pod.uid] = str(pod)
-                groups = observe.departure.address_groups(step, pod)
-                step.action = addresses.after_eviction(step.action, pod, groups, step.now)
                 if pods.arrived_late(pod, step.action):
                     step.action = step.action.but(late_rounds=late_rounds + 1)
             case CheckOldNodes():
                 step.checks_old_nodes = False
-            case DeregisterAddresses() if refusal:
-                self._warn(f"cannot {effect}, and goes on without: {refusal}")
+            case BeginCutOff() | DeregisterAddresses() | MarkUnready() | EndCutOff():
+                step.action = cut_off.noted(step.action, effect, not refusal, step.now)
+                step.is_unsaved |= isinstance(effect, BeginCutOff)
+                if refusal:
+                    self._warn(f"cannot {effect}, and goes on without: {refusal}")
             case PatchNode() | Surge():
                 step.tried.add(effect.pod.uid if isinstance(effect, Surge) else effect.purpose)
                 if refusal:

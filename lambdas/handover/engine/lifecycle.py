@@ -6,7 +6,7 @@ An action is one instance's launch or departure. It advances in steps, and a ste
                   |       |        |
                   +-------+--------+  given up
                   v
-    departure   CORDON -> REPLACEMENT -> SURGE -> DEREGISTER -> DRAIN -> VOLUMES -> DONE
+    departure   CORDON -> REPLACEMENT -> DEREGISTER -> DRAIN -> VOLUMES -> DONE
 
 Each phase has one or more stages. A stage observes some facts and hands them to a pure rule, which
 answers with effects and a verdict: go on, look again, wait, or finish. Three things can overrule
@@ -34,7 +34,7 @@ from typing import Any, Generic, TypeVar
 from handover import observe
 from handover.decide import recovery, refresh_hold
 from handover.decide.departure import (
-    addresses,
+    cut_off,
     deregister,
     drain,
     marks,
@@ -84,14 +84,11 @@ DEPARTURE: tuple[Stage[Any], ...] = (
     Stage(Phase.CORDON, observe.departure.node, termination.mark_leaving),
     Stage(Phase.REPLACEMENT, observe.departure.marked, marks.keep),
     Stage(Phase.REPLACEMENT, observe.departure.group_of_node, termination.await_replacement),
-    Stage(Phase.SURGE, observe.departure.surge_candidates, termination.surge),
     Stage(Phase.DEREGISTER, observe.departure.marked, marks.keep),
-    Stage(Phase.DEREGISTER, observe.departure.stopping_addresses, addresses.step_in),
     Stage(Phase.DEREGISTER, observe.departure.node_name, queueing.enqueue),
     Stage(Phase.DEREGISTER, observe.recovery.counting, recovery.count),
     Stage(Phase.DEREGISTER, observe.departure.leaving, deregister.decide),
     Stage(Phase.DRAIN, observe.departure.marked, marks.keep),
-    Stage(Phase.DRAIN, observe.departure.stopping_addresses, addresses.step_in),
     Stage(Phase.DRAIN, observe.departure.node_name, queueing.enqueue),
     Stage(Phase.DRAIN, observe.recovery.counting, recovery.count),
     Stage(Phase.DRAIN, observe.departure.due_readings, drain.watch_targets),
@@ -102,7 +99,6 @@ DEPARTURE: tuple[Stage[Any], ...] = (
     Stage(Phase.VOLUMES, observe.refresh.of_last_batch, refresh_hold.keep_rollback_possible),
     Stage(Phase.VOLUMES, observe.volumes.detaching, volumes.await_detach),
 )
-ORDER = (*dict.fromkeys(stage.phase for stage in LAUNCH + DEPARTURE), Phase.DONE)
 
 
 # How an action begins.
@@ -169,6 +165,8 @@ def inherit_from(incoming: Action, last: Action) -> Action:
     if last.outcome is Outcome.RETAINED and incoming.transition is Transition.TERMINATE:
         # Only a person ends a retained instance, and it would be retained again for ever.
         incoming = incoming.but(forced_at=incoming.started_at, fault=last.fault or last.reason)
+    if last.outcome is not Outcome.RETAINED and not incoming.phase.is_launching:
+        incoming = incoming.but(cut_offs=last.drain.cut_offs)
     was_cut_short = last.is_open or last.outcome is Outcome.SUPERSEDED
     if (same_deadline or was_cut_short) and not incoming.phase.is_launching:
         incoming = incoming.but(
@@ -187,7 +185,7 @@ def inherit_from(incoming: Action, last: Action) -> Action:
 def decide(step: Step) -> Decision:
     if decision := redirect(step):
         return decision
-    decision = ask_stages(step.action.phase, step)
+    decision = _sparing_traffic(step, lambda: ask_stages(step.action.phase, step))
     is_launched = isinstance(decision.then, Finish) and decision.then.outcome is Outcome.LAUNCHED
     if is_launched and (hold := _hold(step)):
         decision = do(*decision.effects, *hold.effects, then=hold.then)
@@ -199,9 +197,23 @@ def decide(step: Step) -> Decision:
 
 
 def evict_meanwhile(step: Step) -> Decision:
-    return drain.move_pods(
-        observe.departure.pods_on_node(step), step.action, step.settings, step.now
-    )
+    def move_pods() -> Decision:
+        facts = observe.departure.pods_on_node(step)
+        return drain.move_pods(facts, step.action, step.settings, step.now)
+
+    return _sparing_traffic(step, move_pods)
+
+
+def _sparing_traffic(step: Step, ask: Callable[[], Decision]) -> Decision:
+    """Whichever rule removes a pod, that pod leaves its traffic first."""
+    action, settings = step.action, step.settings
+    if decision := cut_off.carry_on(observe.cut_off.progress(step), action, settings, step.now):
+        return decision
+    decision = ask()
+    traffic = observe.cut_off.traffic(step, cut_off.would_stop(decision, action, step.now))
+    decision = cut_off.before_evictions(decision, traffic, settings)
+    daemons = observe.cut_off.daemons(step, decision)
+    return cut_off.before_the_end(decision, daemons, action, settings, step.now)
 
 
 def _hold(step: Step) -> Decision | None:
@@ -251,7 +263,7 @@ def redirect(step: Step) -> Decision | None:
 
 
 def enter(action: Action, phase: Phase | None, now: float) -> Action:
-    return action.but(phase=phase or ORDER[ORDER.index(action.phase) + 1], phase_started_at=now)
+    return action.but(phase=phase or action.phase.following, phase_started_at=now)
 
 
 # What it notes on the way.

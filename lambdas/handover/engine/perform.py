@@ -10,16 +10,19 @@ from handover.decide import deadlines, durations
 from handover.decide.departure import queueing
 from handover.decide.verdicts import (
     Alarm,
+    BeginCutOff,
     CheckOldNodes,
     Decision,
     Delete,
     Deregister,
     DeregisterAddresses,
+    EndCutOff,
     Enqueue,
     Evict,
     Expect,
     Finish,
     Hold,
+    MarkUnready,
     Object,
     PatchNode,
     Register,
@@ -31,10 +34,13 @@ from handover.decide.verdicts import (
 )
 from handover.engine import first_check, refresh_owner
 from handover.engine.report import Reporter
-from handover.errors import Conflict, Refused, Unavailable
+from handover.errors import Conflict, RateLimited, Refused, Unavailable
 from handover.model.action import Action, Outcome, Transition
+from handover.model.action_parts import CutOff
+from handover.model.controllers import DisruptionBudget
 from handover.model.groups import HOOKS
 from handover.model.notice import Errand, Notice, Task
+from handover.model.objects import Pod
 from handover.model.refreshes import Ground
 from handover.observe.step import Step
 
@@ -44,6 +50,8 @@ OBJECTIONS = {
     Outcome.FORCED: Ground.STUCK_DRAIN,
     Outcome.RETAINED: Ground.STUCK_DRAIN,
 }
+# A reservation that nobody has released lapses this long after its pod should have gone.
+RESERVATION_SECONDS = 900
 # After these the pods stay where they are.
 CALLED_OFF = (Outcome.RETAINED, Outcome.TAKEN, Outcome.BYPASSED)
 
@@ -133,23 +141,36 @@ class Live:
                 outside.registrations.ensure(balancer.id, step.action.group, instance_id, since)
             case Deregister(balancer_id, ports):
                 outside.balancers.deregister(balancer_id, instance_id, ports)
-            case DeregisterAddresses(arn, targets):
+            case BeginCutOff(pod, cut_off):
+                refusal = self._reserve(pod, cut_off)
+            case DeregisterAddresses(arn, addresses):
                 try:
-                    outside.balancers.deregister_addresses(arn, targets)
+                    outside.balancers.set_addresses(arn, addresses, are_registered=False)
                 except Unavailable as error:
-                    if error.is_throttling:
+                    if not error.code.startswith("AccessDenied"):
                         raise
                     refusal = str(error)  # the controller will get to it, so the drain goes on
+            case EndCutOff(cut_off, is_called_off):
+                for address in cut_off.addresses if is_called_off else ():
+                    outside.balancers.set_addresses(
+                        address.balancer, [address], are_registered=True
+                    )
+                if cut_off.budget:
+                    outside.state.release_disruption(cut_off.budget, cut_off.pod)
+                return None
             case Evict(pod):
                 step.forget_reads()
-                refusal = outside.cluster.evict(pod)
+                refusal = outside.cluster.evict(pod, if_unchanged=effect.if_unchanged)
             case Delete(pod, grace_seconds):
                 step.forget_pods()
                 refusal = outside.cluster.delete(pod, grace_seconds)
-            case Surge(pod):
+            case Surge(pod) | MarkUnready(pod):
                 step.forget_pods()
                 try:
-                    outside.cluster.surge(pod)
+                    if isinstance(effect, Surge):
+                        outside.cluster.surge(pod)
+                    else:
+                        outside.cluster.mark_unready(pod, step.now)
                 except Refused as error:
                     refusal = str(error)
             case _:
@@ -157,6 +178,24 @@ class Live:
         if refusal is None:
             self.reporter.log(logging.INFO, f"done: {effect}")
         return refusal
+
+    def _reserve(self, pod: Pod, cut_off: CutOff) -> str | None:
+        """A budget counts a pod that is cut off as healthy, so two dry runs could both pass."""
+        step, cluster = self.step, self.step.outside.cluster
+        if cut_off.stays or step.action.is_forced:
+            return None
+        if (refusal := cluster.evict(pod, dry_run=True)) or not cut_off.budget:
+            return refusal
+
+        def allowed() -> float:
+            name = cut_off.budget.partition("/")[2]
+            budget = cluster.get(DisruptionBudget, "poddisruptionbudgets", name, pod.namespace)
+            return budget.allowed if budget else math.inf
+
+        until = step.now + cut_off.seconds + RESERVATION_SECONDS
+        if step.outside.state.reserve_disruption(cut_off.budget, pod.uid, until, allowed):
+            return None
+        return f"waiting for PodDisruptionBudget {cut_off.budget}: other pods are leaving"
 
     def save(self, action: Action) -> Action:
         return self.step.outside.state.save(action)
@@ -199,6 +238,9 @@ class Live:
             what = "launch" if action.transition is Transition.LAUNCH else "drain"
             why = f"the {what} of {action.instance_id} failed: {action.reason}"
             refresh_owner.object_to(step, OBJECTIONS[outcome], why)
+        for cut_off in action.drain.cut_offs:
+            with suppress(Unavailable, RateLimited):
+                self.perform(EndCutOff(cut_off, is_called_off=outcome is Outcome.RETAINED))
         if action.drain.surged_at is not None and outcome in CALLED_OFF:
             self._undo_surges()
 

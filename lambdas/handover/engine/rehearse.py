@@ -8,18 +8,22 @@ from functools import cached_property
 from typing import Any, assert_never
 
 from handover import names
+from handover.decide.departure import drain
 from handover.decide.verdicts import (
     Alarm,
+    BeginCutOff,
     CheckOldNodes,
     Decision,
     Delete,
     Deregister,
     DeregisterAddresses,
+    EndCutOff,
     Enqueue,
     Evict,
     Expect,
     Finish,
     Hold,
+    MarkUnready,
     Object,
     PatchNode,
     Register,
@@ -53,7 +57,7 @@ class Rehearsal(Step):
     def node(self) -> Node | None:
         return self.assumed_node or super().node
 
-    def as_seen(self, pods: Iterable[Pod]) -> list[Pod]:
+    def as_listed(self, pods: Iterable[Pod]) -> list[Pod]:
         return [seen for pod in pods if (seen := self.assumed_pods.get(pod.uid, pod))]
 
     def drain_queue(self) -> list[QueuePosition]:
@@ -96,11 +100,19 @@ class Recorder:
             case Expect(recovery):
                 step.assumed_recovery = recovery.but(new_since=step.now)
                 return None
-            case Hold() | TakeTurn() | Alarm() | CheckOldNodes():
+            case Hold() | TakeTurn() | Alarm() | CheckOldNodes() | EndCutOff():
                 return None
             case PatchNode(node, patch):
                 step.assumed_node = _patched(node, patch)
                 step.forget_reads()
+            case BeginCutOff(pod, cut_off):  # Its waits are passed over.
+                self.effects.append((step.action.phase, effect))
+                self.lines.append(str(effect))
+                if not cut_off.stays:
+                    return self.perform(drain.removal(pod, step.action, step.now))
+                step.assumed_pods[pod.uid] = None
+                step.forget_pods()
+                return None
             case Evict(pod):
                 if refusal := step.outside.cluster.evict(pod, dry_run=True):
                     self.refusals[pod.uid] = refusal
@@ -113,7 +125,9 @@ class Recorder:
                 assert pod.controller
                 mark = {names.SURGED_FROM_ANNOTATION: pod.controller.name}
                 step.assume(pod, annotations=pod.annotations | mark)
-            case Register() | Deregister() | DeregisterAddresses() | Retain() | Object() | Warn():
+            case Register() | Deregister() | DeregisterAddresses() | MarkUnready():
+                pass
+            case Retain() | Object() | Warn():
                 pass
             case _:
                 assert_never(effect)

@@ -25,6 +25,7 @@ from handover.errors import RateLimited
 from handover.fleet.cache import Cache, Cached
 from handover.fleet.token_bucket import TokenBucket
 from handover.kube.cluster import Cluster
+from handover.model.action_parts import Address
 from handover.model.balancers import (
     Balancer,
     Health,
@@ -73,9 +74,13 @@ class Balancers:
         self.writes.take()
         self.adapter(balancer_id).deregister(balancer_id, instance_id, ports)
 
-    def deregister_addresses(self, arn: str, targets: Iterable[Target]) -> None:
+    def set_addresses(
+        self, arn: str, addresses: Iterable[Address], *, are_registered: bool
+    ) -> None:
         self.writes.take()
-        self.target_groups.deregister_all(arn, [(target.id, target.port) for target in targets])
+        groups = self.target_groups
+        call = groups.register_addresses if are_registered else groups.deregister_all
+        call(arn, [(address.id, address.port) for address in addresses])
 
     def services(self, since: float) -> tuple[Service, ...]:
         return self._cache.local("services", self._recent(since), self._cluster.services)

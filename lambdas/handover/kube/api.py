@@ -17,6 +17,8 @@ from handover.text import shortened
 # To connect, and to read. The server can spend ten seconds on one eviction.
 TIMEOUTS = (3, 12)
 TLS_FAILED = "TLS"
+# This kind of patch merges one condition into a list, and leaves the others.
+PATCH = "strategic-merge-patch+json"
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class EksKube:
         headers = {
             "Authorization": f"Bearer {token}",
             "Accept": "application/json",
-            "Content-Type": "application/" + ("merge-patch+json" if method == "PATCH" else "json"),
+            "Content-Type": f"application/{PATCH if method == 'PATCH' else 'json'}",
             "User-Agent": "node-handover",
         }
         try:

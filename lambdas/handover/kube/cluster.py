@@ -135,8 +135,18 @@ class Cluster:
     def patch(self, resource: str, target: Object, patch: Mapping[str, Any]) -> None:
         """Applies only to the version that was read, so it cannot undo someone else's write."""
         metadata = {**patch.get("metadata", {}), "resourceVersion": target.version}
-        where = path(resource, target.namespace, target.name)
-        answer = self.kube.request("PATCH", where, body={**patch, "metadata": metadata})
+        self._patch(resource, target, {**patch, "metadata": metadata})
+
+    def mark_unready(self, pod: Pod, now: float) -> None:
+        """The kubelet undoes this at its next status sync, within ten seconds."""
+        condition = {"type": "Ready", "status": "False", "lastTransitionTime": _timestamp(now)}
+        condition |= {"reason": "NodeHandover", "message": "It is about to be evicted."}
+        patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
+        self._patch("pods", pod, patch, "/status")
+
+    def _patch(self, resource: str, target: Object, patch: dict[str, Any], part: str = "") -> None:
+        where = path(resource, target.namespace, target.name) + part
+        answer = self.kube.request("PATCH", where, body=patch)
         if answer.status == 409 or _is_not_found(answer):
             raise Conflict(f"{target} changed since it was read")
         # A webhook that is down refuses with a 500.
@@ -145,9 +155,10 @@ class Cluster:
             raise Refused(detail, str(answer.status))
         require(answer, f"patch {resource}")
 
-    def evict(self, pod: Pod, *, dry_run: bool = False) -> str | None:
+    def evict(self, pod: Pod, *, dry_run: bool = False, if_unchanged: bool = False) -> str | None:
         """Why the pod stays, or None if it is going or gone."""
-        options = {"preconditions": {"uid": pod.uid}} | ({"dryRun": ["All"]} if dry_run else {})
+        same = {"uid": pod.uid} | ({"resourceVersion": pod.version} if if_unchanged else {})
+        options = {"preconditions": same} | ({"dryRun": ["All"]} if dry_run else {})
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -155,7 +166,10 @@ class Cluster:
             "deleteOptions": options,
         }
         where = path("pods", pod.namespace, pod.name) + "/eviction"
-        return _refusal(pod, self.kube.request("POST", where, body=eviction))
+        answer = self.kube.request("POST", where, body=eviction)
+        if if_unchanged and answer.status == 409:
+            raise Conflict(f"{pod} changed since it was read")
+        return _refusal(pod, answer)
 
     def delete(self, pod: Pod, grace_seconds: int) -> str | None:
         options = {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace_seconds}
@@ -180,7 +194,7 @@ class Cluster:
         self.patch("pods", pod, {"metadata": {"labels": labels, "annotations": annotations}})
 
     def record_event(self, node: str, reason: str, text: str, warning: bool, now: float) -> None:
-        moment = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        moment = _timestamp(now)
         event = {
             "metadata": {"generateName": "node-handover."},
             # The kubelet puts the name in place of the UID, and kubectl looks for either.
@@ -194,6 +208,10 @@ class Cluster:
             "count": 1,
         }
         require(self.kube.request("POST", path("events", "default"), body=event), "create events")
+
+
+def _timestamp(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _is_not_found(answer: Answer) -> bool:

@@ -34,7 +34,7 @@ class Phase(StrEnum):
     HEALTH = "health"
     CORDON = "cordon"
     REPLACEMENT = "replacement"
-    SURGE = "surge"
+    SURGE = "surge"  # only in what an earlier release has stored
     DEREGISTER = "deregister"
     DRAIN = "drain"
     VOLUMES = "volumes"
@@ -42,8 +42,8 @@ class Phase(StrEnum):
 
     @property
     def following(self) -> "Phase":
-        phases = list(Phase)
-        return phases[phases.index(self) + 1]
+        later = list(Phase)[list(Phase).index(self) + 1 :]
+        return next(phase for phase in later if phase is not Phase.SURGE)
 
     @property
     def is_launching(self) -> bool:

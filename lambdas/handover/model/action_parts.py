@@ -3,6 +3,8 @@
 An alias is the name under which a field is stored.
 """
 
+from typing import NamedTuple
+
 from pydantic import Field
 
 from handover.model.stored import Stored
@@ -58,14 +60,31 @@ class Deregistration(Stored):
     drained: bool = False
 
 
-class EvictedAddress(Stored):
-    """An IP target whose pod has been told to stop."""
+class Address(NamedTuple):
+    """A pod as a target of one IP target group."""
 
     balancer: str
-    address: str
+    id: str
+    port: int
+
+
+class CutOff(Stored):
+    """A pod's way out of its traffic."""
+
     pod: str  # its UID
-    evicted_at: float
-    step_in_at: float  # until then it is the controller's to deregister
+    name: str
+    budget: str = ""  # one of whose disruptions is reserved for it
+    addresses: tuple[Address, ...] = ()
+    seconds: float = 0  # to wait after their deregistration
+    turns_unready: bool = False
+    stays: bool = False  # it goes down with its node
+    asked_at: dict[str, float] = {}  # when it was last deregistered, by target group
+    due_at: float = 0  # of its next step
+    restarts: int = 0
+    marks: int = 0
+
+    def is_due(self, now: float) -> bool:
+        return now >= self.due_at
 
 
 class DrainProgress(Stored):
@@ -80,7 +99,7 @@ class DrainProgress(Stored):
     forced_at: float | None = None
     late_rounds: int = 0
     asked: tuple[str, ...] = ()  # UIDs of pods that stayed although their eviction was accepted
-    evicted_addresses: tuple[EvictedAddress, ...] = ()  # not yet seen to be deregistered
+    cut_offs: tuple[CutOff, ...] = ()
     stopped_daemons: dict[str, str] = {}  # by DaemonSet: the UID of its pod that was told to stop
     no_node_until: dict[str, float] = {}  # by UID: how long a last pod waits for any node
     pods_left_behind: int | None = None  # None until the other pods have been seen to leave

@@ -13,11 +13,18 @@ class Controller(Object):
     selector: Selector = at("spec.selector", Selector())
     template_labels: dict[str, str] = at("spec.template.metadata.labels", {})
     template: PodSpec = at("spec.template.spec", PodSpec())
+    strategy: str = at("spec.strategy.type", "RollingUpdate")
+    max_surge: int | str = at("spec.strategy.rollingUpdate.maxSurge", "25%")
     deleted_at: Moment | None = at("metadata.deletionTimestamp", None)
     backoff_limit: int = at("spec.backoffLimit", 6)
     backoff_limit_per_index: int | None = at("spec.backoffLimitPerIndex", None)
     failed: int = at("status.failed", 0)
     failure_rules: tuple[dict[str, Any], ...] = at("spec.podFailurePolicy.rules", ())
+
+    @property
+    def may_run_extra_pod(self) -> bool:
+        """Kubernetes rounds a percentage up."""
+        return self.strategy != "Recreate" and bool(str(self.max_surge).strip("0%"))
 
     @property
     def retries_eviction(self) -> bool:

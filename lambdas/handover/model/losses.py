@@ -53,6 +53,7 @@ class Resident:
     stranded_volume: PersistentVolume | None = None  # no node that stays could use it for this pod
     budgets: tuple[Budgeted, ...] = ()
     siblings: tuple[Pod, ...] = ()  # read only if one of them is known to be broken
+    claims: tuple[VolumeClaim, ...] = ()  # read with its owner
 
 
 @dataclass(frozen=True)

@@ -208,6 +208,7 @@ class Pod(Conditioned):
     spec: PodSpec = PodSpec()
     phase: str = at("status.phase", "Pending")
     address: str = at("status.podIP", "")
+    ips: tuple[dict[str, str], ...] = at("status.podIPs", ())
     # When its grace period ends, not when the deletion was asked for.
     deletion_due: Moment | None = at("metadata.deletionTimestamp", None)
     deletion_grace: int = at("metadata.deletionGracePeriodSeconds", 0)
@@ -322,6 +323,17 @@ class Pod(Conditioned):
     @property
     def pre_stop_seconds(self) -> int:
         return max((container.pre_stop_sleep for container in self.spec.containers), default=0)
+
+    @property
+    def shutdown_delay(self) -> int:
+        """For this long after its eviction, all of its containers are sure to run."""
+        least = min((container.pre_stop_sleep for container in self.spec.containers), default=0)
+        return min(least, self.spec.termination_grace_period_seconds)
+
+    @property
+    def addresses(self) -> set[str]:
+        """A dual-stack pod has two."""
+        return {self.address, *(entry.get("ip", "") for entry in self.ips)} - {""}
 
     @property
     def claims(self) -> list[str]:

@@ -20,7 +20,7 @@ class Replica(NamedTuple):
 
     name: str
     node: str  # empty until it is scheduled
-    address: str
+    addresses: str  # separated by spaces
     revision: str
     made_at: float
     since: float  # from then on it could have been Ready or, if it is stopping, gone

@@ -36,7 +36,3 @@ class Workload:
     moves_one_by_one: bool = False  # its pods are members with no budget, and all are listed
     targets_ahead: frozenset[str] = frozenset()  # its nodes ahead that have yet to be deregistered
     unread_until: float = 0  # if set, only the nodes were read, since it is waiting for one
-
-    @property
-    def is_deployment(self) -> bool:
-        return self.name.startswith("Deployment ")

@@ -4,14 +4,11 @@ Each step reads its Node and that Node's pods, so a long wait costs more reads f
 Services are listed cluster-wide, and no benchmark scales their number.
 """
 
-from contextlib import suppress
 from dataclasses import replace
 
 from handover.decide import deadlines
-from handover.decide.departure import addresses, deregister, evictions, marks, termination
-from handover.decide.departure.replacement import AddressReadings
+from handover.decide.departure import deregister, evictions, marks, termination
 from handover.decide.verdicts import Disposition
-from handover.errors import RateLimited, Unavailable
 from handover.model.balancers import Reading
 from handover.model.groups import Group
 from handover.model.objects import Node, Pod
@@ -47,11 +44,6 @@ def group_of_node(step: Step) -> Group | None:
     return replace(group, members=tuple(members))
 
 
-def surge_candidates(step: Step) -> list[termination.SurgeCandidate]:
-    asking = () if step.action.is_forced else filter(termination.asks_for_surge, step.pods)
-    return [siblings.surge_candidate(step, pod) for pod in asking]
-
-
 def leaving(step: Step) -> deregister.Leaving:
     elb, node, balancers = step.outside.balancers, step.node, step.balancers()
     # Delays are read first because they stay cached. Readings age, and would use up the rate limit
@@ -61,6 +53,7 @@ def leaving(step: Step) -> deregister.Leaving:
     left = [b for b in balancers if deregister.must_leave(b, readings[b.id], node, step.action)]
     local_endpoints = endpoints.behind(step, left, readings)
     movable = [b for b in local_endpoints.values() if b.here and not b.here[0].stays_with_node]
+    obstacles = siblings.surge_obstacles(step, ((b.here[0], b.workload) for b in movable))
     lingering = {uid: evictions.lingering(name) for uid, name in step.asked.items()}
     facts = deregister.Leaving(
         node=node,
@@ -74,7 +67,7 @@ def leaving(step: Step) -> deregister.Leaving:
         skips_target_waits=step.skips_target_waits,
         losses=step.losses(),
         services=elb.services(step.action.started_at) if node else (),
-        can_surge=siblings.able_to_surge(step, (local.here[0] for local in movable)),
+        can_surge=frozenset(uid for uid, obstacle in obstacles.items() if obstacle is None),
     )
     alone = (b.id for b in left if deregister.is_last_in_zone(b, facts, step.action))
     zonal = frozenset(balancer_id for balancer_id in alone if not elb.crosses_zones(balancer_id))
@@ -91,25 +84,6 @@ def due_readings(step: Step) -> dict[str, Reading]:
     return step.outside.balancers.read_some(list(due), len(draining), max(due.values(), default=0))
 
 
-def address_groups(step: Step, pod: Pod) -> tuple[str, ...]:
-    """The pod's IP target groups, of those seen in this step. It reads nothing and cannot fail."""
-    return addresses.groups_of(pod, step.known_address_groups) if pod.is_serving else ()
-
-
-def stopping_addresses(step: Step) -> addresses.Stopping:
-    """Trouble with ELB must not hold up the pods, so it only leaves the addresses undecided."""
-    due = [
-        evicted for evicted in step.action.drain.evicted_addresses if evicted.step_in_at <= step.now
-    ]
-    if not due:
-        return addresses.Stopping({})
-    groups, readings = list(dict.fromkeys(evicted.balancer for evicted in due)), {}
-    with suppress(Unavailable, RateLimited):
-        since = max(evicted.step_in_at for evicted in due)
-        readings = step.outside.balancers.read_some(groups, len(groups), since)
-    return addresses.Stopping(readings, frozenset(p.uid for p in step.pods if not p.is_deleting))
-
-
 def pods_on_node(step: Step) -> evictions.PodsOnNode:
     if step.node is None:
         return evictions.PodsOnNode()
@@ -124,7 +98,6 @@ def pods_on_node(step: Step) -> evictions.PodsOnNode:
     verdicts = evictions.judge(facts, step.action, step.settings, step.now)
     due = tuple(verdict.pod for verdict in verdicts if verdict.disposition is Disposition.GOES)
     refused = [verdict.pod for verdict in verdicts if verdict.pod.uid in step.refusals]
-    facts = replace(facts, can_surge=siblings.able_to_surge(step, (*due, *refused)))
     if refused:
         facts = replace(facts, is_stranded=capacity.is_stranded(step, refused))
     facts = _with_siblings(step, facts, due)
@@ -134,6 +107,9 @@ def pods_on_node(step: Step) -> evictions.PodsOnNode:
         facts = _with_siblings(
             step, facts, tuple(pod for pod in waiting if evictions.may_overtake(pod, verdicts))
         )
+    asking = [p for p in step.pods if p.uid in step.refusals or p.uid in facts.workloads]
+    obstacles = siblings.surge_obstacles(step, ((p, facts.workloads.get(p.uid)) for p in asking))
+    facts = replace(facts, surge_obstacles=obstacles)
     if deadlines.may_sound_alarm(step.action, step.settings, step.now):
         members = [p for p in due if (w := facts.workloads.get(p.uid)) and w.moves_one_by_one]
         facts = replace(facts, moved_at=siblings.last_moved_at(step, (*refused, *members)))
@@ -148,13 +124,7 @@ def _with_siblings(
     # In short rounds, so that one failed read does not waste many.
     seconds = min(LOOK_SECONDS, (step.stop_by - step.now) / 2)
     workloads, unread = siblings.workloads_within(step, pods, step.now + seconds)
-    readings: AddressReadings = ()
-    if not step.action.is_forced:
-        readings = siblings.address_readings(step, pods)
-    elif not step.known_address_groups:
-        # A forced drain asks only so that it can deregister the pods' addresses afterwards.
-        with suppress(Unavailable, RateLimited):
-            step.balancers(by_address=True)
+    readings = () if step.action.is_forced else siblings.address_readings(step, pods)
     return replace(
         facts,
         workloads={**facts.workloads, **workloads},

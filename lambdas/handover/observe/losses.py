@@ -51,9 +51,13 @@ class Inspector:
         settings, now = self._settings, self._now
         if not (found := losses.of(contents, settings, now)):
             return []
+        cluster = self.outside.cluster
         at_stake = {loss.pod.uid for loss in found if loss.pod}
         owned = (
-            replace(r, owner=self._owner(r.pod)) if r.pod.uid in at_stake else r for r in residents
+            replace(r, owner=self._owner(r.pod), claims=workloads.claims_of(cluster, r.pod))
+            if r.pod.uid in at_stake
+            else r
+            for r in residents
         )
         found = losses.of(replace(contents, residents=tuple(owned)), settings, now)
         return list({str(loss): loss for loss in found}.values())

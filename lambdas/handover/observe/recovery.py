@@ -217,7 +217,7 @@ def _count_workload(step: Step, pod: Pod, key: WorkloadKey) -> Awaited:
         balancer.id
         for balancer in behind
         if _is_for_all_replicas(balancer, pod)
-        and pod.address in readings[balancer.id].having(Health.HEALTHY)
+        and pod.addresses & readings[balancer.id].having(Health.HEALTHY)
     )
     selector = str(workloads.selector_of(step.outside.cluster, pod))
     awaited = Awaited(before=0, workload=key, selector=selector, address_groups=address_groups)

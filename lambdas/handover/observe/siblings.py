@@ -7,7 +7,7 @@ staying.
 import math
 from collections.abc import Iterable
 
-from handover.decide.departure import termination
+from handover.decide.departure import surge
 from handover.decide.departure.replacement import AddressReadings
 from handover.kube import workloads
 from handover.model.objects import Pod
@@ -19,11 +19,6 @@ from handover.observe import capacity, recovery
 from handover.observe.step import Step
 
 SMALL_WORKLOAD = 20
-
-
-def bare_workload(step: Step, pod: Pod) -> Workload | None:
-    owner = workloads.top_owner(step.outside.cluster, pod)
-    return Workload(f"{owner[0]} {owner[1]}", owner[1].replicas) if owner else None
 
 
 def workloads_within(
@@ -58,20 +53,19 @@ def address_readings(step: Step, pods: tuple[Pod, ...]) -> AddressReadings:
     return tuple((balancer.service, readings[balancer.id]) for balancer in relevant)
 
 
-def surge_candidate(step: Step, pod: Pod) -> termination.SurgeCandidate:
-    claims = workloads.claims_of(step.outside.cluster, pod)
-    return termination.SurgeCandidate(pod, bare_workload(step, pod), claims)
-
-
-def able_to_surge(step: Step, pods: Iterable[Pod]) -> frozenset[str]:
-    if not step.settings.surge or step.action.is_forced:
-        return frozenset()
-    asking = (pod for pod in pods if termination.asks_for_surge(pod) and pod.uid not in step.tried)
-    return frozenset(
-        pod.uid
-        for pod in asking
-        if not termination.surge_obstacle(surge_candidate(step, pod), step.settings)
-    )
+def surge_obstacles(
+    step: Step, pods: Iterable[tuple[Pod, Workload | None]]
+) -> dict[str, str | None]:
+    """For each pod that would gain by a surge, why it cannot have one."""
+    cluster, found = step.outside.cluster, {}
+    for pod, workload in () if step.action.is_forced else pods:
+        may_ask = pod.uid not in step.tried and not (workload and workload.room is Room.NONE)
+        is_single = workload is not None and workload.replicas <= 1
+        if may_ask and surge.is_needed(pod, is_single, step.budgets_of(pod)):
+            _, owner = workloads.top_owner(cluster, pod) or ("", None)
+            claims = workloads.claims_of(cluster, pod)
+            found[pod.uid] = surge.obstacle(pod, owner, claims, step.settings)
+    return found
 
 
 def last_moved_at(step: Step, pods: Iterable[Pod]) -> float:

@@ -7,10 +7,12 @@ from functools import cached_property
 
 from handover import names
 from handover.decide import durations, losses, recovery
+from handover.decide.departure import cut_off
 from handover.errors import Unavailable
 from handover.kube import workloads
 from handover.model.action import Action, Transition
 from handover.model.balancers import Balancer
+from handover.model.controllers import DisruptionBudget
 from handover.model.drain_queue import Ahead, QueuePosition, ahead_of
 from handover.model.groups import REFRESHING, Group, Machine, Refresh
 from handover.model.losses import Loss, LossKind
@@ -38,7 +40,6 @@ class Step:
     skips_target_waits: bool = False  # set by a rehearsal, to see what would come after them
     checks_old_nodes: bool = True  # one round a step, so that its own launch goes on too
     is_unsaved: bool = False  # a rule has remembered something that is not stored yet
-    known_address_groups: tuple[Balancer, ...] = ()  # as `balancers` last gave them
     _ahead: Ahead | None = None
     _groups: tuple[Group, ...] = ()
 
@@ -55,7 +56,7 @@ class Step:
         self.forget_pods()
 
     def forget_pods(self) -> None:
-        self.__dict__.pop("pods", None)
+        self.__dict__.pop("listed_pods", None)
 
     @cached_property
     def machine(self) -> Machine | None:
@@ -94,8 +95,19 @@ class Step:
         return node.name if node else self.action.node
 
     @cached_property
+    def listed_pods(self) -> list[Pod]:
+        return self.as_listed(self.outside.cluster.pods_on(self.node)) if self.node else []
+
+    @property
     def pods(self) -> tuple[Pod, ...]:
-        return tuple(self.as_seen(self.outside.cluster.pods_on(self.node))) if self.node else ()
+        return tuple(self.as_seen(self.listed_pods))
+
+    def budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
+        """Their counts of healthy pods may be a minute old, since a namespace can have many."""
+        cluster, since = self.outside.cluster, self.now - durations.for_controller(self.settings)
+        listed = cluster.each(DisruptionBudget, "poddisruptionbudgets", pod.namespace)
+        budgets = self.outside.cache.local(f"budgets/{pod.namespace}", since, lambda: list(listed))
+        return [budget for budget in budgets if budget.covers(pod)]
 
     def losses(self) -> tuple[Loss, ...]:
         """What would be lost if its node left now. Nothing is kept from a node that has no time."""
@@ -148,6 +160,9 @@ class Step:
         }
 
     def as_seen(self, pods: Iterable[Pod]) -> list[Pod]:
+        return [cut_off.as_stopping(pod, self.action, self.now) for pod in self.as_listed(pods)]
+
+    def as_listed(self, pods: Iterable[Pod]) -> list[Pod]:
         """A rehearsal sees them as they would be by now."""
         return list(pods)
 
@@ -206,5 +221,4 @@ class Step:
             self.action.started_at,
             ask_cluster=not (self.without_cluster or self.is_dead),
         )
-        self.known_address_groups = tuple(balancer for balancer in balancers if balancer.by_address)
         return tuple(balancer for balancer in balancers if balancer.by_address == by_address)

@@ -7,6 +7,7 @@ Its partition and sort keys are:
     leaving, instance id           a position in the drain queue, until 5 minutes after its action
     recovery, instance id          what a departure took that is not back, in zlib and base64
     count/REFRESH, workload        the most Ready pods that the refresh has found it with
+    budget/NAMESPACE/NAME          the pods under it that are leaving their traffic
     held/GROUP, instance id        a launch that has passed its checks and waits for a recovery
     shared, reservations           the node that is being forced out
     roster, group                  a discovered group, while it has a hook under our names
@@ -28,6 +29,7 @@ To change the format, raise `FORMAT` in `aws/table.py` and add a sample to
 """
 
 from handover.store.actions import Actions
+from handover.store.disruptions import Disruptions
 from handover.store.drain_queue import DrainQueue
 from handover.store.outbox import Outbox
 from handover.store.recoveries import Recoveries
@@ -35,5 +37,5 @@ from handover.store.refreshes import Refreshes
 from handover.store.waivers import Waivers
 
 
-class State(Actions, DrainQueue, Outbox, Recoveries, Refreshes, Waivers):
+class State(Actions, Disruptions, DrainQueue, Outbox, Recoveries, Refreshes, Waivers):
     pass

@@ -7,11 +7,11 @@ from itertools import chain
 from typing import Any
 
 from handover.decide.departure import pods as pod_rules
-from handover.decide.departure import termination
+from handover.decide.departure import surge
 from handover.kube import workloads
 from handover.kube.cluster import Cluster
+from handover.model.controllers import Controller
 from handover.model.objects import Pod
-from handover.model.workloads import Workload
 from handover.settings import Settings
 from handover_cli.doctor.views import Spec, WholePod
 
@@ -89,9 +89,8 @@ def gather(
     for key, pods in by_owner.items():
         is_drained = any(pod.spec.node_name in nodes and not pod.stays_with_node for pod in pods)
         spec = specs.get(key) or _spec_from(pods, key)
-        can_surge = is_drained and _can_surge(cluster, key, pods[0], settings)
-        is_asked = all(termination.asks_for_surge(pod) for pod in pods if pod.is_serving)
-        surges = can_surge and settings.surge and is_asked
+        surges = is_drained and _can_surge(cluster, spec, pods[0], settings)
+        can_surge = surges
         apps.append(App(key[0], spec, tuple(pods), is_drained, can_surge, surges))
     return tuple(apps), ended
 
@@ -115,11 +114,9 @@ def _as_running(pod: WholePod) -> dict[str, Any]:
     return {"template": pod.spec, "containers": pod.manifests}
 
 
-def _can_surge(cluster: Cluster, key: Key, pod: Pod, settings: Settings) -> bool:
-    workload = Workload(f"{key[0]} {key[1]}/{key[2]}", 1)
-    claims = workloads.claims_of(cluster, pod) if workload.is_deployment else ()
-    candidate = termination.SurgeCandidate(pod, workload, claims)
-    return not termination.surge_obstacle(candidate, settings.overridden({"surge": True}))
+def _can_surge(cluster: Cluster, owner: Controller, pod: Pod, settings: Settings) -> bool:
+    claims = workloads.claims_of(cluster, pod)
+    return not surge.obstacle(pod, owner, claims, settings)
 
 
 def containers_of(app: App) -> Iterable[dict[str, Any]]:

@@ -1,9 +1,10 @@
 """Watches the targets drain, and meanwhile moves the pods whose turn has come."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from handover.decide import deadlines, durations
-from handover.decide.departure import addresses, evictions, order, pods, targets
+from handover.decide.departure import evictions, order, pods, targets
 from handover.decide.departure.evictions import PodsOnNode
 from handover.decide.verdicts import (
     Again,
@@ -70,7 +71,9 @@ def act_on(
     if no_node != action.drain.no_node_until:
         effects.append(remember(no_node_until=no_node))
     surges = surging((pod for pod in held if pod.uid in facts.can_surge - facts.asked), action, now)
-    effects += [*surges, *(_remove(pod, action, now) for pod in going)]
+    gaps = {verdict.pod.uid for verdict in verdicts if verdict.leaves_gap}
+    removals = (replace(removal(pod, action, now), at_once=pod.uid in gaps) for pod in going)
+    effects += [*surges, *removals]
     has_more = (
         going or surges or any(verdict.disposition is Disposition.UNREAD for verdict in verdicts)
     )
@@ -84,7 +87,7 @@ def act_on(
     return Decision(then, tuple(effects), verdicts)
 
 
-def _remove(pod: Pod, action: Action, now: float) -> Evict | Delete:
+def removal(pod: Pod, action: Action, now: float) -> Evict | Delete:
     if not action.is_forced:
         return Evict(pod)
     seconds_left = int(deadlines.final_limit(action, now) - now) - KILL_MARGIN_SECONDS
@@ -107,7 +110,7 @@ def _wait(
     reasons = [*data, *(verdict.reason for verdict in (*held, *finishing))]
     reasons += [*([draining.reason] if draining else []), *(verdict.reason for verdict in stopping)]
     if not reasons:
-        return addresses.waiting(action) if facts.node else None
+        return None
     moments = []
     if draining and draining.until is not None:
         # A reading that is overdue is waiting for the rate limit, so asking sooner would not help.

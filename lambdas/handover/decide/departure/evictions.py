@@ -33,10 +33,14 @@ class PodsOnNode:
     ahead: Ahead = field(default_factory=Ahead)
     unread: frozenset[str] = frozenset()  # UIDs of the pods that this step had no time for
     asked: frozenset[str] = frozenset()  # UIDs of the pods that this step has evicted
-    can_surge: frozenset[str] = frozenset()
+    surge_obstacles: Mapping[str, str | None] = field(default_factory=dict)  # of those that need it
     # These are looked up only for pods that were refused.
     is_stranded: bool = False
     moved_at: float = 0
+
+    @property
+    def can_surge(self) -> set[str]:
+        return {uid for uid, obstacle in self.surge_obstacles.items() if obstacle is None}
 
 
 @dataclass(frozen=True)
@@ -220,9 +224,13 @@ def _is_last_of_workload(pod: Pod, context: DrainContext) -> Verdict | None:
     case = replacement.Case(pod, workload, facts.ahead.nodes, action, context.settings, context.now)
     if replacement.is_last(pod, workload, gone, facts.address_readings):
         awaited, outlook = "another pod", None if action.is_forced else replacement.outlook(case)
+        if not outlook and pod.uid in facts.can_surge:
+            outlook = replacement.Outlook(replacement.EXPECTED)
         if not outlook:
             gap = f"{workload.name} will have no Ready pod while {pod} moves"
-            return Verdict(pod, Disposition.GOES, gap)
+            if obstacle := facts.surge_obstacles.get(pod.uid):
+                gap += f", and cannot surge: {obstacle}"
+            return Verdict(pod, Disposition.GOES, gap, leaves_gap=True)
     else:
         takes_turns = workload.moves_one_by_one and pod.is_serving and not action.is_hurried
         awaited = "the other members"

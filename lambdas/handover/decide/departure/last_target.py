@@ -185,5 +185,5 @@ def decide(
 
 def _move(remedies: list[Remedy]) -> Decision:
     effects: list[Effect] = [Warn(remedy.warning) for remedy in remedies if remedy.warning]
-    effects += [Evict(remedy.move_first) for remedy in remedies if remedy.move_first]
+    effects += [Evict(r.move_first, at_once=bool(r.warning)) for r in remedies if r.move_first]
     return do(*effects, then=Again())

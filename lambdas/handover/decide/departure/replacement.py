@@ -63,15 +63,16 @@ class Outlook:
 def is_last(pod: Pod, workload: Workload, gone: Container[str], readings: AddressReadings) -> bool:
     """It serves, and no sibling does but those that are `gone`."""
     siblings = [other for other in workload.pods if other.uid != pod.uid]
-    addresses = [other.address for other in siblings if other.is_serving and other.uid not in gone]
+    serving = [other for other in siblings if other.is_serving and other.uid not in gone]
+    addresses = {address for other in serving for address in other.addresses}
     # Behind IP targets, a Ready pod takes no traffic until its address is healthy.
     groups = [
         reading.having(Health.HEALTHY)
         for service, reading in readings
         if service is None or any(map(service.selects, siblings))  # not one for this pod alone
     ]
-    needed = [healthy for healthy in groups if pod.address in healthy]
-    return pod.is_serving and (not addresses or any(h.isdisjoint(addresses) for h in needed))
+    needed = [healthy for healthy in groups if pod.addresses & healthy]
+    return pod.is_serving and (not serving or any(h.isdisjoint(addresses) for h in needed))
 
 
 def outlook(case: Case, scope: Scope = lambda _: EXPECTED) -> Outlook | None:
@@ -83,10 +84,12 @@ def outlook(case: Case, scope: Scope = lambda _: EXPECTED) -> Outlook | None:
         hopes.append(scope(None))
     until = max(hopes, default=NEVER)
     if pod.surged_from and workload.replicas <= 1:
-        # Its replacement has all of a surge's time and no more, unless it has landed out of scope.
-        is_in_scope = not live or any(map(scope, live))
-        surged_at = case.action.drain.surged_at if is_in_scope else None
-        until = surged_at + durations.for_replacement(case.settings) if surged_at else NEVER
+        # It stays for its replacement, unless that has landed out of scope or has to run beside it.
+        awaited = [other for other in live if scope(other) and not _is_kept_out(other, case)]
+        surged_at = case.action.drain.surged_at or pod.created_at
+        at_most = surged_at + durations.for_replacement(case.settings)
+        if awaited or not live:
+            until = EXPECTED if workload.shortfall.is_kept else at_most
     until = EXPECTED if case.is_kept_for_a_node else min(until, room_until(case))
     if case.now >= until:
         return None

@@ -1,25 +1,14 @@
 """The short phases of a termination. The two long ones are `deregister` and `drain`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from handover.decide import durations
 from handover.decide.departure import causes, marks, pods
-from handover.decide.verdicts import Decision, Effect, Finish, Next, Surge, Wait, Warn, do, remember
+from handover.decide.verdicts import Decision, Finish, Next, Wait, Warn, do, remember
 from handover.model.action import Action, Outcome, Transition
 from handover.model.groups import Group
 from handover.model.objects import Node, Pod
-from handover.model.volumes import VolumeClaim
-from handover.model.workloads import Workload
-from handover.names import SURGE_ANNOTATION
 from handover.settings import Settings
-
-
-@dataclass(frozen=True)
-class SurgeCandidate:
-    pod: Pod
-    workload: Workload | None
-    claims: tuple[VolumeClaim, ...]
 
 
 def mark_leaving(node: Node | None, action: Action, settings: Settings, now: float) -> Decision:
@@ -57,36 +46,6 @@ def is_supplying(group: Group, action: Action, settings: Settings, now: float) -
         return True
     is_soon = now < action.started_at + durations.for_launch_to_begin(settings)
     return group.expects_newcomer(action.instance_id) and (group.name == action.group or is_soon)
-
-
-def asks_for_surge(pod: Pod) -> bool:
-    wanted = pod.annotations.get(SURGE_ANNOTATION) == "true"
-    return wanted and pod.is_serving and not pod.surged_from and not pod.stays_with_node
-
-
-def surge(
-    candidates: list[SurgeCandidate], action: Action, settings: Settings, now: float
-) -> Decision:
-    effects: list[Effect] = []
-    for candidate in candidates:
-        if candidate.workload and candidate.workload.replicas > 1:
-            continue
-        if obstacle := surge_obstacle(candidate, settings):
-            effects.append(Warn(f"pod {candidate.pod} cannot surge: {obstacle}"))
-        else:
-            effects += [remember(surged_at=action.drain.surged_at or now), Surge(candidate.pod)]
-    return do(*effects, then=Next())
-
-
-def surge_obstacle(candidate: SurgeCandidate, settings: Settings) -> str | None:
-    if not settings.surge:
-        return "the surge setting is off"
-    if not (candidate.workload and candidate.workload.is_deployment):
-        return "it does not belong to a Deployment"
-    for claim in candidate.claims:
-        if claim.is_single_node:
-            return f"its volume claim {claim} is ReadWriteOnce"
-    return None
 
 
 def conclusion(action: Action, node: Node | None, attached_volume: str | None = None) -> Finish:

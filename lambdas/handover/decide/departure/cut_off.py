@@ -1,0 +1,233 @@
+"""A pod leaves its traffic before it stops.
+
+Kubernetes stops a pod and withdraws its endpoint at the same moment, so requests go on arriving
+for a while. Unless the pod's own preStop sleep covers that, it is cut off before its eviction:
+
+1. A dry run of the eviction passes, and one of its budget's disruptions is reserved.
+2. Its addresses leave their IP target groups, and the propagation time passes.
+3. Its `Ready` condition is set to False, and stays so until kube-proxy has seen it.
+
+From the first step on, every other rule sees the pod as stopping. A controller may register the
+address again and the kubelet restores the condition, so either step may have to be repeated.
+A DaemonSet would replace its pod at once, so that is only deregistered, and the hook waits.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from handover.decide import deadlines, durations
+from handover.decide.departure import drain, order, pods
+from handover.decide.verdicts import (
+    Again,
+    BeginCutOff,
+    Decision,
+    Delete,
+    DeregisterAddresses,
+    Effect,
+    EndCutOff,
+    Evict,
+    Finish,
+    MarkUnready,
+    Next,
+    Wait,
+    Warn,
+    do,
+)
+from handover.model.action import Action, Phase
+from handover.model.action_parts import Address, CutOff
+from handover.model.balancers import Balancer, Health, Reading
+from handover.model.controllers import DisruptionBudget
+from handover.model.objects import Pod
+from handover.settings import Settings
+
+# kube-proxy syncs once a second. On real nodes a delay of 1 s lost requests, and 2 s lost none.
+ENDPOINT_SECONDS = 3
+MOST_TRIES = 8
+# ELB may go on showing a deregistered address as it was for this many polls.
+STALE_POLLS = 2
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """How requests reach one pod."""
+
+    pod: Pod
+    has_service: bool = False
+    groups: Sequence[tuple[Balancer, Reading]] = ()  # IP target groups
+    budget: DisruptionBudget | None = None
+    is_last_target: bool = False  # of a DaemonSet's pod, while another can come
+
+
+@dataclass(frozen=True)
+class Progress:
+    pods: Mapping[str, Pod]  # as the cluster has them, by UID
+    readings: Mapping[str, Reading] = field(default_factory=dict)
+    turned_down: frozenset[str] = frozenset()  # UIDs of the pods that an eviction has not stopped
+    has_aws: bool = True
+
+
+def is_behind(pod: Pod, balancer: Balancer) -> bool:
+    """Host-network pods share an address, so only their own Service's group is theirs."""
+    if balancer.service:
+        return balancer.service.selects(pod)
+    return not (pod.spec.host_network or pod.stays_with_node)
+
+
+def would_stop(decision: Decision, action: Action, now: float) -> list[Pod]:
+    """The serving pods that it removes, and whose requests could go to another."""
+    removals = (effect for effect in decision.effects if isinstance(effect, Evict | Delete))
+    return [
+        effect.pod
+        for effect in (() if deadlines.is_out_of_time(action, now) else removals)
+        if effect.pod.is_serving and not effect.at_once and effect.pod.uid not in action.drain.asked
+    ]
+
+
+def before_evictions(
+    decision: Decision, traffic: Iterable[Traffic], settings: Settings
+) -> Decision:
+    plans = {each.pod.uid: plan for each in traffic if (plan := _plan(each, settings))}
+    effects = (
+        BeginCutOff(effect.pod, plans[effect.pod.uid])
+        if isinstance(effect, Evict | Delete) and effect.pod.uid in plans
+        else effect
+        for effect in decision.effects
+    )
+    return replace(decision, effects=tuple(effects))
+
+
+def before_the_end(
+    decision: Decision, daemons: Iterable[Traffic], action: Action, settings: Settings, now: float
+) -> Decision:
+    """Cuts off the pods that go down with the node, and keeps the hook open until that is over."""
+    begun, waits = (
+        [],
+        [f"pod {c.name} to leave its traffic" for c in action.drain.cut_offs if not c.is_due(now)],
+    )
+    for each in daemons:
+        pod, plan = each.pod, _plan(each, settings, stays=True)
+        is_next = pod.is_daemon and order.daemon_set_of(pod) in action.drain.stopped_daemons
+        if plan and each.is_last_target and pods.is_early(action, settings, now):
+            waits.append(f"another healthy target in {each.groups[0][0]}")
+        elif plan:
+            begun.append(BeginCutOff(pod, plan))
+        elif is_next and now < pod.created_at + durations.for_controller(settings):
+            waits.append(f"pod {pod}, which may yet be registered")
+    if begun:
+        return replace(decision, effects=(*decision.effects, *begun), then=Again())
+    leaves_drain = isinstance(decision.then, Next) and action.phase is Phase.DRAIN
+    if waits and (leaves_drain or isinstance(decision.then, Finish)):
+        return replace(decision, then=Wait(f"waiting for {waits[0]}"))
+    return decision
+
+
+def _plan(traffic: Traffic, settings: Settings, *, stays: bool = False) -> CutOff | None:
+    pod, budget = traffic.pod, traffic.budget
+    own_delay = 0 if pod.stays_with_node else pod.shutdown_delay
+    registered = [
+        (balancer, Address(balancer.id, target.id, target.port))
+        for balancer, reading in traffic.groups
+        for address in pod.addresses
+        for target in reading.of(address)
+        if target.health is not Health.DRAINING
+    ]
+    propagation = (b.propagation(settings.propagation_seconds) for b, _ in registered)
+    # Kubernetes refuses to evict an unready pod whose budget has no healthy one left.
+    is_alone = budget and budget.expected_pods <= 1 and budget.unready_policy != "AlwaysAllow"
+    is_needed = traffic.has_service and own_delay < ENDPOINT_SECONDS
+    turns_unready = is_needed and not (stays or (is_alone and not pod.surged_from))
+    if not (registered or turns_unready):
+        return None
+    return CutOff(
+        pod=pod.uid,
+        name=str(pod),
+        budget=str(budget or ""),
+        addresses=tuple(address for _, address in registered),
+        seconds=max(0, max(propagation, default=0) - own_delay),
+        turns_unready=turns_unready,
+        stays=stays,
+    )
+
+
+def carry_on(facts: Progress, action: Action, settings: Settings, now: float) -> Decision | None:
+    effects: list[Effect] = []
+    addresses: dict[str, list[Address]] = defaultdict(list)
+    # Whatever is left of its wait, a pod needs a moment to stop before Spot takes its node.
+    is_pressed = now >= deadlines.last_seconds(action, now) - 2 * settings.poll_seconds
+    for cut_off in action.drain.cut_offs:
+        pod = facts.pods.get(cut_off.pod)
+        if pod is None or pod.is_deleting or pod.is_finished:
+            effects.append(EndCutOff(cut_off))
+        elif pod.uid in facts.turned_down:
+            effects.append(EndCutOff(cut_off, is_called_off=True))
+        elif facts.has_aws and (left := _registered(cut_off, facts.readings, settings)):
+            for address in left:
+                addresses[address.balancer].append(address)
+        elif not cut_off.stays and (cut_off.is_due(now) or (is_pressed and not cut_off.marks)):
+            effects += _next_step(cut_off, pod, action, now)
+    for arn, left in addresses.items():
+        reading = facts.readings.get(arn)
+        served = reading.having(Health.HEALTHY) if reading else set()
+        effects.append(DeregisterAddresses(arn, tuple(left), frozenset(served)))
+    return do(*effects, then=Again()) if effects else None
+
+
+def _registered(
+    cut_off: CutOff, readings: Mapping[str, Reading], settings: Settings
+) -> list[Address]:
+    def is_registered(address: Address) -> bool:
+        asked_at, reading = cut_off.asked_at.get(address.balancer), readings.get(address.balancer)
+        if asked_at is None:
+            return True
+        is_news = reading and reading.read_at >= asked_at + STALE_POLLS * settings.poll_seconds
+        targets = reading.of(address.id) if reading and is_news else ()
+        return any(t.port == address.port and t.health is not Health.DRAINING for t in targets)
+
+    return list(filter(is_registered, cut_off.addresses))
+
+
+def _next_step(cut_off: CutOff, pod: Pod, action: Action, now: float) -> list[Effect]:
+    removal = drain.removal(pod, action, now)
+    if not cut_off.turns_unready or deadlines.is_out_of_time(action, now):
+        return [removal]
+    if not pod.is_ready:
+        return [replace(removal, if_unchanged=True) if isinstance(removal, Evict) else removal]
+    if cut_off.marks < MOST_TRIES:
+        return [MarkUnready(pod)]
+    return [Warn(f"pod {pod} keeps turning Ready again, so requests may fail as it stops"), removal]
+
+
+def noted(action: Action, effect: Effect, is_done: bool, now: float) -> Action:
+    """Each wait is timed from after its call, since throttling can make a call take seconds."""
+
+    def after(cut_off: CutOff) -> CutOff | None:
+        match effect:
+            case EndCutOff(ended) if ended.pod == cut_off.pod:
+                return None
+            case MarkUnready(pod) if pod.uid == cut_off.pod:
+                marked = cut_off.but(marks=cut_off.marks + 1, due_at=now + ENDPOINT_SECONDS)
+                return marked if is_done else cut_off.but(turns_unready=False)
+            case DeregisterAddresses(arn, addresses, served) if own := {*addresses} & {
+                *cut_off.addresses
+            }:
+                # An address that was registered again has had no traffic unless it was healthy.
+                is_first = arn not in cut_off.asked_at
+                restarts = is_first or any(address.id in served for address in own)
+                if restarts and is_done and cut_off.restarts < MOST_TRIES:
+                    due_at = now + cut_off.seconds
+                    cut_off = cut_off.but(due_at=due_at, restarts=cut_off.restarts + (not is_first))
+                return cut_off.but(asked_at=cut_off.asked_at | {arn: now})
+        return cut_off
+
+    begun = [effect.cut_off] if isinstance(effect, BeginCutOff) and is_done else []
+    return action.but(cut_offs=(*filter(None, map(after, action.drain.cut_offs)), *begun))
+
+
+def as_stopping(pod: Pod, action: Action, now: float) -> Pod:
+    for cut_off in action.drain.cut_offs:
+        if cut_off.pod == pod.uid and not (cut_off.stays or pod.is_deleting):
+            grace = pod.spec.termination_grace_period_seconds
+            due = max(now, cut_off.due_at) + grace
+            return pod.model_copy(update={"deletion_due": due, "deletion_grace": grace})
+    return pod
