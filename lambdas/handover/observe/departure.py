@@ -52,7 +52,7 @@ def leaving(step: Step) -> deregister.Leaving:
     readings = elb.read((balancer.id for balancer in balancers), since=step.action.started_at)
     left = [b for b in balancers if deregister.must_leave(b, readings[b.id], node, step.action)]
     local_endpoints = endpoints.behind(step, left, readings)
-    movable = [b for b in local_endpoints.values() if b.here and not b.here[0].stays_with_node]
+    movable = [b for b in local_endpoints.values() if b.here and b.selects_replacements]
     obstacles = siblings.surge_obstacles(step, ((b.here[0], b.workload) for b in movable))
     lingering = {uid: evictions.lingering(name) for uid, name in step.asked.items()}
     facts = deregister.Leaving(

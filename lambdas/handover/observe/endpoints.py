@@ -67,7 +67,7 @@ def _local_endpoints(step: Step, service: Service, healthy: list[set[str]]) -> L
     if budget and budget.selector and budget.selector != selector:
         pods = _pods(step, service.namespace, budget.selector)
     budgeted = tuple(pod for pod in pods if budget and pod.is_serving)
-    return LocalEndpoints(here, workload, frozenset(serving), hosts, budget, budgeted)
+    return LocalEndpoints(here, workload, frozenset(serving), hosts, budget, budgeted, shared)
 
 
 def _pods(step: Step, namespace: str, selector: Selector) -> list[Pod]:

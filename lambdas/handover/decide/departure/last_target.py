@@ -44,6 +44,7 @@ class LocalEndpoints:
     hosts: Mapping[str, Host] = field(default_factory=dict)  # those that were read, by name
     budget: DisruptionBudget | None = None
     budgeted: tuple[Pod, ...] = ()  # all that serve under that budget
+    selects_replacements: bool = True  # false for a Service that is for one pod alone
 
     @property
     def spare(self) -> Pod | None:
