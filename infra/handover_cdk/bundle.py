@@ -2,6 +2,7 @@
 
 import atexit
 import hashlib
+import json
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,9 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from handover import rbac
 from handover.errors import HandoverError
+from handover_cdk import admission
 
 LOCK = Path(__file__).with_name("lambda-requirements.txt")
 PLATFORMS = {"arm64": "aarch64-manylinux_2_34", "x86_64": "x86_64-manylinux_2_34"}
@@ -39,6 +42,9 @@ def build(architecture: str) -> Path:
         copy = folder / "handover" / file.relative_to(package)
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(file.read_bytes().replace(b"\r\n", b"\n"))
+    # The installer is cluster admin, so it applies only what it came with.
+    policy = json.dumps(admission.manifests(rbac.NAME_IN_POLICY_FILE))
+    (folder / "handover" / rbac.POLICY_FILE).write_bytes(policy.encode())
 
     # Lambda compiles every import anew, and this file would pull in kubeconfig, OAuth and WebSocket
     # support that `ApiClient` does not need.

@@ -77,7 +77,7 @@ class Gate(Construct):
             handler=INSTALLER,
             environment={RBAC_NAME_VARIABLE: rbac_name},
             network=network,
-            description="node-handover: applies and removes the ClusterRole and its binding",
+            description="node-handover: applies and removes the RBAC and its admission policy",
         )
         permissions.grant_cluster(installer)
         # Kubernetes lets a role be granted only by someone who holds all of it.

@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 DEFAULT_NAME = "node-handover"
-API_VERSION = "rbac.authorization.k8s.io/v1"
+RBAC_API, ADMISSION_API = "rbac.authorization.k8s.io", "admissionregistration.k8s.io"
+# The policy that confines the patches below, and its binding. The stack puts both in the bundle.
+POLICY_RESOURCES = ("validatingadmissionpolicies", "validatingadmissionpolicybindings")
+POLICY_FILE, NAME_IN_POLICY_FILE = "admission-policy.json", "RBAC_NAME"
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ RULES = (
     Rule("apps", ("daemonsets",), ("list",)),
     # Whether the kubelet of a node that comes back is running again.
     Rule("coordination.k8s.io", ("leases",), ("get",)),
+    # The self-test looks for the policy.
+    Rule(ADMISSION_API, POLICY_RESOURCES, ("get",)),
 )
 SURGE_RULE = Rule("", ("pods",), ("patch",))
 
@@ -60,21 +65,23 @@ def manifests(name: str = DEFAULT_NAME, *, surge: bool = False) -> list[dict[str
 
 def granting(name: str, allowed: tuple[Rule, ...]) -> list[dict[str, Any]]:
     """A ClusterRole, and its binding to the group of the same name."""
-
-    def manifest(kind: str, **fields: Any) -> dict[str, Any]:
-        metadata = {"name": name, "labels": {"app.kubernetes.io/name": "node-handover"}}
-        return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, **fields}
-
     granted = [
         {"apiGroups": [rule.api_group], "resources": [*rule.resources], "verbs": [*rule.verbs]}
         for rule in allowed
     ]
-    reference = {"apiGroup": "rbac.authorization.k8s.io", "name": name}
+    reference = {"apiGroup": RBAC_API, "name": name}
     return [
-        manifest("ClusterRole", rules=granted),
+        manifest(RBAC_API, "ClusterRole", name, rules=granted),
         manifest(
+            RBAC_API,
             "ClusterRoleBinding",
+            name,
             roleRef={**reference, "kind": "ClusterRole"},
             subjects=[{**reference, "kind": "Group"}],
         ),
     ]
+
+
+def manifest(api_group: str, kind: str, name: str, **fields: Any) -> dict[str, Any]:
+    metadata = {"name": name, "labels": {"app.kubernetes.io/name": "node-handover"}}
+    return {"apiVersion": f"{api_group}/v1", "kind": kind, "metadata": metadata, **fields}

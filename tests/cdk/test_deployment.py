@@ -43,7 +43,12 @@ async def test_the_template_completes_a_launch_and_a_termination_with_the_printe
         await stack.deploy(template, assets)
     assert ("Create", HOOK) not in stack.log
 
-    await lab.admin.create(*yaml.safe_load_all((await handover(None, "rbac")).out))
+    policy, binding, *rights = yaml.safe_load_all((await handover(None, "rbac")).out)
+    await lab.admin.create(policy, *rights)
+    with pytest.raises(StackFailed, match=r"^RBAC: the cluster lacks the ValidatingAdmissionPol"):
+        await stack.deploy(template, assets)
+
+    await lab.admin.create(binding)
     await stack.deploy(template, assets)
     await lab.balanced()
     async with lab.traffic() as traffic:

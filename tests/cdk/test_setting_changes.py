@@ -8,6 +8,7 @@ import pytest
 
 from handover import names, rbac
 from handover.settings import SELF_TEST, SETTINGS_VARIABLE
+from handover_cdk import admission
 from handover_cdk.deployment import WORKERS
 from handover_cdk.settings import StackSettings
 from handover_lab.aws import storage
@@ -147,14 +148,18 @@ async def test_an_unusable_key_fails_and_the_documented_one_serves(lab, synth):
     assert not sweep.allows("kms:Decrypt", topic_key, {})
 
 
-@pytest.mark.parametrize("released", ["0.1.0", "0.2.0"], indirect=True)
-async def test_an_earlier_releases_rbac_outlasts_an_upgrade_to_manual(released, lab, synth):  # noqa: F811
-    stack = Stack(lab)
+@pytest.mark.parametrize("released", ["0.1.0", "0.2.0", "0.3.0"], indirect=True)
+async def test_an_upgrade_to_manual_asks_for_new_rbac_and_then_keeps_it(released, lab, synth):  # noqa: F811
+    stack, manual = Stack(lab, patience=2), await asyncio.to_thread(synth, rbac="manual")
     await stack.deploy(*released)
-    await lab.admin.delete("clusterroles", rbac.DEFAULT_NAME)
-    await lab.admin.create(rbac.manifests()[0])  # The steps of an upgrade ask for this.
+    with pytest.raises(
+        StackFailed, match=r"^RBAC: the cluster does not allow: patch pods/status.*handover rbac"
+    ):
+        await stack.deploy(*manual)
 
-    await stack.deploy(*await asyncio.to_thread(synth, rbac="manual"))
+    await lab.admin.delete("clusterroles", rbac.DEFAULT_NAME)
+    await lab.admin.create(rbac.manifests(surge=True)[0], *admission.manifests())
+    await stack.deploy(*manual)
 
     assert ("Delete", "Custom::NodeHandoverRbac") in stack.log
     assert await self_test(lab) == []

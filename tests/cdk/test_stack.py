@@ -11,6 +11,7 @@ from handover import rbac
 from handover.errors import SettingsError
 from handover.names import CLUSTER_TAG
 from handover.telemetry import Metric
+from handover_cdk import admission
 from handover_lab.aws import intrinsics
 from handover_lab.aws.elb import Group
 from handover_lab.aws.groups import AutoScalingGroup
@@ -344,12 +345,12 @@ def test_tagged_writes_only_reaches_what_is_named_or_tagged_and_nothing_else(syn
 def test_the_cluster_role_has_no_wildcard_no_secrets_and_patches_pods_only_for_surge():
     plain, surging = (rbac.manifests(surge=surge)[0]["rules"] for surge in (False, True))
 
+    def patched(rules):
+        return {name for rule in rules if "patch" in rule["verbs"] for name in rule["resources"]}
+
     assert not re.search(r"\*|secrets", json.dumps(surging))
-    assert [rule["resources"] for rule in plain if "patch" in rule["verbs"]] == [["nodes"]]
-    assert [rule["resources"] for rule in surging if "patch" in rule["verbs"]] == [
-        ["nodes"],
-        ["pods"],
-    ]
+    assert patched(plain) == {"nodes", "pods/status"}
+    assert patched(surging) == {"nodes", "pods/status", "pods"} == admission.ALLOWED.keys()
 
 
 def test_each_alarm_notifies_the_topic_and_has_a_runbook_entry(synth):

@@ -44,7 +44,7 @@ class Deployed:
 
     def __init__(self, monkeypatch, faults, groups, **changed):
         self.faults, self.calls, self.logs, self.metrics = faults, [], [], []
-        self.forbidden = set()
+        self.forbidden, self.missing = set(), set()
         settings = Settings(cluster_name="shop", auto_scaling_groups="a", spot_interruptions=True)
         settings = settings.model_copy(update={"auto_scaling_groups": tuple(groups), **changed})
         wiring = Wiring(**{field: field for field in Wiring.model_fields})
@@ -69,6 +69,8 @@ class Deployed:
         return {"cluster": CLUSTER}
 
     def request(self, method, path, query=None, body=None, *rest):
+        if method == "GET":
+            return Answer(404 if path.split("/")[-2] in self.missing else 200, {})
         asked = body["spec"]["resourceAttributes"]
         is_allowed = (asked["verb"], asked["group"], asked["resource"]) not in self.forbidden
         return Answer(201, {"status": {"allowed": is_allowed}})
@@ -210,8 +212,20 @@ def test_rbac_that_cannot_see_a_loss_fails_and_names_the_step(deploy, name):
 
     assert deployed.problems([name]) == [
         "RBAC: the cluster does not allow: list persistentvolumes, get storageclasses, get jobs. "
-        "Run: handover rbac --name rbac_name | kubectl apply -f -"
+        "Run: handover rbac --name rbac_name --no-surge | kubectl apply -f -"
     ]
+
+
+@pytest.mark.parametrize(
+    "resource", ["validatingadmissionpolicies", "validatingadmissionpolicybindings"]
+)
+def test_rbac_without_its_admission_policy_fails_and_names_the_step(deploy, resource):
+    deployed = deploy(surge=True)
+    deployed.missing = {resource}
+
+    (problem,) = deployed.problems()
+    assert problem.startswith("RBAC: the cluster lacks the ValidatingAdmissionPolicy")
+    assert problem.endswith("Run: handover rbac --name rbac_name | kubectl apply -f -")
 
 
 @pytest.mark.parametrize(("name", "tries"), [("launch", 0), ("terminate", 1), ("sweep", 1)])

@@ -19,9 +19,12 @@ def released(pattern):
 
 
 def has_upgrade_step(line, names):
-    """A setting's default may change if the changelog says how to get the old one back."""
+    """A default may change if the changelog says how to get the old one back."""
     name, _, default = line.partition(" = ")
     step = f"`{name.removeprefix('setting ')}={default.strip(chr(34))}`"
+    if name.startswith("flag ") and default == "False":
+        _, command, flag, *_ = name.split()
+        step = f"`handover {command} --no-{flag.removeprefix('--')}`"
     return name in names and step in CHANGELOG.read_text().partition("## 0.3.0")[0]
 
 

@@ -57,7 +57,11 @@ DOCTOR_RULES = (
 )
 # `plan` and `replay` ask for evictions as dry runs, which RBAC cannot tell from real ones.
 REHEARSAL_RULES = (
-    *(rule for rule in rbac.RULES if rule.verbs == ("get",)),
+    *(
+        rule
+        for rule in rbac.RULES
+        if rule.verbs == ("get",) and rule.api_group != rbac.ADMISSION_API
+    ),
     Rule("", ("pods/eviction",), ("create",)),
 )
 

@@ -10,7 +10,7 @@ from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Action, Transition
 from handover.model.groups import HOOKS
 from handover.settings import DISCOVERY_MODE, SETTINGS_VARIABLE, WIRING_VARIABLE, Settings, Wiring
-from handover_cdk import deployment
+from handover_cdk import admission, deployment
 from handover_lab.aws import storage
 from handover_lab.aws.basics import CLUSTER, Reply, arn
 from handover_lab.aws.groups import LAUNCHING, TERMINATING, Hook
@@ -65,7 +65,7 @@ async def install(
     runtime, serverless = runtime or Runtime(), lab.serverless
     settings = Settings.model_validate(SCALED_SETTINGS | overrides)
     wiring = _create_storage(runtime)
-    await lab.admin.create(*rbac.manifests(surge=settings.surge))
+    await lab.admin.create(*admission.manifests(), *rbac.manifests(surge=settings.surge))
     variables = {
         SETTINGS_VARIABLE: settings.model_dump_json(),
         WIRING_VARIABLE: wiring.model_dump_json(),

@@ -1,6 +1,8 @@
 """Applies or removes the workers' RBAC. The only code that runs as cluster admin."""
 
+import json
 import os
+from pathlib import Path
 from typing import Any
 
 import boto3
@@ -23,9 +25,14 @@ def on_request(event: dict[str, Any], context: object) -> dict[str, Any]:
     if problem := checks.cluster_setup(aws, event["cluster"]):
         return checks.report([problem])
     kube = connect(session, aws, event["cluster"])
+    # The name is not the caller's to choose: it is also the group that gets the rights.
+    name = os.environ[RBAC_NAME_VARIABLE]
+    policy = Path(rbac.__file__).with_name(rbac.POLICY_FILE).read_text()
+    manifests = json.loads(policy.replace(rbac.NAME_IN_POLICY_FILE, name))
+    manifests += rbac.manifests(name, surge=event["surge"])
     try:
-        # The name is not the caller's to choose: it is also the group that gets the rights.
-        for manifest in rbac.manifests(os.environ[RBAC_NAME_VARIABLE], surge=event["surge"]):
+        # The policy comes first and goes last, so that the rights are never without it.
+        for manifest in reversed(manifests) if event["remove"] else manifests:
             (_remove if event["remove"] else _apply)(kube, manifest)
     except ClusterUnavailable as error:
         return checks.report([checks.cluster_problem(error)])
@@ -33,8 +40,14 @@ def on_request(event: dict[str, Any], context: object) -> dict[str, Any]:
 
 
 def _apply(kube: Kube, manifest: dict[str, Any]) -> None:
-    # For RBAC objects, PUT creates as well as replaces.
-    require(kube.request("PUT", _path(manifest), body=manifest), f"apply {manifest['kind']}")
+    path, what = _path(manifest), f"apply {manifest['kind']}"
+    if (found := kube.request("GET", path)).status == 404:
+        require(kube.request("POST", path.rpartition("/")[0], body=manifest), what)
+    else:
+        manifest["metadata"]["resourceVersion"] = require(found, what)["metadata"][
+            "resourceVersion"
+        ]
+        require(kube.request("PUT", path, body=manifest), what)
 
 
 def _remove(kube: Kube, manifest: dict[str, Any]) -> None:
@@ -43,4 +56,5 @@ def _remove(kube: Kube, manifest: dict[str, Any]) -> None:
 
 
 def _path(manifest: dict[str, Any]) -> str:
-    return f"/apis/{rbac.API_VERSION}/{manifest['kind'].lower()}s/{manifest['metadata']['name']}"
+    resource = f"{manifest['kind'].lower()}s".replace("policys", "policies")
+    return f"/apis/{manifest['apiVersion']}/{resource}/{manifest['metadata']['name']}"

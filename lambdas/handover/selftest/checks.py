@@ -122,6 +122,8 @@ def cluster_problem(error: Unavailable) -> Problem:
         return Problem(Fault.IDENTITY, f"the cluster rejects the Lambda's token. {fix}")
     if error.code == "403":
         return Problem(Fault.RBAC, f"{error}. Check the role's access entry.")
+    if error.code == "404":
+        return Problem(Fault.SETUP, f"{error}. Handover needs Kubernetes 1.30 or newer.")
     if error.code == TLS_FAILED:
         return Problem(Fault.IDENTITY, f"{error}. Look for a proxy on the way to the cluster.")
     if error.code:
@@ -185,13 +187,23 @@ def _kubernetes(outside: Outside) -> Iterator[Problem]:
             for verb in rule.verbs
             if not _is_allowed(outside, rule.api_group, resource, verb)
         ]
+        flaw = f"does not allow: {', '.join(lacking)}" if lacking else _policy_flaw(outside)
     except Unavailable as error:
         yield cluster_problem(error)
         return
-    if lacking:
-        surge = " --surge" if settings.surge else ""
-        fix = f"Run: handover rbac --name {outside.wiring.rbac_name}{surge} | kubectl apply -f -"
-        yield Problem(Fault.RBAC, f"the cluster does not allow: {', '.join(lacking)}. {fix}")
+    if flaw:
+        flags = f"--name {outside.wiring.rbac_name}{'' if settings.surge else ' --no-surge'}"
+        fix = f"Run: handover rbac {flags} | kubectl apply -f -"
+        yield Problem(Fault.RBAC, f"the cluster {flaw}. {fix}")
+
+
+def _policy_flaw(outside: Outside) -> str | None:
+    for resource in rbac.POLICY_RESOURCES:
+        path = f"/apis/{rbac.ADMISSION_API}/v1/{resource}/{outside.wiring.rbac_name}"
+        if (answer := outside.cluster.kube.request("GET", path)).status == 404:
+            return "lacks the ValidatingAdmissionPolicy that confines Handover, or its binding"
+        require(answer, f"get {resource}")
+    return None
 
 
 def _is_allowed(outside: Outside, group: str, resource: str, verb: str) -> bool:

@@ -13,13 +13,13 @@ def rbac(
         str, typer.Option(metavar="RBAC_NAME", help="The stack's RbacName output.")
     ] = DEFAULT_NAME,
     surge: Annotated[
-        bool, typer.Option("--surge", help="Add what the surge setting needs.")
-    ] = False,
+        bool, typer.Option("--surge/--no-surge", help="Include what the surge setting needs.")
+    ] = True,
     role: Annotated[
         Literal["lambdas", "operator", "ci"], typer.Option(help="Whose permissions to print.")
     ] = "lambdas",
 ) -> None:
-    """Print a ClusterRole and its binding. Works offline.
+    """Print a ClusterRole and its binding, and the Lambdas' admission policy. Works offline.
 
     \b
     Examples:
@@ -29,7 +29,9 @@ def rbac(
     import yaml
 
     if role == "lambdas":
-        objects = manifests(name, surge=surge)
+        from handover_cdk import admission
+
+        objects = admission.manifests(name) + manifests(name, surge=surge)
     else:
         from handover_cli import access
 

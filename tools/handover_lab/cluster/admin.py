@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -23,6 +24,8 @@ GROUPS = {
     "admissionregistration.k8s.io/v1": (
         "mutatingwebhookconfigurations",
         "validatingwebhookconfigurations",
+        "validatingadmissionpolicies",
+        "validatingadmissionpolicybindings",
     ),
     "policy/v1": ("poddisruptionbudgets",),
     "coordination.k8s.io/v1": ("leases",),
@@ -96,7 +99,7 @@ class Admin:
     async def create(self, *manifests: Manifest, tolerate: tuple[int, ...] = ()) -> None:
         for manifest in manifests:
             namespace = manifest["metadata"].get("namespace", "default")
-            kind = manifest["kind"].lower()
+            kind = re.sub("y$", "ie", manifest["kind"].lower())
             url = url_of(kind + ("es" if kind.endswith("s") else "s"), "", namespace)
             await self.request("POST", url, manifest, tolerate)
 
@@ -140,8 +143,11 @@ class Admin:
                         )
                     await self.delete(resource, name, namespace)
         ours = "?labelSelector=app.kubernetes.io/name=node-handover"
-        for url in (url_of("clusterroles") + ours, url_of("clusterrolebindings") + ours):
-            await self.request("DELETE", url)
+        for resource in (
+            "clusterroles", "clusterrolebindings",
+            "validatingadmissionpolicies", "validatingadmissionpolicybindings",
+        ):  # fmt: skip
+            await self.request("DELETE", url_of(resource) + ours)
         await self.request("DELETE", url_of("events") + "?fieldSelector=source=node-handover")
 
 
