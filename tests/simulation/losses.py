@@ -67,12 +67,18 @@ class Losses:
 
     def lie_ahead_of(self, group):
         """The running refresh has yet to meet a loss that waiting cannot cure."""
-        return any(
-            self._is_lasting(stake, name, group)
+        world, homes = self.world, self.world.cluster.storage.homes
+        old = [
+            member
             for member in group.members.values()
             if member.generation < group.refresh.generation and not member.is_retained
-            for stake, name in self.on(member.id)
-        )
+        ]
+        # A zone that the group has left loses its last node too, however many it has now.
+        pods = (pod for m in old for pod in world.cluster.movable_pods_on(world.node_name(m.id)))
+        ties = (homes.get(pod["metadata"]["name"]) for pod in pods)
+        return any(
+            tie and tie[0] == ZONE_LABEL and tie[1] not in group.zones for tie in ties
+        ) or any(self._is_lasting(stake, name, group) for m in old for stake, name in self.on(m.id))
 
     def _is_lasting(self, stake, name, group):
         cluster = self.world.cluster

@@ -153,7 +153,9 @@ def play_image(case):
         # After a cancellation no good node comes, so `hold` keeps the last good pod's hook open.
         # Nor does one come if AWS makes the rollback wait for that hook.
         brings_good_nodes = refresh.rollback and not case.unknowns.refresh_waits_for_hooks
-        must_end = brings_good_nodes if case.policy == "hold" else case.can_roll_back
+        # Without a controller, even a good node cannot relieve the last target.
+        can_end = brings_good_nodes and not world.controller.is_down
+        must_end = can_end if case.policy == "hold" else case.can_roll_back
         if world.is_settled() or must_end:
             world.promises.at_the_end()
     return world
@@ -222,6 +224,11 @@ def _answer_late(world, stake):
     until = world.now + world.settings.drain_timeout_seconds + UNANSWERED_SECONDS
     world.run_until(lambda: world.is_settled() or world.now >= until, 3 * 3600)
     stake.cure(world)
+    # Pods stay on an old node for as long as the new ones cannot take them.
+    for node in world.cluster.nodes.values():
+        if taints := node["spec"].get("taints"):
+            kept = [taint for taint in taints if not taint["key"].endswith("-pressure")]
+            world.cluster.change(node, {"spec": {"taints": kept}})
     if app := world.cluster.apps.get("vault"):
         app.min_available = 0
 
