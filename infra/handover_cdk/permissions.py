@@ -109,7 +109,7 @@ class Permissions:
         worker.allow(["sqs:SendMessage"], [self._storage.dead_letters.queue_arn])
         consuming = ["sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
         worker.allow(consuming, [self._storage.queues[transition].queue_arn])
-        self._grant_balancers(worker, registers=launching)
+        self._grant_balancers(worker, launching=launching)
 
     def _grant_common(self, function: Function, reads: list[str]) -> None:
         common = ["autoscaling:DescribeAutoScalingGroups", "autoscaling:DescribeLifecycleHooks"]
@@ -139,9 +139,11 @@ class Permissions:
         if discovery_actions:
             discovery.allow(discovery_actions, self._groups(names.PROBE_GROUP), wildcard=GROUP_UUID)
 
-    def _grant_balancers(self, worker: Function, *, registers: bool) -> None:
+    def _grant_balancers(self, worker: Function, *, launching: bool) -> None:
         leave = _elb("DeregisterTargets", "DeregisterInstancesFromLoadBalancer")
-        enter = _elb("RegisterTargets", "RegisterInstancesWithLoadBalancer") if registers else []
+        # A departure that is called off puts its pods' addresses back.
+        enter = _elb("RegisterTargets")
+        enter += _elb("RegisterInstancesWithLoadBalancer") if launching else []
         anywhere = self._balancers("*")
         narrow = self._settings.tagged_writes_only
         why = TAGGED_BALANCERS if narrow else UNKNOWN_BALANCERS

@@ -8,6 +8,7 @@ import pytest
 from handover.names import CLUSTER_TAG, MANAGED_GROUP_TAG
 from handover.settings import WIRING_VARIABLE, Wiring
 from handover_lab.aws import intrinsics
+from handover_lab.aws.elb import Group
 from handover_lab.aws.groups import AutoScalingGroup
 from handover_lab.aws.iam import Role
 from tests.cdk.templates import EVERYTHING, KEY, NARROW, of_type, statements
@@ -74,3 +75,14 @@ def test_the_sweep_may_find_the_node_of_a_scheduled_event(synth):
     template, _ = synth(**EVERYTHING)
 
     assert role_in(template, "Sweep").allows("ec2:DescribeInstances", "*", {})
+
+
+@pytest.mark.parametrize("settings", [{}, NARROW])
+@pytest.mark.parametrize("name", ["Launch", "Terminate"])
+@pytest.mark.parametrize("operation", ["DeregisterTargets", "RegisterTargets"])
+def test_a_drain_may_take_an_address_out_and_put_it_back(synth, settings, name, operation):
+    role, action = role_in(synth(**settings)[0], name), f"elasticloadbalancing:{operation}"
+    arn = Group("pods", target_type="ip").arn
+
+    assert role.allows(action, arn, {"elbv2.k8s.aws/cluster": "shop"})
+    assert not role.allows(action, arn, {"elbv2.k8s.aws/cluster": "blog"})

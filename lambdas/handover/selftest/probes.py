@@ -142,12 +142,12 @@ def _balancers(outside: Outside, worker: str) -> list[Probe]:
         _probe("elbv2", "DescribeTargetGroupAttributes", NO_TARGET_GROUP, TargetGroupArn=arn),
         _probe("elbv2", "DescribeTargetHealth", NO_TARGET_GROUP, TargetGroupArn=arn),
         _probe("elbv2", "DeregisterTargets", NO_TARGET_GROUP, **targets),
+        _probe("elbv2", "RegisterTargets", NO_TARGET_GROUP, **targets),
         _probe("elb", "DescribeLoadBalancers", NO_BALANCER, LoadBalancerNames=[name]),
         _probe("elb", "DescribeLoadBalancerAttributes", NO_BALANCER, LoadBalancerName=name),
         _probe("elb", "DescribeInstanceHealth", NO_BALANCER, LoadBalancerName=name),
         _probe("elb", "DeregisterInstancesFromLoadBalancer", NO_BALANCER, **instances),
     ]
     if worker == "launch":
-        probes.append(_probe("elbv2", "RegisterTargets", NO_TARGET_GROUP, **targets))
         probes.append(_probe("elb", "RegisterInstancesWithLoadBalancer", NO_BALANCER, **instances))
     return probes
