@@ -76,8 +76,8 @@ class Settings(BaseModel):
     )
     stop_refresh_on_failure: bool = Field(default=True, description=FLAG)
     surge: bool = Field(default=True, description=FLAG)
-    spot_interruptions: bool = Field(default=False, description=FLAG)
-    scheduled_events: bool = Field(default=False, description=FLAG)
+    spot_interruptions: bool = Field(default=True, description=FLAG)
+    scheduled_events: bool = Field(default=True, description=FLAG)
     notification_topic_arn: str | None = Field(default=None, description="the ARN of an SNS topic")
     kms_key_arn: str | None = Field(
         default=None, description="the ARN of a KMS key, not of an alias"

@@ -14,10 +14,8 @@ KEY = "arn:aws:kms:eu-west-1:123456789012:key/1234abcd-12ab-34cd-56ef-1234567890
 EVERYTHING = {
     "kms_key_arn": KEY,
     "surge": True,
-    "scheduled_events": True,
     "discover_groups": True,
     "log_retention_days": " 14",
-    "spot_interruptions": True,
     "auto_scaling_groups": "workers,batch",
     "on_drain_timeout": "retain",
     "vpc_id": "vpc-0123456789abcdef0",

@@ -92,7 +92,7 @@ async def test_the_template_completes_a_launch_and_a_termination_with_the_printe
 
 
 async def test_install_update_and_delete(lab, synth):
-    plain, assets = await asyncio.to_thread(synth)
+    plain, assets = await asyncio.to_thread(synth, surge=False)
     everything, _ = await asyncio.to_thread(synth, **EVERYTHING | {"target_group_arns": ""})
     stack = Stack(lab, patience=0)
     lab.account.kms.policies[KEY] = documented_key_policy()

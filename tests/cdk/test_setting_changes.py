@@ -28,6 +28,8 @@ LISTED = Group("listed")
 BEFORE = {"surge": True}
 AFTER = EVERYTHING | {
     "surge": False,
+    "spot_interruptions": False,
+    "scheduled_events": False,
     "rbac": "manual",
     "target_group_arns": LISTED.arn,
     "tagged_writes_only": True,

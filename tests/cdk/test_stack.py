@@ -294,7 +294,7 @@ def test_only_the_sweep_may_terminate_and_only_for_scheduled_events(synth):
     def holders(**settings):
         return [role for role in WORKERS if TERMINATE in granted(synth(**settings)[0], role)]
 
-    assert (holders(), holders(**EVERYTHING)) == ([], ["SweepRole"])
+    assert (holders(), holders(scheduled_events=False)) == (["SweepRole"], [])
 
 
 def test_every_worker_may_see_whether_a_refresh_is_running(synth):

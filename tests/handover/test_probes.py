@@ -45,7 +45,7 @@ class Deployed:
     def __init__(self, monkeypatch, faults, groups, **changed):
         self.faults, self.calls, self.logs, self.metrics = faults, [], [], []
         self.forbidden, self.missing = set(), set()
-        settings = Settings(cluster_name="shop", auto_scaling_groups="a", spot_interruptions=True)
+        settings = Settings(cluster_name="shop", auto_scaling_groups="a")
         settings = settings.model_copy(update={"auto_scaling_groups": tuple(groups), **changed})
         wiring = Wiring(**{field: field for field in Wiring.model_fields})
         wiring = wiring.model_copy(update={"arn_template": "arn:aws:{}:eu-west-1:123456789012:"})
@@ -248,7 +248,7 @@ def test_the_topic_that_would_hear_of_a_loss_is_tried_with_no_message(deploy, to
 
 
 def test_a_sweep_that_cannot_find_the_node_of_a_scheduled_event_fails(deploy):
-    deployed = deploy({"ec2 DescribeInstances": "UnauthorizedOperation"}, scheduled_events=True)
+    deployed = deploy({"ec2 DescribeInstances": "UnauthorizedOperation"})
 
     (problem,) = deployed.problems(["sweep"])
     assert problem.startswith("IAM: ec2 DescribeInstances is denied")
