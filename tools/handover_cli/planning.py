@@ -4,12 +4,14 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
 
 from handover.decide.departure import order
-from handover.decide.verdicts import Disposition, Evict
+from handover.decide.departure.cut_off import ENDPOINT_SECONDS
+from handover.decide.verdicts import BeginCutOff, Disposition, Evict
 from handover.engine import lifecycle
 from handover.engine.rehearse import Recorder
 from handover.errors import HandoverError
 from handover.model.action import Action, Phase, Transition
-from handover.model.balancers import Owner
+from handover.model.action_parts import CutOff
+from handover.model.balancers import Owner, describe
 from handover.model.notice import Notice
 from handover.model.objects import Pod
 from handover.observe.step import Step
@@ -161,6 +163,20 @@ def _pod_item(pod: Pod, recorded: Recorder, *, is_held: bool) -> Item:
     elif when != STAYS and (number := order.chosen(pod)) is not None:
         is_last = number == order.AFTER_ALL_OTHERS
         item.note = "asks to be stopped after all others" if is_last else f"drain order {number}"
+    for _, effect in recorded.effects:
+        if isinstance(effect, BeginCutOff) and effect.pod.uid == pod.uid:
+            return _with_cut_off(item, effect.cut_off)
+    return item
+
+
+def _with_cut_off(item: Item, cut_off: CutOff) -> Item:
+    groups = dict.fromkeys(describe(address.balancer) for address in cut_off.addresses)
+    steps = [f"leaves {group}" for group in groups] + ["turns unready"] * cut_off.turns_unready
+    seconds = cut_off.seconds + ENDPOINT_SECONDS * cut_off.turns_unready
+    item.least_seconds += seconds
+    item.most_seconds += seconds
+    if not item.blocked:
+        item.note = "; ".join(filter(None, [item.note, f"{' and '.join(steps)} before it stops"]))
     return item
 
 
@@ -181,7 +197,9 @@ def _total(plan: Plan, turns: list[list[Item]], bound: str) -> float:
         return float(max((getattr(item, bound) for item in among if item.when in whens), default=0))
 
     in_turn = longest(BEFORE_THE_HOOK, FIRST) + longest(ONCE_DRAINED)
-    return max(in_turn, longest(MEANWHILE)) + sum(longest(LAST, among=turn) for turn in turns)
+    return max(in_turn, longest(MEANWHILE, STAYS)) + sum(
+        longest(LAST, among=turn) for turn in turns
+    )
 
 
 def _span(least: float, most: float) -> str:

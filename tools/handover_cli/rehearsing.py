@@ -1,9 +1,22 @@
 """Rehearses a node's whole departure with the real driver, for `plan`."""
 
-from handover.decide.verdicts import Disposition, Finish, Next, Wait, do, remember
+from handover import observe
+from handover.decide.departure import cut_off
+from handover.decide.verdicts import (
+    Again,
+    BeginCutOff,
+    Disposition,
+    Evict,
+    Finish,
+    Next,
+    Wait,
+    do,
+    remember,
+)
 from handover.engine.driver import Driver
 from handover.engine.rehearse import Recorder, Rehearsal
 from handover.model.action import Action, Phase
+from handover.model.objects import Pod
 from handover.outside import Outside
 
 MOST_STEPS = 20
@@ -37,6 +50,7 @@ def _skip_the_wait(recorder: Recorder, wait: Wait) -> None:
         is_untried = pod.uid not in {*recorder.refusals, *step.assumed_pods}
         if is_untried and (refusal := step.outside.cluster.evict(pod, dry_run=True)):
             recorder.refusals[pod.uid] = refusal
+        _note_cut_off(recorder, pod)
     for pod in (
         *(verdict.pod for verdict in awaited.values()),
         *(pod for pod in step.pods if pod.is_deleting),
@@ -52,3 +66,11 @@ def _skip_the_wait(recorder: Recorder, wait: Wait) -> None:
         step.skips_target_waits = True
     else:
         driver.apply(do(then=Next()))
+
+
+def _note_cut_off(recorder: Recorder, pod: Pod) -> None:
+    """A pod that is held still has its traffic to leave, once its turn has come."""
+    step, eviction = recorder.step, do(Evict(pod), then=Again())
+    traffic = observe.cut_off.traffic(step, cut_off.would_stop(eviction, step.action, step.now))
+    effects = cut_off.before_evictions(eviction, traffic, step.settings).effects
+    recorder.effects += [(step.action.phase, e) for e in effects if isinstance(e, BeginCutOff)]
