@@ -1,5 +1,6 @@
 import asyncio
 
+from handover.names import SURGE_ANNOTATION
 from handover_lab import scenarios
 from handover_lab.aws.elb import Group
 from handover_lab.aws.groups import AutoScalingGroup
@@ -40,13 +41,15 @@ async def test_every_kind_of_trouble_is_found_before_the_first_deploy(lab):
     system = manifests.deployment("addon", 2, namespace="kube-system")
     await lab.run(
         system,
-        manifests.deployment("lonely", 1),
+        manifests.deployment("lonely", 1, annotations={SURGE_ANNOTATION: "false"}),
         manifests.deployment("abrupt", 2, pre_stop=0),
         manifests.deployment("direct", 2),
+        manifests.deployment("frozen", 2, annotations={SURGE_ANNOTATION: "false"}),
         manifests.deployment("patient", 2, terminationGracePeriodSeconds=4000),
         with_container("greedy", resources={}),
         with_container("nth", env=[{"name": "ENABLE_SQS_TERMINATION_DRAINING", "value": "true"}]),
         with_container("scaler", command=["./cluster-autoscaler", "--max-node-provision-time=10m"]),
+        manifests.budget("frozen", minAvailable="100%"),
         manifests.budget("greedy", minAvailable="100%"),
         manifests.budget("abrupt", "one", maxUnavailable="10%"),
         manifests.budget("abrupt", "two", minAvailable=1),
@@ -76,11 +79,9 @@ async def test_every_kind_of_trouble_is_found_before_the_first_deploy(lab):
         ),
         ("loses traffic", "classic-draining-off", "Classic balancer old"),
         ("loses traffic", "single-replica", "Deployment default/lonely"),
-        ("loses traffic", "no-prestop", "Deployment default/abrupt"),
-        ("loses traffic", "no-prestop", "Deployment default/direct"),
         ("loses traffic", "other-handler", "Deployment default/nth"),
         ("stalls", "scale-in-protection", "group workers"),
-        ("stalls", "impossible-budget", "PodDisruptionBudget default/greedy"),
+        ("stalls", "impossible-budget", "PodDisruptionBudget default/frozen"),
         ("stalls", "overlapping-budgets", "Deployment default/abrupt"),
         ("stalls", "delay-too-long", "target group slow"),
         ("stalls", "grace-too-long", "Deployment default/patient"),
@@ -132,7 +133,6 @@ async def test_budgets_are_judged_by_what_kubernetes_itself_makes_of_them(lab):
     examined = (await handover(lab, *BEFORE_DEPLOY, "--json")).json
 
     assert {(f["severity"], f["subject"]) for f in examined if f["severity"] != "note"} == {
-        ("loses traffic", "Deployment default/api"),
         ("cannot tell", "PodDisruptionBudget default/solo"),
         ("cannot tell", "PodDisruptionBudget default/cache"),
     }

@@ -54,11 +54,11 @@ async def test_failed_requests_are_put_down_to_a_nodes_phase_and_cancel_the_refr
     await lab.run(slow, manifests.service("web", scenarios.WEB_PORT))
     await lab.add_balancer(Group("web"), "controller", "web")
     await lab.balanced()
-    await install(lab)
+    await install(lab, surge=False)
     lab.group.warmup_seconds = 3
     (host,) = lab.hosts_of("web")
 
-    waived = "--ignore", "single-replica,no-prestop", "--bake", 60
+    waived = "--ignore", "single-replica", "--bake", 60
     failed = await handover(
         lab, "refresh", "workers", *waived, *probing(lab), "--max-failures", 0, "-y"
     )

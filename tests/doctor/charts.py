@@ -26,6 +26,13 @@ class OneUnavailable(App):
         return budget
 
 
+class Recreated(App):
+    def manifest(self):
+        manifest = super().manifest()
+        manifest["spec"]["strategy"] = {"type": "Recreate"}
+        return manifest
+
+
 def refuse_unready_evictions(world):
     """The API server does so under a budget with no healthy pod, unless its policy says not to."""
     evict = world.cluster._evict

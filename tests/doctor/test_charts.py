@@ -12,6 +12,7 @@ from tests.doctor.test_verdicts import WHOLE_GROUP, break_a_pod, container, web
 from tests.simulation.workloads import (
     HOSTNAME_LABEL,
     App,
+    Rollout,
     StatefulSet,
     spread_over_hosts,
 )
@@ -144,7 +145,7 @@ def test_three_voters_keep_their_quorum(nodes, whole_group, min_available):
 
 
 def test_the_verdict_counts_the_services_that_go_down():
-    inner = [App("cart", 1), App("webhook", 1), App("search", 2)]
+    inner = [charts.Recreated("cart", 1), charts.Recreated("webhook", 1), App("search", 1)]
     world = DoctorCluster([web(), *inner], {"web": "cluster"})
     for app in inner:
         add_service(world, app.name)
@@ -158,7 +159,7 @@ def test_the_verdict_counts_the_services_that_go_down():
 
 
 def test_every_pod_needs_the_clusters_dns():
-    world = DoctorCluster([App("coredns", 1)], {})
+    world = DoctorCluster([charts.Recreated("coredns", 1)], {})
     add_service(world, "coredns")["metadata"]["labels"] = {"k8s-app": "kube-dns"}
 
     assert said(world) == {("loses traffic", "single-replica")}
@@ -181,7 +182,7 @@ def use_auto_mode(world):
 @pytest.mark.parametrize("expose", [bind_in_another_account, use_auto_mode])
 @pytest.mark.parametrize("replicas", [1, 2])
 def test_a_balancer_that_cannot_be_read_still_exposes_its_pods(expose, replicas):
-    world = DoctorCluster([web(replicas)], {})
+    world = DoctorCluster([web(replicas, kind=charts.Recreated)], {})
     expose(world)
     down = {("loses traffic", "single-replica")} if replicas == 1 else set()
 
@@ -206,8 +207,8 @@ def test_longhorn_is_one_doubt_and_is_not_told_to_finish():
     ("app", "is_told"),
     [
         (StatefulSet("redis", 1, has_volume=True), False),
-        (App("grafana", 1, spec={"volumes": [{"name": "storage", "emptyDir": {}}]}), False),
-        (App("api", 1), True),
+        (Rollout("grafana", 1, spec={"volumes": [{"name": "storage", "emptyDir": {}}]}), False),
+        (Rollout("api", 1), True),
     ],
     ids=lambda value: getattr(value, "name", ""),
 )

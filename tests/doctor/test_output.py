@@ -8,17 +8,14 @@ import pytest
 from handover.model.losses import LossKind
 from handover.names import IGNORE_CHECKS
 from handover_cli import doctor
-from handover_cli.doctor import shutdown
-from handover_cli.doctor.apps import App as Workload
 from handover_cli.doctor.findings import CHECK_IDS
-from handover_cli.doctor.views import Spec, WholePod
-from tests.cli.simulated import handover
+from tests.cli.simulated import Simulated, handover
+from tests.doctor import charts
 from tests.doctor.cluster import DoctorCluster, StatefulSet
-from tests.doctor.test_verdicts import container, web
+from tests.doctor.test_verdicts import UNSURGED, web
 from tests.simulation.workloads import App, DaemonSet
 
 ROOT = Path(__file__).parents[2]
-ACCEPTING = "transport.lifeCycle.requestAcceptGraceTimeout"
 
 
 def checks(world, options=""):
@@ -26,17 +23,17 @@ def checks(world, options=""):
 
 
 def test_seventy_workloads_fit_on_a_screen_under_the_verdict():
-    apps = [App(f"app-{n}", 1 + n % 2, spec={"containers": [container()]}) for n in range(70)]
+    apps = [App(f"app-{n}", 1 + n % 2, metadata=UNSURGED) for n in range(70)]
     world = DoctorCluster(apps, {app.name: "ingress" for app in apps})
     lines = handover(world, "doctor").out.splitlines()
 
     assert lines[0] == "A refresh would lose traffic."
     assert lines[1].startswith("A refresh would take 35 Service(s) down")
     assert lines[3] == "Unless it stalls, expect it to take 10 min."
-    assert "loses traffic: no-prestop (70)" in lines
+    assert "loses traffic: single-replica (35)" in lines
     assert lines[-1] == "Notes, which --verbose shows: no-requests (70)."
     assert len(lines) < 24
-    assert handover(world, "doctor --verbose").out.count("shop/app-68:") == 3
+    assert handover(world, "doctor --verbose").out.count("shop/app-68:") == 2
 
 
 @pytest.mark.parametrize(
@@ -55,7 +52,8 @@ def test_seventy_workloads_fit_on_a_screen_under_the_verdict():
 def test_one_finding_can_be_waived_and_the_rest_still_count(options, code):
     assert (
         handover(
-            DoctorCluster([web(1, min_available=1)], {"web": "cluster"}), f"doctor {options}"
+            DoctorCluster([web(1, min_available=1, metadata=UNSURGED)], {"web": "cluster"}),
+            f"doctor {options}",
         ).code
         == code
     )
@@ -71,7 +69,11 @@ def test_a_misspelt_check_is_refused():
 
 
 def test_an_annotation_or_a_tag_waives_checks_for_its_own_object_alone():
-    waived = web(1, metadata={"annotations": {IGNORE_CHECKS: "no-requests, single-replica"}})
+    waived = web(
+        1,
+        kind=charts.Recreated,
+        metadata={"annotations": {IGNORE_CHECKS: "no-requests, single-replica"}},
+    )
     world = DoctorCluster([waived, App("other", 1)], {"web": "cluster"})
     world.group.launches_suspended = True
     world.group.tags[IGNORE_CHECKS] = "suspended-process"
@@ -91,49 +93,38 @@ def test_what_harms_no_refresh_by_itself_is_still_found():
     assert checks(world) & expected == {"daemon-set-priority"}
 
 
-@pytest.mark.parametrize(("kind", "can"), [(App, True), (StatefulSet, False)])
-def test_only_what_can_surge_is_told_to(kind, can):
-    (finding, *_) = handover(
-        DoctorCluster([web(1, kind=kind)], {"web": "cluster"}), "doctor --json"
-    ).json
-
-    assert ("surge" in finding["fix"]) is can
-
-
 @pytest.mark.parametrize(
-    ("given", "seconds"),
+    ("app", "why", "is_told_to"),
     [
-        (container("/bin/sh", "-c", "sleep 20 && nginx -s quit"), 20),
-        (container("sleep", "0.25m"), 15),
-        (container("sh", "-c", "sleep 10; /wait-shutdown"), 10),
-        (container("sh", "-c", "sleep $DELAY"), None),
-        (container("sh", "-c", "while pgrep app; do sleep 1; done"), None),
-        (container("kong", "quit", "--wait=15"), 15),
-        (
-            container(
-                env=[{"name": "PROXY_CONFIG", "value": '{"terminationDrainDuration":"25s"}'}]
-            ),
-            25,
-        ),
-        (container(image="envoyproxy/envoy"), None),
-        (container(args=["--drain-time=60"]), None),
-        (container(args=["--shutdown-timeout=60"]), 0),
-        (container(sleep=300), 200),
-        (container(args=[f"--entryPoints.{name}.{ACCEPTING}=60s" for name in ("web", "tls")]), 60),
-        (container(args=[f"--entryPoints.web.{ACCEPTING}=2m30s"]), 150),
-        (container(args=[f"--entryPoints.web.{ACCEPTING}=500ms"]), 0.5),
-        (container("sh", "-c", "nginx -s quit; sleep 130"), 0),
-        (container("sh", "-c", "sleep 5; /usr/sbin/nginx -s quit; sleep 130"), 5),
-        (container("sh", "-c", "kill -USR1 1; sleep 130"), None),
-        (container("sh", "-c", "touch /tmp/unready; sleep 20"), 20),
+        (web(1, kind=charts.Recreated), "its Deployment's strategy allows no extra pod", True),
+        (web(1, has_volume=True), "is ReadWriteOnce", False),
+        (web(1, kind=StatefulSet), "it does not belong to a Deployment", False),
     ],
 )
-def test_how_long_a_container_serves_after_its_eviction(given, seconds):
-    spec = {"containers": [given], "terminationGracePeriodSeconds": 200}
-    pod = WholePod.model_validate({"metadata": {"name": "web"}, "spec": spec})
-    app = Workload("Pod", Spec.model_construct(name="web"), (pod,), True)
+def test_a_single_replica_is_told_why_it_cannot_surge(app, why, is_told_to):
+    (finding, *_) = handover(DoctorCluster([app], {"web": "cluster"}), "doctor --json").json
 
-    assert shutdown.serves_for(app, None) == seconds
+    assert why in finding["consequence"]
+    assert ("surge" in finding["fix"]) is is_told_to
+
+
+def test_an_ordinary_cluster_is_refreshed_without_force():
+    apps = [App("api", 1), App("shop", 3), App("cart", 1, min_available=1), DaemonSet("edge")]
+    world = DoctorCluster(apps, {"api": "ip", "shop": "attached", "cart": "ingress", "edge": "ip"})
+    examined = handover(world, "doctor --fail-on cannot-tell")
+
+    assert examined.code == 0
+    assert handover(world, "refresh workers --yes").code == 0
+
+
+def test_the_length_counts_the_wait_for_each_ip_target():
+    def length(front):
+        apps = [App("web", 12, min_available=11)]
+        world = DoctorCluster(apps, {"web": front}, propagation_seconds=120)
+        return doctor.diagnose(Simulated(world), None, None).seconds[0]
+
+    # Four pods share a node, and their budget makes the last wait for the other three.
+    assert length("ip") - length("ingress") == 3 * 120
 
 
 def test_every_check_can_be_ignored_and_is_in_the_manual():

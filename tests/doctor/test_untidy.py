@@ -2,16 +2,12 @@
 
 from unittest.mock import patch
 
-import pytest
-
 from handover.model.objects import Service
 from handover_cli.doctor.views import Budget
 from tests.cli.simulated import handover
 from tests.doctor.cluster import DoctorCluster
-from tests.doctor.test_verdicts import WHOLE_GROUP, container, web
+from tests.doctor.test_verdicts import UNSURGED, WHOLE_GROUP, web
 from tests.simulation.workloads import App, Job
-
-TO_WEB = {"defaultBackend": {"service": {"name": "web"}}}
 
 
 def said(world):
@@ -20,7 +16,7 @@ def said(world):
 
 
 def test_a_route_that_matches_on_a_grpc_service_is_read():
-    world = DoctorCluster([web(1)], {"web": "route"})
+    world = DoctorCluster([web(1, metadata=UNSURGED)], {"web": "route"})
     route = world.cluster.lists["httproutes"].pop()
     route["spec"]["rules"][0]["matches"] = [{"method": {"service": "shop.Cart", "method": "Get"}}]
     world.cluster.lists["grpcroutes"].append(route)
@@ -28,37 +24,10 @@ def test_a_route_that_matches_on_a_grpc_service_is_read():
     assert said(world) == {("loses traffic", "single-replica")}
 
 
-@pytest.mark.parametrize(
-    ("containers", "verdict"),
-    [
-        ([container(port="proxy"), container(sleep=15, ports=[])], "cannot tell"),
-        ([container(sleep=15, port="proxy"), container(ports=[])], "cannot tell"),
-        ([container(sleep=15), container(port="metrics")], "cannot tell"),
-        ([container(), container(port="metrics")], "loses traffic"),
-    ],
-    ids=["an injected proxy", "a proxy that sleeps", "an exporter", "none sleeps"],
-)
-def test_where_any_of_several_containers_may_serve_only_what_they_share_is_certain(
-    containers, verdict
-):
-    world = DoctorCluster([web(2, *containers)], {"web": "cluster"})
-    world.cluster.lists["services"][0]["spec"]["ports"] += [{"port": 90, "targetPort": "metrics"}]
-
-    assert said(world) == {(verdict, "no-prestop")}
-
-
 def test_a_job_that_shares_its_charts_labels_is_not_taken_for_a_server():
     world = DoctorCluster([web(), Job("migrate", labels={"app": "web"})], {"web": "cluster"})
 
     assert said(world) == {("cannot tell", "job-too-long")}  # Nothing would retry it.
-
-
-def test_the_ingress_of_an_alb_is_not_a_second_way_in():
-    world = DoctorCluster([web(2, container(), serves=0)], {"web": "local"})
-    world.controlled[0].kind = "alb"
-    world._list("ingresses", {"metadata": {"name": "web"}, "spec": TO_WEB})
-
-    assert said(world) == set()
 
 
 def test_pods_that_once_flapped_are_not_taken_for_slow_starters():

@@ -15,6 +15,7 @@ from tests.simulation.kubelet import Failure
 from tests.simulation.workloads import App, DaemonSet, Job, Rollout, spread_over_hosts
 
 SURGING = {"annotations": {SURGE_ANNOTATION: "true"}}
+UNSURGED = {"annotations": {SURGE_ANNOTATION: "false"}}
 UNKEPT = {"annotations": {KEEP_LAST_ANNOTATION: "false"}}
 FINISHING = {"annotations": {LET_FINISH_ANNOTATION: "true"}}
 
@@ -96,11 +97,7 @@ class Proof:
     others: tuple = ()
 
 
-NGINX = container("/wait-shutdown")
-PATIENT_NGINX = container("/wait-shutdown", args=["--shutdown-grace-period=15"])
-TRAEFIK = container(args=["--entryPoints.web.transport.lifeCycle.requestAcceptGraceTimeout=15s"])
-SIDECAR = container(sleep=15, port="metrics")
-SCRIPT = container("/opt/leave.sh")
+ABRUPT = container()
 WHOLE_GROUP = set_on_group(
     maintenance_policy={"MinHealthyPercentage": 100, "MaxHealthyPercentage": 200}
 )
@@ -111,15 +108,28 @@ CASES = {
     # These are sound.
     "two replicas behind an attached ALB": Proof(web(), "attached"),
     "a budget with room": Proof(web(4, min_available=3), "cluster"),
-    "a Local Service with no preStop": Proof(web(2, container(), serves=0), "local"),
-    "a long sleep behind IP targets": Proof(web(2, container("sh", "-c", "sleep 15")), "ip"),
-    "ingress-nginx with a grace period": Proof(web(2, PATIENT_NGINX), "ip"),
-    "a gateway that drains by its own setting": Proof(web(2, TRAEFIK), "ip"),
-    "a sidecar listed before the serving container": Proof(
-        web(2, container(port="metrics"), container(sleep=15)), "cluster"
+    **{
+        f"{replicas} that stop(s) at once, behind {front}": Proof(
+            web(replicas, ABRUPT, serves=0), front
+        )
+        for replicas, front in (
+            *((2, front) for front in ("attached", "ingress", "ip", "local")),
+            *((1, front) for front in ("cluster", "ip", "route")),
+        )
+    },
+    "a preStop on the sidecar alone": Proof(
+        web(2, container(sleep=15, port="metrics"), ABRUPT, serves=0), "cluster"
     ),
-    "a sleeping backend of an ingress": Proof(web(), "ingress"),
-    "one replica that surges": Proof(web(1, metadata=SURGING), "cluster", options={"surge": True}),
+    "a sleep that is too short for IP targets": Proof(web(serves=5), "ip"),
+    "a sleep longer than the grace period": Proof(
+        web(spec={"terminationGracePeriodSeconds": 4}), "ip"
+    ),
+    "an ingress DaemonSet behind IP targets": Proof(DaemonSet("web", stop_seconds=0), "ip"),
+    "one replica under a budget with no room": Proof(web(1, min_available=1), "cluster"),
+    "two replicas under a budget with no room": Proof(web(min_available=2), "cluster"),
+    "one replica that asks to surge despite Recreate": Proof(
+        web(1, kind=charts.Recreated, metadata=SURGING), "cluster"
+    ),
     "a canary of one replica beside the stable pods": Proof(
         web(),
         "cluster",
@@ -170,30 +180,24 @@ CASES = {
     "slow pods, a node at a time": Proof(web(9, **SLOW), arrange=set_on_group(warmup_seconds=300)),
     "slow pods that may take their time": Proof(web(9, **SLOW), arrange=WHOLE_GROUP),
     # These lose requests.
-    "no preStop": Proof(web(2, container(), serves=0), "attached", loses="no-prestop"),
-    "a preStop on the sidecar alone": Proof(
-        web(2, SIDECAR, container(), serves=0), "cluster", loses="no-prestop"
+    "one replica that opts out of surge, behind a gateway": Proof(
+        web(1, metadata=UNSURGED), "route", loses="single-replica"
     ),
-    "sleep 5 behind IP targets": Proof(
-        web(2, container("sleep", "5"), serves=5), "ip", loses="no-prestop"
+    "one replica under Recreate": Proof(
+        web(1, kind=charts.Recreated), "cluster", loses="single-replica"
     ),
-    "a sleep longer than the grace period": Proof(
-        web(spec={"terminationGracePeriodSeconds": 4}), "ip", loses="no-prestop"
+    "one replica with a ReadWriteOnce volume": Proof(
+        web(1, has_volume=True), "cluster", loses="single-replica"
     ),
-    "ingress-nginx as it comes": Proof(web(2, NGINX, serves=0), "ip", loses="no-prestop"),
-    "an abrupt backend of an ingress": Proof(
-        web(2, container(), serves=0), "ingress", loses="no-prestop"
+    "one replica with surge off": Proof(
+        web(1), "cluster", loses="single-replica", options={"surge": False}
     ),
-    "one replica behind a gateway": Proof(web(1), "route", loses="single-replica"),
     "two replicas, of which one has long been broken": Proof(
         web(), "cluster", stalls="last-pod-held", arrange=break_a_pod
     ),
     "one replica of a Rollout": Proof(web(1, kind=Rollout), "cluster", loses="single-replica"),
     "a StatefulSet that asks to surge": Proof(
-        web(1, kind=StatefulSet, metadata=SURGING),
-        "cluster",
-        loses="single-replica",
-        options={"surge": True},
+        web(1, kind=StatefulSet, metadata=SURGING), "cluster", loses="single-replica"
     ),
     "pods that waive being kept, with no budget": Proof(
         web(3, metadata=UNKEPT), "cluster", loses="no-budget", arrange=WHOLE_GROUP
@@ -209,7 +213,9 @@ CASES = {
         options={"nodes": 1},
     ),
     # These stall.
-    "a budget with no room": Proof(web(min_available=2), stalls="impossible-budget"),
+    "a budget with no room": Proof(
+        web(min_available=2, metadata=UNSURGED), stalls="impossible-budget"
+    ),
     "a Rollout's budget with no room": Proof(
         web(kind=Rollout, min_available=2), stalls="impossible-budget"
     ),
@@ -220,7 +226,7 @@ CASES = {
         web(1, kind=charts.OneUnavailable), stalls="unhealthy-pod", arrange=break_the_only_pod
     ),
     "a finished pod that seems to give a budget room": Proof(
-        web(1, kind=charts.WithFinishedPod, min_available=1),
+        web(1, kind=charts.WithFinishedPod, min_available=1, metadata=UNSURGED),
         stalls="impossible-budget",
         others=(Job("test", labels={"app": "web"}, run_seconds=1),),
         arrange=lambda world: world.run(30),
@@ -245,8 +251,14 @@ CASES = {
         arrange=lambda world: take_down(world, world.gates[0]),
     ),
     # No manifest tells these pairs apart.
-    "a script that waits": Proof(web(2, SCRIPT), "ip", doubt="no-prestop"),
-    "a script that does not": Proof(web(2, SCRIPT, serves=0), "ip", loses="?", doubt="no-prestop"),
+    "one replica that surges into another zone": Proof(
+        web(1, millicores=100),
+        "local-zonal",
+        loses="?",
+        doubt="no-zone-spread",
+        arrange=fill_a_zone,
+        options=ZONES,
+    ),
     "pods that happen to stay in their zones": Proof(
         web(4, spreads_over_zones=True), "local-zonal", doubt="no-zone-spread", options=ZONES
     ),

@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
 
 from handover.decide.departure import pods as pod_rules
 from handover.decide.departure import surge
@@ -13,7 +12,7 @@ from handover.kube.cluster import Cluster
 from handover.model.controllers import Controller
 from handover.model.objects import Pod
 from handover.settings import Settings
-from handover_cli.doctor.views import Spec, WholePod
+from handover_cli.doctor.views import WholePod
 
 KINDS = {"deployments": "Deployment", "statefulsets": "StatefulSet", "daemonsets": "DaemonSet"}
 # These only replace a pod that has gone. Any other owner may also move one itself.
@@ -25,11 +24,11 @@ Key = tuple[str, str, str]  # kind, namespace and name
 @dataclass(frozen=True)
 class App:
     kind: str
-    spec: Spec
+    spec: Controller
     pods: tuple[WholePod, ...]
     is_drained: bool  # a refresh of the surveyed groups would evict some of its pods
-    can_surge: bool = False  # with the setting and the annotation
     surges: bool = False
+    surge_obstacle: str | None = None  # if it needs to surge, and may not
 
     def __str__(self) -> str:
         return f"{self.kind} {self.spec}"
@@ -60,7 +59,7 @@ class App:
 
 
 def gather(
-    cluster: Cluster, nodes: Collection[str], settings: Settings, jobs: Iterable[Spec]
+    cluster: Cluster, nodes: Collection[str], settings: Settings, jobs: Iterable[Controller]
 ) -> tuple[tuple[App, ...], list[WholePod]]:
     """Returns the apps, and the pods that have ended but may have left data on one of `nodes`.
 
@@ -78,20 +77,27 @@ def gather(
             ended.append(pod.compacted(None))
 
     listed = (
-        (kind, spec) for resource, kind in KINDS.items() for spec in cluster.each(Spec, resource)
+        (kind, spec)
+        for resource, kind in KINDS.items()
+        for spec in cluster.each(Controller, resource)
     )
     specs = {}
     for kind, spec in chain(listed, (("Job", job) for job in jobs)):
         if pods := by_owner.get(key := (kind, spec.namespace, spec.name), []):
-            specs[key] = spec.model_copy(update=_as_running(pods[0]))
+            # A running pod includes what webhooks added to the template, and is held already.
+            specs[key] = spec.model_copy(update={"template": pods[0].spec})
 
     apps = []
     for key, pods in by_owner.items():
         is_drained = any(pod.spec.node_name in nodes and not pod.stays_with_node for pod in pods)
         spec = specs.get(key) or _spec_from(pods, key)
-        surges = is_drained and _can_surge(cluster, spec, pods[0], settings)
-        can_surge = surges
-        apps.append(App(key[0], spec, tuple(pods), is_drained, can_surge, surges))
+        app = App(key[0], spec, tuple(pods), is_drained)
+        needing = (pod for pod in pods if surge.is_needed(pod, spec.replicas <= 1, ()))
+        if is_drained and (needy := next(needing, None)):
+            claims = workloads.claims_of(cluster, needy) if app.kind == "Deployment" else ()
+            obstacle = surge.obstacle(needy, specs.get(key), claims, settings)
+            app = replace(app, surges=not obstacle, surge_obstacle=obstacle)
+        apps.append(app)
     return tuple(apps), ended
 
 
@@ -103,21 +109,7 @@ def _owner(pod: Pod) -> Key:
     return "Pod", pod.namespace, pod.name
 
 
-def _spec_from(pods: list[WholePod], key: Key) -> Spec:
-    return Spec.model_construct(
-        name=key[2], namespace=key[1], replicas=len(pods), **_as_running(pods[0])
+def _spec_from(pods: list[WholePod], key: Key) -> Controller:
+    return Controller.model_construct(
+        name=key[2], namespace=key[1], replicas=len(pods), template=pods[0].spec
     )
-
-
-def _as_running(pod: WholePod) -> dict[str, Any]:
-    """Describes the app by a running pod, which includes what webhooks added to its template."""
-    return {"template": pod.spec, "containers": pod.manifests}
-
-
-def _can_surge(cluster: Cluster, owner: Controller, pod: Pod, settings: Settings) -> bool:
-    claims = workloads.claims_of(cluster, pod)
-    return not surge.obstacle(pod, owner, claims, settings)
-
-
-def containers_of(app: App) -> Iterable[dict[str, Any]]:
-    return app.pods[0].manifests if app.pods else app.spec.containers

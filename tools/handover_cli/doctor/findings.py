@@ -13,14 +13,14 @@ CHECK_IDS = (
     "authentication-mode", "bad-tag", "batch-too-large", "classic-draining-off",
     "cluster-autoscaler", "daemon-set-priority", "delay-too-long", "grace-too-long", "host-spread",
     "lambda-concurrency", "last-in-zone", "launch-first", "local-on-attached", "longhorn",
-    "missing-group", "no-budget", "no-prestop", "no-priority-class", "no-readiness-gate",
+    "missing-group", "no-budget", "no-priority-class", "no-readiness-gate",
     "no-rebalancing", "no-requests", "no-zone-spread", "other-handler", "other-hook",
     "scale-in-protection", "self-test", "single-replica", "slow-health-check", "standby",
     "suspended-process", "switched-off", "uncovered-group", "unhealthy-targets", "unread",
     "unread-balancer", "untagged-balancer",
 )  # fmt: skip
 # Nothing reports these, but a script may still pass them to --ignore.
-RETIRED_IDS = ("job-cut-short", "quorum")
+RETIRED_IDS = ("job-cut-short", "no-prestop", "quorum")
 
 
 class Severity(StrEnum):

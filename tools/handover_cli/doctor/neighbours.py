@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from handover_cdk.deployment import MOST_WORKERS
 from handover_cli import output
 from handover_cli.doctor import durations, pace
-from handover_cli.doctor.apps import App, containers_of
+from handover_cli.doctor.apps import App
 from handover_cli.doctor.findings import Finding, Severity
-from handover_cli.doctor.shutdown import configuration
 from handover_cli.doctor.survey import Survey
 
 QUEUE_MODE = re.compile(
@@ -64,7 +63,7 @@ def cluster_autoscaler(survey: Survey) -> Iterator[Finding]:
 
 
 def _configuration(app: App) -> str:
-    return configuration(containers_of(app))
+    return " ".join(app.pods[0].invocations)
 
 
 def _flag_seconds(app: App, flag: re.Pattern[str], default: int) -> int:

@@ -98,7 +98,14 @@ def queue(survey: Survey, group: Group, budget: Budget, covered: list[Pod]) -> E
         if (service := timed.balancer.local_service) and not timed.balancer.by_address
         if service.selects(here[0])
     ]
-    return EvictionQueue(len(here), at_once, turn + max(cut_off, default=0))
+    cut_off.append(_propagation(survey, here[0]) - here[0].shutdown_delay)
+    return EvictionQueue(len(here), at_once, turn + max(0, *cut_off))
+
+
+def _propagation(survey: Survey, pod: Pod) -> int:
+    """How long the pod must go on serving once its address has left its IP target groups."""
+    by_address = (b for b in survey.address_groups if b.service and b.service.selects(pod))
+    return max((b.propagation(survey.settings.propagation_seconds) for b in by_address), default=0)
 
 
 def length(survey: Survey) -> tuple[float, float]:
@@ -133,4 +140,9 @@ def _drain_seconds(survey: Survey) -> float:
         for app in survey.drained_apps
         for pod in app.pods[:1]
     )
-    return max([targets, *stops])
+    addresses = (
+        balancer.propagation(survey.settings.propagation_seconds)
+        for balancer in survey.address_groups
+        if any(map(survey.leaving, survey.behind(balancer.service)))
+    )
+    return max([targets, *stops, *addresses])

@@ -8,7 +8,6 @@ from handover.model.balancers import Balancer
 from handover.model.objects import HOSTNAME_LABEL, Node
 from handover_cli.doctor.apps import App
 from handover_cli.doctor.findings import Finding, Severity
-from handover_cli.doctor.replicas import SURGE
 from handover_cli.doctor.survey import Survey
 from handover_cli.doctor.views import WholePod
 
@@ -16,7 +15,8 @@ ZONE_LABEL = "topology.kubernetes.io/zone"
 
 
 def zones(survey: Survey) -> Iterator[Finding]:
-    for app in (app for app in survey.drained_apps if app.spec.replicas > 1 and not app.surges):
+    # A single replica that cannot surge has a finding of its own.
+    for app in (app for app in survey.drained_apps if app.spec.replicas > 1 or app.surges):
         for balancer in _zonal_balancers(survey, app):
             zone_of = {
                 pod.uid: node.zone
@@ -25,15 +25,15 @@ def zones(survey: Survey) -> Iterator[Finding]:
             }
             counts = Counter(zone_of.values())
             leaving = {zone_of[pod.uid] for pod in survey.leaving(app) if pod.uid in zone_of}
-            if lone := sorted(zone for zone in leaving if counts[zone] == 1):
+            lone = sorted(zone for zone in leaving if counts[zone] == 1)
+            if lone and not app.surges:
                 yield Finding(
                     "last-in-zone",
                     Severity.LOSES_TRAFFIC,
                     str(app),
                     f"It has one serving pod in {', '.join(lone)}, and {balancer} has cross-zone "
                     "load balancing off, so that zone's requests fail while the pod moves.",
-                    "Turn cross-zone on, or run two pods in each zone"
-                    + (f", or {SURGE}." if app.can_surge else "."),
+                    "Turn cross-zone on, or run two pods in each zone.",
                 )
             elif _may_change_zone(survey, app.pods[0]):
                 yield Finding(

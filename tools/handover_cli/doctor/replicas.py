@@ -9,8 +9,6 @@ from handover_cli.doctor.apps import App
 from handover_cli.doctor.findings import Finding, Severity
 from handover_cli.doctor.survey import Survey
 
-SURGE = 'turn on surge and annotate its pods node-handover/surge: "true"'
-
 
 def single_replicas(survey: Survey) -> Iterator[Finding]:
     kept = {
@@ -30,6 +28,8 @@ def single_replicas(survey: Survey) -> Iterator[Finding]:
         elif app.spec.replicas > 1:
             cause = "Only one of its replicas works, so it is down while that pod moves."
             fix = f"Mend pod {_broken(survey, app)[0]}."
+        elif app.surge_obstacle:
+            cause += f" It cannot surge: {app.surge_obstacle}."
         down = {
             str(service): service
             for service in survey.services_of(app)
@@ -71,13 +71,13 @@ def _advice(app: App) -> str:
     pod = app.pods[0]
     has_scratch = any(volume.empty_dir is not None for volume in pod.spec.volumes)
     if app.is_stateful_set or app.has_operator or pod.claims or has_scratch:
-        advice = (
+        return (
             "A second replica would not share its data. Add one only if the program replicates "
-            "or keeps its state elsewhere. Otherwise accept the gap and waive this check"
+            "or keeps its state elsewhere. Otherwise accept the gap and waive this check."
         )
-    else:
-        advice = "Run two replicas"
-    return f"{advice}, or {SURGE}." if app.can_surge else f"{advice}."
+    if app.kind != "Deployment":
+        return "Run two replicas."
+    return "If two copies may run at once, let it surge. Otherwise waive this check."
 
 
 CHECKS = (single_replicas,)

@@ -18,6 +18,7 @@ from handover.decide.groups import hooks as hook_rules
 from handover.decide.groups import overrides
 from handover.errors import HandoverError, Unavailable
 from handover.model.balancers import Balancer, Kind, Reading
+from handover.model.controllers import Controller
 from handover.model.groups import Group
 from handover.model.objects import Binding, Node, Object, Pod, Service
 from handover.outside import Outside
@@ -26,7 +27,7 @@ from handover.settings import Settings
 from handover_cli.doctor import routes
 from handover_cli.doctor.apps import App, gather
 from handover_cli.doctor.snapshot import Snapshot
-from handover_cli.doctor.views import BalancedService, Budget, Spec, WholePod
+from handover_cli.doctor.views import BalancedService, Budget, WholePod
 from handover_cli.losses import Foreseen, foresee
 
 if TYPE_CHECKING:
@@ -95,6 +96,10 @@ class Survey:
         return [app for app in self.apps if app.is_drained]
 
     @cached_property
+    def address_groups(self) -> list[Balancer]:
+        return [timed.balancer for timed in self.balancers if timed.balancer.by_address]
+
+    @cached_property
     def budgeted(self) -> list[tuple[Budget, list[Pod]]]:
         """Each budget, with the pods under it that a drain would have to evict."""
         return [(budget, [pod for _, pod in self.under(budget)]) for budget in self.budgets]
@@ -129,9 +134,6 @@ class Survey:
 
     def services_of(self, app: App) -> list[Service]:
         return self._services_by_app.get(str(app), [])
-
-    def surges(self, app: App) -> bool:
-        return app.surges
 
     def settings_on(self, pod: Pod) -> Settings:
         """Returns the settings for this pod's node, with its group's tags applied."""
@@ -211,12 +213,10 @@ def take(
     nodes = {node.name: node for node in cluster.each(Node, "nodes")}
     owners = {member.instance_id: group for group in groups for member in group.members}
     group_of = {name: owners[n.instance_id] for name, n in nodes.items() if n.instance_id in owners}
-    jobs = if_allowed("jobs", lambda: list(cluster.each(Spec, "jobs"))) or ()
+    jobs = if_allowed("jobs", lambda: list(cluster.each(Controller, "jobs"))) or ()
     route_names: dict[str, str] = {}
     for resource in routes.KINDS:
         route_names |= if_allowed(resource, partial(routes.read, cluster, resource)) or {}
-    for balancer in (b for b in balancers.values() if b.kind is Kind.APPLICATION):
-        route_names.pop(str(balancer.service), None)  # the route is what made that balancer
     all_services = tuple(cluster.each(BalancedService, "services"))
     apps, ended = gather(cluster, group_of, services.settings, jobs)
     budgets = tuple(cluster.each(Budget, "poddisruptionbudgets"))

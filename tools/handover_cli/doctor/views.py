@@ -7,31 +7,23 @@ import math
 from collections.abc import Callable
 from typing import Annotated, Any, Self, TypeVar, cast
 
-from pydantic import AfterValidator
+from pydantic import BeforeValidator
 
-from handover.model.controllers import Controller, DisruptionBudget
+from handover.model.controllers import DisruptionBudget
 from handover.model.objects import Pod, Service
 from handover.model.selectors import Selector, View, at
 
 V = TypeVar("V", bound=View)
 
-CONTAINER_KEYS = ("image", "command", "args", "ports", "lifecycle")
 
-
-def _condensed(container: dict[str, Any]) -> dict[str, Any]:
-    """Folds the container's environment into its arguments, since both are only searched as
-    text.
-    """
-    kept = {key: container[key] for key in CONTAINER_KEYS if key in container}
+def _as_text(container: dict[str, Any]) -> str:
+    """A container's image, command line and environment, which checks only search."""
     variables = (f"{entry['name']}={entry.get('value')}" for entry in container.get("env", ()))
-    return kept | {"args": [" ".join([*kept.get("args", ()), *variables])]}
+    words = (*container.get("command", ()), *container.get("args", ()), *variables)
+    return " ".join([container.get("image", ""), *words])
 
 
-Containers = tuple[Annotated[dict[str, Any], AfterValidator(_condensed)], ...]
-
-
-class Spec(Controller):
-    containers: Containers = at("spec.template.spec.containers", ())
+Invocation = Annotated[str, BeforeValidator(_as_text)]
 
 
 class Spread(View):
@@ -47,7 +39,7 @@ class Spread(View):
 class WholePod(Pod):
     """A pod with its containers as they run, including injected ones."""
 
-    manifests: Containers = at("spec.containers", ())
+    invocations: tuple[Invocation, ...] = at("spec.containers", ())
     requests: dict[str, str] = at("spec.resources.requests", {})  # for the pod as a whole
     spreads: tuple[Spread, ...] = at("spec.topologySpreadConstraints", ())
 

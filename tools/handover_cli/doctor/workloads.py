@@ -2,47 +2,10 @@
 
 from collections.abc import Iterator
 
-from handover_cli.doctor import shutdown
-from handover_cli.doctor.apps import App
 from handover_cli.doctor.findings import Finding, Severity
-from handover_cli.doctor.survey import Survey, TrafficSource
+from handover_cli.doctor.survey import Survey
 
 SYSTEM_NAMESPACE = "kube-system"
-# For kube-proxy, or an ingress controller, to learn that a pod is going.
-ENDPOINT_SECONDS = 5
-
-
-def stops_too_soon(survey: Survey) -> Iterator[Finding]:
-    # A chart often gives its Jobs the labels that its Service selects.
-    for app in (app for app in survey.drained_apps if not app.is_batch):
-        findings = [_stops_too_soon(survey, app, source) for source in survey.traffic_sources(app)]
-        if any(findings):
-            yield min(filter(None, findings), key=lambda finding: finding.severity.rank)
-
-
-def _stops_too_soon(survey: Survey, app: App, source: TrafficSource) -> Finding | None:
-    balancer, needed, enough = source.balancer, ENDPOINT_SECONDS, 1
-    if balancer and balancer.by_address:
-        needed = enough = balancer.propagation(survey.settings.propagation_seconds)
-    serves = shutdown.serves_for(app, source.service, enough)
-    is_drained_first = bool(balancer and balancer.local_service and not balancer.by_address)
-    if serves is None and app.grace_seconds >= enough:
-        severity = Severity.UNKNOWN
-        consequence = (
-            f"Its pods must serve {source.name} for {needed} s after their eviction, and their "
-            "manifest does not say for how long they do."
-        )
-    elif (serves := app.grace_seconds if serves is None else serves) < enough:
-        severity = Severity.LOSES_TRAFFIC
-        when = f"after {serves:.0f} s" if serves else "at once"
-        consequence = f"Its pods stop serving {when}, while {source.name} still sends requests."
-    else:
-        return None
-    if is_drained_first:
-        severity = Severity.NOTE
-        consequence += " That matters in a rollout, though not in Handover's drain."
-    fix = f"Give the serving container a preStop sleep of {needed} s, and a longer grace period."
-    return Finding("no-prestop", severity, str(app), consequence, fix)
 
 
 def readiness_gates(survey: Survey) -> Iterator[Finding]:
@@ -111,7 +74,6 @@ def grace_fits(survey: Survey) -> Iterator[Finding]:
 
 
 CHECKS = (
-    stops_too_soon,
     readiness_gates,
     resource_requests,
     system_priority,
