@@ -101,13 +101,18 @@ def test_the_eviction_fails_if_the_kubelet_gets_in_first():
     assert carry_on(MARKED, 1003, pod(ready=False)).effects[0].if_unchanged
 
 
-def test_only_an_address_that_was_healthy_again_starts_its_wait_anew():
-    def due_at(health):
-        (effect,) = carry_on(DEREGISTERED, 1015, healths={ADDRESS: health}).effects
-        noted = cut_off.noted(termination(cut_offs=(DEREGISTERED,)), effect, True, 1015)
+def test_an_address_that_may_have_had_traffic_again_starts_its_wait_anew():
+    def due_at(begun, health, now):
+        (effect,) = carry_on(begun, now, healths={ADDRESS: health}).effects
+        noted = cut_off.noted(termination(cut_offs=(begun,)), effect, True, now)
         return noted.drain.cut_offs[0].due_at
 
-    assert (due_at("initial"), due_at("healthy")) == (1020, 1035)
+    just_marked = DEREGISTERED.but(marks=1, due_at=1023)
+
+    assert due_at(DEREGISTERED, "initial", 1015) == 1035
+    assert due_at(just_marked, "initial", 1023) == 1023
+    assert due_at(just_marked, "healthy", 1023) == 1043
+    assert due_at(just_marked, "initial", 1030) == 1050
 
 
 def test_a_refused_eviction_calls_it_off():

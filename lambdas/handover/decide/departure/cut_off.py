@@ -211,9 +211,11 @@ def noted(action: Action, effect: Effect, is_done: bool, now: float) -> Action:
             case DeregisterAddresses(arn, addresses, served) if own := {*addresses} & {
                 *cut_off.addresses
             }:
-                # An address that was registered again has had no traffic unless it was healthy.
+                # ELB's readings lag, so an address that was registered again may have had traffic,
+                # unless that followed from the kubelet undoing a mark only a moment ago.
                 is_first = arn not in cut_off.asked_at
-                restarts = is_first or any(address.id in served for address in own)
+                is_new = cut_off.marks and now <= cut_off.due_at + ENDPOINT_SECONDS
+                restarts = not is_new or any(address.id in served for address in own)
                 if restarts and is_done and cut_off.restarts < MOST_TRIES:
                     due_at = now + cut_off.seconds
                     cut_off = cut_off.but(due_at=due_at, restarts=cut_off.restarts + (not is_first))
