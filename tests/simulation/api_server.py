@@ -58,6 +58,8 @@ class ApiServer:
                 message = 'admission webhook "nodes.example.com" denied the request'
                 return Answer(status, {"message": message})
             cluster.change(stored, body)
+            if resource == "pods":
+                cluster.claim(stored)
         elif action == "eviction":
             return cluster._evict(stored, body["deleteOptions"])
         elif method == "DELETE":

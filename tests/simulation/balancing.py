@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from handover_lab.aws.basics import AwsError
 from handover_lab.cluster.controller_rules import LeaderElection, TargetCache, wanted_instances
+from tests.simulation.pods import address_of
 
 
 class Controller:
@@ -17,13 +18,15 @@ class Controller:
     def __init__(self, world, seed=0):
         self.world = world
         self.may_write = lambda: True
+        # With this, it sees past its cache whenever the pods behind a group of IP targets change.
+        self.rereads = False
         self.foreign = set()  # It leaves these targets of other clusters alone.
         self.ports = {}  # This holds a group's node port, where that is not the group's own port.
         # This holds the instances that each group's node selector leaves out.
         self._passed_over = {}
         self._cache = TargetCache(world.clock)
         self._election = LeaderElection(world.clock, random.Random(seed), self._cache)
-        self._wanted = {}  # This holds each group's instances, or None while every reconcile fails.
+        self._wanted = {}  # This holds each group's targets, or None while every reconcile fails.
         # These groups are out of date, and the one that has waited longest comes first.
         self._behind = {}
 
@@ -56,7 +59,15 @@ class Controller:
             del self._behind[group.id]
         for group in world.elb.groups.values():
             if group.target_type == "ip" and self._can_reconcile(group):
-                self._set_targets(group, world.passing(group))
+                self._follow_pods(group)
+
+    def _follow_pods(self, group):
+        wanted = set(map(address_of, self.world.cluster.serving(self.world.backends.get(group.id))))
+        if wanted != self._wanted.get(group.id) or self._cache.has_expired(group):
+            if self.rereads:
+                self._cache.store(group, set())
+            if self._set_targets(group, wanted):
+                self._wanted[group.id] = wanted
 
     def _elect(self):
         if app := self._election.app:

@@ -28,6 +28,10 @@ def merge(target, patch):
             target[key] = value
 
 
+def _is_deleted_sooner(pod):
+    return not ready(pod), pod["metadata"]["creationTimestamp"]
+
+
 class Cluster:
     target_of = staticmethod(target_of)
 
@@ -139,6 +143,10 @@ class Cluster:
     def count_serving(self, app):
         return len(self._serving[app])
 
+    def count_working(self, app):
+        """With those that someone has marked unready."""
+        return len(self._serving[app]) + len(self.readiness.cut_off(app))
+
     def count_healthy(self, app):
         """As its budget's status has it."""
         return self.count_serving(app) + self.readiness.count_unnoticed(app)
@@ -171,9 +179,19 @@ class Cluster:
         if isinstance(app, StatefulSet):
             surplus = [pod for pod in pods if pod["metadata"]["name"] not in app.pod_names]
         else:
-            surplus = sorted(pods, key=ready, reverse=True)[replicas:]
+            surplus = sorted(pods, key=_is_deleted_sooner)[replicas:]
         for pod in surplus:
             self.delete(pod, grace_of(pod))
+
+    def claim(self, pod):
+        """A ReplicaSet releases a pod that it no longer selects, and adopts one that it does."""
+        app = self.apps[app_of(pod)]
+        if app.revision_label not in pod["metadata"]["labels"]:
+            pod["released"] = True
+            self.change(pod, {"metadata": {"ownerReferences": None}})
+        elif pod.pop("released", False):
+            self.change(pod, {"metadata": {"ownerReferences": [app.reference()]}})
+            self.scale(app.name, app.replicas)
 
     def delete_workload(self, name):
         self.apps[name].is_deleted = True

@@ -7,11 +7,12 @@ from handover.names import KEEP_LAST_ANNOTATION
 from tests.simulation import floors
 from tests.simulation.exemptions import Waiver
 from tests.simulation.order import Order
-from tests.simulation.pods import address_of, app_of, deleting, ready
+from tests.simulation.pods import address_of, app_of, deleting, works
 
 
 class Departures:
-    def __init__(self, world, exemptions, waits):
+    def __init__(self, world, exemptions, waits, cutoffs):
+        self._cutoffs = cutoffs
         self.world, self._exemptions, self._waits = world, exemptions, waits
         self._waive, self._order = exemptions.waive, Order(world)
 
@@ -33,6 +34,7 @@ class Departures:
         is_attached = world.cluster.storage.attached_to(name)
         if is_attached and not self._waive(Waiver.VOLUMES_GONE, instance_id):
             yield 3, f"volumes were left on {instance_id}"
+        yield from self._cutoffs.of_letting_go(instance_id)
 
     def of_removal(self, pod, instance_id, *, evicted, was_owed):
         app = self.world.cluster.apps[app_of(pod)]
@@ -44,12 +46,21 @@ class Departures:
         if not self._waive(Waiver.ORDER, instance_id, app.name):
             yield from ((3, how) for how in self._order.breaches(pod))
         yield from self._of_local_pod(app, instance_id)
-        is_replicated = ready(pod) and app.replicas > 1 and not app.elects_leader
-        if is_replicated and not self._waive(Waiver.LAST_POD, instance_id, app.name):
-            yield from self._of_last_pod(pod, app, instance_id, was_owed)
-            is_waived = pod["metadata"].get("annotations", {}).get(KEEP_LAST_ANNOTATION) == "false"
-            if self.world.promises.recovery.must_keep(app, instance_id) and not is_waived:
-                yield 10, f"{app.name} gave up another pod although it was short"
+        yield from self._cutoffs.of_removal(pod, instance_id)
+        yield from self._of_last_pod(pod, app, instance_id, was_owed)
+        is_guarded = app.replicas > 1 and self._is_guarded(pod, app, instance_id)
+        if is_guarded and self.world.promises.recovery.must_keep(app, instance_id):
+            yield 10, f"{app.name} gave up another pod although it was short"
+
+    def of_cutting_off(self, pod, instance_id, *, is_marked):
+        """It is marked unready, or its address is deregistered. To its clients it has then gone."""
+        app = self.world.cluster.apps[app_of(pod)]
+        if self._waive(Waiver.BUDGET, instance_id, app.name):
+            self._exemptions.note_unguarded(pod)
+        yield from self.of_beginning(instance_id)
+        if is_marked:
+            yield from self._of_local_pod(app, instance_id)
+        yield from self._of_last_pod(pod, app, instance_id, self.world.promises.recovery.owes(app))
 
     def of_beginning(self, instance_id):
         is_early = self._waits.awaits_replacement(instance_id)
@@ -65,8 +76,8 @@ class Departures:
 
     def of_budgets(self):
         cluster, exemptions = self.world.cluster, self._exemptions
-        for app in cluster.apps.values():
-            serving = cluster.count_serving(app.name)
+        for app in (app for app in cluster.apps.values() if app.min_available):
+            serving = cluster.count_serving(app.name) - len(self._cutoffs.deregistered(app.name))
             if serving >= app.min_available or exemptions.is_granted(Waiver.BUDGET, app.name):
                 continue
             if serving + exemptions.pods_excused(app.name) < app.min_available:
@@ -84,18 +95,28 @@ class Departures:
             if instance_id not in hosts and hosts & world.wanted_by_controller():
                 yield 3, f"a Local pod left {instance_id} before its target drained"
 
+    def _is_guarded(self, pod, app, instance_id):
+        is_waived = pod["metadata"].get("annotations", {}).get(KEEP_LAST_ANNOTATION) == "false"
+        is_waived = is_waived or self._waive(Waiver.LAST_POD, instance_id, app.name)
+        return works(pod) and not (app.elects_leader or is_waived)
+
     def _of_last_pod(self, pod, app, instance_id, was_owed):
-        world = self.world
-        waiver = pod["metadata"].get("annotations", {}).get(KEEP_LAST_ANNOTATION)
-        if not floors.can_be_replaced(world, instance_id, app) or waiver == "false":
+        world, address = self.world, address_of(pod)
+        # A DaemonSet's pod is missed only by a load balancer.
+        is_balanced = app.kind == "DaemonSet" and not deleting(pod)
+        can_overlap = app.replicas > 1 or is_balanced or floors.may_surge(world, app)
+        if not (can_overlap and self._is_guarded(pod, app, instance_id)):
+            return
+        if not floors.can_be_replaced(world, instance_id, app):
             return
         if floors.may_lose_last_pod(world, instance_id, app, was_owed):
             return
         sets = app.rollout.sets if app.rollout else [app]
-        others = {address_of(p) for each in sets for p in world.cluster.serving(each.name)}
+        others = {other for each in sets for other in self._cutoffs.in_traffic(each.name)}
+        others.discard(address)
         if not others:
-            yield 4, f"the last pod of {app.name} was evicted"
+            yield 4, f"the last pod of {app.name} was {'evicted' if deleting(pod) else 'cut off'}"
         for group in world.groups_of(app.name):
             healthy = world.healthy_in(group)
-            if address_of(pod) in healthy and not healthy & others:
+            if address in healthy and not healthy & others:
                 yield 4, f"the last healthy address of {group.name} left"

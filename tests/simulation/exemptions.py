@@ -6,7 +6,7 @@ from enum import Flag, auto
 from handover.names import BYPASS_TAG
 from tests.simulation.manual import SPOT_PATIENCE_SECONDS, terms
 from tests.simulation.outages import CLUSTER
-from tests.simulation.pods import app_of, deleting, ready
+from tests.simulation.pods import address_of, app_of
 
 
 class Waiver(Flag):
@@ -15,6 +15,7 @@ class Waiver(Flag):
     FITNESS = auto()  # 1: A node is let in only when it is fit.
     DEREGISTRATION = auto()  # 3: An instance is deregistered before it goes.
     TARGET_DRAIN = auto()  # 3: Its targets drain before it goes, and before its Local pods do.
+    TRAFFIC = auto()  # 3: A pod leaves its traffic before it stops.
     STOPPING = auto()  # 3: Its pods are told to stop before it goes.
     PODS_GONE = auto()  # 3: They have stopped by then.
     VOLUMES_GONE = auto()  # 3: Their volumes are detached by then.
@@ -34,8 +35,10 @@ EVERYTHING = ~NOTHING
 AT_A_SPOT_WARNING = Waiver.REPLACEMENT | Waiver.LAST_TARGET | Waiver.CUT_OFF
 AT_THE_DEADLINE = AT_A_SPOT_WARNING | Waiver.BUDGET | Waiver.LAST_POD
 # AWS is about to take the instance, so there is time only to tell every pod to stop.
-AT_THE_END = Waiver.ORDER | Waiver.TARGET_DRAIN | Waiver.PODS_GONE | Waiver.VOLUMES_GONE
-WITHOUT_THE_CLUSTER = Waiver.STOPPING | Waiver.PODS_GONE | Waiver.VOLUMES_GONE
+AT_THE_END = (
+    Waiver.ORDER | Waiver.TARGET_DRAIN | Waiver.TRAFFIC | Waiver.PODS_GONE | Waiver.VOLUMES_GONE
+)
+WITHOUT_THE_CLUSTER = Waiver.TRAFFIC | Waiver.STOPPING | Waiver.PODS_GONE | Waiver.VOLUMES_GONE
 # Nothing runs on a dead instance, but it can still be deregistered.
 WHEN_DEAD = AT_THE_DEADLINE | AT_THE_END | Waiver.STOPPING
 
@@ -66,11 +69,9 @@ class Exemptions:
 
     def pods_excused(self, app):
         """How many pods the workload has lost on nodes where its budget was waived."""
-        pods, present = self._unguarded.get(app, {}).values(), self.world.cluster.pods
-        return sum(
-            present.get(pod["metadata"]["name"]) is not pod or deleting(pod) or not ready(pod)
-            for pod in pods
-        )
+        pods = self._unguarded.get(app, {}).values()
+        in_traffic = self.world.promises.cutoffs.in_traffic(app)
+        return sum(address_of(pod) not in in_traffic for pod in pods)
 
     def note_unguarded(self, pod):
         self._unguarded[app_of(pod)][pod["metadata"]["uid"]] = pod
@@ -78,7 +79,7 @@ class Exemptions:
     def review(self):
         world, cluster = self.world, self.world.cluster
         for name in list(self._unguarded):
-            if cluster.count_serving(name) >= cluster.apps[name].replicas:
+            if len(world.promises.cutoffs.in_traffic(name)) >= cluster.apps[name].replicas:
                 del self._unguarded[name]
         for pod in cluster.lapsed:  # No budget keeps a pod from failing.
             self.note_unguarded(pod)

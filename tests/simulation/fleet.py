@@ -99,7 +99,8 @@ class Fleet(World):
             for group in self.groups:
                 group.attached.append(web.id)
         if shape.local:
-            self.cluster.add(App("ingress", max(9, shape.nodes // 25), spreads_over_zones=True))
+            replicas = max(9, shape.nodes // 25)
+            self.cluster.add(App("ingress", replicas, pre_stop_seconds=5, spreads_over_zones=True))
             service = manifests.service("ingress", 30443, local=True)
             service["metadata"]["namespace"] = NAMESPACE
             self.cluster.lists["services"].append(service)

@@ -1,9 +1,8 @@
 """What must be left of a target group when a node is taken out of it."""
 
-from handover.names import SURGE_ANNOTATION, SURGED_FROM_ANNOTATION
 from tests.simulation.kubelet import CRASHES, Failure
-from tests.simulation.manual import terms
-from tests.simulation.pods import deleting, ready
+from tests.simulation.manual import SURGE, terms
+from tests.simulation.pods import deleting, is_orphan, own_condition, ready, works
 
 
 def breaches(world, group, instance_id):
@@ -49,6 +48,17 @@ def _was_never_served(world, instance_id):
     return "label" in world.promises.foreign_marks.get(world.node_name(instance_id), ())
 
 
+def may_surge(world, app):
+    """It is a Deployment that may run an extra pod, and whose owner has not said otherwise."""
+    is_deployment = app.kind == "ReplicaSet" and app.parent_kind == "Deployment"
+    is_allowed = _surge_wish(app) == "true" or (app.allows_extra_pod and not _surge_wish(app))
+    return is_deployment and is_allowed and world.settings.surge and not app.has_volume
+
+
+def _surge_wish(app):
+    return app.metadata.get("annotations", {}).get(SURGE)
+
+
 def can_be_replaced(world, instance_id, app):
     """A node that has yet to take pods is awaited only so long, unless a sibling needs it too."""
     recovery = world.promises.recovery
@@ -74,16 +84,19 @@ def can_be_replaced(world, instance_id, app):
 def may_lose_last_pod(world, instance_id, app, was_owed):
     """Its own presence keeps its sibling Pending, or its siblings were unready before we came."""
     recovery, cluster = world.promises.recovery, world.cluster
-    siblings = [pod for pod in cluster.pods_of(app.name) if not (ready(pod) or deleting(pod))]
+    given = terms(world, instance_id)
+    # Where losses are accepted, a single replica gets only so long for its surge.
+    is_over = world.now >= recovery.left_at(instance_id) + given.replacement_wait
+    if app.replicas == 1 and given.accepts_losses and is_over:
+        return True
+    siblings = [pod for pod in cluster.pods_of(app.name) if not (works(pod) or deleting(pod))]
     if app.follows_itself and any(not pod["spec"]["nodeName"] for pod in siblings):
         return True
     if not siblings or was_owed:
         return False
     if any(cluster.failure(pod) in (*CRASHES, Failure.PULL) for pod in siblings):
-        return (
-            world.now >= recovery.left_at(instance_id) + terms(world, instance_id).replacement_wait
-        )
-    changed_at = max(pod["status"]["conditions"][0]["lastTransitionTime"] for pod in siblings)
+        return is_over
+    changed_at = max(own_condition(pod)["lastTransitionTime"] for pod in siblings)
     return world.now >= changed_at + recovery.shortest_timeout(instance_id)
 
 
@@ -93,10 +106,10 @@ def _can_be_served(world, app, instance_id, near):
     staying = set(filter(world.is_wanted, in_service))
     pods = [pod for pod in world.cluster.pods_of(app.name) if not deleting(pod)]
     # A surged pod has no owner, so nothing starts when it goes.
-    surged = [p for p in pods if SURGED_FROM_ANNOTATION in p["metadata"].get("annotations", {})]
+    surged = list(filter(is_orphan, pods))
     hosts = {pod["spec"]["nodeName"] for pod in pods if pod not in surged}
     has_surged = any(pod["spec"]["nodeName"] == world.node_name(instance_id) for pod in surged)
-    surges = world.settings.surge and SURGE_ANNOTATION in app.metadata.get("annotations", {})
+    surges = _surge_wish(app) and may_surge(world, app)
     hopes = map(
         world.node_name, staying | {i for i in near - in_service if not _was_never_served(world, i)}
     )

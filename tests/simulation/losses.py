@@ -12,7 +12,7 @@ from tests.simulation.manual import (
     SAFE_TO_EVICT,
     terms,
 )
-from tests.simulation.pods import app_of, deleting, ready
+from tests.simulation.pods import app_of, deleting, works
 from tests.simulation.workloads import ZONE_LABEL, BarePod, Job, Operated
 
 
@@ -113,9 +113,9 @@ class Losses:
             yield Stake.DATA
         if _note(pod, LET_FINISH) != "false":
             yield from self._of_work(pod, app, instance_id)
-        if not ready(pod):
+        if not works(pod):
             return  # What is lost already is not protected.
-        others = cluster.count_serving(app.name) - (not deleting(pod))
+        others = cluster.count_working(app.name) - (not deleting(pod))
         # A pod that has been told to stop is judged by promise 5, which knows how it was told.
         if others < app.min_available and not deleting(pod):
             yield Stake.BUDGET
@@ -182,7 +182,7 @@ class Losses:
     def _cannot_start_again(self, pod, app):
         """Only what shows counts: a sibling that fails, or a cluster with no node to go to."""
         cluster = self.world.cluster
-        siblings = (p for p in cluster.pods_of(app.name) if not (ready(p) or deleting(p)))
+        siblings = (p for p in cluster.pods_of(app.name) if not (works(p) or deleting(p)))
         if any(sibling["spec"]["nodeName"] and app.fails(sibling) for sibling in siblings):
             return True
         return not self.world.autoscaler and not any(self._open_nodes(pod))

@@ -23,6 +23,7 @@ BAD_LAUNCHES = 3
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 LET_FINISH, KEEP_LAST = "node-handover/let-finish", "node-handover/keep-last"
+SURGE = "node-handover/surge"
 IGNORE_CHECKS, LOCAL_VOLUME = "node-handover/ignore-checks", "local-volume"
 
 # docs/groups.md, "Settings for one group"

@@ -1,5 +1,6 @@
 """What a leaving node has good reason to wait for, going by the world's own state."""
 
+from tests.simulation.floors import may_surge
 from tests.simulation.manual import terms
 from tests.simulation.pods import app_of, deleting
 from tests.simulation.queues import VISIBILITY_SECONDS
@@ -101,7 +102,8 @@ class Obstacles:
             # Members with no budget move one at a time.
             if isinstance(app, StatefulSet) and serving and self._lacks_a_member(app):
                 return True
-            if serving == 1 < app.replicas and world.has_room() and self._lacks_a_sibling(app):
+            is_last = serving == 1 and (app.replicas > 1 or may_surge(world, app))
+            if is_last and world.has_room() and self._lacks_a_sibling(app):
                 return True
         # The targets of other leaving nodes are no substitute for its own.
         staying = set(world.in_service())

@@ -4,7 +4,7 @@ import math
 import re
 
 from tests.simulation.manual import CRITICAL_ORDER
-from tests.simulation.pods import app_of, deleting
+from tests.simulation.pods import address_of, app_of, deleting, works
 
 ORDER = "node-handover/drain-order"
 ASKS_TO_STOP = "cluster-autoscaler.kubernetes.io/enable-ds-eviction"
@@ -70,7 +70,10 @@ class Order:
         can_be_kept = can_be_kept or any(
             name == n for _, n in world.promises.losses.on(instance_id)
         )
-        return bool(can_be_kept) and not (deleting(pod) or is_draining)
+        is_cut_off = works(pod) and address_of(pod) not in world.promises.cutoffs.in_traffic(
+            app.name
+        )
+        return bool(can_be_kept) and not (deleting(pod) or is_draining or is_cut_off)
 
     def _must_move_first(self, app):
         """Its node cannot leave a Local Service's target group until another node serves it."""

@@ -18,9 +18,18 @@ def set_ready(manifest, status):
         manifest.reindex(manifest)
 
 
+def own_condition(pod):
+    """`Ready` as its kubelet has it, whatever someone else has written in its status."""
+    return pod["overwritten"].condition if "overwritten" in pod else pod["status"]["conditions"][0]
+
+
 def works(pod):
-    """Its kubelet finds it Ready, whatever someone else has written in its status."""
-    return pod["overwritten"].condition["status"] == "True" if "overwritten" in pod else ready(pod)
+    return own_condition(pod)["status"] == "True"
+
+
+def is_orphan(pod):
+    """Its ReplicaSet has released it."""
+    return "released" in pod
 
 
 def deleting(pod):

@@ -4,6 +4,7 @@ import re
 
 from handover.names import EXCLUSION_LABEL, LEAVING_LABEL, SCALE_DOWN_LABEL
 from tests.simulation import invariants
+from tests.simulation.cutoffs import Cutoffs
 from tests.simulation.deadlines import Deadlines
 from tests.simulation.departures import Departures
 from tests.simulation.endings import Endings
@@ -13,7 +14,7 @@ from tests.simulation.losses import Losses
 from tests.simulation.manual import SPOT_SECONDS
 from tests.simulation.obstacles import Obstacles
 from tests.simulation.outages import QUEUES, Outages
-from tests.simulation.pods import app_of, deleting, ready
+from tests.simulation.pods import app_of, deleting, is_orphan, ready, works
 from tests.simulation.queues import REDELIVERING_SECONDS
 from tests.simulation.recovery import Recovery
 from tests.simulation.reports import Reports
@@ -42,7 +43,8 @@ class Promises:
         self.foreign_marks = {}  # This holds what someone else put on each node.
         self.deadlines, self.waits = Deadlines(world), Waits(world)
         self.exemptions = Exemptions(world, self.deadlines)
-        self.departures = Departures(world, self.exemptions, self.waits)
+        self.cutoffs = Cutoffs(world, self.exemptions)
+        self.departures = Departures(world, self.exemptions, self.waits, self.cutoffs)
         self.losses = Losses(world, self.deadlines, self.exemptions)
         self.faults, self.obstacles = Faults(world), Obstacles(world)
         self.recovery, self.stops = Recovery(world), Stops(world)
@@ -96,8 +98,8 @@ class Promises:
         if operation in ("RegisterTargets", "DeregisterTargets"):
             group = world.elb.groups.get(parameters["TargetGroupArn"])
             if group and group.target_type == "ip":
-                in_use = {target["Id"] for target in parameters["Targets"]} & world.passing(group)
-                self._require(not in_use, 6, f"{operation} for {in_use}, whose pods serve")
+                for target in parameters["Targets"]:
+                    self._before_address_change(operation, group, target["Id"])
                 return
             for instance_id in (target["Id"] for target in parameters["Targets"]):
                 if not (operation == "RegisterTargets" and self._is_made_up(instance_id, group)):
@@ -137,6 +139,7 @@ class Promises:
         resource, name, _ = cluster.target_of(path)
         pod, node = cluster.pods.get(name), cluster.nodes.get(name)
         was_there = bool(pod) and not deleting(pod)
+        was_ready, was_orphan = was_there and ready(pod), was_there and is_orphan(pod)
         was_excluded = bool(node) and excluded(node)
         was_owed = was_there and self.recovery.owes(cluster.apps[app_of(pod)])
         if was_there and method == "POST" and pod["spec"]["nodeName"]:
@@ -146,6 +149,10 @@ class Promises:
             self._after_node_patch(node, was_excluded, body)
         elif resource == "pods" and was_there and deleting(pod):
             self._after_removal(pod, evicted=method == "POST", was_owed=was_owed)
+        elif resource == "pods" and was_ready and not ready(pod):
+            self._when_cut_off(pod, is_marked=True)
+        elif resource == "pods" and was_there and is_orphan(pod) and not was_orphan:
+            self._after_surge(pod, was_owed)
         return answer
 
     def before_work(self):
@@ -189,6 +196,26 @@ class Promises:
                 7,
                 f"the {action.transition} of {action.instance_id} has no end",
             )
+        self._forbid_each(self.cutoffs.at_the_end())
+
+    def _before_address_change(self, operation, group, address):
+        if operation == "RegisterTargets":
+            is_undone = self.cutoffs.has_deregistered(group, address)
+            self._require(is_undone, 8, f"{address} was registered, which Handover never took out")
+        elif (pod := self.cutoffs.pod_at(group, address)) and not deleting(pod):
+            self._when_cut_off(pod, is_marked=False)
+            self.cutoffs.note_deregistration(pod)
+
+    def _after_surge(self, pod, was_owed):
+        instance_id = self.world.instance_of(pod["spec"]["nodeName"])
+        self._require_transition(instance_id, "a surge")
+        self._forbid_each(self.cutoffs.of_release(pod))
+        self.recovery.took_pod(pod, instance_id, was_owed)
+
+    def _when_cut_off(self, pod, *, is_marked):
+        instance_id = self.world.instance_of(pod["spec"]["nodeName"])
+        self._require_transition(instance_id, "a pod's cut-off")
+        self._forbid_each(self.departures.of_cutting_off(pod, instance_id, is_marked=is_marked))
 
     def _after_timeout(self, hook):
         if hook.hook.name not in self.expected_timeouts:
@@ -298,7 +325,7 @@ class Promises:
     def _after_removal(self, pod, *, evicted, was_owed):
         world = self.world
         instance_id = world.instance_of(pod["spec"]["nodeName"])
-        is_stuck = evicted and was_owed and not ready(pod)
+        is_stuck = evicted and was_owed and not works(pod)
         if is_stuck and self.recovery.is_being_replaced(instance_id):
             return
         stays = self._state(instance_id) in ("Pending:Wait", "InService")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from handover.names import LET_FINISH_ANNOTATION, SURGE_ANNOTATION
 from tests.simulation.helpers import take_down
 from tests.simulation.layouts import ZONES
-from tests.simulation.workloads import App, DaemonSet, Job, marked
+from tests.simulation.workloads import NO_SURGE, RECREATE, App, DaemonSet, Job, marked
 
 
 @dataclass(frozen=True)
@@ -86,9 +86,38 @@ QUIRKS = {
     ),
     "zones and surge": Quirk(
         lambda: [App("ingress", 2, spreads_over_zones=True, metadata=marked(SURGE_ANNOTATION))],
-        layout={"zones": 2, "surge": True},
+        layout={"zones": 2},
     ),
     "leader": Quirk(lambda: [App("operator", 2, elects_leader=True)], drain_timeout=900),
     "short GPU group": Quirk(begin=_keep_the_gpu_group_short, layout={"gpus": 1}),
     "Job": Quirk(lambda: [Job("report", run_seconds=240, metadata=marked(LET_FINISH_ANNOTATION))]),
+}
+
+
+def _reread_targets(world):
+    world.controller.rereads = True
+
+
+def _unprepared(*arguments, **fields):
+    return App(*arguments, has_service=True, stop_seconds=0, **fields)
+
+
+# These are workloads that nobody prepared for a drain. Those named `edge` are IP targets.
+UNPREPARED = {
+    "none": Quirk(),
+    "Service": Quirk(lambda: [_unprepared("cart", 3, min_available=2)]),
+    "guarded unready pods": Quirk(
+        lambda: [_unprepared("cart", 3, min_available=2, evicts_unready=False)]
+    ),
+    "single replica": Quirk(lambda: [_unprepared("cart", 1), App("edge", 1)]),
+    "budget that allows nothing": Quirk(
+        lambda: [_unprepared("cart", 1, min_available=1, evicts_unready=False)]
+    ),
+    "no extra pod": Quirk(
+        lambda: [_unprepared("cart", 1, strategy=RECREATE), App("edge", 1, strategy=NO_SURGE)]
+    ),
+    "short preStop": Quirk(lambda: [App("edge", 3, min_available=2, pre_stop_seconds=1)]),
+    "dual stack": Quirk(lambda: [App("edge", 2, is_dual_stack=True)]),
+    "DaemonSet": Quirk(lambda: [DaemonSet("edge")]),
+    "controller that rereads": Quirk(lambda: [App("edge", 3, min_available=2)], _reread_targets),
 }

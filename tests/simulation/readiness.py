@@ -9,7 +9,7 @@ from tests.simulation.pods import app_of, deleting, ready, works
 BUDGET_LAG_SECONDS = 2  # For this long, the disruption controller still counts the pod as healthy.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Overwritten:
     condition: dict  # This is the kubelet's own.
     at: float
@@ -30,7 +30,9 @@ class Readiness:
         until = kubelet.next_sync(pod["spec"]["nodeName"], now)
         pod.setdefault("overwritten", Overwritten(own, now, until))
         self._pods[app_of(pod)][pod["metadata"]["uid"]] = pod
-        self._cluster.change(pod, {"status": {"conditions": [own | written, *others]}})
+        # The simulation keeps times as numbers.
+        merged = own | written | {"lastTransitionTime": int(now)}
+        self._cluster.change(pod, {"status": {"conditions": [merged, *others]}})
 
     def cut_off(self, app):
         """These pods work and have not been told to stop, but do not read as Ready."""
@@ -66,6 +68,7 @@ class Readiness:
             return True
         if cluster.is_silent(pod["spec"]["nodeName"]):
             return False
+        pod["restorations"] = pod.get("restorations", 0) + 1
         conditions = [pod.pop("overwritten").condition, *pod["status"]["conditions"][1:]]
         cluster.change(pod, {"status": {"conditions": conditions}})
         return True

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from handover.names import KEEP_LAST_ANNOTATION
 from tests.simulation.manual import terms
-from tests.simulation.pods import app_of, ready
+from tests.simulation.pods import app_of, deleting, is_orphan, own_condition, works
 from tests.simulation.shortfalls import Shortfall
 from tests.simulation.stops import STOPPED, follows_a_stop
 
@@ -39,6 +39,7 @@ class Recovery:
         self.world = world
         self._owed = {}  # This holds each app's count from before a departure, until it is back.
         self._counts = defaultdict(dict)  # The keys are an app's name and a refresh's id.
+        self._surged = defaultdict(list)  # These pods only stand in for their replacements.
         self._targets = {}  # This holds the count of each target group that is not back yet.
         self._launched_by = {}  # This holds the refresh that launched each instance.
         self._departures = {}  # This holds when each instance began to leave, and in which refresh.
@@ -75,10 +76,15 @@ class Recovery:
         return self._departures.get(instance_id, (self.world.now, None))[0]
 
     def took_pod(self, pod, instance_id, was_owed):
+        """It was told to stop or, before that, was taken from its ReplicaSet."""
+        if is_orphan(pod):
+            if deleting(pod):
+                return
+            self._surged[app_of(pod)].append(pod)
         world, app = self.world, self.world.cluster.apps[app_of(pod)]
         is_waived = pod["metadata"].get("annotations", {}).get(KEEP_LAST_ANNOTATION) == "false"
-        if ready(pod) and app.replaces_pods and not is_waived:
-            before = world.cluster.count_serving(app.name) + 1
+        if works(pod) and app.replaces_pods and not is_waived:
+            before = self._count(app) + 1
             if not was_owed:
                 self._owed[app.name] = before
             if refresh := self._refresh_of(instance_id):
@@ -182,7 +188,7 @@ class Recovery:
     def may_move(self, pod, instance_id):
         """It is stuck on a new node, and its workload is overdue or the refresh was stopped."""
         refresh = self._origin(instance_id)
-        if ready(pod) or not refresh:
+        if works(pod) or not refresh:
             return False
         is_overdue = refresh.status in RUNNING and app_of(pod) in self._overdue
         return is_overdue or refresh.status in STOPPED
@@ -221,7 +227,15 @@ class Recovery:
         return any(self._launched_by.get(instance_id) is refresh for instance_id in instance_ids)
 
     def _is_below(self, app, count):
-        return self.world.cluster.count_serving(app.name) < min(count, app.replicas)
+        return self._count(app) < min(count, app.replicas)
+
+    def _count(self, app):
+        cluster, surged = self.world.cluster, self._surged.get(app.name, ())
+        present = {
+            p["metadata"]["name"]: p for p in surged if p["metadata"]["name"] in cluster.pods
+        }
+        standing_in = sum(is_orphan(p) and works(p) and not deleting(p) for p in present.values())
+        return cluster.count_working(app.name) - standing_in
 
     def _is_known(self, since):
         return since is not None and self.world.now > since + RACE_SECONDS
@@ -333,7 +347,7 @@ class Recovery:
 
 
 def _changed_at(pod):
-    return pod["status"]["conditions"][0]["lastTransitionTime"]
+    return own_condition(pod)["lastTransitionTime"]
 
 
 def _why_pending(pod):

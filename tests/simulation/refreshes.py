@@ -14,7 +14,7 @@ from tests.simulation.images import CHANGES, LOOK_ALIKES, OLD_IMAGE, OWNERS, SUB
 from tests.simulation.layouts import Layout
 from tests.simulation.pods import ready, set_ready
 from tests.simulation.promises import Broken
-from tests.simulation.quirks import QUIRKS
+from tests.simulation.quirks import QUIRKS, UNPREPARED
 from tests.simulation.stakes import HARMLESS, LOSSES, STAKES
 from tests.simulation.workers import CANNOT_SEND, Chaos
 from tests.simulation.workloads import CRITICAL, App, DaemonSet
@@ -47,6 +47,7 @@ class RefreshCase:
     twist: str = "none"
     quirk: str = "none"
     stake: str = "none"  # This is something to lose, or what only looks like it.
+    unprepared: str = "none"
     policy: str = "hold"
     api_hosts: tuple[int, int] = (0, 1)  # These of the first nodes run the two pods of `api`.
     read_lag: int = 0
@@ -107,6 +108,7 @@ def draw(seed):
         twist=rng.choice(TWISTS),
         quirk=rng.choice(list(QUIRKS)),
         stake=losing.choice(losing.choice([["none"], list(HARMLESS), list(LOSSES)])),
+        unprepared=Random(f"unprepared {seed}").choice(list(UNPREPARED)),
         api_hosts=(rng.randint(0, 2), rng.randint(0, 2)),
         read_lag=rng.choice([0, 3, 8]),
         chaos=chaos(
@@ -178,11 +180,13 @@ def play(case):
     """Raises `Broken` if a promise does not hold."""
     stuck, quirk = case.twist == "stuck budget", QUIRKS[case.quirk]
     is_hasty = case.twist == "bad image" or quirk.holds_launches
-    stake = STAKES[case.stake]
+    stake, unprepared = STAKES[case.stake], UNPREPARED[case.unprepared]
+    apps = _workloads() + quirk.apps() + ([vault()] if stuck else []) + stake.apps()
+    apps += unprepared.apps()
     world = Layout(
         case.nodes + quirk.more_nodes, case.seed, case.unknowns,
-        _workloads() + quirk.apps() + ([vault()] if stuck else []) + stake.apps(),
-        by_address=["api"],
+        apps,
+        by_address=[app.name for app in apps if app.name in ("api", "edge")],
         drain_timeout_seconds=400 if stuck else min(quirk.drain_timeout, stake.drain_timeout),
         launch_timeout_seconds=200 if is_hasty else 900,
         on_drain_timeout=case.policy,
@@ -202,6 +206,7 @@ def play(case):
         _swap_a_root_volume(world, "cordon" if case.twist.endswith("cordoned") else "label")
     quirk.begin(world)
     stake.begin(world)
+    unprepared.begin(world)
     world.image["works"] = case.twist != "bad image"
     refresh = world.refresh(STYLES[case.style])
     world.run_until(lambda: world.autoscaling.actions and world.now > refresh.progressed_at + 6)

@@ -1,7 +1,7 @@
 """Why a workload lacks pods, going by the world's own state."""
 
 from tests.simulation.kubelet import CRASHES, Failure
-from tests.simulation.pods import app_of, deleting, ready
+from tests.simulation.pods import app_of, deleting, is_orphan, works
 
 
 class Shortfall:
@@ -9,8 +9,8 @@ class Shortfall:
 
     def __init__(self, world, app):
         self.world, self.app, pods = world, app, world.cluster.pods_of(app.name)
-        self.pods = [pod for pod in pods if not (ready(pod) or deleting(pod))]
-        self.unmade = app.replicas - sum(not deleting(pod) for pod in pods)
+        self.pods = [pod for pod in pods if not (works(pod) or deleting(pod))]
+        self.unmade = app.replicas - sum(not (deleting(pod) or is_orphan(pod)) for pod in pods)
         self._placed = [pod for pod in self.pods if pod["spec"]["nodeName"]]
 
     @property
@@ -50,4 +50,4 @@ def is_starting(world, pod):
     """Its startup probe has not passed yet, and still has time."""
     status, app = pod["status"], world.cluster.apps[app_of(pod)]
     allowed_until = status.get("startTime", 0) + app.startup_probe_seconds
-    return not ready(pod) and world.now < min(allowed_until, pod.get("starts_at", 0))
+    return not works(pod) and world.now < min(allowed_until, pod.get("starts_at", 0))

@@ -4,7 +4,7 @@ from handover.model.action import Outcome
 from handover.names import SURGE_ANNOTATION
 from tests.simulation.helpers import duration, finish, leave, warned, watch
 from tests.simulation.layouts import ZONES, Layout
-from tests.simulation.workloads import App
+from tests.simulation.workloads import RECREATE, App
 
 SURGING = {"annotations": {SURGE_ANNOTATION: "true"}}
 
@@ -40,7 +40,7 @@ def test_a_budget_covers_the_pods_that_are_cut_off_from_their_traffic():
 
 
 def test_a_pod_keeps_its_traffic_while_its_budget_allows_no_disruption():
-    world = Layout(apps=[ingress := App("ingress", 2, min_available=2)])
+    world = Layout(apps=[ingress := App("ingress", 2, min_available=2, strategy=RECREATE)])
     leaving = leave(world, "ingress")
     world.run(120)
 
@@ -50,8 +50,8 @@ def test_a_pod_keeps_its_traffic_while_its_budget_allows_no_disruption():
     finish(world, leaving, seconds=150)
 
 
-def test_an_annotated_deployment_surges_past_a_budget_that_would_hold_it():
-    world = Layout(apps=[App("ingress", 2, min_available=2, metadata=SURGING)], surge=True)
+def test_a_deployment_surges_past_a_budget_that_would_hold_it():
+    world = Layout(apps=[App("ingress", 2, min_available=2)])
     counts = watch(world, lambda: len(targets(world)))
     finish(world, leaving := leave(world, "ingress"), seconds=200)
 
@@ -85,7 +85,7 @@ def test_the_two_targets_of_a_zone_do_not_leave_together():
 
 
 def test_an_annotated_deployment_surges_to_keep_a_zone_served():
-    world = one_pod_a_zone(SURGING, surge=True)
+    world = one_pod_a_zone(SURGING)
     world.cluster.apps["ingress"].spec = {"nodeSelector": {"topology.kubernetes.io/zone": ZONES[0]}}
     served = watch(world, lambda: zones_served(world))
     finish(world, leaving := leave(world, "ingress"), seconds=200)

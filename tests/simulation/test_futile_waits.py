@@ -6,7 +6,7 @@ from handover.model.action import Outcome
 from handover.names import KEEP_LAST_ANNOTATION
 from tests.simulation.helpers import duration, finish, leave, vault, warned, watch
 from tests.simulation.layouts import Layout
-from tests.simulation.workloads import CRITICAL, App
+from tests.simulation.workloads import CRITICAL, RECREATE, App
 
 
 def without_budgets(*apps, **options):
@@ -146,7 +146,7 @@ def test_a_queue_that_moves_does_not_stop_a_refresh():
 
 def test_a_blocked_drain_stops_no_other_groups_refresh():
     anywhere = {"nodeSelector": {"pool": "gpu"}, "tolerations": [{"operator": "Exists"}]}
-    trainer = App("trainer", 1, min_available=1, spec=anywhere)
+    trainer = App("trainer", 1, min_available=1, strategy=RECREATE, spec=anywhere)
     world = Layout(
         2, gpus=2, apps=[trainer], drain_timeout_seconds=400, tick=3, on_drain_timeout="terminate"
     )

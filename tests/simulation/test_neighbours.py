@@ -4,7 +4,7 @@ import pytest
 
 from handover.names import LET_FINISH_ANNOTATION, SCALE_DOWN_ANNOTATION, SCALE_DOWN_LABEL
 from tests.simulation.cluster_autoscaler import ClusterAutoscaler
-from tests.simulation.helpers import launch, warned, watch
+from tests.simulation.helpers import deregistrations, launch, warned, watch
 from tests.simulation.pods import deleting
 from tests.simulation.traffic import Traffic
 from tests.simulation.workloads import App, Job
@@ -99,39 +99,20 @@ def test_a_quick_launch_is_never_marked():
     assert set(marks) == {(None, False)}
 
 
-def drain_beside_the_controller(*, evicts_leader, stop_seconds=8):
-    """How many requests failed, and the addresses that Handover deregistered."""
-    world = World(
-        apps=[App("lbc", 3), App("api", 3, stop_seconds=stop_seconds)], by_address=["api"]
-    )
+@pytest.mark.parametrize("pre_stop_seconds", [0, 15])
+def test_an_address_leaves_in_time_while_the_controller_changes_leader(pre_stop_seconds):
+    api = App("api", 3, stop_seconds=0, pre_stop_seconds=pre_stop_seconds)
+    world = World(apps=[App("lbc", 3), api], by_address=["api"])
     [group] = world.groups_of("api")
-    group.lag, group.unhealthy_threshold = 0, 30  # An ALB takes half a minute to notice a dead pod.
+    group.unhealthy_threshold = 30  # An ALB takes half a minute to notice a dead pod.
     world.controller.run_as("lbc")
     leader = world.instance_of(world.controller.leader["spec"]["nodeName"])
-    leaving = next(host for host in world.hosts_of("api") if (host == leader) is evicts_leader)
     traffic = Traffic(world, {group.id: "api"})
     world.meddlers.append(traffic.tick)
-    world.terminate(leaving)
+    world.terminate(leader)
     world.settle()
-    calls = (call[3] for call in world.calls if call[2] == "DeregisterTargets")
-    ours = [t["Id"] for c in calls if c["TargetGroupArn"] == group.arn for t in c["Targets"]]
-    return traffic.failed.total(), ours
 
-
-def test_an_evicted_pods_address_is_deregistered_while_the_controller_changes_leader():
-    failed, deregistered = drain_beside_the_controller(evicts_leader=True)
-    assert (failed, len(deregistered)) == (0, 1)
-
-
-def test_so_is_that_of_a_pod_which_has_gone_already():
-    failed, deregistered = drain_beside_the_controller(evicts_leader=True, stop_seconds=0)
-
-    assert failed <= 3
-    assert len(deregistered) == 1
-
-
-def test_a_controller_that_acts_is_left_to_deregister():
-    assert drain_beside_the_controller(evicts_leader=False) == (0, [])
+    assert (traffic.failed.total(), len(deregistrations(world, group))) == (0, 1)
 
 
 def test_a_pod_that_a_webhook_keeps_running_keeps_its_address():

@@ -6,17 +6,13 @@ from functools import cache, partial
 
 import pytest
 
-from handover.names import SURGE_ANNOTATION
 from handover_lab.sabotage import MECHANISMS, removing
 from tests.simulation.helpers import finish, leave, vault, watch
 from tests.simulation.promises import Broken
 from tests.simulation.refreshes import ImageCase, RefreshCase, play, play_image
-from tests.simulation.test_neighbours import (
-    drain_beside_the_controller,
-    result_of_a_job_beside_the_autoscaler,
-)
+from tests.simulation.test_neighbours import result_of_a_job_beside_the_autoscaler
 from tests.simulation.workers import Chaos
-from tests.simulation.workloads import App
+from tests.simulation.workloads import App, DaemonSet
 from tests.simulation.world import World
 
 PLAIN = RefreshCase(nodes=2)
@@ -41,14 +37,16 @@ EXPECTED = {
     "daemon-gate": (PLAIN, "1: .* let in before DaemonSet logs was Ready on it"),
     "startup-taints": (PLAIN, "1: .* let in before it lost the startup taint"),
     "eviction": (PLAIN, "3: pods were left"),
+    "cut-off": (PLAIN, "3: a pod of .* stopped while kube-proxy still sent it traffic"),
+    "address-deregistration": (PLAIN, "3: a pod of api stopped while api still sent it traffic"),
     "drain-wait": (PLAIN, "3: a Local pod left .* before its target drained"),
     "local-order": (PLAIN, "3: a Local pod left .* before its target drained"),
     "critical-last": (PLAIN, "3: a critical pod left .* before the ordinary pods"),
     "replacement-wait": (TERMINATE_FIRST, "4: .* began to drain before its replacement"),
     "reservation": (ALL_AT_ONCE, "4: the last healthy target of ingress was taken"),
     "last-target": (ALL_AT_ONCE, "4: the last healthy target of ingress was taken"),
-    "last-pod": (CROWDED, "4: the last pod of api was evicted"),
-    "pod-claims": (RACE, "4: the last pod of (api|store) was evicted"),
+    "last-pod": (CROWDED, "4: the last pod of api was cut off"),
+    "pod-claims": (RACE, "4: the last pod of (api|store) was (evicted|cut off)"),
     "address-health": (CROWDED, "4: the last healthy address of api left"),
     "zone-floor": (ZONED, "4: the last healthy target of ingress in eu-west-1. was taken"),
     "local-budget": (LOCAL_BUDGET, "5: ingress is down to 1 pods that get traffic"),
@@ -73,7 +71,7 @@ def test_a_promise_holds_with_its_mechanism_and_breaks_without(mechanism):
 
 
 BAD_IMAGES = {
-    "recovery": ("crash loop", "10: subject gave up another pod although it was short"),
+    "recovery": ("crash loop", "10: (subject gave up another pod|.* before subject came back)"),
     "placement": ("lost label", "1: .* let in before its labels and taints suited subject"),
 }
 
@@ -99,14 +97,28 @@ def a_refresh_with_a_slow_pod():
     return world
 
 
+def nodes_that_share_a_budget():
+    world = World(4, apps=[App("api", 4, min_available=3)], by_address=["api"], tick=2)
+    world.terminate(*world.hosts_of("api")[:2])
+    return world
+
+
+def a_node_with_an_ingress_daemon():
+    world = World(apps=[DaemonSet("edge")], by_address=["edge"], tick=2)
+    leave(world, "edge")
+    return world
+
+
 SET_UPS = {
+    "budget-claims": (nodes_that_share_a_budget, "5: api is down to 2 pods"),
+    "daemon-address": (a_node_with_an_ingress_daemon, "3: a pod of edge stopped while edge"),
     "readiness": (a_launch, "2: .* registered before Ready"),
     "lasting-trouble": (a_refresh_with_a_slow_pod, "9: the refresh .* was stopped"),
 }
 
 
 @pytest.mark.parametrize("mechanism", SET_UPS)
-def test_without_its_mechanism_a_slow_node_or_pod_breaks_a_promise(mechanism):
+def test_without_its_mechanism_a_node_breaks_a_promise_as_it_comes_or_goes(mechanism):
     set_up, failure = SET_UPS[mechanism]
     world = set_up()
 
@@ -174,8 +186,7 @@ def test_a_deadline_excuses_only_what_it_must_and_only_when_it_is_due(mechanism,
 
 
 def a_single_replica_is_down():
-    app = App("solo", 1, metadata={"annotations": {SURGE_ANNOTATION: "true"}})
-    world = World(apps=[app], surge=True, tick=2)
+    world = World(apps=[App("solo", 1)], tick=2)
     world.promises.stops_at_first = False
     serving = watch(world, lambda: world.cluster.count_serving("solo"))
     finish(world, leave(world, "solo"))
@@ -185,7 +196,6 @@ def a_single_replica_is_down():
 HARMS = {
     "surge": a_single_replica_is_down,
     "scale-down-disabled": lambda: result_of_a_job_beside_the_autoscaler() == "Failed",
-    "address-deregistration": lambda: drain_beside_the_controller(evicts_leader=True)[0] > 5,
 }
 
 

@@ -1,33 +1,85 @@
-"""Workloads with one replica, with and without surge."""
+"""Workloads with one replica, or with a budget that allows nothing."""
+
+import pytest
 
 from handover.model.action import Outcome
-from handover.names import SURGE_ANNOTATION
-from tests.simulation.exemptions import Waiver
-from tests.simulation.helpers import duration, leave
-from tests.simulation.workloads import App
+from tests.simulation.helpers import leave, warned, watch
+from tests.simulation.manual import SURGE
+from tests.simulation.pods import deleting, is_orphan
+from tests.simulation.workers import Mishap
+from tests.simulation.workloads import NO_SURGE, RECREATE, App, marked
 from tests.simulation.world import World
 
 
-def single_ingress(**settings):
-    annotations = {"annotations": {SURGE_ANNOTATION: "true"}}
-    return World(apps=[App("ingress", 1, metadata=annotations)], **settings)
+def count_copies(world, app):
+    return watch(world, lambda: sum(not deleting(pod) for pod in world.cluster.pods_of(app)))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"replicas": 1},
+        {"replicas": 1, "min_available": 1},
+        {"replicas": 1, "min_available": 1, "evicts_unready": False},
+        {"replicas": 2, "min_available": 2, "evicts_unready": False},
+    ],
+    ids=str,
+)
+def test_a_deployment_that_cannot_spare_a_pod_gets_another_first(fields):
+    app = App("solo", has_service=True, start_seconds=20, **fields)
+    world = World(apps=[app], tick=2)
+    serving = watch(world, lambda: world.cluster.count_serving("solo"))
+    leaving = leave(world, "solo")
+    world.settle(300)
+
+    assert min(serving) == serving[-1] == app.replicas
+    assert world.action(leaving).outcome is Outcome.DRAINED
+
+
+def test_a_single_ip_target_stays_until_its_replacement_is_healthy():
+    world = World(apps=[App("solo", 1)], by_address=["solo"], tick=2)
+    (group,) = world.groups_of("solo")
+    world.run_until(lambda: world.healthy_in(group))
+    healthy = watch(world, lambda: len(world.healthy_in(group)))
+    leave(world, "solo")
+    world.settle()
+
+    assert min(healthy) == 1
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"strategy": RECREATE},
+        {"strategy": NO_SURGE},
+        {"has_volume": True},
+        {"metadata": marked(SURGE, "false")},
+    ],
+    ids=["Recreate", "maxSurge 0", "ReadWriteOnce", "annotated"],
+)
+def test_a_deployment_that_allows_no_extra_pod_never_has_two(fields):
+    world = World(apps=[App("solo", 1, has_service=True, **fields)], tick=3)
+    copies = count_copies(world, "solo")
+    leaving = leave(world, "solo")
+    world.settle()
+
+    assert max(copies) == 1
+    assert "cannot surge" in warned(world, leaving)
 
 
 def test_the_only_pod_of_a_local_service_is_evicted_first_with_a_warning():
-    world = single_ingress()
+    world = World(apps=[App("ingress", 1)], surge=False)
     leaving = leave(world, "ingress")
     world.settle()
 
     done = [entry["message"] for entry in world.logs if entry["message"].startswith("done: ")]
     assert "evict pod shop/ingress" in done[1]
     assert "exclusion label" in done[2]
-    warnings = " ".join(world.action(leaving).warnings)
-    assert "is the only one behind target group ingress" in warnings
-    assert "cannot surge: the surge setting is off" in warnings
+    assert "is the only one behind target group ingress" in warned(world, leaving)
 
 
 def test_the_only_pod_keeps_its_traffic_while_a_budget_forbids_its_eviction():
-    world = World(apps=[App("ingress", 1, min_available=1)])
+    world = World(apps=[App("ingress", 1, min_available=1, strategy=RECREATE)], tick=5)
     leaving = leave(world, "ingress")
     world.run(300)
 
@@ -35,25 +87,43 @@ def test_the_only_pod_keeps_its_traffic_while_a_budget_forbids_its_eviction():
     assert "PodDisruptionBudget shop/ingress" in world.action(leaving).reason
 
 
-def test_the_wait_for_a_surged_pod_is_bounded():
-    world = single_ingress(surge=True, drain_timeout_seconds=600)
-    world.cluster.apps["ingress"].start_seconds = 10**6
-    leaving = leave(world, "ingress")
-    world.settle()
+def surge_in_vain(name, **settings):
+    """Returns the world, the leaving instance, and the pod whose replacement never serves."""
+    world = World(apps=[app := App(name, 1)], tick=10, drain_timeout_seconds=300, **settings)
+    world.run_until(lambda: world.cluster.serving(name))
+    (pod,), app.start_seconds = world.cluster.serving(name), 10**6
+    leaving = leave(world, name)
+    world.run_until(lambda: is_orphan(pod))
+    return world, leaving, pod
 
-    assert world.action(leaving).outcome is Outcome.DRAINED
-    assert 200 <= duration(world, leaving) <= 300
+
+@pytest.mark.parametrize("name", ["solo", "ingress"])
+def test_a_surged_pod_stays_while_its_replacement_does_not_serve(name):
+    world, leaving, pod = surge_in_vain(name)
+    world.run(900)
+
+    assert world.cluster.serving(name) == [pod]
+    assert world.hook(leaving).result is None
+    assert name == "solo" or world.healthy_in(world.ingress) == {leaving}
 
 
-def test_a_surge_is_undone_when_the_node_is_retained():
-    world = single_ingress(surge=True, drain_timeout_seconds=300, on_drain_timeout="retain")
+def test_a_surged_pod_is_given_up_where_losses_are_accepted():
+    world, _, pod = surge_in_vain("solo", on_drain_timeout="terminate")
+    world.settle(400)
+
+    assert deleting(pod)
+
+
+@pytest.mark.parametrize("worker_dies", [False, True])
+def test_a_surged_pod_is_handed_back_when_its_node_is_retained(worker_dies):
+    world, leaving, pod = surge_in_vain("solo", on_drain_timeout="retain")
     world.group.retains = True
-    (pod,) = world.cluster.serving("ingress")
-    world.cluster.apps["ingress"].min_available = 5
-    world.promises.exemptions.grant(Waiver.BUDGET, app="ingress")
-    leave(world, "ingress")
-    assert "pod-template-hash" not in pod["metadata"]["labels"]
+    world.mishap_for = lambda what: (
+        worker_dies and "CompleteLifecycleAction" in what and not world.crashes and Mishap.KILL
+    )
     world.settle()
+    world.run(20)
 
-    assert pod["metadata"]["labels"]["pod-template-hash"] == "abc"
-    assert list(pod["metadata"]["annotations"]) == [SURGE_ANNOTATION]
+    assert (world.action(leaving).outcome, world.crashes) == (Outcome.RETAINED, worker_dies)
+    assert world.cluster.pods_of("solo") == [pod]
+    assert (is_orphan(pod), pod["metadata"]["annotations"]) == (False, {})

@@ -96,6 +96,10 @@ class App:
         return self.spec.get("priority", 0) >= CRITICAL["priority"]
 
     @property
+    def allows_extra_pod(self):
+        return self.strategy not in (RECREATE, NO_SURGE)
+
+    @property
     def owner_name(self):
         return f"{self.rollout_of or self.name}-{self.revision}"
 

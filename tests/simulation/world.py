@@ -232,7 +232,8 @@ class World:
         """The ids that would pass the group's health check now."""
         app = self.backends.get(group.id)
         if group.target_type == "ip":
-            return set(map(address_of, self.cluster.serving(app)))
+            pods = (*self.cluster.serving(app), *self.cluster.readiness.cut_off(app))
+            return set(map(address_of, pods))
         return self.working().intersection(self.hosts_of(app)) if app else self.working()
 
     def passes_check(self, group, target_id):
@@ -284,7 +285,8 @@ class World:
         self.backends = {self.ingress.id: "ingress"}
 
     def _add_address_group(self, app):
-        group = Group(app, target_type="ip", tags=self.mesh.tags, delay=8, registration_seconds=12)
+        timing = {"delay": 8, "lag": 10, "registration_seconds": 12}
+        group = Group(app, target_type="ip", tags=self.controlled[0].tags, **timing)
         self.backends[self.elb.add(group).id] = app
         for resource, manifest in (
             ("services", manifests.service(app, 0)),
