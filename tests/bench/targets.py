@@ -19,6 +19,7 @@ FLEET_CASES = {
     "60-target-groups": WITHIN_ELB_LIMIT,
     "300-target-groups": WITHIN_ELB_LIMIT,
     "attached-too": {"against_floor": 1.15, "failed_requests": 0},
+    "unprepared": {"against_floor": 1.15, "failed_requests": 0},
     "refresh": {"against_ideal": 1.15, "failed_requests": 0},
     "uneven": {"against_ideal": 1.25, "failed_requests": 0},
     "5000-deployments": {"largest_item_kb": 200},  # DynamoDB's limit is 400.

@@ -87,6 +87,9 @@ CASES = {
     "attached-too": partial(
         departure, leaving=100, nodes=1000, pods=30, attached=True, local=True, requests=True
     ),
+    "unprepared": partial(
+        departure, leaving=100, nodes=1000, pods=30, unprepared=True, requests=True
+    ),
     "refresh": refresh,
     "uneven": uneven,
     "5000-deployments": many_deployments,

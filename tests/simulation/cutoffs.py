@@ -55,7 +55,7 @@ class Cutoffs:
         stops_at = world.now + min(grace, app.pre_stop_seconds)
         left_at = world.now if ready(pod) else pod["overwritten"].at
         is_early = stops_at < left_at + PROXY_LAG_SECONDS
-        is_early &= pod.get("restorations", 0) < ENOUGH_TRIES
+        is_early &= not (world.chaos.slow and pod.get("restorations", 0) >= ENOUGH_TRIES)
         if is_early and self._is_selected(app) and self._has_stand_in(app):
             yield 3, f"a pod of {app.name} stopped while kube-proxy still sent it traffic"
         yield from self._of_address(pod, stops_at)
@@ -105,6 +105,8 @@ class Cutoffs:
         return is_balanced and bool(self.in_traffic(app.name))
 
     def _is_selected(self, app):
+        if app.has_service:
+            return True
         selectors = (each["spec"].get("selector") for each in self.world.cluster.lists["services"])
         return any(selector and selector.items() <= app.selector.items() for selector in selectors)
 

@@ -12,6 +12,7 @@ from tests.simulation.ideal import Ideal
 from tests.simulation.lambdas import MOST_WORKERS, Lambdas
 from tests.simulation.layouts import ZONES
 from tests.simulation.limits import Limits
+from tests.simulation.populations import unprepared_apps
 from tests.simulation.scheduler import ZONE_LABEL
 from tests.simulation.traffic import Traffic
 from tests.simulation.workloads import NAMESPACE, App
@@ -35,6 +36,8 @@ class Shape:
     custom_names: bool = False
     random_ids: bool = False  # Instance ids are as random as EC2's, so they do not compress.
     requests: bool = False
+    # Services select all pods, none of which has a preStop sleep. Some workloads have one replica.
+    unprepared: bool = False
     ideal: bool = False  # The ideal ordering takes Handover's place.
     # These two scale Lambda down for a small fleet.
     workers: int = MOST_WORKERS
@@ -86,7 +89,10 @@ class Fleet(World):
         shape = self.shape
         self.cluster.capacity = shape.capacity
         deployments = math.ceil(shape.nodes * shape.pods / REPLICAS)
-        self.cluster.add(*apps, *(App(f"app-{n}", REPLICAS) for n in range(deployments)))
+        if shape.unprepared:
+            self.cluster.add(*apps, *unprepared_apps(deployments, REPLICAS))
+        else:
+            self.cluster.add(*apps, *(App(f"app-{n}", REPLICAS) for n in range(deployments)))
         timing = {"delay": shape.delay, "lag": 15, "registration_seconds": 4}
         ours = {"elbv2.k8s.aws/cluster": "shop"}
         self.gates, self.backends = [], {}
@@ -94,6 +100,9 @@ class Fleet(World):
             self.elb.add(Group(f"mesh-{n}", port=31000 + n, tags=ours, **timing))
             for n in range(shape.target_groups - shape.attached - shape.local)
         ]
+        for app in self.cluster.apps.values():
+            if shape.unprepared and not app.has_service:
+                self._add_address_group(app.name).lag = timing["lag"]
         if shape.attached:
             self.gates.append(web := self.elb.add(Group("web", **timing)))
             for group in self.groups:

@@ -22,6 +22,15 @@ def uneven_apps(pods):
     return apps
 
 
+def unprepared_apps(count, replicas):
+    """That many large ones, and as many single replicas. One in 50 is left for IP targets."""
+    return [
+        App(f"{name}-{n}", size, min_available=kept, stop_seconds=0, has_service=n % 50 != 1)
+        for name, size, kept in (("app", replicas, replicas * 3 // 4), ("single", 1, 0))
+        for n in range(count)
+    ]
+
+
 @dataclass
 class RandomlyNamed(App):
     def pod(self, number, now, name=None):

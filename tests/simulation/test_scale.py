@@ -24,6 +24,12 @@ def test_nodes_that_leave_together_do_not_make_each_other_read_again(case, size,
     assert figures["against_floor"] <= most
 
 
+def test_unprepared_workloads_fail_no_request():
+    figures = played("unprepared", 0.05)
+
+    assert figures["failed_requests"] == 0 < figures["requests"]
+
+
 def test_no_hook_times_out_behind_a_backlog():
     assert played("500-of-600", 0.05)["hooks"] == 25
 

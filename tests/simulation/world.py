@@ -294,6 +294,7 @@ class World:
         ):
             manifest["metadata"]["namespace"] = NAMESPACE
             self.cluster.lists[resource].append(manifest)
+        return group
 
     def _add_hooks(self):
         settings = self.settings
