@@ -50,8 +50,9 @@ class Table:
         return {"Item": item} if item else {}
 
     def put_item(self, request):
-        self.items[key := self._key_to_write(request, "Item")] = request["Item"]
-        self.largest = max(self.largest, (_size(request["Item"]), key))
+        size = _size(request["Item"])
+        self.items[key := self._key_to_write(request, "Item", size)] = request["Item"]
+        self.largest = max(self.largest, (size, key))
 
     def delete_item(self, request):
         if (key := self._key_to_write(request, "Key")) in self.items:
@@ -87,15 +88,15 @@ class Table:
             return {"Items": page, "LastEvaluatedKey": {key: page[-1][key] for key in KEYS}}
         return {"Items": page}
 
-    def _key_to_write(self, request, holder):
+    def _key_to_write(self, request, holder, size=0):
         _accept_only(request, holder, "ConditionExpression", *PLACEHOLDERS)
         key = _key_of(request[holder])
-        old, new = self.items.get(key, {}), request.get("Item", {})
-        if _size(new) > LARGEST_ITEM:
+        old = self.items.get(key, {})
+        if size > LARGEST_ITEM:
             raise invalid("Item size has exceeded the maximum allowed size")
         holds = Expression(request, "ConditionExpression").holds_for(old)
         # A write that fails its condition is charged too.
-        self.charge("write", key[0], _units(max(_size(old), _size(new)), WRITE_UNIT))
+        self.charge("write", key[0], _units(max(_size(old), size), WRITE_UNIT))
         if not holds:
             raise AwsError("ConditionalCheckFailedException", "The conditional request failed")
         return key

@@ -76,7 +76,7 @@ def test_pods_that_do_not_come_back_cost_one_node_and_people_are_told_why(change
     [
         ImageCase("crash loop", owner="StatefulSet"),
         ImageCase("crash loop", owner="operator", style=TERMINATE_FIRST, unknowns=WAITS),
-        ImageCase("failing readiness", style=TERMINATE_FIRST),
+        pytest.param(ImageCase("failing readiness", style=TERMINATE_FIRST), marks=pytest.mark.soak),
         ImageCase("failed pull", style=ALL_AT_ONCE, unknowns=WAITS),
     ],
     ids=lambda case: f"{case.change}, {case.owner}, {case.style}",

@@ -18,7 +18,7 @@ HOUR = 3600
     "read", ["autoscaling DescribeAutoScalingGroups", "ec2 DescribeInstances", "GET /api/v1/pods"]
 )
 def test_a_throttled_read_does_not_silence_the_heartbeats(read):
-    world = World(apps=[vault()], tick=10)
+    world = World(apps=[vault()], tick=10, poll_seconds=10)
     world.run(20)
     stuck = leave(world, "vault")
     world.run(60)
@@ -33,7 +33,8 @@ def test_a_throttled_read_does_not_silence_the_heartbeats(read):
 
 def test_a_drain_ends_in_order_before_aws_ends_a_hook_with_a_short_heartbeat():
     settings = {"drain_timeout_seconds": 12 * HOUR, "on_drain_timeout": "terminate"}
-    world = World(apps=[vault()], **settings)
+    world = World(apps=[vault()], poll_seconds=15, **settings)
+    world.sweeps = False
     world.group.hooks[TERMINATE_HOOK].heartbeat = 300
     world.tick_seconds = 30
     finish(world, stuck := leave(world, "vault"), seconds=9 * HOUR)

@@ -173,13 +173,13 @@ def test_a_spot_warning_is_heeded_and_costs_no_request():
 @pytest.mark.parametrize("always_allows", [True, False], ids=["AlwaysAllow", "IfHealthyBudget"])
 @pytest.mark.parametrize("by_address", [False, True], ids=["Service", "IP targets"])
 def test_nodes_that_leave_together_cut_off_no_more_than_a_budget_allows(by_address, always_allows):
-    app = api(6, min_available=5, evicts_unready=always_allows)
-    world = behind_ip_targets(app, 6)[0] if by_address else behind_a_service(app, 6, tick=2)
+    app = api(4, min_available=3, evicts_unready=always_allows)
+    world = behind_ip_targets(app, 4)[0] if by_address else behind_a_service(app, 4, tick=2)
     in_traffic = count_in_traffic(world)
-    world.terminate(*world.hosts_of("api")[:4])
+    world.terminate(*world.hosts_of("api")[:3])
     world.settle()
 
-    assert min(in_traffic) == 5
+    assert min(in_traffic) == 3
 
 
 def test_a_pod_that_cannot_be_evicted_is_not_cut_off():

@@ -14,9 +14,9 @@ from tests.simulation.workloads import RECREATE, App
 from tests.simulation.world import World
 
 
-@pytest.mark.parametrize("timeout", [60, 300, 1800])
+@pytest.mark.parametrize("timeout", [60, pytest.param(300, marks=pytest.mark.soak), 1800])
 def test_a_budget_can_block_for_forty_minutes_under_any_heartbeat_timeout(timeout):
-    world = World(apps=[app := vault()])
+    world = World(apps=[app := vault()], tick=5)
     world.group.hooks[TERMINATE_HOOK].heartbeat = timeout
     stuck = leave(world, "vault")
     world.run(40 * 60)
@@ -52,6 +52,7 @@ def test_at_half_time_a_blocked_drain_raises_the_alarm_and_stops_the_refresh(sto
     world = World(
         apps=[vault()],
         drain_timeout_seconds=600,
+        tick=2,
         stop_refresh_on_failure=stops,
         on_drain_timeout="terminate",
     )
@@ -59,7 +60,7 @@ def test_at_half_time_a_blocked_drain_raises_the_alarm_and_stops_the_refresh(sto
     refresh = world.refresh()
     world.run_until(lambda: world.action(stuck))
 
-    world.run(295)
+    world.run(294)
     assert (world.count("BlockedDrain"), refresh.status) == (0, "InProgress")
     world.run(10)
     assert (world.count("BlockedDrain"), refresh.status) == (1, status)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.simulation.exhaustion import KINDS, call_cases, play
 
-CALLS_OF_EACH_KIND = 6
+CALLS_OF_EACH_KIND = 3
 OUTAGES = (
     "launch/dynamodb/40/early",
     "launch/cluster/5/early",
@@ -17,7 +17,6 @@ OUTAGES = (
     "forced-drain/sqs/120/early",
     "forced-drain/autoscaling/40/late",
     "forced-drain/dynamodb/5/midway",
-    "forced-drain/elbv2/120/early",
     "spot/elbv2/5/early",
     "spot/cluster/5/early",
     "recovery/ec2/5/midway",

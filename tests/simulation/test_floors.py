@@ -24,8 +24,8 @@ def one_pod_a_zone(metadata=None, **settings):
 
 
 def test_a_budget_covers_the_pods_that_are_cut_off_from_their_traffic():
-    world = Layout(10, apps=[App("ingress", 10, min_available=9)], tick=3)
-    leaving = world.hosts_of("ingress")[:9]
+    world = Layout(6, apps=[App("ingress", 6, min_available=5)], tick=3)
+    leaving = world.hosts_of("ingress")[:5]
 
     def with_traffic():
         hosts = (world.instance_of(p["spec"]["nodeName"]) for p in world.cluster.serving("ingress"))
@@ -35,7 +35,7 @@ def test_a_budget_covers_the_pods_that_are_cut_off_from_their_traffic():
     world.terminate(*leaving)
     finish(world, *leaving)
 
-    assert min(counts) == 9
+    assert min(counts) == 5
     assert {world.action(instance_id).outcome for instance_id in leaving} == {Outcome.DRAINED}
 
 

@@ -92,7 +92,7 @@ def test_a_short_group_whose_nodes_would_not_fit_is_not_awaited(gpus):
 def test_a_sibling_that_waits_for_its_groups_capacity_is_no_futile_wait():
     world = without_budgets(nodes=2, drain_timeout_seconds=900, tick=3)
     # A node is awaited for only a third of the timeout, and this is longer.
-    world.group.boot_seconds = 600
+    world.group.boot_seconds, world.tick_seconds = 600, 10
     world.terminate(*(old := world.in_service()), shrink=False)
     serving = watch(world, lambda: min(map(world.cluster.count_serving, ("web", "ingress"))))
     finish(world, *old)
@@ -124,7 +124,7 @@ def at_half_time(world, app):
 @pytest.mark.parametrize("failing", ["cluster", "elbv2", "autoscaling"])
 def test_a_blip_after_half_time_does_not_stop_a_refresh(failing):
     slow = App("slow", 1, stop_seconds=400, spec={"terminationGracePeriodSeconds": 400})
-    world = Layout(2, apps=[slow], drain_timeout_seconds=600)
+    world = Layout(2, apps=[slow], drain_timeout_seconds=600, tick=8, poll_seconds=8)
     refresh, leaving = at_half_time(world, "slow")
     world.down = {failing}
     world.run(16)

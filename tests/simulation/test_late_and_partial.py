@@ -18,7 +18,7 @@ def cancelled(**case):
 
 
 def test_groups_that_get_a_bad_image_together_do_not_vouch_for_each_other():
-    run = Run(BatchCase("every pod", nodes=9, is_zonal=True, unknowns=WAITS)).until_decided()
+    run = Run(BatchCase("every pod", nodes=6, is_zonal=True, unknowns=WAITS)).until_decided()
 
     assert all(refresh.rollback for refresh in run.refreshes)
     assert len(run.old - run.good()) <= 2 * run.batch

@@ -295,7 +295,7 @@ def test_a_spot_warning_ends_a_launch_without_counting_as_a_bad_one():
 
 
 def test_a_withdrawal_keeps_to_budgets_though_its_targets_take_five_minutes():
-    world = World(tick=2)
+    world = World(tick=5)
     world.web.delay = 300
     broken = launch(world, works=False)
     world.run(40)

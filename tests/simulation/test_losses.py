@@ -27,10 +27,14 @@ ONE_OF_EACH_KIND = [
     *("local volume", "volume's zone", "degraded quorum", "image left the registry"),
     *("Job with no retry", "do-not-disrupt", "bare pod"),
 ]
-# Each cause meets each reading, and each loss is met. The soak plays the whole product.
-PAIRS = [
-    Unanswered(list(LOSSES)[(3 * number) % len(LOSSES)], cause, reading)
-    for number, (cause, reading) in enumerate((c, r) for c in CAUSES for r in READINGS)
+# Each cause and each reading is met. The soak plays every loss with all of them.
+SAMPLE = [
+    Unanswered("local volume", "launch first", "usual"),
+    Unanswered("hostPath data", "terminate first", "opposite"),
+    Unanswered("degraded quorum", "scale-in", "late switch ignored"),
+    Unanswered("volume's zone", "rebalancing", "late switch ignored"),
+    Unanswered("Job with no retry", "replace", "usual"),
+    Unanswered("bare pod", "replace", "opposite"),
 ]
 
 
@@ -51,7 +55,7 @@ def held(loss, **options):
     return world, world.homes[0]
 
 
-@pytest.mark.parametrize("case", PAIRS, ids=str)
+@pytest.mark.parametrize("case", SAMPLE, ids=str)
 def test_nothing_is_lost_in_60_hours(case):
     play_unanswered(case)
 

@@ -32,11 +32,11 @@ def test_they_are_replaced_through_the_hooks_one_at_a_time_and_the_earliest_firs
 
 
 def test_a_replacement_that_never_comes_does_not_hold_up_other_groups_for_ever():
-    world = Layout(gpus=2, tick=4, scheduled_events=True, launch_timeout_seconds=120)
+    world = Layout(gpus=2, scheduled_events=True, launch_timeout_seconds=120)
     first, second = (next(iter(group.members)) for group in world.groups)
     world.ec2.schedule(first, "instance-retirement", days=3)
     world.ec2.schedule(second, "instance-retirement", days=4)
-    world.image["joins"] = False
+    world.image["joins"], world.tick_seconds = False, 20
     world.run(2 * 3600)
 
     assert terminated(world) == [first, second]

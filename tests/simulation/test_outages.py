@@ -41,6 +41,7 @@ def test_with_the_cluster_down_a_node_is_retained_or_its_targets_drain_before_aw
     world.run(390)
     assert world.action(leaving).reason.startswith("waiting for the cluster")
     assert (world.count("BlockedDrain"), deregistrations(world, world.mesh)) == (1, [])
+    world.tick_seconds = 15
     world.settle(seconds=5 * 3600)
     assert duration(world, leaving) >= 4.5 * 3600
 
@@ -101,18 +102,6 @@ def test_an_action_is_closed_when_its_group_is_deleted():
     assert world.action(stuck).outcome is Outcome.TAKEN
     assert world.queues.messages == []
     assert world.count("MissingGroupOrHook") >= 2
-
-
-def test_a_hook_ends_even_if_elb_never_comes_back():
-    world = World(drain_timeout_seconds=300, tick=10, on_drain_timeout="terminate")
-    world.run(20)
-    shorten_hooks(world)
-    world.down = {"elbv2"}
-    leaving = leave(world, "web")
-    world.settle(seconds=5 * 3600)
-
-    assert world.action(leaving).outcome is Outcome.FORCED
-    assert "elbv2" in world.action(leaving).reason
 
 
 def test_a_hook_that_someone_else_completes_is_reported():

@@ -151,10 +151,12 @@ def test_a_drain_stops_its_pods_although_elb_never_comes_back():
     leaving = leave(world, "web")
 
     assert pods_at_the_end(world, leaving) == []
+    world.settle()
     assert world.action(leaving).outcome is Outcome.FORCED
+    assert "elbv2" in world.action(leaving).reason
 
 
-@pytest.mark.parametrize("denied", ["mesh", "ingress"])
+@pytest.mark.parametrize("denied", [pytest.param("mesh", marks=pytest.mark.soak), "ingress"])
 def test_one_denied_deregistration_stops_neither_the_others_nor_the_evictions(denied):
     world = World(drain_timeout_seconds=120, tick=10, on_drain_timeout="terminate")
     shorten_hooks(world)

@@ -32,7 +32,11 @@ CASES = {
     "two departures ask for the rollback at once": draw(8243),
 }  # fmt: skip
 
+COSTLY = ("a StatefulSet makes its slow pods in order",)
 
-@pytest.mark.parametrize("name", CASES)
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.soak] * (name in COSTLY)) for name in CASES]
+)
 def test_every_promise_holds(name):
     assert play_any(CASES[name]).autoscaling.actions

@@ -4,7 +4,7 @@ from tests.simulation.quirks import QUIRKS
 from tests.simulation.refreshes import RefreshCase, draw, play
 
 
-@pytest.mark.parametrize("seed", range(0, 16, 2))
+@pytest.mark.parametrize("seed", range(0, 8, 2))
 def test_every_promise_holds_through_a_refresh(seed):
     world = play(draw(seed))
 

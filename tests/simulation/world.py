@@ -26,6 +26,7 @@ from tests.simulation.workloads import NAMESPACE, App
 
 START = 1_800_000_000.0
 WORKERS = 3
+CALM = Chaos()
 LAUNCH_FIRST = {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 100}
 
 # A boot and a warmup are short, to keep runs brief. The rest take as long as on AWS.
@@ -47,7 +48,7 @@ class World:
         """`by_address` names the apps that get a target group of IP targets."""
         self.now, self.tick_seconds = START, tick
         self.rng = random.Random(seed)
-        self.chaos = Chaos()
+        self.chaos = CALM
         self.down = set()  # AWS services, or "cluster"
         self.mishap_for = lambda what: None  # It is asked before each outside call.
         self.logs, self.metrics, self.calls, self.crashes = [], [], [], 0
@@ -377,8 +378,7 @@ class World:
             self._sweep_at = self.now + 60
             self._sweeper.start()
             self._sweeper.task.switch()
-        calm = self.chaos == Chaos()
-        for _ in range(10_000 if calm else self.rng.randrange(20, 200)):
+        for _ in range(10_000 if self.chaos == CALM else self.rng.randrange(20, 200)):
             idle = [process for process in self._workers if not process.task]
             if idle and (message := self.queues.receive()):
                 (process := self.rng.choice(idle)).start(message)
