@@ -52,7 +52,8 @@ def may_surge(world, app):
     """It is a Deployment that may run an extra pod, and whose owner has not said otherwise."""
     is_deployment = app.kind == "ReplicaSet" and app.parent_kind == "Deployment"
     is_allowed = _surge_wish(app) == "true" or (app.allows_extra_pod and not _surge_wish(app))
-    return is_deployment and is_allowed and world.settings.surge and not app.has_volume
+    is_wanted = app.replicas and world.settings.surge
+    return bool(is_deployment and is_allowed and is_wanted and not app.has_volume)
 
 
 def _surge_wish(app):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from tests.simulation.autoscaler import Autoscaler
 from tests.simulation.kubelet import Failure
 from tests.simulation.manual import SAFE_TO_EVICT
+from tests.simulation.pods import is_orphan
 from tests.simulation.workloads import App, BarePod, Job, Operated, StatefulSet, marked
 
 SUBJECT = "subject"
@@ -79,7 +80,8 @@ def _once_a_pod_is_taken(act):
         subject.start_seconds, replicas = 10**6, subject.replicas
 
         def meddle():
-            if subject.replicas == replicas > world.cluster.count_serving(SUBJECT):
+            owned = sum(not is_orphan(pod) for pod in world.cluster.serving(SUBJECT))
+            if subject.replicas == replicas > owned:
                 act(world.cluster)
                 subject.start_seconds = App.start_seconds
 

@@ -114,6 +114,16 @@ def test_a_surged_pod_is_given_up_where_losses_are_accepted():
     assert deleting(pod)
 
 
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_surged_pod_goes_once_its_deployment_wants_no_pod(is_deleted):
+    world, _, pod = surge_in_vain("solo")
+    world.cluster.scale("solo", 0)
+    world.cluster.apps["solo"].is_deleted = is_deleted
+    world.settle(200)
+
+    assert deleting(pod)
+
+
 @pytest.mark.parametrize("worker_dies", [False, True])
 def test_a_surged_pod_is_handed_back_when_its_node_is_retained(worker_dies):
     world, leaving, pod = surge_in_vain("solo", on_drain_timeout="retain")

@@ -83,7 +83,7 @@ def outlook(case: Case, scope: Scope = lambda _: EXPECTED) -> Outlook | None:
     if sum(not other.surged_from for other in (pod, *live)) < workload.replicas:
         hopes.append(scope(None))
     until = max(hopes, default=NEVER)
-    if pod.surged_from and workload.replicas <= 1:
+    if pod.surged_from and workload.replicas == 1:
         # It stays for its replacement, unless that has landed out of scope or has to run beside it.
         awaited = [other for other in live if scope(other) and not _is_kept_out(other, case)]
         surged_at = case.action.drain.surged_at or pod.created_at
