@@ -28,6 +28,11 @@ class Cutoffs:
     def note_deregistration(self, pod):
         self._taken[app_of(pod)][address_of(pod)] = pod
 
+    def note_power(self, instance):
+        """A pod that a reboot restarts is the controller's to register."""
+        for pod in self.world.cluster.pods_on(self.world.node_name(instance.id)):
+            self._taken.get(app_of(pod), {}).pop(address_of(pod), None)
+
     def has_deregistered(self, group, address):
         return address in self._taken.get(self.world.backends.get(group.id), ())
 

@@ -160,7 +160,7 @@ def test_a_daemon_set_keeps_its_last_address_until_another_is_healthy():
 
 
 def test_a_spot_warning_is_heeded_and_costs_no_request():
-    world, group = behind_ip_targets(api(), spot_interruptions=True)
+    world, group = behind_ip_targets(api())
     traffic, doomed = under_requests(world, group), world.hosts_of("api")[0]
     world.ec2.instances[doomed].is_spot = True
     world.publish(world.ec2.warn_of_interruption(doomed))

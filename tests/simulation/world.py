@@ -316,6 +316,7 @@ class World:
 
     def _on_power(self, instance):
         self.promises.endings.note_power(instance)
+        self.promises.cutoffs.note_power(instance)
         self.booted.discard(instance.id)
         self._booting.pop(instance.id, None)
         if instance.state == "running":
