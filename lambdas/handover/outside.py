@@ -40,6 +40,7 @@ class Outside:
         telemetry: Telemetry,
         clock: Callable[[], float] = time.time,
         rng: random.Random | None = None,
+        sleep: Callable[[float], None] = time.sleep,
         *,
         shares_reads: bool = True,
     ) -> None:
@@ -48,7 +49,7 @@ class Outside:
         self.time_limit = aws = kube = TimeLimit(aws, kube, clock)
         self.aws = aws
         self.telemetry = telemetry
-        self.clock = clock
+        self.clock, self.sleep = clock, sleep
         self.rng = rng or random.Random()
         self.autoscaling = AutoScaling(aws)
         self.ec2 = Ec2(aws)

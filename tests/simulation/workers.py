@@ -75,7 +75,9 @@ class Process:
 
     def start_cold(self):
         world = self.world
-        self.services = Outside(world.settings, WIRING, self, self, world, world.clock, world.rng)
+        self.services = Outside(
+            world.settings, WIRING, self, self, world, world.clock, world.rng, self._sleep
+        )
 
     @property
     def can_run(self):
@@ -149,6 +151,10 @@ class Process:
         ):
             self.wakes_at = world.now + SLOW_SECONDS
         return self._outside(act, refuse, ClusterUnavailable, f"{method} {path}")
+
+    def _sleep(self, seconds):
+        self.wakes_at = self.world.now + seconds
+        self._let_others_run()
 
     def _let_others_run(self):
         if scheduler := getcurrent().parent:

@@ -168,10 +168,13 @@ class Driver:
 
     def _advance(self) -> Wait | Finish:
         step = self.step
+        is_late = 0 < step.action.chain.due_at < step.now - cut_off.ENDPOINT_SECONDS
         for _ in range(MOST_DECISIONS):
             verdict = self._attempt(self._run_phase)
             if isinstance(verdict, Wait):
                 verdict = self._handle_wait(verdict)
+            if isinstance(verdict, Wait) and is_late and self._waits_for_marks():
+                verdict = Again()
             if not isinstance(verdict, Again):
                 return verdict
             if step.now > step.stop_by:
@@ -180,6 +183,16 @@ class Driver:
         wait = self._out_of_time()
         verdict = self._attempt(partial(self._escalate, wait))
         return wait if isinstance(verdict, Again) else verdict
+
+    def _waits_for_marks(self) -> bool:
+        """The one wait in a step. Behind a backlog, the kubelet would always undo a mark first."""
+        step = self.step
+        due_at = max((each.due_at for each in step.action.drain.cut_offs if each.marks), default=0)
+        if not step.now < due_at < min(step.stop_by, step.now + cut_off.ENDPOINT_SECONDS + 1):
+            return False
+        step.outside.sleep(due_at - step.now)
+        step.forget_pods()
+        return True
 
     def _attempt(self, work: Callable[[], Verdict]) -> Verdict:
         """An outage is a wait like any other, so deadlines apply to it too."""
