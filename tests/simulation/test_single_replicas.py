@@ -137,3 +137,15 @@ def test_a_surged_pod_is_handed_back_when_its_node_is_retained(worker_dies):
     assert (world.action(leaving).outcome, world.crashes) == (Outcome.RETAINED, worker_dies)
     assert world.cluster.pods_of("solo") == [pod]
     assert (is_orphan(pod), pod["metadata"]["annotations"]) == (False, {})
+
+
+def test_a_surged_pod_is_handed_back_although_the_first_try_fails():
+    world, leaving, pod = surge_in_vain("solo", on_drain_timeout="retain")
+    world.group.retains, mishaps = True, [Mishap.FAIL]
+    world.mishap_for = lambda what: (
+        mishaps and "PATCH" in what and "/pods/" in what and mishaps.pop()
+    )
+    world.settle()
+
+    assert (world.action(leaving).outcome, mishaps) == (Outcome.RETAINED, [])
+    assert not is_orphan(pod)

@@ -52,6 +52,7 @@ OBJECTIONS = {
 }
 # A reservation that nobody has released lapses this long after its pod should have gone.
 RESERVATION_SECONDS = 900
+UNDO_SECONDS = 600
 # After these the pods stay where they are.
 CALLED_OFF = (Outcome.RETAINED, Outcome.TAKEN, Outcome.BYPASSED)
 
@@ -238,15 +239,18 @@ class Live:
             what = "launch" if action.transition is Transition.LAUNCH else "drain"
             why = f"the {what} of {action.instance_id} failed: {action.reason}"
             refresh_owner.object_to(step, OBJECTIONS[outcome], why)
-        for cut_off in action.drain.cut_offs:
-            with suppress(Unavailable, RateLimited):
+        try:
+            for cut_off in action.drain.cut_offs:
                 self.perform(EndCutOff(cut_off, is_called_off=outcome is Outcome.RETAINED))
-        if action.drain.surged_at is not None and outcome in CALLED_OFF:
-            self._undo_surges()
+            if action.drain.surged_at is not None and outcome in CALLED_OFF:
+                self._undo_surges()
+        except (Unavailable, RateLimited, Conflict) as error:
+            # A retained node's pods stay, and nobody would look at them again.
+            if outcome is Outcome.RETAINED and step.now < action.chain.stepped_at + UNDO_SECONDS:
+                raise Unavailable(f"cannot hand its pods back yet: {error}") from error
 
     def _undo_surges(self) -> None:
         self.step.forget_reads()
-        with suppress(Unavailable, Conflict):
-            for pod in self.step.pods:
-                if pod.surged_from and not pod.is_deleting:
-                    self.step.outside.cluster.undo_surge(pod)
+        for pod in self.step.listed_pods:
+            if pod.surged_from and not pod.is_deleting:
+                self.step.outside.cluster.undo_surge(pod)
