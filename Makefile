@@ -17,7 +17,7 @@ ifdef KUBERNETES
 export HANDOVER_KUBERNETES := $(KUBERNETES)
 endif
 
-.PHONY: test test-labs test-rest quick lint demo soak bench terraform lock
+.PHONY: test test-labs test-rest test-nodes quick lint demo soak bench terraform lock
 
 # Labs run in real time and mostly wait. All else runs beside them, on the CPU that they leave.
 test: $(READY)
@@ -29,6 +29,10 @@ test-labs: $(READY)
 test-rest: $(READY)
 	$(YIELDING) $(MAKE) --no-print-directory lint
 	$(YIELDING) $(PYTEST) --numprocesses auto -m "not lab and not soak" $(ARGS) $(OR_NONE_CHOSEN)
+
+# The lab's scenarios on real kubelets, in namespaces that keep them away from this machine.
+test-nodes: $(READY)
+	$(BIN)/python -m handover_lab.nodes $(BIN)/python -m pytest -p no:cacheprovider tests/nodes $(ARGS)
 
 quick: lint
 	$(PYTEST) --numprocesses auto -m "not lab and not nodejs and not soak" $(ARGS)

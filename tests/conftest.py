@@ -27,6 +27,9 @@ os.environ["CDK_VALIDATION"] = "false"
 # By default, Python would search the SDKs' millions of objects for garbage again and again.
 gc.set_threshold(50_000, 20, 20)
 
+# These need the namespaces that `make test-nodes` gives them.
+collect_ignore = ["nodes"]
+
 # A test gets the marker of each of these fixtures that it uses, directly or through another.
 MARKERS = {"plane": "lab", "nodejs": "nodejs"}
 

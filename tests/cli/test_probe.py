@@ -11,7 +11,7 @@ from tests.commands import handover
 
 
 def probing(lab):
-    return "--probe", f"http://127.0.0.1:{lab.balancers[0].listener.port}/", "--probe-rate", 20
+    return "--probe", lab.urls[lab.balancers[0].group.name], "--probe-rate", 20
 
 
 @pytest.mark.soak

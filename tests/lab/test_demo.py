@@ -73,7 +73,7 @@ def test_the_list_describes_every_scenario():
 
 def recorded(failed=0, seconds=20, **fields):
     failures = [Failure(1, "web", "HTTP 502")] * failed
-    return Run(Traffic([], sent=120 * seconds, failures=failures, ended_at=seconds), **fields)
+    return Run(Traffic({}, sent=120 * seconds, failures=failures, ended_at=seconds), **fields)
 
 
 def departure(*timeline, ended_at=None):
@@ -195,7 +195,7 @@ def test_an_open_action_waits_until_the_run_ends():
 
 def test_text_stays_text(replay):
     markup = "<script>alert(1)</script>[/bold]"
-    traffic = Traffic([], failures=[Failure(1, markup, markup)], ended_at=5)
+    traffic = Traffic({}, failures=[Failure(1, markup, markup)], ended_at=5)
     node = waits.NodeWaits(markup, "leaving", 1, {markup: 1})
     run = Run(traffic, {markup: [(0, markup)]}, violations=[markup], waits=[node])
 

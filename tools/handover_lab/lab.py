@@ -27,10 +27,14 @@ from handover_lab.cluster.attacher import Attacher
 from handover_lab.cluster.cluster_autoscaler import ClusterAutoscaler, ScaleDown
 from handover_lab.cluster.control_plane import ControlPlane
 from handover_lab.cluster.controllers import Controllers, Managed
+from handover_lab.cluster.kubelet import StandIn
 from handover_lab.cluster.machine import Image, Machine, Surroundings
-from handover_lab.network.addresses import hold_subnet
+from handover_lab.network.addresses import hold_subnet, ipv4_of
 from handover_lab.network.balancer import Balancer
 from handover_lab.network.traffic import Traffic
+from handover_lab.nodes import workloads
+from handover_lab.nodes.haproxy import Haproxy
+from handover_lab.nodes.machine import RealMachine
 from handover_lab.processes import Tasks, until
 
 GROUP = "workers"
@@ -47,6 +51,7 @@ class Lab:
         self.images: dict[str, Image] = {}
         self.machines: dict[str, Machine] = {}
         self.balancers: list[Balancer] = []
+        self.urls: dict[str, str] = {}  # Traffic goes to these, by balancer or Service.
 
         self.account = Account(time.time, unknowns)
         self.autoscaling, self.elb = self.account.autoscaling, self.account.elb
@@ -70,7 +75,7 @@ class Lab:
         self.attacher = Attacher(self.admin, self.tasks, self._detach_seconds)
         subnet, self._held_subnet = hold_subnet()
         self._around = Surroundings(
-            self.admin, self.pods, self.services, subnet, self.tasks.crashes, self.nodes
+            plane, self.admin, self.nodes, self.pods, self.services, subnet, self.tasks.crashes
         )
         self._exits = AsyncExitStack()
         self._aws_socket = socket.create_server(("127.0.0.1", 0))
@@ -136,10 +141,15 @@ class Lab:
             await self.admin.create(
                 manifests.binding(group.name, group.id, service, node_labels or {})
             )
-        self.balancers.append(balancer := Balancer(self.elb, group, self._address_of))
-        await balancer.listener.start()
-        self.tasks.start(balancer.check_health())
+        kind = Haproxy if self.plane.has_real_nodes else Balancer
+        self.balancers.append(balancer := kind(self.elb, group, self._address_of))
+        self.urls[group.name] = await balancer.start()
+        self.tasks.start(balancer.run())
         return group
+
+    async def add_caller(self, service: str, machine: Machine) -> None:
+        """Traffic will also call this Service from inside the cluster, from that node."""
+        self.urls[service] = await machine.relay_to(await self.admin.get("services", service))
 
     def add_cluster_autoscaler(self, unneeded_seconds: float, most_pods: int = 1) -> ScaleDown:
         scale_down = ScaleDown(self.autoscaling, unneeded_seconds, most_pods)
@@ -158,7 +168,8 @@ class Lab:
 
     async def run(self, *objects: Manifest) -> None:
         """Creates them, and waits for the Deployments among them."""
-        await self.admin.create(*objects)
+        fitted = map(workloads.for_real_nodes, objects) if self.plane.has_real_nodes else objects
+        await self.admin.create(*fitted)
         for deployment in (
             deployment for deployment in objects if deployment["kind"] == "Deployment"
         ):
@@ -184,7 +195,8 @@ class Lab:
         await until(lambda: all(map(is_steady, wanted)), "healthy targets")
 
     def traffic(self, *groups: Group, **options: Any) -> Traffic:
-        return Traffic([b for b in self.balancers if not groups or b.group in groups], **options)
+        chosen = {group.name: self.urls[group.name] for group in groups}
+        return Traffic(chosen or dict(self.urls), **options)
 
     def terminate(self, *machines: Machine, shrink: bool = False) -> None:
         for machine in machines:
@@ -225,7 +237,8 @@ class Lab:
             group = self.autoscaling.group_of[instance.id]
             of_version = self.images.get(group.members[instance.id].version, self.image)
             image = deepcopy(self.images.get(group.name, of_version))
-            self.machines[instance.id] = Machine(instance, image, self._around)
+            kind = RealMachine if self.plane.has_real_nodes else StandIn
+            self.machines[instance.id] = kind(instance, image, self._around)
         elif machine := self.machines.get(instance.id):
             machine.power_off()
             self.tasks.start(self._notice_death(machine, instance))
@@ -243,14 +256,16 @@ class Lab:
                     await self.admin.delete("pods", metadata["name"], metadata["namespace"])
 
     def _sync_pods(self) -> None:
-        for machine in (m for m in self.machines.values() if self.pods.changed_on(m.name)):
-            machine.sync_pods()
+        for machine in self.machines.values():
+            if isinstance(machine, StandIn) and self.pods.changed_on(machine.name):
+                machine.sync_pods()
 
     def _detach_seconds(self, node: str) -> float:
         return next((m.detach_seconds for m in self.machines.values() if m.name == node), 0)
 
     def _address_of(self, target_id: str) -> str:
-        return self.machines[target_id].address if target_id in self.machines else target_id
+        machine = self.machines.get(target_id)
+        return machine.address if machine else ipv4_of(target_id)
 
     async def _review_token(self, request: web.Request) -> web.Response:
         review = await request.json()
@@ -270,7 +285,7 @@ class Lab:
         for machine in self.machines.values():
             machine.power_off()
         for balancer in self.balancers:
-            balancer.listener.kill()
+            balancer.stop()
         await self.serverless.stop()
 
 

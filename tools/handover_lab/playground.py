@@ -70,7 +70,7 @@ def keep(console: Console) -> None:
 async def _stay(plane: ControlPlane) -> None:
     async with Lab(plane) as lab:
         await _add_a_second_group(lab)
-        url = f"http://127.0.0.1:{lab.balancers[0].listener.port}/"
+        url = lab.urls[SECOND_GROUP]
         lab.images[BAD_VERSION] = Image(unready_apps=("web",))
         _, stuck = await stick_a_node(lab)
         variables = lab.environment() | {"KUBECONFIG": str(plane.kubeconfig)}

@@ -53,6 +53,12 @@ def control_plane() -> Path:
     return _programs(f"kubernetes-{version}", specs)
 
 
+def kubelet() -> Path:
+    """The folder also has kube-proxy."""
+    version = kubernetes_version()
+    return _programs(f"kubelet-{version}", [f"kubernetes-node={version}"])
+
+
 def node() -> Path:
     return _programs("node-22")
 
@@ -60,7 +66,7 @@ def node() -> Path:
 def cdk() -> Path:
     """The CDK CLI, from npm. It needs `node()` on the PATH."""
     programs, prefix = node(), cache_folder() / CDK_CLI
-    with _installing(prefix, [CDK_CLI]) as is_needed:
+    with installing(prefix, [CDK_CLI]) as is_needed:
         if is_needed:
             command = [programs / "npm", "install", "--silent", "--prefix", prefix, CDK_CLI]
             path = {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
@@ -85,7 +91,7 @@ def _programs(name: str, specs: list[str] | None = None) -> Path:
     if reason := unsupported():
         raise LabError(reason)
     prefix, specs = cache_folder() / name, specs or SETS[name]
-    with _installing(prefix, specs) as is_needed:
+    with installing(prefix, specs) as is_needed:
         if is_needed:
             # It runs in a thread, since the caller may be inside an event loop already.
             with ThreadPoolExecutor(1) as pool:
@@ -94,8 +100,11 @@ def _programs(name: str, specs: list[str] | None = None) -> Path:
 
 
 @contextmanager
-def _installing(prefix: Path, what: list[str]) -> Iterator[bool]:
+def installing(prefix: Path, what: list[str]) -> Iterator[bool]:
     """One process at a time. Says whether it is still to be done."""
+    if (prefix / ".installed").exists():  # Real nodes can read the cache, but not lock it.
+        yield False
+        return
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with Path(f"{prefix}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

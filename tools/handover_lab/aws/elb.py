@@ -43,6 +43,7 @@ class Group:
     # Only an NLB has a choice, since an ALB's own setting is always on.
     nlb_cross_zone: bool = False
     dns_seconds: float = 3  # Clients keep using a zone for this long after it has left DNS.
+    ip_address_type: str = "ipv4"
 
     def __post_init__(self) -> None:
         suffix = hashlib.sha256(self.name.encode()).hexdigest()[:16]

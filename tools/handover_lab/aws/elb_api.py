@@ -41,6 +41,7 @@ class TargetGroupApi:
                 "Protocol": "HTTP" if group.kind == "alb" else "TCP",
                 "Port": group.port,
                 "TargetType": group.target_type,
+                "IpAddressType": group.ip_address_type,
                 "HealthCheckIntervalSeconds": max(1, round(group.check_interval)),
                 "UnhealthyThresholdCount": group.unhealthy_threshold,
                 "LoadBalancerArns": [group.balancer_arn] if group.in_use else [],

@@ -15,6 +15,7 @@ from typing import Self
 from handover_lab import toolchain
 from handover_lab.cluster import certificates
 from handover_lab.network.addresses import hold_port
+from handover_lab.nodes import containment
 from handover_lab.processes import tied_to_us
 
 # Endpoint objects refuse loopback addresses, so the stand-in kube-proxy reads the pods instead.
@@ -28,7 +29,10 @@ ENVIRONMENT = {"ETCD_UNSUPPORTED_ARCH": "arm64", "GOGC": "300"}
 
 
 class ControlPlane:
-    def __init__(self) -> None:
+    def __init__(self, *, has_real_nodes: bool = False) -> None:
+        if has_real_nodes:
+            containment.require()
+        self.has_real_nodes = has_real_nodes
         self.programs = toolchain.control_plane()
         self.folder = Path(tempfile.mkdtemp(prefix="handover-lab-"))
         self._held_ports = [hold_port() for _ in range(3)]
@@ -69,6 +73,15 @@ class ControlPlane:
     def tls(self) -> ssl.SSLContext:
         return ssl.create_default_context(cadata=self.certificate)
 
+    def kubeconfig_through(self, address: str) -> str:
+        """For a real node, which cannot reach the lab's loopback."""
+        cluster = {
+            "server": f"https://{address}:{self._port}",
+            "tls-server-name": "127.0.0.1",
+            "certificate-authority": str(self._certificate),
+        }
+        return _kubeconfig(cluster, {"token": self.admin_token})
+
     def stop_api_server(self) -> None:
         self._kill("kube-apiserver")
 
@@ -76,7 +89,8 @@ class ControlPlane:
         self._start(
             "kube-apiserver",
             f"--etcd-servers=http://127.0.0.1:{self._etcd_port}",
-            "--bind-address=127.0.0.1",
+            # Real nodes come from other addresses, in a network namespace that has no way in.
+            f"--bind-address={'0.0.0.0' if self.has_real_nodes else '127.0.0.1'}",
             "--advertise-address=127.0.0.1",
             f"--secure-port={self._port}",
             f"--tls-cert-file={self._certificate}",
@@ -126,8 +140,9 @@ class ControlPlane:
         patient = "--node-monitor-grace-period=12h", "--node-startup-grace-period=12h"
         # It would otherwise create this folder under /usr.
         plugins = f"--flex-volume-plugin-dir={self.folder / 'plugins'}"
+        controllers = f"{CONTROLLERS},endpointslice" if self.has_real_nodes else CONTROLLERS
         self._start(
-            "kube-controller-manager", *common, f"--controllers={CONTROLLERS}", plugins, *patient
+            "kube-controller-manager", *common, f"--controllers={controllers}", plugins, *patient
         )
 
     def _write_files(self) -> None:

@@ -75,7 +75,9 @@ class Controllers:
             return set()
         if managed.group.target_type == "ip":
             pods = (pod for pod in endpoints(service, self._pods) if not is_deleting(pod))
-            return {(pod["status"]["podIP"], POD_PORT) for pod in pods}
+            addresses = (each["ip"] for pod in pods for each in pod["status"]["podIPs"])
+            is_ipv6 = managed.group.ip_address_type == "ipv6"
+            return {(address, POD_PORT) for address in addresses if (":" in address) == is_ipv6}
         nodes = (node for node in self._nodes.all() if _has_labels(node, managed.node_labels))
         ids = wanted_instances(nodes, by_provider=managed.by_provider)
         # The target group's own port plays no part.

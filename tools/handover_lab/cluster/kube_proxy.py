@@ -55,6 +55,13 @@ class KubeProxy:
                 await self._listeners[port].start()
             await asyncio.sleep(0.25)
 
+    async def open_cluster_ip(self, service: Manifest) -> int:
+        """Loopback has no cluster IPs, so the Service gets a port of the node."""
+        listener = Listener(self._address, 0, partial(self._route, service))
+        await listener.start()
+        self._listeners[listener.port] = listener
+        return listener.port
+
     def stop(self) -> None:
         for listener in self._listeners.values():
             listener.kill()

@@ -105,6 +105,11 @@ def service(app: str, node_port: int, *, local: bool = False, name: str = "") ->
     }
 
 
+def cluster_ip_service(app: str) -> Manifest:
+    spec = {"selector": {"app": app}, "ports": [{"port": 80}]}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": app}, "spec": spec}
+
+
 def binding(name: str, arn: str, service_name: str, node_labels: dict[str, str]) -> Manifest:
     selector = {"nodeSelector": {"matchLabels": node_labels}} if node_labels else {}
     return {

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from handover_lab.cluster.admin import Manifest
 
 
-def running(pod: Manifest, address: str, *, is_ready: bool) -> Manifest:
+def running(pod: Manifest, addresses: list[str], *, is_ready: bool) -> Manifest:
     """A pod that is not ready fails its readiness probe, and is never restarted for that."""
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     containers = pod["spec"]["containers"]
@@ -17,8 +17,8 @@ def running(pod: Manifest, address: str, *, is_ready: bool) -> Manifest:
     return {
         "phase": "Running",
         "startTime": now,
-        "podIP": address,
-        "podIPs": [{"ip": address}],
+        "podIP": addresses[0],
+        "podIPs": [{"ip": address} for address in addresses],
         "conditions": [
             {"type": "Initialized", "status": "True", "lastTransitionTime": now},
             {"type": "Ready", **readiness},

@@ -2,8 +2,11 @@
 
 import errno
 import socket
+from ipaddress import IPv4Address, IPv6Address
 
 from handover_lab.toolchain import LabError
+
+IPV6_PREFIX = IPv6Address("fd00::")
 
 
 def hold_port() -> socket.socket:
@@ -31,3 +34,14 @@ def hold_subnet() -> tuple[str, socket.socket]:
             return subnet, held
     held.close()
     raise LabError("Other labs hold every loopback subnet: stop one of them.")
+
+
+def ipv6_of(address: str) -> str:
+    """Loopback has only one IPv6 address, so a pod's is another name for its IPv4 address."""
+    return str(IPV6_PREFIX + int(IPv4Address(address)))
+
+
+def ipv4_of(address: str) -> str:
+    if ":" not in address:
+        return address
+    return str(IPv4Address(int(IPv6Address(address)) - int(IPV6_PREFIX)))

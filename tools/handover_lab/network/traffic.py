@@ -8,8 +8,6 @@ from typing import Self
 
 import aiohttp
 
-from handover_lab.network.balancer import Balancer
-
 LONGEST_RUN_SECONDS = 1800
 PATIENCE_SECONDS = 5
 
@@ -23,7 +21,7 @@ class Failure:
 
 @dataclass
 class Traffic:
-    balancers: list[Balancer]
+    urls: dict[str, str]  # The key is the name of the balancer or Service.
     rate: int = 120
     work_seconds: float = 0
     sent: int = 0
@@ -53,16 +51,14 @@ class Traffic:
         await self._session.close()
 
     async def _pace(self) -> None:
-        for balancer in itertools.islice(
-            itertools.cycle(self.balancers), self.rate * LONGEST_RUN_SECONDS
-        ):
+        for name in itertools.islice(itertools.cycle(self.urls), self.rate * LONGEST_RUN_SECONDS):
             await asyncio.sleep(max(0, self.started_at + self.sent / self.rate - time.time()))
             self.sent += 1
-            self._in_flight.add(task := asyncio.create_task(self._request(balancer)))
+            self._in_flight.add(task := asyncio.create_task(self._request(name)))
             task.add_done_callback(self._in_flight.discard)
 
-    async def _request(self, balancer: Balancer) -> None:
-        url = f"http://127.0.0.1:{balancer.listener.port}/?seconds={self.work_seconds}"
+    async def _request(self, name: str) -> None:
+        url = f"{self.urls[name]}?seconds={self.work_seconds}"
         try:
             async with self._session.get(url) as answer:
                 await answer.read()
@@ -70,4 +66,4 @@ class Traffic:
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = type(error).__name__
         if cause:
-            self.failures.append(Failure(time.time(), balancer.group.name, cause))
+            self.failures.append(Failure(time.time(), name, cause))
