@@ -1,11 +1,13 @@
 """Node replacements under traffic, each of which depends on one of Handover's mechanisms."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from handover.names import EXCLUDED_AT_BIRTH, EXCLUSION_LABEL, SURGE_ANNOTATION, TEMPLATE_HASH_LABEL
+from handover_lab import unprepared
 from handover_lab.aws.basics import REGION
 from handover_lab.aws.elb import Group
 from handover_lab.cluster import manifests
@@ -17,6 +19,7 @@ from handover_lab.processes import until
 
 WEB_PORT, INGRESS_PORT = 30080, 30443
 DATABASE_CHECK_PORT = 30999  # Nothing answers on this port.
+SPOT_WARNING_SECONDS = 120
 
 
 @dataclass
@@ -242,6 +245,30 @@ async def _bad_image(lab: Lab) -> Play:
     return play
 
 
+async def _unprepared(lab: Lab) -> Play:
+    return scale_in(lab, await unprepared.run_all(lab))
+
+
+async def _spot(lab: Lab) -> Play:
+    lab.group.spot = True
+    web = manifests.deployment("web", 2, pre_stop=0)
+    crowded = await crowd(lab, web, manifests.service("web", WEB_PORT))
+    group = await lab.add_balancer(Group("web"), "controller", "web")
+
+    def is_in_use() -> bool:
+        return bool(lab.pods.on_node(crowded.name) or lab.elb.states(group, crowded.instance_id))
+
+    async def act() -> None:
+        lab.serverless.publish(lab.account.ec2.warn_of_interruption(crowded.instance_id))
+        # EC2 would wait out the two minutes, which an idle node makes no use of.
+        reclaim_at = time.time() + SPOT_WARNING_SECONDS
+        while is_in_use() and time.time() < reclaim_at:
+            await asyncio.sleep(0.1)
+        lab.account.ec2.power(crowded.instance_id, "terminated")
+
+    return Play(act)
+
+
 SCENARIOS = {
     "refresh": Scenario(
         "An instance refresh of three nodes, behind an attached ALB and a Local NLB",
@@ -285,6 +312,12 @@ SCENARIOS = {
     "ip-targets": Scenario(
         "IP targets with a preStop delay and no readiness gate", "address-health", _ip_targets
     ),
+    "unprepared": Scenario(
+        "Pods with no preStop hook, behind each kind of Service and target, some with one replica",
+        "address-deregistration",
+        _unprepared,
+    ),
+    "spot": Scenario("EC2 takes back a Spot node that has every replica", "eviction", _spot),
     "local-budget": Scenario(
         "Two of three ingress nodes leave a Local NLB at once, under a budget that spares one pod",
         "local-budget",
