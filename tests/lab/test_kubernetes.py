@@ -106,41 +106,45 @@ async def keep_patching(lab, status):
         await lab.admin.patch("poddisruptionbudgets", "guarded/status", status)
 
 
-@pytest.mark.parametrize("holder", ["finalizer example.com/keep", "its kubelet"])
-async def test_a_pod_that_will_not_go_is_left_behind_after_a_minute(lab, holder):
+async def test_a_pod_that_a_finalizer_keeps_is_finished_and_one_without_a_kubelet_is_left(lab):
     (machine,) = await lab.start_nodes(1)
     cluster, _ = await as_worker(lab)
-    stuck = manifests.pod("stuck", pre_stop=0)
-    stuck["spec"]["terminationGracePeriodSeconds"] = 3000
-    stuck["metadata"]["finalizers"] = ["example.com/keep"] * ("finalizer" in holder)
-    await lab.run(stuck)
-    await lab.serving("stuck", 1)
-    if "kubelet" in holder:
-        machine.stop_kubelet()
-        await machine.report("Unknown")
-    node = await asyncio.to_thread(cluster.get, Node, "nodes", machine.name)
-    evicted_at = time.time()
-    await asyncio.to_thread(cluster.evict, Pod.model_validate(await lab.admin.get("pods", "stuck")))
+    kept, stuck = (
+        manifests.pod(name, pre_stop=0, terminationGracePeriodSeconds=3000)
+        for name in ("kept", "stuck")
+    )
+    kept["metadata"]["finalizers"] = ["example.com/keep"]
+    await lab.run(kept, stuck)
+    await asyncio.gather(lab.serving("kept", 1), lab.serving("stuck", 1))
+
+    async def evict(name):
+        pod = Pod.model_validate(await lab.admin.get("pods", name))
+        await asyncio.to_thread(cluster.evict, pod)
 
     async def kubelet_is_done():
-        return (await lab.admin.get("pods", "stuck"))["metadata"]["deletionGracePeriodSeconds"] == 0
+        return (await lab.admin.get("pods", "kept"))["metadata"]["deletionGracePeriodSeconds"] == 0
 
-    if "finalizer" in holder:
-        await until(kubelet_is_done, "the kubelet's own delete")
-    on_node = tuple(await asyncio.to_thread(cluster.pods_on, node))
-    await lab.admin.patch("pods", "stuck", {"metadata": {"finalizers": None}})
+    await evict("kept")
+    await until(kubelet_is_done, "the kubelet's own delete")
+    machine.stop_kubelet()
+    await machine.report("Unknown")
+    node = await asyncio.to_thread(cluster.get, Node, "nodes", machine.name)
+    evicted_at = time.time()
+    await evict("stuck")
+    facts = evictions.PodsOnNode(node, tuple(await asyncio.to_thread(cluster.pods_on, node)))
 
-    def given_up(after):
-        facts = evictions.PodsOnNode(node, on_node)
-        verdicts = evictions.judge(
+    def verdicts(after):
+        judged = evictions.judge(
             facts, builders.termination(), builders.settings(), evicted_at + after
         )
-        return tuple(
-            each.reason for each in verdicts if each.disposition is Disposition.LEFT_BEHIND
-        )
+        return {each.pod.name: (each.disposition, each.reason) for each in judged}
 
-    assert given_up(after=55) == ()
-    assert given_up(after=70) == (f"pod default/stuck is left behind: {holder} has not let it go",)
+    assert verdicts(after=0)["kept"][0] is Disposition.STAYS
+    assert verdicts(after=55)["stuck"][0] is Disposition.STOPPING
+    assert verdicts(after=70)["stuck"] == (
+        Disposition.LEFT_BEHIND,
+        "pod default/stuck is left behind: its kubelet has not let it go",
+    )
 
 
 async def test_each_kind_of_pod_leaves_in_its_turn(lab):

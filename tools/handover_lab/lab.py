@@ -27,6 +27,7 @@ from handover_lab.cluster.attacher import Attacher
 from handover_lab.cluster.cluster_autoscaler import ClusterAutoscaler, ScaleDown
 from handover_lab.cluster.control_plane import ControlPlane
 from handover_lab.cluster.controllers import Controllers, Managed
+from handover_lab.cluster.kube_proxy import EndpointSlices
 from handover_lab.cluster.kubelet import StandIn
 from handover_lab.cluster.machine import Image, Machine, Surroundings
 from handover_lab.network.addresses import hold_subnet, ipv4_of
@@ -73,10 +74,12 @@ class Lab:
         self.pods.listeners.append(self._sync_pods)
         self.controllers = Controllers(self.elb, self.nodes, self.pods, self.services)
         self.attacher = Attacher(self.admin, self.tasks, self._detach_seconds)
+        self._slices = EndpointSlices(self.pods, self.services)
         subnet, self._held_subnet = hold_subnet()
         self._around = Surroundings(
-            plane, self.admin, self.nodes, self.pods, self.services, subnet, self.tasks.crashes
-        )
+            plane, self.admin, self.nodes, self.pods, self.services, self._slices, subnet,
+            self.tasks.crashes,
+        )  # fmt: skip
         self._exits = AsyncExitStack()
         self._aws_socket = socket.create_server(("127.0.0.1", 0))
         self.aws_url = f"http://127.0.0.1:{self._aws_socket.getsockname()[1]}"
@@ -90,7 +93,7 @@ class Lab:
             await _serve(exits, self.endpoint.handle, self._aws_socket)
             await _serve(exits, self._review_token, self.plane.webhook_socket.dup())
             exits.push_async_callback(self._stop)
-            for runs in (self.nodes, self.pods, self.services, self.controllers):
+            for runs in (self.nodes, self.pods, self.services, self._slices, self.controllers):
                 self.tasks.start(runs.run())
             self.tasks.start(self.attacher.attachments.run())
             self.tasks.start(self._tick())

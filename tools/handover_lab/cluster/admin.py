@@ -16,6 +16,7 @@ Manifest = dict[str, Any]
 
 BALLAST_LABEL = "lab/ballast"
 OUTAGE_SECONDS = 120
+POD_STATUS = re.compile("/pods/[^/]+/status$")
 GROUPS = {
     "apps/v1": ("deployments", "replicasets", "statefulsets", "daemonsets"),
     "batch/v1": ("jobs",),
@@ -82,6 +83,8 @@ class Admin:
     ) -> Manifest:
         """Outlasts an outage of the API server, as a kubelet would."""
         kind = "merge-patch+json" if method == "PATCH" else "json"
+        if method == "PATCH" and POD_STATUS.search(url):
+            kind = f"strategic-{kind}"  # Its conditions have many writers, and merge by type.
         headers, data = {"Content-Type": f"application/{kind}"}, json.dumps(body) if body else None
         for _ in range(OUTAGE_SECONDS * 5):
             with suppress(aiohttp.ClientError):

@@ -7,12 +7,15 @@ from datetime import UTC, datetime
 
 from handover_lab.aws.ec2 import Instance
 from handover_lab.cluster import manifests, pod_status
-from handover_lab.cluster.admin import Manifest, is_deleting
+from handover_lab.cluster.admin import Manifest, is_deleting, is_ready
 from handover_lab.cluster.kube_proxy import POD_PORT, KubeProxy
 from handover_lab.cluster.machine import Image, Machine, Surroundings
 from handover_lab.network.addresses import ipv6_of
 from handover_lab.network.sockets import Listener, serve_requests
 from handover_lab.processes import Tasks
+
+SYNC_SECONDS = 10  # The kubelet renews its Lease and checks its pods' status this often.
+CLEAN_UP_SECONDS = 0.2  # A pod's object outlives its containers by at least this.
 
 _pod_numbers = itertools.count()
 
@@ -24,8 +27,11 @@ class StandIn(Machine):
         self.ready_at: float | None = None
         self._kubelet = Tasks(around.crashes)
         self._kubelet_runs = False
-        self._proxy = KubeProxy(self.name, self.address, around.pods, around.services, around.nodes)
+        self._proxy = KubeProxy(
+            self.name, self.address, around.slices, around.services, around.nodes
+        )
         self._servers: dict[str, Listener] = {}
+        self._statuses: dict[str, Manifest] = {}  # These are of running pods, by UID.
         self._stopping: dict[str, asyncio.Event] = {}
         self._volumes: dict[str, set[str]] = {}  # The key is the UID of the pod that uses them.
         self._reporting = asyncio.Lock()
@@ -73,8 +79,22 @@ class StandIn(Machine):
         self._kubelet_runs = True
         self.sync_pods()
         while True:
-            await asyncio.sleep(10)
+            await asyncio.sleep(SYNC_SECONDS)
             await self._renew_lease()
+            await self._restore_readiness()
+
+    async def _restore_readiness(self) -> None:
+        """A `Ready` condition that someone else has set lasts only until the next sync."""
+        for uid, pod in list(self._around.pods.on_node(self.name).items()):
+            status = self._statuses.get(uid)
+            is_running = pod["status"]["phase"] == "Running"
+            if status and is_running and is_ready(pod) != is_ready({"status": status}):
+                await self._patch_pod(pod, {"conditions": status["conditions"]})
+
+    async def _patch_pod(self, pod: Manifest, status: Manifest) -> None:
+        metadata = pod["metadata"]
+        patch = {"metadata": {"uid": metadata["uid"]}, "status": status}
+        await self._admin.patch("pods", f"{metadata['name']}/status", patch, metadata["namespace"])
 
     async def _renew_lease(self) -> None:
         renewal = {"spec": {"renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")}}
@@ -107,16 +127,19 @@ class StandIn(Machine):
             await server.start()
         addresses = [address, ipv6_of(address)] if self._image.is_dual_stack else [address]
         status = pod_status.running(pod, addresses, is_ready=works)
-        patch = {"metadata": {"uid": uid}, "status": status}
-        await self._admin.patch("pods", f"{metadata['name']}/status", patch, metadata["namespace"])
+        await self._patch_pod(pod, status)
+        self._statuses[uid] = status
 
         await self._stopping[uid].wait()
         # The grace period is read again and again, since a second delete can shorten it.
         began, stopping = time.time(), self._kubelet.start(_stop(pod, server))
         while not stopping.done() and time.time() < began + self._grace_seconds(uid):
             await asyncio.wait([stopping], timeout=0.1)
-        stopping.cancel()
+        was_killed = stopping.cancel()
         server.kill()
+        del self._statuses[uid]
+        await asyncio.sleep(CLEAN_UP_SECONDS)
+        await self._patch_pod(pod, pod_status.stopped(pod, was_killed=was_killed))
 
     def _grace_seconds(self, uid: str) -> int:
         metadata = self._around.pods.objects.get(uid, {}).get("metadata", {})

@@ -7,6 +7,7 @@ from handover_lab.aws.ec2 import Instance
 from handover_lab.cluster import manifests
 from handover_lab.cluster.admin import Admin, Manifest, Mirror
 from handover_lab.cluster.control_plane import ControlPlane
+from handover_lab.cluster.kube_proxy import EndpointSlices
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Surroundings:
     nodes: Mirror
     pods: Mirror
     services: Mirror
+    slices: EndpointSlices
     subnet: str  # These are the first two octets of the lab's loopback addresses.
     crashes: list[BaseException]
 
