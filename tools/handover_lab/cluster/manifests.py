@@ -80,7 +80,7 @@ def mounts(*claims: str) -> list[Manifest]:
     return [{"name": claim, "persistentVolumeClaim": {"claimName": claim}} for claim in claims]
 
 
-def budget(app: str, name: str = "", **rule: int) -> Manifest:
+def budget(app: str, name: str = "", **rule: int | str) -> Manifest:
     return {
         "apiVersion": "policy/v1",
         "kind": "PodDisruptionBudget",
