@@ -207,7 +207,7 @@ async def test_surge_works_under_each_kind_of_budget_and_refuses_a_single_node_v
         *(manifests.budget(name, **rule) for name, rule in budgets.items() if rule),
         manifests.deployment("disk", 1, volumes=manifests.mounts("disk"), **surging),
     )
-    handover = await install(lab, surge=True)
+    handover = await install(lab)
     gaps = set()
     lab.pods.listeners.append(
         lambda: gaps.update(name for name in budgets if not lab.ready_pods(name))

@@ -17,6 +17,8 @@ FAILING_BALANCERS = {
     "surge": {"ingress"},
     "ip-targets": {"web"},
     "zones": {"ingress"},
+    "unprepared": {"ingress"},
+    "spot": {"web"},
 }
 VIOLATIONS = {
     "crowded-node": "a system-critical pod left before the application pods",

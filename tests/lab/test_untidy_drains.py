@@ -243,7 +243,7 @@ async def test_each_kind_of_untidiness_is_drained(lab, tmp_path):
     lab.image.has_provider_id = True
     await lab.start_nodes(len(KINDS))
     *machines, spare = lab.machines.values()
-    handover = await install(lab, spot_interruptions=True)
+    handover = await install(lab)
 
     drains = (Drain(lab, handover, machine, spare, tmp_path) for machine in machines)
     runs = (kind(drain) for kind, drain in zip(KINDS, drains, strict=True))

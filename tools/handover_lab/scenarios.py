@@ -147,7 +147,7 @@ async def _both_leave(lab: Lab) -> Play:
 
 async def _surge(lab: Lab) -> Play:
     await lab.start_nodes(2)
-    notes = {SURGE_ANNOTATION: "true", manifests.START_SECONDS: "2"}
+    notes = {manifests.START_SECONDS: "2"}
     await local_ingress(lab, 1, pod={"annotations": notes})
     return scale_in(lab, *lab.hosts_of("ingress"))
 
@@ -306,9 +306,7 @@ SCENARIOS = {
         "last-target",
         _both_leave,
     ),
-    "surge": Scenario(
-        "A single replica, whose replacement starts first", "surge", _surge, {"surge": True}
-    ),
+    "surge": Scenario("A single replica, whose replacement starts first", "surge", _surge),
     "ip-targets": Scenario(
         "IP targets with a preStop delay and no readiness gate", "address-health", _ip_targets
     ),
@@ -327,7 +325,6 @@ SCENARIOS = {
         "An NLB with cross-zone off has one ingress pod in each zone, and one of them must move",
         "zone-floor",
         _zones,
-        {"surge": True},
     ),
     "incident-scale-out": Scenario(
         "A database is down, so every node fails its health check, and the group scales out",
