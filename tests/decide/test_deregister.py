@@ -240,11 +240,12 @@ ONLY = (
             ["blocked: refused"],
         ),
         "a surged pod awaits its replacement": (
-            backed_by(surged_pod()) | {"action": termination(surged_at=1000)},
+            backed_by(surged_pod(), replicas=1) | {"action": termination(surged_at=1000)},
             AWAITS,
         ),
         "for a third of the drain timeout": (
-            backed_by(surged_pod()) | {"action": termination(surged_at=1000), "now": 2200},
+            backed_by(surged_pod(), replicas=1)
+            | {"action": termination(surged_at=1000), "now": 2200},
             [LAST, *LEAVES],
         ),
         "a DaemonSet's pod waits for a launch": (
