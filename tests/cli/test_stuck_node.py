@@ -61,7 +61,7 @@ async def test_debugging_a_stuck_node(lab):
         "once drained",
     )
     assert [item["note"] for item in plan["items"] if item["blocked"]] == [BLOCKER]
-    assert (plan["least_seconds"], plan["most_seconds"]) == (2 + 1, 2 + 11)
+    assert (plan["least_seconds"], plan["most_seconds"]) == (2 + 3 + 1, 2 + 3 + 11)
     assert BLOCKER in (await handover(lab, "plan", instance_id)).out
 
     for preview in (

@@ -26,10 +26,13 @@ FIX = """kubectl patch pdb api --type merge -p '{"spec":{"minAvailable":1}}'"""
 
 async def stick_a_node(lab: Lab) -> tuple[Installed, Machine]:
     await lab.start_nodes(3)
+    api = manifests.deployment("api", 2)
+    # Otherwise its pod would surge past the budget.
+    api["spec"]["strategy"] = {"rollingUpdate": {"maxSurge": 0}}
     await asyncio.gather(
         scenarios.attached_web(lab, 6),
         scenarios.local_ingress(lab),
-        lab.run(manifests.deployment("api", 2), manifests.budget("api", minAvailable=2)),
+        lab.run(api, manifests.budget("api", minAvailable=2)),
     )
     await lab.balanced()
     installed = await install(
