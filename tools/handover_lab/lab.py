@@ -196,6 +196,7 @@ class Lab:
 
         wanted = groups or [balancer.group for balancer in self.balancers]
         await until(lambda: all(map(is_steady, wanted)), "healthy targets")
+        await until(lambda: all(each.is_up_to_date for each in self.balancers), "the balancers")
 
     def traffic(self, *groups: Group, **options: Any) -> Traffic:
         chosen = {group.name: self.urls[group.name] for group in groups}

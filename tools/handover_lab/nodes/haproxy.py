@@ -58,6 +58,10 @@ listen targets
 """
         self._process = start(Path(self._folder.name, "haproxy.cfg"), config)
 
+    @property
+    def is_up_to_date(self) -> bool:
+        return self._wanted_weights().items() <= self._weights.items()
+
     async def start(self) -> str:
         await until(self._socket.exists, "HAProxy")
         return f"http://127.0.0.1:{self._front.getsockname()[1]}/"
