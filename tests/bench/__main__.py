@@ -25,13 +25,12 @@ from tests.bench import (
 from tests.simulation.cases import CASES
 
 LAB_PARTS = {
-    "orderings": orderings.measure,
     "crowd": crowd.measure,
     "scale": scale.measure,
     "attached": attached.measure,
     "real_fleet": real_fleet.measure,
 }
-PARTS = [*LAB_PARTS, "cold_start", "counts", "doctor_memory", "fleet"]
+PARTS = ["orderings", *LAB_PARTS, "cold_start", "counts", "doctor_memory", "fleet"]
 
 
 def main():
@@ -44,7 +43,12 @@ def main():
     parser.add_argument(
         "--size", type=float, help="scale the fleet's cases, as by 0.2, and only print the figures"
     )
+    parser.add_argument(
+        "--runs", type=int, default=orderings.RUNS, help="for each method of the part orderings"
+    )
     options = parser.parse_args()
+    if options.runs < 1:
+        parser.error("--runs must be at least 1")
     if options.size is not None:
         if not 0.01 <= options.size <= 1:
             parser.error("--size must be from 0.01 to 1")
@@ -63,6 +67,8 @@ def main():
         if part in LAB_PARTS:
             with ControlPlane() as plane:
                 figures[part] = asyncio.run(LAB_PARTS[part](plane))
+        elif part == "orderings":
+            figures[part] = orderings.measure(options.runs)
         elif part == "fleet":
             figures[part] = figures.get(part, {}) | fleet.measure(options.case or CASES)
         elif part == "doctor_memory":

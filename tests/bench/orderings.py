@@ -1,12 +1,16 @@
-"""The same refresh under traffic, with each order of deregistering and draining."""
+"""The same refresh of real nodes under traffic, with each order of deregistering and draining."""
 
 import asyncio
+import json
+import subprocess
+import sys
 from statistics import mean
 
 from handover_lab import scenarios
 from handover_lab.aws.elb import Group
 from handover_lab.aws.groups import LAUNCHING, TERMINATING
 from handover_lab.cluster import manifests
+from handover_lab.cluster.control_plane import ControlPlane
 from handover_lab.hook_script import HookScript
 from handover_lab.install import Runtime, install
 from handover_lab.lab import Lab
@@ -17,6 +21,7 @@ FLOOR_SECONDS = 30  # This is both the deregistration delay and the web pods' sh
 POLL_SECONDS = 5
 PROPAGATION_SECONDS = 20
 NODES, REPLACED = 5, 3
+UNPREPARED = "api"
 NO_HOOK, HANDOVER, SEQUENTIAL = "No hook", "Handover", "Deregister, wait, then kubectl drain"
 
 
@@ -29,18 +34,31 @@ ORDERINGS = {
 }
 
 
-async def measure(plane):
-    figures = {}
-    for name in ORDERINGS:
-        runs = [await run_once(plane, name) for _ in range(RUNS)]
-        figures[name] = {key: round(mean(run[key] for run in runs), 2) for key in runs[0]}
-        figures[name] |= {key: sum(run[key] for run in runs) for key in ("sent", "failed")}
-        figures[name] |= {
-            key: max(run[key] for run in runs) for key in runs[0] if key.startswith("slowest")
-        }
-        figures[name]["runs"] = runs
-        print(f"  {name}: {runs}", flush=True)
-    return figures
+def measure(count=RUNS):
+    return {name: summary([run_contained(name) for _ in range(count)]) for name in ORDERINGS}
+
+
+def summary(runs):
+    def combine(key):
+        if key.startswith(("sent", "failed")):
+            return sum
+        return max if key.startswith("slowest") else mean
+
+    return {key: round(combine(key)(run[key] for run in runs), 2) for key in runs[0]} | {
+        "runs": runs
+    }
+
+
+def run_contained(name):
+    """Real nodes need namespaces of their own, so each run is a process."""
+    contained = [sys.executable, "-m", "handover_lab.nodes"]
+    done = subprocess.run(
+        [*contained, sys.executable, "-m", __name__, name], stdout=subprocess.PIPE
+    )
+    if done.returncode:
+        sys.exit(done.returncode)  # It has said why.
+    print(f"  {name}: {done.stdout.decode().strip()}", flush=True)
+    return json.loads(done.stdout)
 
 
 async def run_once(plane, name):
@@ -71,6 +89,7 @@ async def run_once(plane, name):
         figures = {
             "sent": traffic.sent,
             "failed": traffic.failed,
+            "failed_unprepared": sum(each.balancer == UNPREPARED for each in traffic.failures),
             "seconds": mean(seconds),
             "slowest_seconds": max(seconds),
             "aws_calls_per_node": (script.aws_calls + len(calls) - own) / REPLACED,
@@ -88,8 +107,12 @@ async def set_up(lab):
         member.generation = 1  # These already match, so the refresh skips them.
     timing = {"delay": FLOOR_SECONDS, "lag": 15, "check_interval": 2}
     await lab.run(
-        manifests.deployment("web", 10, pre_stop=FLOOR_SECONDS), manifests.service("web", 30080)
+        manifests.deployment("web", 10, pre_stop=FLOOR_SECONDS),
+        manifests.service("web", 30080),
+        manifests.deployment(UNPREPARED, 10, pre_stop=0),
+        manifests.service(UNPREPARED, 30081),
     )
+    await lab.add_balancer(Group(UNPREPARED, port=30081, **timing), "controller", UNPREPARED)
     await lab.add_balancer(Group("web", **timing), "controller", "web")
     await scenarios.local_ingress(lab, NODES, pod={"pre_stop": 0}, **timing)
     await lab.balanced()
@@ -129,3 +152,8 @@ def lambda_figures(lab, cleared_at):
         "lambda_seconds_per_node": sum(worker.seconds for worker in workers) / REPLACED,
         "lambda_seconds_per_step": sum(worker.seconds for worker in workers) / steps,
     }
+
+
+if __name__ == "__main__":
+    with ControlPlane(has_real_nodes=True) as started:
+        print(json.dumps(asyncio.run(run_once(started, sys.argv[1]))))
