@@ -1,8 +1,22 @@
-"""Formats a command's `--help` without the Python types that Typer prints beside arguments."""
+"""Formats a command's `--help`: options under headings, and arguments without Python types."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from typer.core import TyperArgument, TyperCommand
+
+F = TypeVar("F", bound=Callable[..., None])
+_HEADINGS: dict[str, dict[str, str]] = {}
+
+
+def grouped(headings: dict[str, str]) -> Callable[[F], F]:
+    """Lists a command's options under these headings, each with the names of its parameters."""
+
+    def note(command: F) -> F:
+        _HEADINGS[command.__name__] = headings
+        return command
+
+    return note
 
 
 class Command(TyperCommand):
@@ -16,15 +30,20 @@ class Command(TyperCommand):
         ]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        arguments, options = [], []
-        for parameter in self.get_params(ctx):
+        parameters = {parameter.name: parameter for parameter in self.get_params(ctx)}
+        sections: dict[str, list[Any]] = {"Arguments": []}
+        for heading, names in _HEADINGS.get(self.name or "", {"Options": ""}).items():
+            sections[heading] = [parameters.pop(n).get_help_record(ctx) for n in names.split()]
+        rest = "Options" if "Options" in sections else "Other options"
+        for parameter in parameters.values():
             if not (row := parameter.get_help_record(ctx)):
                 continue
             if isinstance(parameter, TyperArgument):
-                arguments.append((parameter.metavar, parameter.help))
+                sections["Arguments"].append((parameter.metavar, parameter.help))
             else:
-                options.append(row)
-        for heading, rows in (("Arguments", arguments), ("Options", options)):
+                heading = getattr(parameter, "rich_help_panel", None) or rest
+                sections.setdefault(heading, []).append(row)
+        for heading, rows in sections.items():
             if rows:
                 with formatter.section(heading):
                     formatter.write_dl(rows)
