@@ -49,7 +49,11 @@ async def handover(lab, *arguments, stdin=b"", **variables):
         raise
     assert b"Traceback" not in err, err.decode()
     # A command goes on without some reads, so a denial need not show in its result.
-    assert not lab or not [call.action for call in lab.endpoint.denied if call.role == role.name]
+    denied = (
+        {call.action for call in lab.endpoint.denied if call.role == role.name} if lab else set()
+    )
+    # With --cluster a command asks for other stacks too, and the role may read only its own.
+    assert not denied - {"cloudformation:DescribeStacks"}
     return Finished(process.returncode, out.decode(), err.decode())
 
 
@@ -59,7 +63,7 @@ async def _least_role(lab, arguments):
 
     if "--local" in arguments:
         return lab.operator
-    is_ci = arguments[0] in ("doctor", "refresh", "status")
+    is_ci = arguments[0] in ("doctor", "refresh", "report", "status")
     holder = access.Role.CI if is_ci else access.Role.OPERATOR
     objects = access.cluster_role(holder, "commands")
     await lab.admin.create(*objects, tolerate=(409,))

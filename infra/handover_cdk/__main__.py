@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from handover.errors import HandoverError, SettingsError
-from handover_cdk.deployment import DEFAULT_STACK
+from handover_cdk.deployment import DEFAULT_STACK, STACK_DESCRIPTION
 from handover_cdk.settings import StackSettings
 
 # The CDK CLI's other context keys all contain one of these characters.
@@ -56,8 +56,7 @@ def synthesize(context: dict[str, object]) -> None:
     from handover_cdk.construct import NodeHandover
 
     app = cdk.App(outdir=os.environ.get("CDK_OUTDIR", "cdk.out"))
-    description = "Replaces EKS nodes in Auto Scaling groups without failing a request"
-    stack = cdk.Stack(app, name, description=description)
+    stack = cdk.Stack(app, name, description=STACK_DESCRIPTION)
     if settings:
         NodeHandover(stack, "Handover", **settings.model_dump())
     else:  # deploying an empty stack would delete the real one

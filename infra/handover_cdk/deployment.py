@@ -14,6 +14,7 @@ from handover.model.notice import DETAIL_TYPES, SPOT_WARNING
 from handover.settings import Settings, Wiring
 
 DEFAULT_STACK = "NodeHandover"
+STACK_DESCRIPTION = "Replaces EKS nodes in Auto Scaling groups without failing a request"
 # Output keys depend on where the construct sits, so the command looks for this description.
 OUTPUT_DESCRIPTION = "node-handover deployment, as read by the handover command"
 

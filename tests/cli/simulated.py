@@ -11,6 +11,8 @@ from handover.outside import Outside
 from handover_cdk.deployment import Deployment
 from handover_cli.connection import Connection
 from handover_cli.main import app
+from handover_cli.options import DEFAULT_STACK
+from handover_cli.stacks import Found
 from handover_lab.aws.basics import AwsError
 from tests.commands import Finished
 from tests.simulation.workers import WIRING, Process
@@ -31,6 +33,10 @@ class Simulated(Connection):
         self.deployment = Deployment(
             settings=settings.overridden(listed), wiring=WIRING, workers={"sweep": "sweep"}
         )
+
+    @property
+    def found(self):
+        return Found(DEFAULT_STACK, DEFAULT_STACK, self.deployment)
 
     def services(self, settings=None):
         world, settings = self._world, self.deployment.settings

@@ -56,6 +56,10 @@ async def test_a_missing_stack_bad_credentials_and_an_unreachable_cluster(lab):
         await handover(lab, "status", "--stack", "Two")
     )
     assert (await handover(lab, "status", "--stack", "Two/B")).code == 0
+    assert (await handover(lab, "status", "--cluster", "shop", HANDOVER_STACK="Two")).code == 0
+    assert "No stack that you may read in eu-west-1" in one_sentence(
+        await handover(lab, "doctor", "--cluster", "blog")
+    )
 
 
 def test_help_loads_no_sdk_which_is_what_keeps_it_quick():

@@ -18,7 +18,9 @@ READS = (
     "autoscaling:DescribeAutoScalingInstances",
     "autoscaling:DescribeInstanceRefreshes",
     "autoscaling:DescribeLifecycleHooks",
+    "autoscaling:DescribeScalingActivities",
     "autoscaling:DescribeWarmPool",
+    "cloudformation:ListStacks",  # It gives --cluster the names, but no outputs or parameters.
     "ec2:DescribeInstances",
     "ec2:DescribeLaunchTemplates",
     "ec2:DescribeLaunchTemplateVersions",

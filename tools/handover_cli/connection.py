@@ -8,28 +8,23 @@ from functools import cached_property
 
 import boto3
 from botocore.config import Config
-from pydantic import ValidationError
 
 from handover.aws.api import CLIENT_CONFIG, BotoAws
 from handover.aws.autoscaling import AutoScaling
 from handover.aws.functions import INVOKE_CONFIG
-from handover.errors import HandoverError, Unavailable, first_problem
+from handover.errors import HandoverError, Unavailable
 from handover.model.action import Action, Outcome, Transition
 from handover.model.groups import Member
 from handover.model.notice import INSTANCE_ID
 from handover.outside import Outside, connect
 from handover.settings import Settings, Wiring
 from handover.text import summary
-from handover_cdk.deployment import OUTPUT_DESCRIPTION, Deployment
-from handover_cli import instances, output
+from handover_cdk.deployment import Deployment
+from handover_cli import instances, options, output, stacks
 
 NO_WIRING = Wiring(**dict.fromkeys(Wiring.model_fields, ""))
 # With hundreds of groups a command meets Auto Scaling's rate limit, and should slow down to it.
 COMMAND_CONFIG = CLIENT_CONFIG.merge(Config(retries={"mode": "adaptive", "total_max_attempts": 4}))
-
-
-class NoStack(HandoverError):
-    pass
 
 
 class AlreadyDrained(HandoverError):
@@ -50,8 +45,10 @@ class TerminalLog:
 
 
 class Connection:
-    def __init__(self, stack: str, profile: str | None, region: str | None) -> None:
-        self._stack = stack
+    def __init__(
+        self, stack: str, profile: str | None, region: str | None, cluster: str | None = None
+    ) -> None:
+        self._stack, self._cluster = stack, cluster
         region = region or os.environ.get("AWS_REGION")
         self.session = boto3.Session(profile_name=profile, region_name=region)
         self.aws = BotoAws(self.session, COMMAND_CONFIG)
@@ -59,37 +56,15 @@ class Connection:
         self.autoscaling = AutoScaling(self.aws)
 
     @cached_property
+    def found(self) -> stacks.Found:
+        region = self.session.region_name
+        if self._cluster and not options.is_chosen(self._stack):
+            return stacks.of_cluster(self.aws, self._cluster, region)
+        return stacks.named(self.aws, self._stack, self._cluster, region)
+
+    @cached_property
     def deployment(self) -> Deployment:
-        name, _, construct = self._stack.partition("/")
-        try:
-            (stack,) = self.aws.call("cloudformation", "DescribeStacks", StackName=name)["Stacks"]
-        except Unavailable as error:
-            if error.code != "ValidationError":
-                raise
-            where = self.session.region_name
-            raise NoStack(
-                f"There is no stack {name} in {where}: check --stack and --region."
-            ) from None
-        outputs = {
-            entry["OutputKey"]: entry["OutputValue"]
-            for entry in stack.get("Outputs", ())
-            if entry.get("Description") == OUTPUT_DESCRIPTION
-            and entry["OutputKey"].startswith(construct)
-        }
-        if not outputs:
-            raise NoStack(
-                f"Stack {self._stack} ({stack['StackStatus']}) has no Handover in its outputs."
-            )
-        if len(outputs) > 1:
-            choices = " or ".join(f"--stack {name}/{key}" for key in outputs)
-            raise HandoverError(f"Stack {name} holds several Handovers: pass {choices}.")
-        try:
-            return Deployment.model_validate_json(*outputs.values())
-        except ValidationError as error:
-            problem = first_problem(error)
-            raise HandoverError(
-                f"Stack {name} has an output that cannot be read ({problem})."
-            ) from None
+        return self.found.deployment
 
     def services(self, settings: Settings | None = None) -> Outside:
         """Connects to AWS and the cluster.

@@ -1,18 +1,60 @@
 """Options that several commands share."""
 
+import os
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 DEFAULT_STACK = "NodeHandover"
+STACK_VARIABLE = "HANDOVER_STACK"
+WHERE = "Finding Handover"  # This is a heading in --help.
 
+
+def is_chosen(stack: str) -> bool:
+    """Whether --stack was typed. The default and HANDOVER_STACK give way to --cluster."""
+    return stack != (os.environ.get(STACK_VARIABLE) or DEFAULT_STACK)
+
+
+def stack_to_repeat(stack: str, cluster: str | None) -> str | None:
+    """Returns the --stack for a suggested command, which may be typed in another shell."""
+    is_needed = is_chosen(stack) or (os.environ.get(STACK_VARIABLE) and not cluster)
+    return stack if is_needed else None
+
+
+def _cluster_name(given: str | None) -> str | None:
+    """An empty name, as from an unset variable, must not fall back to the default stack."""
+    if given is not None and not given.strip():
+        raise typer.BadParameter("it is empty: give the EKS cluster's name.")
+    if given and given.strip().startswith("arn:"):
+        raise typer.BadParameter("give the EKS cluster's name, not its ARN.")
+    return given and given.strip()
+
+
+Cluster = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        callback=_cluster_name,
+        help="The EKS cluster, to find its stack by.",
+        rich_help_panel=WHERE,
+    ),
+]
 Stack = Annotated[
     str,
-    typer.Option(metavar="NAME", envvar="HANDOVER_STACK", help="Handover's CloudFormation stack."),
+    typer.Option(
+        metavar="NAME",
+        envvar=STACK_VARIABLE,
+        help="Handover's CloudFormation stack.",
+        rich_help_panel=WHERE,
+    ),
 ]
-Profile = Annotated[str | None, typer.Option(metavar="NAME", help="The AWS profile.")]
-Region = Annotated[str | None, typer.Option(metavar="NAME", help="The AWS Region.")]
+Profile = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The AWS profile.", rich_help_panel=WHERE)
+]
+Region = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The AWS Region.", rich_help_panel=WHERE)
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before changing anything.")]
 
@@ -21,7 +63,7 @@ class Role(StrEnum):
     """Who runs the commands, which decides the permissions that they need."""
 
     OPERATOR = "operator"  # An operator runs every command but replay --local.
-    CI = "ci"  # A CI job runs doctor, refresh and status.
+    CI = "ci"  # A CI job runs doctor, refresh, report and status.
 
 
 class Level(StrEnum):

@@ -6,6 +6,7 @@ import typer
 
 from handover_cli.options import (
     DEFAULT_STACK,
+    Cluster,
     FailOn,
     Ignore,
     Json,
@@ -18,17 +19,12 @@ from handover_cli.options import (
 
 
 def doctor(
-    cluster: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help="The EKS cluster to check, if Handover is not yet deployed."
-        ),
-    ] = None,
     groups: Annotated[
         list[str] | None,
         typer.Option("--group", metavar="GROUP", help="Check this Auto Scaling group. Repeatable."),
     ] = None,
     as_json: Json = False,
+    cluster: Cluster = None,
     stack: Stack = DEFAULT_STACK,
     profile: Profile = None,
     region: Region = None,
@@ -42,6 +38,7 @@ def doctor(
     """Find what would make a refresh lose data or requests, or stall.
 
     It changes nothing, and exits with 1 if a finding is as severe as --fail-on.
+    Before Handover is deployed, give --cluster and --group.
 
     \b
     Examples:
@@ -56,9 +53,10 @@ def doctor(
     from handover_cli.doctor import findings, report
 
     ignored = findings.known_ids(ignore or ())
-    connection = Connection(stack, profile, region)
+    connection = Connection(stack, profile, region, cluster)
+    undeployed = cluster if cluster and groups and not doctor.covers(connection, groups) else None
     diagnosis = doctor.diagnose(
-        connection, cluster, groups, ignored=ignored, tagged_writes_only=tagged_writes_only
+        connection, undeployed, groups, ignored=ignored, tagged_writes_only=tagged_writes_only
     )
     if as_json:
         output.print_json([asdict(finding) for finding in diagnosis.findings])

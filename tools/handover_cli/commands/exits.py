@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from handover_cli.options import DEFAULT_STACK, Json, Profile, Region, Stack, Yes
+from handover_cli.options import DEFAULT_STACK, Cluster, Json, Profile, Region, Stack, Yes
 
 Groups = Annotated[
     list[str] | None,
@@ -28,6 +28,7 @@ def release(
     groups: Groups = None,
     yes: Yes = False,
     as_json: Json = False,
+    cluster: Cluster = None,
     stack: Stack = DEFAULT_STACK,
     profile: Profile = None,
     region: Region = None,
@@ -49,7 +50,7 @@ def release(
     if bool(instance) == everything:
         raise HandoverError("Give either an instance id or --all.")
     emergency.release(
-        Connection(stack, profile, region), instance, groups, yes=yes, as_json=as_json
+        Connection(stack, profile, region, cluster), instance, groups, yes=yes, as_json=as_json
     )
 
 
@@ -60,6 +61,7 @@ def bypass(
     groups: Groups = None,
     yes: Yes = False,
     as_json: Json = False,
+    cluster: Cluster = None,
     stack: Stack = DEFAULT_STACK,
     profile: Profile = None,
     region: Region = None,
@@ -77,5 +79,5 @@ def bypass(
     from handover_cli import emergency
     from handover_cli.connection import Connection
 
-    connection = Connection(stack, profile, region)
+    connection = Connection(stack, profile, region, cluster)
     emergency.bypass(connection, position is Position.ON, groups, yes=yes, as_json=as_json)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from handover_cli.options import DEFAULT_STACK, Json, Profile, Region, Stack
+from handover_cli.options import DEFAULT_STACK, Cluster, Json, Profile, Region, Stack
 
 
 def plan(
@@ -12,6 +12,7 @@ def plan(
         str, typer.Argument(metavar="NODE", help="A node's name or an instance id.")
     ],
     as_json: Json = False,
+    cluster: Cluster = None,
     stack: Stack = DEFAULT_STACK,
     profile: Profile = None,
     region: Region = None,
@@ -29,7 +30,7 @@ def plan(
     from handover_cli import output, planning
     from handover_cli.connection import Connection
 
-    node_plan = planning.make(Connection(stack, profile, region), node_or_instance)
+    node_plan = planning.make(Connection(stack, profile, region, cluster), node_or_instance)
     if as_json:
         output.print_json(asdict(node_plan))
     else:

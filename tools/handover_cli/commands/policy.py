@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from handover_cli.options import DEFAULT_STACK, Profile, Region, Role, Stack
+from handover_cli.options import DEFAULT_STACK, Cluster, Profile, Region, Role, Stack
 
 ROLE_ARN = r"arn:[\w-]+:iam::\d{12}:role/\S+"
 
@@ -27,14 +27,15 @@ def policy(
         ),
     ],
     role: Annotated[Role, typer.Option(help="Whose permissions to print.")] = Role.OPERATOR,
+    cluster: Cluster = None,
     stack: Stack = DEFAULT_STACK,
     profile: Profile = None,
     region: Region = None,
 ) -> None:
     """Print the IAM policy that these commands need.
 
-    A CI job can run doctor, refresh and status. An operator can run every command but
-    replay --local.
+    A CI job can run doctor, refresh, report and status. An operator can run every command
+    but replay --local.
 
     \b
     Example:
@@ -43,5 +44,5 @@ def policy(
     from handover_cli import access, output
     from handover_cli.connection import Connection
 
-    deployment, name = Connection(stack, profile, region).deployment, stack.partition("/")[0]
-    output.print_json(access.iam_policy(role, deployment, name, node_role))
+    found = Connection(stack, profile, region, cluster).found
+    output.print_json(access.iam_policy(role, found.deployment, found.stack, node_role))

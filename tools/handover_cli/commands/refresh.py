@@ -1,13 +1,14 @@
 """`handover refresh`"""
 
-import os
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from handover_cli.help import grouped
 from handover_cli.options import (
     DEFAULT_STACK,
+    Cluster,
     FailOn,
     Ignore,
     Json,
@@ -20,6 +21,7 @@ from handover_cli.options import (
     Timeout,
     Verbose,
     Yes,
+    stack_to_repeat,
 )
 
 LONGEST_PAUSE_SECONDS = 172_800
@@ -31,6 +33,15 @@ class Protected(StrEnum):
     SKIP = "skip"
 
 
+@grouped(
+    {
+        "Usual options": "template_version outdated yes",
+        "What to replace, and how fast": "everything max_healthy canary bake warmup protected",
+        "Checks before it starts": "ignore fail_on force verbose",
+        "Watching": "probe probe_rate max_failures rollback_on_probe_failure alarm timeout as_json",
+        "Stopping a refresh": "cancel rollback",
+    }
+)
 def refresh(
     named: Annotated[
         list[str] | None,
@@ -61,6 +72,7 @@ def refresh(
     ] = False,
     yes: Yes = False,
     as_json: Json = False,
+    cluster: Cluster = None,
     stack: Stack = DEFAULT_STACK,
     profile: Profile = None,
     region: Region = None,
@@ -166,7 +178,10 @@ def refresh(
     def repeating(ignored: set[str]) -> Invocation:
         return Invocation(
             _options(
-                stack=stack if stack != _usual_stack() else None, profile=profile, region=region
+                cluster=cluster,
+                stack=stack_to_repeat(stack, cluster),
+                profile=profile,
+                region=region,
             ),
             _options(
                 ignore=",".join(sorted(ignored)),
@@ -177,7 +192,7 @@ def refresh(
 
     invocation = repeating(ignored)
     prober = Probe(probe or (), probe_rate, max_failures, rolls_back=rollback_on_probe_failure)
-    connection = Connection(stack, profile, region)
+    connection = Connection(stack, profile, region, cluster)
     groups = refreshing.existing(connection, named)
     if cancel or rollback:
         follower = Follower(connection.services(), timeout=timeout)
@@ -217,14 +232,6 @@ def refresh(
     refreshing.show_results(summaries, skipped, follower, as_json=as_json)
     if has_failed:
         raise typer.Exit(1)
-
-
-def _usual_stack() -> str | None:
-    """Returns the stack that needs no --stack.
-
-    With HANDOVER_STACK set there is none, since the next command may be typed in another shell.
-    """
-    return None if os.environ.get("HANDOVER_STACK") else DEFAULT_STACK
 
 
 def _options(**values: str | None) -> list[str]:

@@ -6,6 +6,7 @@ import typer
 
 from handover_cli.options import (
     DEFAULT_STACK,
+    Cluster,
     Ignore,
     Json,
     ProbeRate,
@@ -32,6 +33,7 @@ def replace(
     ] = False,
     yes: Yes = False,
     as_json: Json = False,
+    cluster: Cluster = None,
     stack: Stack = DEFAULT_STACK,
     profile: Profile = None,
     region: Region = None,
@@ -51,7 +53,7 @@ def replace(
     from handover_cli.probe import Probe
 
     ignored = known_ids(ignore or ())
-    connection, prober = Connection(stack, profile, region), Probe(probe or (), probe_rate)
+    connection, prober = Connection(stack, profile, region, cluster), Probe(probe or (), probe_rate)
     facts = replacing.run(connection, node, prober, timeout, ignored=ignored, force=force, yes=yes)
     replacing.show(facts, as_json=as_json)
     if prober.has_failed or facts["status"] not in replacing.GOOD_ENDS:

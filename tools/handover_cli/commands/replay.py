@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from handover_cli.options import DEFAULT_STACK, Json, Profile, Region, Stack, Yes
+from handover_cli.options import DEFAULT_STACK, Cluster, Json, Profile, Region, Stack, Yes
 
 
 def replay(
@@ -30,6 +30,7 @@ def replay(
     ] = False,
     yes: Yes = False,
     as_json: Json = False,
+    cluster: Cluster = None,
     stack: Stack = DEFAULT_STACK,
     profile: Profile = None,
     region: Region = None,
@@ -55,7 +56,7 @@ def replay(
     if discard:
         if len(discard) > 1 or any((file, instance, ids, check, apply, local)):
             raise HandoverError("The option --discard takes one dead letter, and no other mode.")
-        services = Connection(stack, profile, region).services()
+        services = Connection(stack, profile, region, cluster).services()
         replaying.discard(services, discard[0].strip(), yes=yes, as_json=as_json)
         return
     sources = sum(map(bool, (file, instance, dead_letters)))
@@ -72,7 +73,7 @@ def replay(
     if check:
         replaying.list_parsed(saved, as_json=as_json)
         return
-    connection = Connection(stack, profile, region)
+    connection = Connection(stack, profile, region, cluster)
     run = replaying.Replay(connection.services(), apply=apply, local=local, yes=yes)
     if dead_letters:
         run.dead_letters(ids or [])

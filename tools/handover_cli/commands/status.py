@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from handover_cli.options import DEFAULT_STACK, Json, Profile, Region, Stack
+from handover_cli.options import DEFAULT_STACK, Cluster, Json, Profile, Region, Stack
 
 
 def status(
@@ -15,6 +15,7 @@ def status(
         bool, typer.Option("--watch", "-w", help="Keep updating until Ctrl-C.")
     ] = False,
     as_json: Json = False,
+    cluster: Cluster = None,
     stack: Stack = DEFAULT_STACK,
     profile: Profile = None,
     region: Region = None,
@@ -29,4 +30,6 @@ def status(
     from handover_cli import overview
     from handover_cli.connection import Connection
 
-    overview.show(Connection(stack, profile, region), instance, watch=watch, as_json=as_json)
+    overview.show(
+        Connection(stack, profile, region, cluster), instance, watch=watch, as_json=as_json
+    )

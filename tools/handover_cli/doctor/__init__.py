@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from handover import names
 from handover.aws import eks
 from handover.aws.api import Aws
-from handover.errors import ClusterUnavailable, HandoverError
+from handover.errors import ClusterUnavailable, HandoverError, Unavailable
 from handover.outside import Outside
 from handover.selftest import checks
 from handover.settings import SELF_TEST, Settings
 from handover_cdk.settings import StackSettings
-from handover_cli.connection import Connection, NoStack
+from handover_cli.connection import Connection
 from handover_cli.doctor import (
     balancers,
     budgets,
@@ -26,6 +26,7 @@ from handover_cli.doctor import (
 )
 from handover_cli.doctor.findings import Finding, Severity, split_ids
 from handover_cli.losses import CHECK_IDS as LOSS_IDS
+from handover_cli.stacks import NoStack
 
 CHECKS = (
     *losses.CHECKS, *groups.CHECKS, *balancers.CHECKS, *replicas.CHECKS, *placement.CHECKS,
@@ -41,6 +42,16 @@ class Diagnosis:
     @property
     def seconds(self) -> tuple[float, float]:
         return pace.length(self.survey)
+
+
+def covers(connection: Connection, chosen: list[str]) -> bool:
+    """Whether one deployment that the caller may read has all of these groups."""
+    try:
+        return bool(connection.groups(chosen))
+    except HandoverError as error:
+        if isinstance(error, Unavailable) and not error.code.startswith(checks.DENIED_CODES):
+            raise
+        return False
 
 
 def examine(connection: Connection, cluster: str | None, chosen: list[str] | None) -> list[Finding]:
@@ -99,8 +110,6 @@ def diagnose(
 
 
 def _services(connection: Connection, cluster: str | None, chosen: list[str] | None) -> Outside:
-    if cluster and not chosen:
-        raise HandoverError("With --cluster, name its Auto Scaling groups with --group.")
     if cluster:
         given = StackSettings.parse({"cluster_name": cluster, "auto_scaling_groups": chosen})
         return connection.services(Settings.model_validate(given.for_workers()))

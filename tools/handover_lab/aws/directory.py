@@ -4,7 +4,7 @@ import base64
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from handover_lab.aws.basics import CLUSTER, AwsError, Reply, stack_id
+from handover_lab.aws.basics import CLUSTER, AwsError, Reply, page, stack_id
 
 
 @dataclass
@@ -45,8 +45,20 @@ class Stacks:
     status: str = "CREATE_COMPLETE"
 
     def describe_stacks(self, request: Reply) -> Reply:
+        if "StackName" not in request:
+            return self._page("Stacks", request)
         name = stack_id(request["StackName"]).split("/")[1]
         if name not in self.outputs:
             raise AwsError("ValidationError", f"Stack with id {name} does not exist")
+        return {"Stacks": [self._described(name)]}
+
+    def list_stacks(self, request: Reply) -> Reply:
+        return self._page("StackSummaries", request)
+
+    def _page(self, key: str, request: Reply) -> Reply:
+        stacks = [self._described(name) for name in self.outputs]
+        return page(stacks, key, "NextToken", request.get("NextToken"), 100)
+
+    def _described(self, name: str) -> Reply:
         stack = {"StackName": name, "StackStatus": self.status, "Outputs": self.outputs[name]}
-        return {"Stacks": [stack | {"CreationTime": datetime.now(UTC)}]}
+        return stack | {"CreationTime": datetime.now(UTC)}
