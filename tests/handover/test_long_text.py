@@ -12,6 +12,7 @@ from handover.kube.cluster import Cluster
 from handover.model.objects import TARGET_NODES_ANNOTATION, Pod, Service
 from handover.model.selectors import Requirement
 from handover.settings import Settings
+from handover.text import brief
 from handover_cdk.settings import StackSettings
 from tests.handover.scripted import Scripted
 
@@ -122,3 +123,17 @@ def test_a_bad_setting_gets_a_short_error(key, value, advice):
     with pytest.raises(SettingsError, match=advice) as raised:
         StackSettings.parse(GIVEN | {key: value})
     assert len(str(raised.value)) < 500
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("a; b; c", "a; b; c"),
+        ("a; b; c; d; e", "a; b; c; and 2 more"),
+        ("pods a, b, c and d stop", "pods a, b, c and d stop"),
+        ("pods a, b, c, d, e and f stop; g", "pods a, b, c and 3 more stop; g"),
+        ("a\nb", "a\\nb"),
+    ],
+)
+def test_people_get_the_first_few_and_a_count_of_the_rest(text, shown):
+    assert brief(text) == brief(shown) == shown
