@@ -33,13 +33,10 @@ def demo(
       handover demo --keep
     """
     from handover.errors import HandoverError
-    from handover_cli import output
+    from handover_cli import extras, output
 
-    try:
+    with extras.needing("lab"):
         from handover_lab import demo, playground, scenarios
-    except ModuleNotFoundError as error:
-        fix = "install node-handover with its lab extra"
-        raise HandoverError(f"The demo needs {error.name}: {fix}.") from None
 
     if list_them:
         described = {name: listed.description for name, listed in scenarios.SCENARIOS.items()}
@@ -55,7 +52,8 @@ def demo(
     # Being told to stop should tidy up just as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    if keep:
-        playground.keep(output.console)
-    elif not demo.demo(output.console, scenario, report, as_json=as_json):
-        raise typer.Exit(1)
+    with extras.needing("lab"):  # The lab imports its installer only when it has to.
+        if keep:
+            playground.keep(output.console)
+        elif not demo.demo(output.console, scenario, report, as_json=as_json):
+            raise typer.Exit(1)
