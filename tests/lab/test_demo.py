@@ -131,7 +131,8 @@ def test_the_result_comes_first_and_then_the_waits(replay, capsys):
     words = " ".join(re.sub("<[^>]+>", " ", page.partition("</style>")[2]).split())
     assert words.startswith(headline)
     assert "With kubectl drain 1 3000 25" in words
-    assert "6.0 s i-1, leaving 4.5 s waiting for web to drain" in words
+    assert "i-1, leaving: 6.0 s (i-1) 4.5 s waiting for web to drain" in words
+    assert page.rindex("</svg>") < page.index("<table") < page.index("waiting for web")
     figures = json.loads(capsys.readouterr().out)
     assert figures["drain"] == {"sent": 3000, "failed": 1, "seconds": 25}
 
@@ -191,6 +192,23 @@ def test_an_open_action_waits_until_the_run_ends():
         10,
         {waits.FIRST_STEP: 1, "waiting for web to drain": 9},
     )
+
+
+def test_a_chart_names_its_nodes_causes_and_only_its_own_phases():
+    causes = {2: "ClientOSError", 3: "ServerDisconnectedError", 19.5: "TimeoutError"}
+    failures = [Failure(at, "web", cause) for at, cause in causes.items()]
+    stages = {"i-a": [(-5, "in service"), (4, "gone")], "i-b": [(1, "booting")]}
+
+    page = report.render("", {"": Run(Traffic({}, failures=failures, ended_at=10), stages)})
+
+    assert re.search(r"2\S+dropped connection at web, 1\S+timeout at web", page)
+    assert re.findall(r">(\w+ node \d)<title>(i-\w)", page) == [
+        ("old node 1", "i-a"),
+        ("new node 2", "i-b"),
+    ]
+    (caption,) = re.findall("<figcaption>.*", page)
+    assert re.findall("</i>([a-z ]+)", caption) == ["booting", "in service"]
+    assert re.findall(r'x="([\d.]+)%".*1 failed', page) == ["10.0", "15.0", "95.0"]
 
 
 def test_text_stays_text(replay):

@@ -62,7 +62,8 @@ def _print_results(console: Console, by_title: dict[str, Run]) -> None:
     for title, run in by_title.items():
         failed = Text(str(run.traffic.failed), "bold red" if run.traffic.failed else "bold green")
         table.add_row(title, failed, str(run.traffic.sent), str(results.seconds(run)))
-    console.print("", Text(results.headline(by_title), style="bold"), "", table, sep="\n")
+    headline = " ".join(results.verdicts(by_title))
+    console.print("", Text(headline, style="bold"), "", table, sep="\n")
     if remarks := results.remarks(by_title):
         console.print(Text("\n".join(["", *remarks])))
 

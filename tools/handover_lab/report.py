@@ -1,6 +1,5 @@
 """The demo's report: one HTML file with no script and no outside resource."""
 
-import math
 from collections import Counter
 from itertools import pairwise
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 
 from handover_lab import results
+from handover_lab.network.traffic import Failure
 from handover_lab.runs import KUBECTL_STAGE, Run
 
 WHAT_IS_REAL = (
@@ -30,7 +30,7 @@ COLOURS = {
 MEANINGS = {
     "booting": "The instance has launched, and its launch hook has yet to fire.",
     "join": "Handover waits for the Node to join, turn Ready and run its DaemonSets.",
-    "health": "The node is registered, and Handover waits for its targets to be healthy.",
+    "health": "Handover waits for healthy targets, and for pods that have moved to be Ready.",
     "in service": "No hook holds the instance.",
     "detaching": "Auto Scaling drains the target groups that are attached to it.",
     "replacement": "The node is cordoned, and waits for a new one to enter service.",
@@ -41,6 +41,16 @@ MEANINGS = {
 }
 # Phases that take a moment are drawn as part of their neighbour.
 DRAWN_AS = {"admit": "health", "cordon": "deregister", "surge": "deregister"}
+# The client records the name of its exception, which means little to a reader.
+CAUSES = {
+    "ClientConnectionResetError": "dropped connection",
+    "ClientConnectorError": "refused connection",
+    "ClientOSError": "dropped connection",
+    "ServerDisconnectedError": "dropped connection",
+    "TimeoutError": "timeout",
+}
+TICK_SECONDS = (5, 10, 20, 30, 60, 120, 300)
+MOST_TICKS = 6  # More labels would touch on a phone.
 
 
 def colour(stage: str) -> str:
@@ -53,18 +63,30 @@ def template(name: str) -> Any:
 
 
 def render(title: str, runs: dict[str, Run]) -> str:
-    seconds = math.ceil(max(run.traffic.ended_at - run.traffic.started_at for run in runs.values()))
-    charts = {name: _chart(run, seconds) for name, run in runs.items()}
+    seconds = max(map(_seconds_drawn, runs.values()))
+    tick = next((each for each in TICK_SECONDS if seconds < each * MOST_TICKS), TICK_SECONDS[-1])
+    charts = {name: _chart(run) for name, run in runs.items()}
     tallest = max(max(chart["failures"].values(), default=1) for chart in charts.values())
     page = template("report.html").render(
         title=title, note=WHAT_IS_REAL, charts=charts, seconds=seconds, tallest=tallest,
-        colours=COLOURS, meanings=MEANINGS, headline=results.headline(runs),
+        ticks=range(0, seconds + 1, tick), colour=colour, meanings=MEANINGS,
+        verdicts=results.verdicts(runs),
         remarks=results.remarks(runs), about_kubectl=results.ABOUT_KUBECTL,
     )  # fmt: skip
     return str(page)
 
 
-def _chart(run: Run, seconds: int) -> dict[str, Any]:
+def _seconds_drawn(run: Run) -> int:
+    """A request can time out after the last one was sent."""
+    last = max([run.traffic.ended_at, *(failure.at for failure in run.traffic.failures)])
+    return int(last - run.traffic.started_at) + 1
+
+
+def _cause(failure: Failure) -> str:
+    return f"{CAUSES.get(failure.cause, failure.cause)} at {failure.balancer}"
+
+
+def _chart(run: Run) -> dict[str, Any]:
     start, end = run.traffic.started_at, run.traffic.ended_at
     lanes = {
         instance_id: [
@@ -72,7 +94,6 @@ def _chart(run: Run, seconds: int) -> dict[str, Any]:
                 "start": max(0, at - start),
                 "end": until - start,
                 "stage": DRAWN_AS.get(stage, stage),
-                "colour": colour(stage),
             }
             for (at, stage), (until, _) in pairwise([*stages, (end, "")])
             if stage != "gone" and until > start
@@ -84,6 +105,11 @@ def _chart(run: Run, seconds: int) -> dict[str, Any]:
         "run": run,
         "seconds": results.seconds(run),
         "lanes": lanes,
-        "failures": Counter(min(int(failure.at - start), seconds - 1) for failure in failures),
-        "causes": Counter(f"{failure.cause} from {failure.balancer}" for failure in failures),
+        "names": {
+            instance_id: f"{'old' if stages[0][0] <= start else 'new'} node {number}"
+            for number, (instance_id, stages) in enumerate(run.stages.items(), 1)
+        },
+        "stages": {span["stage"] for spans in lanes.values() for span in spans},
+        "failures": Counter(int(failure.at - start) for failure in failures),
+        "causes": Counter(map(_cause, failures)),
     }

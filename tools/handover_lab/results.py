@@ -11,13 +11,13 @@ ABOUT_KUBECTL = (
 )
 
 
-def headline(runs: dict[str, Run]) -> str:
+def verdicts(runs: dict[str, Run]) -> list[str]:
     """One sentence for each run, beginning with the last, which is Handover's."""
-    return " ".join(
+    return [
         f"{_OPENINGS.get(title, title)}, {_requests(run.traffic.failed)} failed"
         f"{', but something else went wrong' if run.violations else ''}."
         for title, run in reversed(runs.items())
-    )
+    ]
 
 
 def remarks(runs: dict[str, Run]) -> list[str]:
