@@ -34,6 +34,13 @@ collect_ignore = ["nodes"]
 MARKERS = {"plane": "lab", "nodejs": "nodejs"}
 
 
+def pytest_configure():
+    try:
+        toolchain.settle_kubernetes()
+    except toolchain.LabError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
 def pytest_report_header():
     if reason := toolchain.unsupported():
         return f"{reason} Only the tests that do not need it will run."

@@ -2,9 +2,11 @@
 
 import asyncio
 import fcntl
+import hashlib
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -17,7 +19,13 @@ from handover.errors import HandoverError
 CDK_CLI = "aws-cdk@2.1149.0"
 KUBERNETES = "1.34"
 KUBERNETES_VARIABLE = "HANDOVER_KUBERNETES"
+CONTROL_PLANE_PROGRAMS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
+NODE_PROGRAMS = ("kubelet", "kube-proxy")
+# The programs may lie deeper, as in a conda environment or in Kubernetes' unpacked server archive.
+PROGRAM_FOLDERS = (".", "bin", "server/bin", "kubernetes/server/bin")
+COPY_PREFIX = "kubernetes-copy-"
 SETS = {
+    "etcd": ["etcd"],
     "node-22": ["nodejs=22"],
     "python-3.13": ["python=3.13"],
     "opentofu": ["opentofu", "terraform-provider-aws"],
@@ -27,6 +35,10 @@ SETS = {
 
 class LabError(HandoverError):
     """The lab cannot run, or did not reach a state in time."""
+
+
+class NotInstalled(LabError):
+    """conda-forge cannot be reached, or lacks a package."""
 
 
 def unsupported() -> str | None:
@@ -40,23 +52,43 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "node-handover"
 
 
-def kubernetes_version() -> str:
+def chosen_kubernetes() -> str | Path:
+    """A version to install, or a folder of programs."""
     given = os.environ.get(KUBERNETES_VARIABLE, "").strip() or KUBERNETES
-    if not (version := re.fullmatch(r"v?(1\.[0-9]+(\.[0-9]+)?)", given, re.IGNORECASE)):
-        raise LabError(f"{KUBERNETES_VARIABLE} needs a version such as {KUBERNETES}: {given!r}.")
-    return version[1]
+    if version := re.fullmatch(r"v?(1\.[0-9]+(\.[0-9]+)?)", given, re.IGNORECASE):
+        return version[1]
+    folder = Path(os.path.expanduser(given)).resolve()
+    if not folder.is_dir():
+        raise LabError(
+            f"{KUBERNETES_VARIABLE} needs a version such as {KUBERNETES}, or a folder of "
+            f"Kubernetes binaries: {given!r} is no version, and {folder} is no folder."
+        )
+    inside = (folder / name for name in PROGRAM_FOLDERS)
+    return next((each for each in inside if (each / "kube-apiserver").is_file()), folder)
+
+
+def settle_kubernetes() -> None:
+    """Lets a child find the chosen folder's programs from any directory, and as any user."""
+    if isinstance(chosen_kubernetes(), Path):
+        os.environ[KUBERNETES_VARIABLE] = str(control_plane())
 
 
 def control_plane() -> Path:
-    version = kubernetes_version()
-    specs = [f"kubernetes-server={version}", f"kubernetes-client={version}", "etcd"]
-    return _programs(f"kubernetes-{version}", specs)
+    if isinstance(chosen := chosen_kubernetes(), Path):
+        return _copy_of(chosen, CONTROL_PLANE_PROGRAMS)
+    specs = [f"kubernetes-server={chosen}", f"kubernetes-client={chosen}", "etcd"]
+    try:
+        return _programs(f"kubernetes-{chosen}", specs)
+    except NotInstalled as error:
+        other_way = f"{KUBERNETES_VARIABLE} can also name a folder of Kubernetes binaries."
+        raise LabError(f"{str(error).strip().rstrip('.')}. {other_way}") from error
 
 
 def kubelet() -> Path:
     """The folder also has kube-proxy."""
-    version = kubernetes_version()
-    return _programs(f"kubelet-{version}", [f"kubernetes-node={version}"])
+    if isinstance(chosen := chosen_kubernetes(), Path):
+        return _copy_of(chosen, CONTROL_PLANE_PROGRAMS + NODE_PROGRAMS)
+    return _programs(f"kubelet-{chosen}", [f"kubernetes-node={chosen}"])
 
 
 def node() -> Path:
@@ -99,6 +131,45 @@ def _programs(name: str, specs: list[str] | None = None) -> Path:
     return prefix / "bin"
 
 
+def _copy_of(folder: Path, needed: tuple[str, ...]) -> Path:
+    """The lab runs a copy in its cache, which real nodes can read whatever the folder's modes."""
+    if reason := unsupported():
+        raise LabError(reason)
+    if missing := [name for name in needed if not (folder / name).is_file()]:
+        raise LabError(
+            f"The folder {folder}, which {KUBERNETES_VARIABLE} names, lacks {', '.join(missing)}."
+        )
+    if folder.parent.match(f"{cache_folder().name}/{COPY_PREFIX}*"):
+        return folder
+    known = (folder / name for name in (*CONTROL_PLANE_PROGRAMS, *NODE_PROGRAMS, "etcd"))
+    found = [program for program in known if program.is_file()]
+    stamps = [(str(each), each.stat().st_size, each.stat().st_mtime_ns) for each in found]
+    digest = hashlib.sha256(repr(stamps).encode()).hexdigest()[:12]
+    copy = cache_folder() / f"{COPY_PREFIX}{digest}" / "bin"
+    with installing(copy.parent, [f"a copy of {folder}"]) as is_needed:
+        if is_needed:
+            shutil.rmtree(copy, ignore_errors=True)
+            copy.mkdir(parents=True)
+            for program in found:
+                shutil.copyfile(program, copy / program.name)
+            for path in (copy.parent, copy, *copy.iterdir()):
+                path.chmod(0o755)  # A download is not executable.
+            _check_that_it_runs(copy / "kube-apiserver", folder)
+            if not (copy / "etcd").exists():  # Kubernetes' releases do not include it.
+                (copy / "etcd").symlink_to(os.path.relpath(_programs("etcd") / "etcd", copy))
+    return copy.resolve()
+
+
+def _check_that_it_runs(program: Path, source: Path) -> None:
+    try:
+        subprocess.run([program, "--version"], capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise LabError(
+            f"{source / program.name} does not run here: is it a whole download, for Linux on "
+            f"{platform.machine()}?"
+        ) from error
+
+
 @contextmanager
 def installing(prefix: Path, what: list[str]) -> Iterator[bool]:
     """One process at a time. Says whether it is still to be done."""
@@ -121,4 +192,5 @@ async def _install(specs: list[str], prefix: Path) -> None:
         records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
         await install(records, target_prefix=prefix, show_progress=False)
     except Exception as error:  # Rattler's errors share no base class.
-        raise LabError(f"Cannot install {', '.join(specs)} from conda-forge: {error}") from error
+        wanted = ", ".join(specs)
+        raise NotInstalled(f"Cannot install {wanted} from conda-forge: {error}") from error

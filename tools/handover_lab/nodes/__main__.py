@@ -11,7 +11,8 @@ def main(command: list[str]) -> int | str:
         return "Name a command, as in: python -m handover_lab.nodes pytest tests/nodes"
     try:
         containment.check_machine()
-        programs = [toolchain.control_plane(), toolchain.kubelet()]
+        programs = [toolchain.kubelet(), toolchain.control_plane()]
+        toolchain.settle_kubernetes()
         environment = packages.environment(programs)
         # The namespaces end with their first process, which has to reap the others meanwhile.
         init = packages.program("catatonit")
