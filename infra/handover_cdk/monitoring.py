@@ -23,11 +23,17 @@ BACKLOG_SECONDS = 600
 # Each alarm has a description, and metrics of which any one raises it.
 COUNT_ALARMS: dict[str, tuple[str, tuple[str, ...]]] = {
     "AbandonedLaunch": (
-        "A new node did not turn healthy in time.",
+        "A new node did not turn healthy in time, and was abandoned or let in unverified.",
         (Outcome.ABANDONED, Outcome.UNVERIFIED),
     ),
-    "BlockedDrain": ("A drain is blocked at half its timeout.", (Metric.BLOCKED_DRAIN,)),
-    "ForcedDrain": ("A drain reached its deadline.", (Outcome.FORCED, Outcome.RETAINED)),
+    "BlockedDrain": (
+        "A drain is blocked, or replacing a node would lose something.",
+        (Metric.BLOCKED_DRAIN,),
+    ),
+    "ForcedDrain": (
+        "A drain could not finish, so its node was retained or forced out.",
+        (Outcome.FORCED, Outcome.RETAINED),
+    ),
     "RecoveryOverdue": (
         "Pods or targets have not come back after their node was replaced.",
         (Metric.RECOVERY_OVERDUE,),
@@ -40,12 +46,15 @@ FIRST_STEPS = {
     "DeadLetters": "Run `handover replay --dead-letters{stack}` to see why.",
     "QueueBacklog": "Check the Lambdas' errors, and the account's Lambda concurrency.",
     "AbandonedLaunch": "Run `handover status{stack}` to see what it waited for.",
-    "BlockedDrain": "Run `handover status{stack}` to see what holds it, and free that in time.",
-    "ForcedDrain": "Run `handover status{stack}`, and check the workload that it names.",
-    "RecoveryOverdue": "Run `handover status{stack}` to see which, and suspect the new image.",
+    "BlockedDrain": "Run `handover status{stack}` to see what holds it, and the remedy.",
+    "ForcedDrain": "Run `handover status{stack}` to see which. A retained node is still billed.",
+    "RecoveryOverdue": "Run `handover status{stack}` to see which, and what is to blame.",
     "CompletedElsewhere": "Run `handover doctor{stack}` to look for another termination handler.",
     "MissingGroupOrHook": "Run `handover doctor{stack}`, or read the sweep's log, to see which.",
-    "SweepFailing": "Run `handover doctor{stack}`. To scale before it is fixed, turn bypass on.",
+    "SweepFailing": (
+        "Run `handover doctor{stack}`. To scale before it is fixed, with no drains or checks, run "
+        "`handover bypass on{stack}`."
+    ),
     "Rollback": "Run `handover status{stack}` to see which launch failed.",
 }
 
@@ -159,11 +168,16 @@ class Monitoring(Construct):
     ) -> cloudwatch.Alarm:
         # No alarm may be in INSUFFICIENT_DATA, which would stop an instance refresh from starting.
         compare, missing = cloudwatch.ComparisonOperator, cloudwatch.TreatMissingData
-        first_step = FIRST_STEPS[name].format(stack=f" --stack {cdk.Stack.of(self).stack_name}")
+        stack = cdk.Stack.of(self)
+        # Two stacks may serve one cluster, so the stack's name is the surer way to find this one.
+        options = f" --stack {stack.stack_name} --region {stack.region}"
+        where = f"cluster {self._cluster} (account {stack.account}, {stack.region})"
         return cloudwatch.Alarm(
             self,
             name,
-            alarm_description=f"{name} in cluster {self._cluster}. {meaning} {first_step}",
+            alarm_description=(
+                f"{name} in {where}. {meaning} {FIRST_STEPS[name].format(stack=options)}"
+            ),
             metric=metric,
             threshold=threshold,
             evaluation_periods=minutes,

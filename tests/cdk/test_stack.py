@@ -353,14 +353,24 @@ def test_the_cluster_role_has_no_wildcard_no_secrets_and_patches_pods_only_for_s
     assert patched(surging) == {"nodes", "pods/status", "pods"} == admission.ALLOWED.keys()
 
 
+def described(alarm):
+    _, parts = alarm["AlarmDescription"]["Fn::Join"]
+    return "".join(part if isinstance(part, str) else f"<{part['Ref']}>" for part in parts)
+
+
 def test_each_alarm_notifies_the_topic_and_has_a_runbook_entry(synth):
+    where = re.escape("cluster shop (account <AWS::AccountId>, <AWS::Region>)")
     template, _ = synth(**EVERYTHING)
     runbook = (ROOT / "docs" / "runbook.md").read_text()
     alarms = {
-        re.match(r"(\w+) in cluster shop\. .+\. (Run|Check) ", a["AlarmDescription"])[1]: a
+        re.match(rf"(\w+) in {where}\. .+\. (Run|Check) ", described(a))[1]: a
         for a in of_type(template, "AWS::CloudWatch::Alarm").values()
     }
+    commands = re.findall("`(.+?)`", " ".join(map(described, alarms.values())))
 
+    assert {command.partition(" --stack ")[2] for command in commands} == {
+        "NodeHandover --region <AWS::Region>"
+    }
     assert [name for name in alarms if f"## {name}\n" not in runbook] == []
     assert alarms.pop("Rollback")["TreatMissingData"] == "notBreaching"
     assert [alarm["AlarmActions"] for alarm in alarms.values()] == [
