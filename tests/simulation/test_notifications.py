@@ -1,14 +1,20 @@
 """What people are told, and how often."""
 
 import json
+import subprocess
+
+import pytest
+from pydantic import TypeAdapter
 
 from handover.decide import digest
 from handover.model.action import Outcome
 from handover.model.notifications import Kind, Notification
 from tests.simulation.helpers import duration, finish, launch, leave, vault
+from tests.simulation.workers import Process
 from tests.simulation.world import World
 
 TELLING = {"notification_topic_arn": "arn:aws:sns:eu-west-1:123456789012:chat", "tick": 4}
+PLACE = digest.Place("shop", "123456789012", "eu-west-1")
 
 
 def told(world):
@@ -83,7 +89,7 @@ def test_a_hundred_nodes_behind_one_budget_are_one_sentence():
         Notification(Kind.DRAIN_BLOCKED, f"g{n % 2}", f"i-{n}", f"n{n:02}", why.format(n), n)
         for n in range(100)
     ]
-    content = digest.message(list(digest.by_matter(news).values()), "shop")["content"]
+    content = digest.message(list(digest.by_matter(news).values()), PLACE)["content"]
 
     assert content["description"] == (
         "A drain is blocked: 100 nodes (`n00`, `n01`, `n02` and others) of groups `g0`, `g1`, "
@@ -97,7 +103,54 @@ def test_text_from_the_cluster_stays_text_and_within_the_formats_limit():
         Notification(Kind.DRAIN_BLOCKED, "g" * 255, f"i-{n}", "n", why.format(n), n)
         for n in range(50)
     ]
-    text = digest.message(list(digest.by_matter(news).values()), "shop")["content"]["description"]
+    text = digest.message(list(digest.by_matter(news).values()), PLACE)["content"]["description"]
 
     assert "'&lt;!channel&gt; @\u200bhere\\n" in text
     assert len(text) <= 8000
+
+
+def content(kind, group="workers", place=PLACE):
+    notification = Notification(kind, group, "i-0abc", "node", "why", 0, "refresh-1")
+    return digest.message([[notification]], place)["content"]
+
+
+@pytest.mark.parametrize(
+    "group", ["a b", "it's", "$(echo x);*", "`<!here>` & @all \\ 'é'", "-blue", "a\nb"]
+)
+def test_a_shell_reads_a_command_back_to_the_groups_name_and_chat_sees_only_code(group):
+    (step,) = content(Kind.REFRESH_FAILED, group)["nextSteps"]
+    _, command, after = step.split("`")
+    script = f"handover() {{ printf '%s\\0' \"$@\"; }}; {command}"
+    words = subprocess.check_output(["bash", "-c", script]).decode().split("\0")[:-1]
+    options = ["--refresh", "refresh-1", "--cluster", "shop", "--region", "eu-west-1"]
+
+    assert words[1:] == ([*options, "--", group] if group == "-blue" else [group, *options])
+    assert (after, set(command) & set("<>&@\n")) == ("", set())
+
+
+@pytest.mark.parametrize("kind", Kind)
+def test_each_kind_has_a_whole_command_that_fits_the_format(kind):
+    longest = content(kind, "g" * 255, PLACE._replace(cluster="c" * 100))
+    (usual,), (long,) = content(kind)["nextSteps"], longest["nextSteps"]
+
+    assert usual.endswith(" --cluster shop --region eu-west-1`")
+    assert kind is Kind.LOSS_AHEAD or " i-0abc " in usual or " workers " in usual
+    assert long.endswith(f" --cluster {'c' * 100} --region eu-west-1`")
+    assert len(long) <= 350
+    assert len(longest["title"]) <= 250
+
+
+def test_a_stop_that_release_0_3_queued_is_sent_though_its_refresh_is_not_found():
+    stored = (
+        '{"kind": "refresh-stopped", "group": "workers", "instance_id": "i-1", "node": "n", '
+        '"why": "a bad image", "at": 1800000000}'
+    )
+    world = World(**TELLING)
+    Process(world).services.state.post(TypeAdapter(Notification).validate_json(stored))
+    world.run(130)
+    (message,) = told(world)
+
+    assert (
+        message["description"] == "A refresh was stopped: that of group `workers`, `a bad image`."
+    )
+    assert message["nextSteps"][0].endswith("report workers --cluster shop --region eu-west-1`")

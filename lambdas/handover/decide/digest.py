@@ -1,63 +1,85 @@
-"""Turns notifications into one message, in the custom format of AWS's chat integration."""
+"""Turns notifications into messages, in the custom format of AWS's chat integration."""
 
 import html
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from handover.model.notifications import Kind, Notification
-from handover.text import printable
+from handover.text import brief, printable
 
 PAUSE_SECONDS = 300  # between two messages
 MUTE_SECONDS = 6 * 3600  # between two that are about the same matter
 # These keep a message within the format's 8,000 characters.
 MOST_MATTERS, MOST_NAMES, LONGEST_NAME, LONGEST_REASON = 6, 3, 80, 500
 
-# What happened, and what to do about it.
+# The format allows no longer a next step.
+LONGEST_STEP = 350
+
+SEE_WAY_BACK = "See the cause and the way back"
+# What happened, what to do about it, and the command that does it.
 WORDS = {
-    Kind.RECOVERY_OVERDUE: (
-        "Pods or targets have not come back",
-        "Check the new node that is named. If `handover status` shows no rollback, return the "
-        "group to its last good launch template and refresh it.",
-    ),
+    Kind.RECOVERY_OVERDUE: ("Pods or targets have not come back", SEE_WAY_BACK, "report"),
     Kind.DRAIN_FORCED: (
         "A drain was forced",
-        "Check the workload that is named: its pods were deleted despite their budget.",
+        "Check the workload that is named, whose pods were deleted despite their budget",
+        "status",
     ),
     Kind.NODE_RETAINED: (
         "A node was retained",
-        "Move what is left on the node, then end it with `handover release`: it is still billed.",
+        "It is still billed. Move what is left on it, then end it",
+        "release",
     ),
     Kind.LOSS_AHEAD: (
         "Replacing a node would lose something",
-        "Apply the remedy that is named, then start the refresh again.",
+        "Apply the remedy that is named before the node is replaced. See how things stand",
+        "",
     ),
     Kind.DRAIN_BLOCKED: (
         "A drain is blocked",
-        "Clear the obstacle, and the drain ends by itself. `handover status` shows its deadline.",
+        "Clear the obstacle, and the drain ends by itself. See what it waits for",
+        "status",
     ),
     Kind.LAUNCH_ABANDONED: (
         "A launch was abandoned",
-        "Check the launch template and what the node waited for: `handover status INSTANCE`.",
+        "Check the launch template, and what the node waited for",
+        "status",
     ),
     Kind.LAUNCH_UNVERIFIED: (
         "A node was let in unverified",
-        "Check that the node works, and `handover replace` it if not.",
+        "Check that the node works. If it does not, replace it",
+        "replace",
     ),
-    Kind.REFRESH_STOPPED: (
-        "A refresh was stopped",
-        "Mend the cause, then go on with `handover refresh GROUP --outdated` and the same "
-        "`--template-version`, if it had one.",
+    Kind.ROLLBACK_FAILED: ("A refresh's rollback failed", SEE_WAY_BACK, "report"),
+    Kind.REFRESH_FAILED: ("A refresh failed", SEE_WAY_BACK, "report"),
+    Kind.REFRESH_TROUBLED: ("A refresh ended with trouble", SEE_WAY_BACK, "report"),
+    Kind.REFRESH_STOPPED: ("A refresh was stopped", SEE_WAY_BACK, "report"),
+    Kind.REFRESH_ROLLED_BACK: ("A refresh was rolled back", "See the cause", "report"),
+    Kind.REFRESH_CANCELLED: ("A refresh was cancelled", "See how far it got", "report"),
+    Kind.REFRESH_SUCCEEDED: (
+        "A refresh succeeded",
+        "Nothing needs doing. To see what it did",
+        "report",
     ),
 }
+# Chat would act on these, even in a code span or by ending it.
+LIVE_IN_CHAT = "`<>&@"
 OBSTACLE = re.compile(r"(?:waiting|blocked by) [^:;]+")
+
+
+class Place(NamedTuple):
+    cluster: str
+    account: str
+    region: str
 
 
 def matter(notification: Notification) -> str:
     """A key for what the notification is about. All nodes that one obstacle holds share it."""
-    if notification.kind == Kind.REFRESH_STOPPED:
-        return f"{notification.kind} {notification.group} {notification.at}"
+    if notification.is_of_whole_refresh:
+        which = notification.refresh_id or f"{notification.group} {notification.at}"
+        return f"{notification.kind} {which}"
     if notification.kind == Kind.RECOVERY_OVERDUE:
         return f"{notification.kind} {notification.group} {notification.why.partition(' has ')[0]}"[
             :200
@@ -74,8 +96,27 @@ def remembered(sent_at: Mapping[str, float], now: float) -> dict[str, float]:
     return {key: at for key, at in sent_at.items() if now < at + MUTE_SECONDS}
 
 
-def is_too_soon(sent_at: Mapping[str, float], now: float) -> bool:
-    return any(now < at + PAUSE_SECONDS for at in sent_at.values())
+def severity(kind_or_matter: str) -> str:
+    return "info" if kind_or_matter.startswith(Kind.REFRESH_SUCCEEDED) else "warning"
+
+
+def due(
+    unsent: Iterable[Notification], sent_at: Mapping[str, float], now: float
+) -> list[list[Notification]]:
+    """Good and bad news each have their own pause, so that the one never delays the other."""
+    paused = {severity(key) for key, at in sent_at.items() if now < at + PAUSE_SECONDS}
+    lots: dict[str, list[Notification]] = {"warning": [], "info": []}
+    for notification in unsent:
+        lots[severity(notification.kind)].append(notification)
+    return [lot for name, lot in lots.items() if name not in paused]
+
+
+def in_messages(matters: Sequence[list[Notification]]) -> list[list[list[Notification]]]:
+    """Every refresh is named. Other matters that do not fit in the first message are counted."""
+    others = [alike for alike in matters if not alike[0].is_of_whole_refresh]
+    named = others[:MOST_MATTERS] + [alike for alike in matters if alike[0].is_of_whole_refresh]
+    messages = [named[at : at + MOST_MATTERS] for at in range(0, len(named), MOST_MATTERS)]
+    return [messages[0] + others[MOST_MATTERS:], *messages[1:]] if messages else []
 
 
 def by_matter(notifications: Iterable[Notification]) -> dict[str, list[Notification]]:
@@ -88,12 +129,14 @@ def by_matter(notifications: Iterable[Notification]) -> dict[str, list[Notificat
     return dict(grouped)
 
 
-def message(matters: Sequence[Sequence[Notification]], cluster: str) -> dict[str, Any]:
-    kinds = list(dict.fromkeys(Kind(alike[0].kind) for alike in matters))
-    lines = list(map(_sentence, matters[:MOST_MATTERS]))
+def message(matters: Sequence[Sequence[Notification]], place: Place) -> dict[str, Any]:
+    gravest, named = Kind(matters[0][0].kind), matters[:MOST_MATTERS]
+    lines = list(map(_sentence, named))
     if rest := matters[MOST_MATTERS:]:
         lines.append(f"There are {len(rest)} more such matters: see the dashboard.")
-    title = f"{WORDS[kinds[0]][0]} in cluster {cluster}"
+    where = f"cluster {place.cluster} (account {place.account}, {place.region})"
+    title = f"{WORDS[gravest][0]} in {where}"
+    steps = (_step(item, place) for alike in named for item in _first_nodes(alike))
     return {
         "version": "1.0",
         "source": "custom",
@@ -101,19 +144,62 @@ def message(matters: Sequence[Sequence[Notification]], cluster: str) -> dict[str
             "textType": "client-markdown",
             "title": title,
             "description": "\n".join(lines),
-            "nextSteps": [WORDS[kind][1] for kind in kinds],
+            "nextSteps": list(dict.fromkeys(steps)),
         },
-        "metadata": {"summary": title},
+        "metadata": {"summary": title, "eventType": gravest},
+    }
+
+
+def attributes(matters: Sequence[Sequence[Notification]], place: Place) -> dict[str, list[str]]:
+    notifications = [item for alike in matters for item in alike]
+    return {name: [value] for name, value in place._asdict().items()} | {
+        "event": [item.kind for item in notifications],
+        "group": [item.group for item in notifications],
+        "severity": [severity(item.kind) for item in notifications],
     }
 
 
 def _sentence(alike: Sequence[Notification]) -> str:
     first = alike[0]
-    nodes = _listed("node", [notification.node for notification in alike])
+    subject = _listed("node", [notification.node for notification in alike])
+    if first.is_of_whole_refresh:
+        subject = _listed("refresh", [first.refresh_id]) if first.refresh_id else "that"
     groups = _listed("group", [notification.group for notification in alike])
-    return (
-        f"{WORDS[Kind(first.kind)][0]}: {nodes} of {groups}, {_inert(first.why, LONGEST_REASON)}."
-    )
+    why = f", {_inert(brief(first.why), LONGEST_REASON)}" if first.why else ""
+    return f"{WORDS[Kind(first.kind)][0]}: {subject} of {groups}{why}."
+
+
+def _first_nodes(alike: Sequence[Notification]) -> list[Notification]:
+    """Those that its sentence names."""
+    return sorted(alike, key=lambda notification: notification.node)[:MOST_NAMES]
+
+
+def _step(notification: Notification, place: Place) -> str:
+    """A command is never cut short. One that is too long gives way to the overview."""
+    _, advice, verb = WORDS[Kind(notification.kind)]
+    overview = _command(place, "status")
+    if verb == "report":
+        which = ("--refresh", notification.refresh_id) if notification.refresh_id else ()
+        command = _command(place, verb, notification.group, *which)
+    else:
+        command = _command(place, verb, notification.instance_id) if verb else overview
+    step = f"{advice}: {command}"
+    return step if len(step) <= LONGEST_STEP else f"See how things stand: {overview}"
+
+
+def _command(place: Place, verb: str, subject: str = "", *options: str) -> str:
+    words = [*options, "--cluster", place.cluster, "--region", place.region]
+    if subject:
+        words = [*words, "--", subject] if subject.startswith("-") else [subject, *words]
+    return f"`handover {verb} {' '.join(map(_quoted, words))}`"
+
+
+def _quoted(word: str) -> str:
+    """What chat would act on is spelt in escapes, which bash and zsh turn back."""
+    if word.isprintable() and set(word).isdisjoint(LIVE_IN_CHAT):
+        return shlex.quote(word)
+    spelt = (chr(b) if re.match(rb"[\w./-]", bytes([b])) else f"\\x{b:02x}" for b in word.encode())
+    return f"$'{''.join(spelt)}'"
 
 
 def _listed(noun: str, all_names: list[str]) -> str:

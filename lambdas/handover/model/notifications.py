@@ -14,7 +14,13 @@ class Kind(StrEnum):
     DRAIN_BLOCKED = "drain-blocked"
     LAUNCH_ABANDONED = "launch-abandoned"
     LAUNCH_UNVERIFIED = "launch-unverified"
-    REFRESH_STOPPED = "refresh-stopped"
+    ROLLBACK_FAILED = "rollback-failed"
+    REFRESH_FAILED = "refresh-failed"
+    REFRESH_TROUBLED = "refresh-troubled"  # AWS calls it a success, and Handover does not
+    REFRESH_STOPPED = "refresh-stopped"  # by Handover
+    REFRESH_ROLLED_BACK = "refresh-rolled-back"
+    REFRESH_CANCELLED = "refresh-cancelled"  # by someone else
+    REFRESH_SUCCEEDED = "refresh-succeeded"
 
 
 @dataclass(frozen=True)
@@ -25,3 +31,8 @@ class Notification:
     node: str
     why: str
     at: float
+    refresh_id: str = ""
+
+    @property
+    def is_of_whole_refresh(self) -> bool:
+        return self.kind.startswith(("refresh", "rollback"))

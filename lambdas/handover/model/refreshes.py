@@ -87,3 +87,11 @@ class RefreshRecord(Stored):
     def blame(self) -> Objection | None:
         """The first finding that pods fail on its new nodes."""
         return next((o for o in self.objections if o.ground is Ground.FAILS_ON_NEW_NODES), None)
+
+
+class Following(Stored):
+    """How far the ends of one group's refreshes have been announced."""
+
+    since: float  # what ended before then is no news
+    announced: tuple[str, ...] = ()  # the ids of those that have ended since
+    is_due: bool = False  # one that is running, or has just ended, has yet to be announced

@@ -16,7 +16,8 @@ Its partition and sort keys are:
     waived/GROUP, refresh or instance id   the checks that a command has waived for it
     retention, group               a group whose lifecycle policy is to be switched back
     released, instance id          when an operator ended its hook
-    news, event and instance id    a notification that is yet to be sent
+    following, group               which of its refreshes have had their end announced
+    news, event and instance or refresh id   a notification that is yet to be sent
     shared, told                   the notifications that have been sent
     shared, maintenance            the last instance replaced ahead of a scheduled event
     node/NAME                      the instance that left under that name

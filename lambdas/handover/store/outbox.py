@@ -31,4 +31,4 @@ class Outbox(TableStore):
 
 
 def _key(notification: Notification) -> str:
-    return f"{notification.kind}/{notification.instance_id}"
+    return f"{notification.kind}/{notification.instance_id or notification.refresh_id}"

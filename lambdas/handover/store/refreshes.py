@@ -1,7 +1,9 @@
 """The record of each instance refresh. Auto Scaling itself keeps no reason for a stop."""
 
-from handover.model.refreshes import Course, RefreshRecord, Ruling
+from handover.model.refreshes import Course, Following, RefreshRecord, Ruling
 from handover.store.table_store import TableStore
+
+FOLLOWING = "following"
 
 
 class Refreshes(TableStore):
@@ -19,3 +21,10 @@ class Refreshes(TableStore):
         """Raises `Conflict` if someone else has saved it since it was read."""
         body = record.model_dump_json(exclude={"revision"}, exclude_defaults=True)
         self._put(f"refresh/{record.group}", record.id, body, record.revision)
+
+    def following(self) -> dict[str, Following]:
+        """By group."""
+        return {i.sk: Following.model_validate_json(i.body) for i in self._items(FOLLOWING)}
+
+    def note_following(self, group: str, following: Following) -> None:
+        self._write(FOLLOWING, group, following)

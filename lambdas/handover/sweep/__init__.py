@@ -26,9 +26,11 @@ from handover.model.action import OVERDUE_POLLS, Action
 from handover.model.groups import HOOKS, WAIT_STATES, Group
 from handover.model.notice import Errand, Notice, Task
 from handover.model.objects import Node
+from handover.model.recovery import Recovery
 from handover.outside import Outside
 from handover.sweep import maintenance, notifications
 from handover.sweep.hooks import HookReconciler
+from handover.sweep.refresh_ends import Announcer
 from handover.telemetry import Metric
 from handover.time_limit import LONGEST_CALL_SECONDS
 
@@ -38,6 +40,7 @@ RECLAIM_SLACK_SECONDS = 600
 # sweep.
 MOST_HOOK_CHECKS, MOST_HEARTBEATS = 20, 100
 MOST_HEARTBEATS_IN_OUTAGE = 25
+MOST_BUSY_REFRESH_CHECKS, MOST_IDLE_REFRESH_CHECKS = 20, 5
 # In a backlog every action looks lost, and more messages would only deepen it.
 MOST_REMINDERS = 100
 # A group keeps the policy `retain` for this long around a drain that needs it.
@@ -61,6 +64,7 @@ class _Sweep:
         self._groups: tuple[Group, ...] = ()
         self._actions: list[Action] = []
         self._has_all_actions = False
+        self._recoveries: list[Recovery] | None = None
         self._can_workers_act = True  # not without the table or the queues
 
     def run(self, seconds_left: float) -> list[str]:
@@ -77,6 +81,7 @@ class _Sweep:
             self._switch_back_retention,
             self._check_hooks,
             self._clear_leftover_marks,
+            self._announce_refreshes,
             partial(notifications.send, outside),
             partial(maintenance.replace_one, outside),
             self._prune,
@@ -182,10 +187,10 @@ class _Sweep:
     def _revive_recovery_checks(self) -> None:
         outside = self._outside
         lost_by = outside.clock() - OVERDUE_POLLS * outside.settings.poll_seconds
-        recoveries = outside.state.recoveries(prunes=True)
+        self._recoveries = outside.state.recoveries(prunes=True)
         lost = [
             (Errand(Task.RECOVERY_CHECK, recovery.instance_id), 0)
-            for recovery in recoveries
+            for recovery in self._recoveries
             if recovery.needs_check and recovery.due_at < lost_by
         ]
         outside.queues.send_errands(self._share_for_this_minute(lost, MOST_REMINDERS))
@@ -244,6 +249,19 @@ class _Sweep:
         with suppress(OutOfTime):
             self._outside.state.prune_drain_queue()
             self._outside.state.prune_markers(self._actions)
+
+    def _announce_refreshes(self) -> None:
+        outside = self._outside
+        if not outside.topic or outside.settings.dry_run:
+            return
+        if not self._has_all_actions or self._recoveries is None:
+            return  # A refresh could be taken for a success while its pods are missing.
+        announcer = Announcer(outside, self._groups, self._actions, self._recoveries)
+        busy = self._share_for_this_minute(announcer.busy_groups(), MOST_BUSY_REFRESH_CHECKS)
+        in_turn = self._share_for_this_minute(self._groups, MOST_IDLE_REFRESH_CHECKS)
+        for group in {group.name: group for group in (*busy, *in_turn)}.values():
+            with self._noting_trouble():
+                announcer.look_at(group)
 
     def _is_leaving(self, node: Node, group: Group) -> bool:
         # A recovery cordons the nodes of a failed refresh, ahead of their replacement.

@@ -4,27 +4,45 @@ If the topic cannot be reached, the news is kept for a day and the sweep counts 
 self-test cannot check an encrypted topic's key without publishing.
 """
 
+from contextlib import suppress
+from dataclasses import replace
+
 from handover.aws import topic
 from handover.decide import digest
+from handover.errors import Unavailable
+from handover.model.notifications import Kind, Notification
 from handover.outside import Outside
 
 
 def send(outside: Outside) -> None:
-    settings, state, now = outside.settings, outside.state, outside.clock()
+    state, now = outside.state, outside.clock()
     if not outside.topic or not (unsent := state.unsent()):
         return
+    region, account = outside.wiring.arn_template.split(":")[3:5]
+    place = digest.Place(outside.settings.cluster_name, account, region)
     sent_at = digest.remembered(state.last_sent(), now)
-    if digest.is_too_soon(sent_at, now):
-        return
-    fresh = {key: alike for key, alike in digest.by_matter(unsent).items() if key not in sent_at}
-    if fresh:
-        notifications = [item for alike in fresh.values() for item in alike]
-        attributes = {
-            "cluster": [settings.cluster_name],
-            "event": [item.kind for item in notifications],
-            "group": [item.group for item in notifications],
-        }
-        message = digest.message(list(fresh.values()), settings.cluster_name)
-        topic.publish(outside.aws, outside.topic, message, attributes)
-        state.note_sent(sent_at | dict.fromkeys(fresh, now))
-    state.discard(unsent)
+    for lot in digest.due(unsent, sent_at, now):
+        matters = digest.by_matter(_with_refresh(outside, item) for item in lot)
+        fresh = [alike for key, alike in matters.items() if key not in sent_at]
+        for some in digest.in_messages(fresh):
+            message, attributes = digest.message(some, place), digest.attributes(some, place)
+            topic.publish(outside.aws, outside.topic, message, attributes)
+            sent_at |= {digest.matter(alike[0]): now for alike in some}
+            state.note_sent(sent_at)
+        state.discard(lot)
+
+
+def _with_refresh(outside: Outside, notification: Notification) -> Notification:
+    """A worker names only its instance. With the id, a stop and its end are one matter."""
+    if notification.refresh_id:
+        return notification
+    with suppress(Unavailable):  # The news matters more than the id.
+        if notification.kind == Kind.RECOVERY_OVERDUE:
+            recovery = outside.state.recovery(notification.instance_id)
+            return replace(notification, refresh_id=(recovery and recovery.refresh_id) or "")
+        if notification.kind == Kind.REFRESH_STOPPED:
+            refresh = outside.groups.latest_refresh(notification.group)
+            while refresh and refresh.started_at > notification.at:
+                refresh = refresh.previous
+            return replace(notification, refresh_id=refresh.id if refresh else "")
+    return notification
