@@ -1,20 +1,17 @@
-"""Synthesizes the `NodeHandover` stack from CDK context."""
+"""Synthesizes the `NodeHandover` stack, or one for each of `clusters`, from CDK context."""
 
 import argparse
 import json
 import os
-import re
 import shutil
 import sys
 from pathlib import Path
 
 from handover.errors import HandoverError, SettingsError
-from handover_cdk.deployment import DEFAULT_STACK, STACK_DESCRIPTION
-from handover_cdk.settings import StackSettings
+from handover_cdk import targets
 
 # The CDK CLI's other context keys all contain one of these characters.
 FOREIGN_MARKS = "@:/."
-STACK_KEY = "stack_name"  # not a keyword of the construct, which is given its stack
 BUNDLING_KEY = "aws:cdk:bundling-stacks"
 CDK_KEYS = ("acknowledged-issue-numbers", "cli-telemetry", "availability-zones", "cdk-migrate")
 
@@ -44,34 +41,20 @@ def our_context(pairs: list[str]) -> dict[str, object]:
 
 
 def synthesize(context: dict[str, object]) -> None:
-    name = _stack_name(context)
-    given = {key: value for key, value in context.items() if key != STACK_KEY}
-    settings = StackSettings.parse(given) if given or _builds_a_template() else None
+    wanted = targets.read(context, needs_settings=_builds_a_template())
     if not shutil.which(os.environ.get("JSII_NODE", "node")):
         raise HandoverError("CDK needs Node.js 22 or newer on the PATH.")
     try:
         import aws_cdk as cdk
     except ModuleNotFoundError:
         raise HandoverError("CDK is missing: install node-handover with its cdk extra.") from None
-    from handover_cdk.construct import NodeHandover
+    from handover_cdk.standalone import add_stack
 
     app = cdk.App(outdir=os.environ.get("CDK_OUTDIR", "cdk.out"))
-    stack = cdk.Stack(app, name, description=STACK_DESCRIPTION)
-    if settings:
-        NodeHandover(stack, "Handover", **settings.model_dump())
-    else:  # deploying an empty stack would delete the real one
-        cdk.Annotations.of(stack).add_error("The setting cluster_name is missing.")
+    for target in wanted:
+        with targets.blaming(target.entry):
+            add_stack(app, target)
     app.synth()
-
-
-def _stack_name(context: dict[str, object]) -> str:
-    name = str(context.get(STACK_KEY, DEFAULT_STACK)).strip()
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9-]{0,127}", name):
-        raise SettingsError(
-            f"The setting {STACK_KEY} cannot be {name!r}: set it to letters, digits and hyphens, "
-            "beginning with a letter."
-        )
-    return name
 
 
 def _builds_a_template() -> bool:

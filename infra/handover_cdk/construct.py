@@ -37,6 +37,7 @@ from handover_cdk.settings import SettingKeywords, StackSettings
 from handover_cdk.storage import Storage
 
 DEFAULT_PATH = f"{deployment.DEFAULT_STACK}/Handover"
+SUFFIX_CONTEXT = "node-handover:suffix"
 LAUNCH_FIRST = autoscaling.CfnAutoScalingGroup.InstanceMaintenancePolicyProperty(
     min_healthy_percentage=100, max_healthy_percentage=110
 )
@@ -72,7 +73,7 @@ class NodeHandover(Construct):
         self.settings = _parse(cluster, auto_scaling_groups, dict(settings))
         for group in () if isinstance(auto_scaling_groups, str) else auto_scaling_groups:
             _launch_first(group)
-        unique = "" if self.node.path == DEFAULT_PATH else f"-{self.node.addr[2:10]}"
+        unique = suffix_at(self)
         self.rbac_name = rbac.DEFAULT_NAME + unique
         self._stack = cdk.Stack.of(self)
         self.settings.check_region(self._stack.region)
@@ -298,6 +299,13 @@ class NodeHandover(Construct):
             ("RbacName", self.rbac_name, "The ClusterRole, its binding and the Lambdas' group"),
         ):
             cdk.CfnOutput(self, key, value=value, description=description)
+
+
+def suffix_at(place: Construct) -> str:
+    """What sets a deployment's names apart from those of others in its cluster."""
+    if (given := place.node.try_get_context(SUFFIX_CONTEXT)) is not None:
+        return str(given)
+    return "" if place.node.path == DEFAULT_PATH else f"-{place.node.addr[2:10]}"
 
 
 def _parse(

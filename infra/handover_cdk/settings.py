@@ -42,7 +42,7 @@ def is_token(value: str) -> bool:
     return "{Token[" in value
 
 
-def _quoted(value: object) -> str:
+def quoted(value: object) -> str:
     """For an error. The built-in `repr` fails on a deeply nested list."""
     limits = reprlib.Repr()
     limits.maxstring = limits.maxother = limits.maxlist = limits.maxtuple = LONGEST_QUOTE
@@ -145,11 +145,11 @@ class StackSettings(Settings):
         if key not in cls.model_fields:
             guess = cls.nearest_key(key)
             fix = f"write {guess} instead" if guess else "remove it"
-            return f"There is no setting {_quoted(key)}: {fix}."
+            return f"There is no setting {quoted(key)}: {fix}."
         expected = cls.model_fields[key].description
         if problem["type"] == "missing":
-            return f"The setting {key} is missing: set it to {expected} (-c {key}=...)."
-        return f"The setting {key} cannot be {_quoted(values[key])}: set it to {expected}."
+            return f"The setting {key} is missing: set it to {expected}."
+        return f"The setting {key} cannot be {quoted(values[key])}: set it to {expected}."
 
     @classmethod
     def nearest_key(cls, key: str) -> str | None:

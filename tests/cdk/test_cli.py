@@ -26,8 +26,11 @@ FOR_THE_LAB = "-c architecture=x86_64 -c poll_seconds=1 -c propagation_seconds=2
 
 @pytest.fixture
 def cdk(lab, tmp_path):
-    for name in ("app.py", "cdk.json"):
-        shutil.copy(ROOT / name, tmp_path)
+    shutil.copy(ROOT / "app.py", tmp_path)
+    (lines,) = re.findall(r"^```json\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
+    opening = '"context": {'
+    pasted = (ROOT / "cdk.json").read_text().replace(opening, opening + lines)
+    (tmp_path / "cdk.json").write_text(pasted.replace('"general"', '"workers"'))
     toolkit.bootstrap(lab)
     lab.account.apis["cloudformation"] = CloudFormation(lab, tmp_path / "lambda")
     path = os.pathsep.join(map(str, [Path(sys.executable).parent, toolchain.node(), os.defpath]))
@@ -51,8 +54,7 @@ def cdk(lab, tmp_path):
 
 
 def deploy_command():
-    (command,) = re.findall(r"^cdk deploy [^#\n]*", (ROOT / "README.md").read_text(), re.M)
-    command = command.replace("=general", "=workers")
+    (command,) = re.findall(r"^cdk deploy\b[^#\n]*", (ROOT / "README.md").read_text(), re.M)
     return f"{command} {FOR_THE_LAB} --require-approval never"
 
 
@@ -60,7 +62,7 @@ def deploy_command():
 async def test_the_readmes_command_deploys_the_stack(lab, cdk):
     printed = await cdk(deploy_command())
 
-    assert "RollbackAlarm" in printed
+    assert "NodeHandover.RollbackAlarm = " in printed
     assert (set(lab.group.hooks), lab.endpoint.denied) == (set(HOOKS.values()), [])
 
 
