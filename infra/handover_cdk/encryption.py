@@ -9,9 +9,13 @@ import aws_cdk as cdk
 from aws_cdk import aws_logs as logs
 from constructs import Construct
 
+from handover_cdk.acknowledgements import acknowledge
 from handover_cdk.functions import Function, Grants, LoggingRole
 
 USE = ["kms:Decrypt", "kms:GenerateDataKey"]
+FOR_LOGS = ["kms:Decrypt", "kms:DescribeKey", "kms:Encrypt"]
+FAMILIES_FOR_LOGS = ["kms:GenerateDataKey*", "kms:ReEncrypt*"]
+AS_LISTED = "The guide to CloudWatch Logs lists it so. It holds for one key, and only through Logs."
 UNKNOWN_KEY = "The topic's key is not known at synth. A condition asks for this topic's messages."
 
 
@@ -21,8 +25,10 @@ def encrypt_logs(scope: Construct, key_arn: str) -> None:
             resource = owner.log_group.node.default_child
             assert isinstance(resource, logs.CfnLogGroup)
             resource.kms_key_id = key_arn
-            actions = [*USE, "kms:DescribeKey", "kms:Encrypt"]
+            actions = [*FOR_LOGS, *FAMILIES_FOR_LOGS]
             owner.allow(actions, [key_arn], conditions={"StringEquals": _through("logs")})
+            for family in FAMILIES_FOR_LOGS:
+                acknowledge(owner.role, f"IAM5[Action::{family}]", AS_LISTED)
 
 
 def grant_storage_key(worker: Grants, key_arn: str) -> None:

@@ -286,7 +286,7 @@ def test_every_granted_action_is_in_the_manual(synth):
     assert [
         action
         for action in sorted(actions)
-        if not re.search(rf"[`:]{action.partition(':')[2]}`", manual)
+        if not re.search(rf"[`:]{re.escape(action.partition(':')[2])}`", manual)
     ] == []
 
 
