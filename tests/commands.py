@@ -68,7 +68,8 @@ async def _least_role(lab, arguments):
     objects = access.cluster_role(holder, "commands")
     await lab.admin.create(*objects, tolerate=(409,))
     stack = dict(pairwise(arguments)).get("--stack", DEFAULT_STACK).partition("/")[0]
-    policy = access.iam_policy(holder, _deployment_in(lab), stack, [NODE_ROLE])
+    templates = sorted({group.template_id for group in lab.autoscaling.groups.values()})
+    policy = access.iam_policy(holder, _deployment_in(lab), stack, [NODE_ROLE], templates)
     groups = [objects[0]["metadata"]["name"]]
     return lab.iam.add(Role(f"command-{holder}", policy["Statement"], groups))
 

@@ -27,7 +27,7 @@ from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Transition
 from handover.model.groups import HOOKS
 from handover.model.notice import AWS_TRANSITIONS
-from handover.settings import SELF_TEST, SETTINGS_VARIABLE, WIRING_VARIABLE
+from handover.settings import SELF_TEST, SELF_TEST_ALIAS, SETTINGS_VARIABLE, WIRING_VARIABLE
 from handover_cdk import bundle, deployment, encryption, limits
 from handover_cdk.functions import Code, Function, Network, keep_logs
 from handover_cdk.gate import Gate
@@ -198,6 +198,13 @@ class NodeHandover(Construct):
             principal_arn=worker.role.role_arn,
             kubernetes_groups=[self.rbac_name],
         )
+        lambda_.CfnAlias(
+            worker,
+            "SelfTestAlias",
+            name=SELF_TEST_ALIAS,
+            function_name=worker.function.function_name,
+            function_version="$LATEST",
+        )
         return worker
 
     def _connect(self, transition: Transition) -> None:
@@ -290,7 +297,10 @@ class NodeHandover(Construct):
         record = {
             "settings": self.settings.for_workers(),
             "wiring": self._wiring,
-            "workers": {name: w.function.function_name for name, w in self.workers.items()},
+            "workers": {
+                name: f"{worker.function.function_name}:{SELF_TEST_ALIAS}"
+                for name, worker in self.workers.items()
+            },
         }
         for key, value, description in (
             ("Deployment", self._stack.to_json_string(record), deployment.OUTPUT_DESCRIPTION),

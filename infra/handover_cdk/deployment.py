@@ -34,7 +34,7 @@ SPOT_PATTERN: dict[str, Any] = {"source": ["aws.ec2"], "detail-type": [SPOT_WARN
 class Deployment(BaseModel):
     settings: Settings
     wiring: Wiring
-    workers: dict[str, str]  # function names
+    workers: dict[str, str]  # the names to invoke them by: since 0.4.0, with the self-test's alias
 
     @field_validator("settings", mode="before")
     @classmethod

@@ -147,4 +147,5 @@ RBAC_NAME_VARIABLE = "HANDOVER_RBAC_NAME"
 RBAC_MODE_VARIABLE = "HANDOVER_RBAC_MODE"
 LOG_GROUP_VARIABLE = "HANDOVER_LOG_GROUP"
 SELF_TEST = {"handover": "self-test"}
+SELF_TEST_ALIAS = "self-test"  # the only name by which people and CI jobs may invoke a worker
 DISCOVERY_MODE = "stance"  # the key of the event by which the stack tells the sweep what to serve

@@ -103,6 +103,9 @@ async def test_install_update_and_delete(lab, synth):
 
     await stack.deploy(plain, assets)
     assert await pod_verbs() == {"list", "delete"}
+    assert (await handover(lab, "doctor", "--cluster", "shop", "--fail-on", "never")).code == 0
+    invoked = [c.parameters["FunctionName"] for c in lab.endpoint.calls if c.operation == "Invoke"]
+    assert [name.rpartition(":")[2] for name in invoked[-3:]] == ["self-test"] * 3
     launch_hook = lab.group.hooks["node-handover-launch"]
     (terminate,) = [role for role in lab.iam.roles.values() if "TerminateRole" in role.name]
     theirs = AutoScalingGroup("theirs").arn

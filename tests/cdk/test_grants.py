@@ -7,6 +7,8 @@ import pytest
 
 from handover.names import CLUSTER_TAG, MANAGED_GROUP_TAG
 from handover.settings import WIRING_VARIABLE, Wiring
+from handover_cdk.deployment import OUTPUT_DESCRIPTION, Deployment
+from handover_cli import access
 from handover_lab.aws import intrinsics
 from handover_lab.aws.elb import Group
 from handover_lab.aws.groups import AutoScalingGroup
@@ -69,6 +71,32 @@ def test_the_sweep_may_publish_to_the_alarm_topic_unless_notifications_have_thei
     assert [t for t in (MADE, PAGER, CHAT) if sweep.allows("sns:Publish", t, {})] == [told]
     for action in ("kms:Decrypt", "kms:GenerateDataKey"):
         assert sweep.allows(action, KEY, {}, through_topic) is may_be_encrypted
+
+
+def test_the_printed_roles_may_invoke_the_workers_only_by_their_aliases(synth):
+    template, _ = synth()
+    made = defaultdict(lambda: defaultdict(str))
+    made |= {name: {"Ref": name} for name in of_type(template, "AWS::Lambda::Function")}
+    (output,) = (o for o in template["Outputs"].values() if o["Description"] == OUTPUT_DESCRIPTION)
+    record = Deployment.model_validate_json(intrinsics.resolve(output["Value"], made))
+    aliases = {
+        f"{alias['FunctionName']['Ref']}:{alias['Name']}": alias["FunctionVersion"]
+        for alias in of_type(template, "AWS::Lambda::Alias").values()
+    }
+
+    assert aliases == dict.fromkeys(record.workers.values(), "$LATEST")
+    for holder in access.Role:
+        policy = access.iam_policy(holder, record, "NodeHandover", [], [])["Statement"]
+        (grant,) = (s for s in policy if "lambda:InvokeFunction" in s["Action"])
+        assert [name.split(":")[7:] for name in grant["Resource"]] == [["self-test"]] * 3
+
+
+@pytest.mark.parametrize("action", ["kms:ReEncryptFrom", "kms:GenerateDataKeyWithoutPlaintext"])
+def test_the_logs_may_use_the_key_as_their_guide_asks(synth, action):
+    role = role_in(synth(**EVERYTHING)[0], "Sweep")
+
+    assert role.allows(action, KEY, {}, {"kms:ViaService": "logs.eu-west-1.amazonaws.com"})
+    assert not role.allows(action, KEY, {})
 
 
 def test_the_sweep_may_find_the_node_of_a_scheduled_event(synth):

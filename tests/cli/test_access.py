@@ -3,7 +3,8 @@
 import pytest
 import yaml
 
-from handover_lab.aws.basics import ACCOUNT, NODE_ROLE, AwsError, arn
+from handover.names import CLUSTER_TAG
+from handover_lab.aws.basics import ACCOUNT, NODE_ROLE, REGION, AwsError, arn
 from handover_lab.aws.iam import Role
 from handover_lab.aws.kms import Kms
 from handover_lab.install import install
@@ -53,6 +54,35 @@ def test_with_a_key_the_commands_can_read_the_table_and_the_operator_can_send():
     kms.check(operator, "sqs", "queue", {"MessageBody": "{}"})
     with pytest.raises(AwsError, match="GenerateDataKey"):
         kms.check(ci, "sqs", "queue", {"MessageBody": "{}"})
+
+
+def may_launch(role, template="lt-0123", *, tags=None, region=REGION, is_own_image=True):
+    """EC2 authorizes each resource of the request by itself."""
+    prefix = f"arn:aws:ec2:{region}:{ACCOUNT}:"
+    used = {"ec2:LaunchTemplate": f"{prefix}launch-template/{template}"} if template else {}
+    own = {"ec2:IsLaunchTemplateResource": str(bool(template and is_own_image)).lower()}
+    asked = [(prefix + kind, {}, used) for kind in ("instance/*", "subnet/subnet-1", "volume/*")]
+    asked += [(f"arn:aws:ec2:{region}::image/ami-1", {}, used | own)]
+    asked += [(name, tags or {}, used) for name in used.values()]
+    return all(role.allows("ec2:RunInstances", *request) for request in asked)
+
+
+@pytest.mark.parametrize("name", ["ci", "operator"])
+def test_a_role_launches_only_its_clusters_templates_and_passes_the_role_only_to_ec2(world, name):
+    printed = handover(world, f"policy --role {name} --node-role {NODE_ROLE}").json
+    role = Role(name, printed["Statement"])
+
+    assert may_launch(role)
+    assert may_launch(role, "lt-new", tags={CLUSTER_TAG: "shop"})
+    assert not may_launch(role, None)
+    assert not may_launch(role, "lt-other", tags={CLUSTER_TAG: "blog"})
+    assert not may_launch(role, region="us-east-1", tags={CLUSTER_TAG: "shop"})
+    assert not may_launch(role, is_own_image=False)
+    assert [
+        service
+        for service in ("ec2.amazonaws.com", "lambda.amazonaws.com")
+        if role.allows("iam:PassRole", NODE_ROLE, {}, {"iam:PassedToService": service})
+    ] == ["ec2.amazonaws.com"]
 
 
 def test_a_role_name_in_place_of_its_arn_is_refused(world):

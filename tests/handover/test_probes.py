@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+from types import SimpleNamespace
 
 import pytest
 
@@ -53,7 +54,8 @@ class Deployed:
 
     def call(self, service, operation, **parameters):
         if service == "lambda":
-            reply = getattr(worker, parameters["FunctionName"])(SELF_TEST, None)
+            name = parameters["FunctionName"]
+            reply = getattr(worker, name)(SELF_TEST, SimpleNamespace(invoked_function_arn=name))
             return {"Payload": io.StringIO(json.dumps(reply))}
         self.calls.append((service, operation, parameters))
         keys = (f"{service} {operation}", service)

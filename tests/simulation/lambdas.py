@@ -35,6 +35,10 @@ class TimedProcess(Process):
         super().__init__(world)
         self._lambdas = lambdas
 
+    @property
+    def invoked_function_arn(self):
+        return "arn:aws:lambda:eu-west-1:123456789012:function:worker"
+
     def get_remaining_time_in_millis(self):
         return int((self.ends_at - self.world.now) * 1000)
 

@@ -42,6 +42,11 @@ REPLACE_AND_BYPASS = (
     "CreateOrUpdateTags",
     "DeleteTags",
 )
+# A launch may involve these, beside its template and image. Another account may own some of them.
+LAUNCHED_WITH = (
+    "capacity-reservation", "instance", "key-pair", "network-interface", "placement-group",
+    "security-group", "snapshot", "spot-instances-request", "subnet", "volume",
+)  # fmt: skip
 DEAD_LETTERS = ("sqs:ReceiveMessage", "sqs:ChangeMessageVisibility", "sqs:DeleteMessage")
 
 DOCTOR_RULES = (
@@ -74,10 +79,18 @@ def cluster_role(role: Role, rbac_name: str) -> list[dict[str, Any]]:
 
 
 def iam_policy(
-    role: Role, deployment: Deployment, stack: str, node_roles: Sequence[str]
+    role: Role,
+    deployment: Deployment,
+    stack: str,
+    node_roles: Sequence[str],
+    template_ids: Sequence[str],
 ) -> dict[str, Any]:
     arns = _Arns(deployment)
-    statements = [*_read_statements(arns, stack), *_refresh_statements(arns, node_roles)]
+    statements = [
+        *_read_statements(arns, stack),
+        *_on_our_groups("Refresh", REFRESH, arns),
+        *_launch_statements(arns, node_roles, template_ids),
+    ]
     if role is Role.OPERATOR:
         statements += _operator_statements(arns)
     else:
@@ -128,17 +141,35 @@ def _read_statements(arns: _Arns, stack: str) -> list[Statement]:
     ]
 
 
-def _refresh_statements(arns: _Arns, node_roles: Sequence[str]) -> list[Statement]:
-    """Auto Scaling checks that whoever starts a refresh could launch its template themselves."""
+def _launch_statements(
+    arns: _Arns, node_roles: Sequence[str], template_ids: Sequence[str]
+) -> list[Statement]:
+    """Auto Scaling checks that whoever starts a refresh could launch its template themselves.
+
+    A launch must be allowed on each of its resources, so it needs one of the cluster's templates.
+    """
+    run, ec2 = ["ec2:RunInstances"], f"arn:{arns.partition}:ec2:{arns.region}"
+    any_template = arns.of("ec2", "launch-template/*")
+    named = [arns.of("ec2", f"launch-template/{id_}") for id_ in template_ids]
+    by_template = {"ArnLike": {"ec2:LaunchTemplate": any_template}}
+    its_own = by_template | {"Bool": {"ec2:IsLaunchTemplateResource": "true"}}
     at_launch = {"StringEquals": {"ec2:CreateAction": "RunInstances"}}
+    to_ec2 = {"StringEquals": {"iam:PassedToService": "ec2.amazonaws.com"}}
     public_images = f"arn:{arns.partition}:ssm:{arns.region}::parameter/aws/service/*"
     return [
-        *_on_our_groups("Refresh", REFRESH, arns),
-        _allow("UseTheTemplate", ["ec2:RunInstances"], ["*"]),
-        _allow("UseItsTags", ["ec2:CreateTags"], ["*"], at_launch),
-        _allow("UseItsImage", ["ssm:GetParameters"], [public_images]),
-        _allow("UseItsRole", ["iam:PassRole"], node_roles),
+        *([_allow("UseTheTemplates", run, named)] if named else []),
+        _allow("UseTaggedTemplates", run, [any_template], _has_our_tag(arns)),
+        _allow("UseTheirResources", run, (f"{ec2}:*:{k}/*" for k in LAUNCHED_WITH), by_template),
+        _allow("UseTheirImages", run, [f"{ec2}:*:image/*"], its_own),
+        _allow("UseTheirTags", ["ec2:CreateTags"], [arns.of("ec2", "*/*")], at_launch),
+        _allow("LookUpTheirImages", ["ssm:GetParameters"], [public_images]),
+        _allow("UseTheirRoles", ["iam:PassRole"], node_roles, to_ec2),
     ]
+
+
+def _has_our_tag(arns: _Arns) -> dict[str, Any]:
+    cluster = arns.deployment.settings.cluster_name
+    return {"StringEquals": {f"aws:ResourceTag/{names.CLUSTER_TAG}": cluster}}
 
 
 def _operator_statements(arns: _Arns) -> list[Statement]:
@@ -156,7 +187,7 @@ def _on_our_groups(purpose: str, operations: Iterable[str], arns: _Arns) -> list
     if named := settings.auto_scaling_groups:
         statements.append(_allow(f"{purpose}NamedGroups", actions, map(arns.group, named)))
     if settings.discover_groups:
-        tagged = {"StringEquals": {f"aws:ResourceTag/{names.CLUSTER_TAG}": settings.cluster_name}}
+        tagged = _has_our_tag(arns)
         statements.append(_allow(f"{purpose}TaggedGroups", actions, [arns.group("*")], tagged))
     return statements
 

@@ -9,7 +9,14 @@ from handover import rbac
 from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Action, Transition
 from handover.model.groups import HOOKS
-from handover.settings import DISCOVERY_MODE, SETTINGS_VARIABLE, WIRING_VARIABLE, Settings, Wiring
+from handover.settings import (
+    DISCOVERY_MODE,
+    SELF_TEST_ALIAS,
+    SETTINGS_VARIABLE,
+    WIRING_VARIABLE,
+    Settings,
+    Wiring,
+)
 from handover_cdk import admission, deployment
 from handover_lab.aws import storage
 from handover_lab.aws.basics import CLUSTER, Reply, arn
@@ -74,7 +81,13 @@ async def install(
         role = lab.iam.add(Role(name, cluster_groups=[rbac.DEFAULT_NAME]))
         environment = lab.environment(role) | variables
         serverless.functions[name] = Function(
-            name, handler, environment, runtime.timeout, serverless.record, removed=removed
+            name,
+            handler,
+            environment,
+            runtime.timeout,
+            serverless.record,
+            removed=removed,
+            aliases={SELF_TEST_ALIAS},
         )
     queues = {Transition.LAUNCH: wiring.launch_queue, Transition.TERMINATE: wiring.terminate_queue}
     await asyncio.gather(*(serverless.functions[name].warm() for name in queues))
@@ -100,7 +113,7 @@ async def install(
     record = deployment.Deployment(
         settings=settings,
         wiring=wiring,
-        workers={name: name for name in deployment.WORKERS},
+        workers={name: f"{name}:{SELF_TEST_ALIAS}" for name in deployment.WORKERS},
     )
     output = {"Description": deployment.OUTPUT_DESCRIPTION, "OutputValue": record.model_dump_json()}
     lab.stacks.outputs[deployment.DEFAULT_STACK] = [{"OutputKey": "Deployment", **output}]

@@ -24,6 +24,6 @@ def invoke(aws: Aws, function: str, event: dict[str, Any]) -> dict[str, Any]:
     )
     answer: dict[str, Any] = json.load(reply["Payload"])
     if "FunctionError" in reply:
-        name = function.rpartition(":")[2]
+        name = function.rpartition(":function:")[2]
         raise Unavailable(f"function {name} failed: {answer.get('errorMessage')}", "FunctionError")
     return answer

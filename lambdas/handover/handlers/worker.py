@@ -15,11 +15,12 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from handover import inbox
 from handover import sweep as sweeping
 from handover.engine.report import log
+from handover.errors import HandoverError
 from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Transition
 from handover.outside import Outside
 from handover.selftest import checks
-from handover.settings import DISCOVERY_MODE, SELF_TEST
+from handover.settings import DISCOVERY_MODE, SELF_TEST, SELF_TEST_ALIAS
 from handover.sweep import discovery
 from handover.telemetry import Metric
 
@@ -37,9 +38,9 @@ def terminate(event: Event, context: LambdaContext) -> object:
 
 
 def sweep(event: Event, context: LambdaContext) -> object:
-    if event == SELF_TEST:
+    if _is_self_test(event, context):
         answer = checks.report(checks.self_test(outside(), "sweep"))
-        if not answer["problems"]:
+        if not (answer["problems"] or _is_by_alias(context)):
             # A new stack's alarm would otherwise go off before the first sweep.
             outside().telemetry.measure(Metric.SWEEP_SUCCEEDED)
         return answer
@@ -48,8 +49,19 @@ def sweep(event: Event, context: LambdaContext) -> object:
     return {"problems": sweeping.run(outside(), context.get_remaining_time_in_millis() / 1000)}
 
 
+def _is_by_alias(context: LambdaContext) -> bool:
+    return context.invoked_function_arn.endswith(f":{SELF_TEST_ALIAS}")
+
+
+def _is_self_test(event: Event, context: LambdaContext) -> bool:
+    """An event cannot prove who sent it, but IAM decides by which name a caller may invoke."""
+    if event != SELF_TEST and _is_by_alias(context):
+        raise HandoverError(f"The alias {SELF_TEST_ALIAS} only runs the self-test.")
+    return event == SELF_TEST
+
+
 def _consume(event: Event, context: LambdaContext, role: Transition) -> object:
-    if event == SELF_TEST:
+    if _is_self_test(event, context):
         return checks.report(checks.self_test(outside(), role))
     half_of_it = context.get_remaining_time_in_millis() / 2
 

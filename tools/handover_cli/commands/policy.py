@@ -35,14 +35,18 @@ def policy(
     """Print the IAM policy that these commands need.
 
     A CI job can run doctor, refresh, report and status. An operator can run every command
-    but replay --local.
+    but replay --local. Both may launch only the templates that the groups have now, and
+    those tagged node-handover/cluster with the cluster's name.
 
     \b
     Example:
       handover policy --role ci --node-role arn:aws:iam::123456789012:role/nodes
     """
-    from handover_cli import access, output
+    from handover_cli import access, output, templates
     from handover_cli.connection import Connection
 
-    found = Connection(stack, profile, region, cluster).found
-    output.print_json(access.iam_policy(role, found.deployment, found.stack, node_role))
+    connection = Connection(stack, profile, region, cluster)
+    found, groups = connection.found, connection.autoscaling.named(connection.groups())
+    used = (s for group in groups for s in templates.specifications(templates.of(group)))
+    ids = sorted({specification["LaunchTemplateId"] for specification in used})
+    output.print_json(access.iam_policy(role, found.deployment, found.stack, node_role, ids))

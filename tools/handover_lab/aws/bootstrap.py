@@ -19,7 +19,8 @@ RESULT_MARK = "lab-result "
 class Context:
     aws_request_id = "lab"
 
-    def __init__(self, deadline: float) -> None:
+    def __init__(self, deadline: float, arn: str) -> None:
+        self.invoked_function_arn = arn
         self._deadline = deadline
 
     def get_remaining_time_in_millis(self) -> int:
@@ -40,7 +41,8 @@ def main(code_path: str, handler_name: str, sabotage_file: str, *removed: str) -
     for line in sys.stdin:
         request = json.loads(line)
         try:
-            _answer({"payload": handler(request["event"], Context(request["deadline"]))})
+            context = Context(request["deadline"], request["arn"])
+            _answer({"payload": handler(request["event"], context)})
         except Exception as error:
             traceback.print_exc(file=sys.stdout)
             failure = {"errorMessage": str(error), "errorType": type(error).__name__}

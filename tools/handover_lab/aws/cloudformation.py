@@ -237,6 +237,9 @@ class Stack:
         )
         return {"Arn": own_arn}
 
+    async def _make_alias(self, name: str, given: Reply) -> None:
+        self._lab.serverless.function(given["FunctionName"]).aliases.add(given["Name"])
+
     async def _make_eventsourcemapping(self, name: str, given: Reply) -> None:
         serverless = self._lab.serverless
         partial = "ReportBatchItemFailures" in given.get("FunctionResponseTypes", ())

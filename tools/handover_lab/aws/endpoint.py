@@ -17,7 +17,7 @@ from moto.core.utils import get_service_model
 
 from handover_lab.aws import storage
 from handover_lab.aws.account import Account
-from handover_lab.aws.basics import NODE_ROLE, AwsError, Reply, arn, stack_id
+from handover_lab.aws.basics import NODE_ROLE, REGION, AwsError, Reply, arn, stack_id
 from handover_lab.aws.groups import AutoScalingGroup
 from handover_lab.aws.iam import LEADING_KEYS, Iam, Role
 from handover_lab.aws.serverless import Serverless
@@ -31,13 +31,6 @@ IAM_PREFIXES = {
 }
 # IAM knows these operations by another name.
 IAM_ACTIONS = {"Invoke": "InvokeFunction", "SendMessageBatch": "SendMessage"}
-# Auto Scaling checks that the caller could launch the group's template itself.
-ALSO_NEEDED = {
-    "StartInstanceRefresh": (
-        ("ec2:RunInstances", arn("ec2", "instance/*")),
-        ("iam:PassRole", NODE_ROLE),
-    )
-}
 REST_OPERATIONS = {"eks": ("DescribeCluster", "name", 2), "lambda": ("Invoke", "FunctionName", 3)}
 
 
@@ -88,7 +81,7 @@ class Endpoint:
                 return web.Response(status=status, headers=kept, text=text)
             if operation == "Invoke":
                 function = self._serverless.function(parameters["FunctionName"])
-                result = await function.invoke(json.loads(body))
+                result = await function.invoke(json.loads(body), parameters["FunctionName"])
                 failure = {"X-Amz-Function-Error": "Unhandled"} if result.failed else {}
                 return web.json_response(result.payload, headers=failure)
             return _encode(call, self._account.call(service, operation, parameters))
@@ -104,12 +97,32 @@ class Endpoint:
         resource, tags = self._resource(call)
         item = call.parameters.get("Item") or call.parameters.get("Key", {})
         context = {LEADING_KEYS: item["pk"]["S"]} if "pk" in item else {}
-        for action, on in ((call.action, resource), *ALSO_NEEDED.get(call.operation, ())):
-            if not role.allows(action, on, tags, context):
+        for action, on, its_tags, keys in (
+            (call.action, resource, tags, context),
+            *self._also_needed(call),
+        ):
+            if not role.allows(action, on, its_tags, keys):
                 self.denied.append(call)
                 message = f"User: {role.arn} is not authorized to perform: {action} on {on}"
                 raise AwsError("AccessDenied", message, 403)
         self._account.kms.check(role, call.service, resource, call.parameters)
+
+    def _also_needed(self, call: Call) -> list[tuple[str, str, dict[str, str], dict[str, str]]]:
+        """Auto Scaling checks that the caller could launch the group's template itself."""
+        group = self._account.autoscaling.groups.get(
+            call.parameters.get("AutoScalingGroupName", "")
+        )
+        if call.operation != "StartInstanceRefresh" or not group:
+            return []
+        template = arn("ec2", f"launch-template/{group.template_id}")
+        used = {"ec2:LaunchTemplate": template}
+        its_own = used | {"ec2:IsLaunchTemplateResource": "true"}
+        return [
+            ("ec2:RunInstances", template, {}, used),
+            ("ec2:RunInstances", arn("ec2", "instance/*"), {}, used),
+            ("ec2:RunInstances", f"arn:aws:ec2:{REGION}::image/ami-0123", {}, its_own),
+            ("iam:PassRole", NODE_ROLE, {}, {"iam:PassedToService": "ec2.amazonaws.com"}),
+        ]
 
     def _resource(self, call: Call) -> tuple[str, dict[str, str]]:
         given = call.parameters
@@ -126,7 +139,8 @@ class Endpoint:
             case "eks":
                 return arn("eks", f"cluster/{given['name']}"), {}
             case "lambda" if given:
-                return arn("lambda", f"function:{given['FunctionName'].rpartition(':')[2]}"), {}
+                name = given["FunctionName"].rpartition(":function:")[2]
+                return arn("lambda", f"function:{name}"), {}
             case _ if call.operation.startswith(("Describe", "Get")):
                 return "*", {}
             case "elb" | "elbv2":

@@ -14,7 +14,11 @@ from handover_lab.aws.basics import ACCOUNT, REGION, Reply
 
 TOKEN_SECONDS = 900
 LEADING_KEYS = "dynamodb:LeadingKeys"
-KNOWN_KEYS = ("aws:ResourceTag/", "kms:ViaService", "kms:EncryptionContext:")
+KNOWN_KEYS = (
+    "aws:ResourceTag/", "ec2:IsLaunchTemplateResource", "ec2:LaunchTemplate",
+    "iam:PassedToService", "kms:ViaService", "kms:EncryptionContext:",
+)  # fmt: skip
+OPERATORS = ("ArnLike", "Bool", "Null", "StringEquals")
 
 
 @dataclass
@@ -116,9 +120,12 @@ def _holds(conditions: Reply, values: dict[str, str]) -> bool:
                 if key in values and not _any_matches(wanted, values[key]):
                     return False
                 continue
-            if operator not in ("Null", "StringEquals") or not key.startswith(KNOWN_KEYS):
+            if operator not in OPERATORS or not key.startswith(KNOWN_KEYS):
                 raise NotImplementedError(f"The lab cannot evaluate {operator} on {key}")
             actual = str(key not in values).lower() if operator == "Null" else values.get(key)
-            if actual not in (wanted if isinstance(wanted, list) else [wanted]):
+            if operator == "ArnLike":
+                if actual is None or not _any_matches(wanted, actual):
+                    return False
+            elif actual not in (wanted if isinstance(wanted, list) else [wanted]):
                 return False
     return True

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from handover_lab.aws import bootstrap, storage
-from handover_lab.aws.basics import AwsError, Reply
+from handover_lab.aws.basics import AwsError, Reply, arn
 from handover_lab.processes import Tasks, tied_to_us, until
 
 SABOTAGE_FILE = Path(__file__).parent.parent / "sabotage.py"
@@ -37,6 +37,7 @@ class Function:
     python: Path | None = None
     code_path: str = ""
     removed: tuple[str, ...] = ()
+    aliases: set[str] = field(default_factory=set)
     # The context reports this timeout instead, which scales a wait down.
     claimed_timeout: float | None = None
     seconds: float = 0
@@ -57,14 +58,19 @@ class Function:
     async def warm(self) -> None:
         self.idle.append(await self._start())
 
-    async def invoke(self, event: Reply) -> Result:
+    async def invoke(self, event: Reply, name_or_arn: str = "") -> Result:
+        name = name_or_arn.rpartition(":function:")[2] or self.name
         process = self.idle.pop() if self.idle else await self._start()
         assert process.stdin
         started = time.time()
         self.busy.append(process)
         try:
             allowed = self.timeout if self.claimed_timeout is None else self.claimed_timeout
-            request = {"event": event, "deadline": started + allowed}
+            request = {
+                "event": event,
+                "deadline": started + allowed,
+                "arn": arn("lambda", f"function:{name}"),
+            }
             process.stdin.write(json.dumps(request).encode() + b"\n")
             answer = await self._read(process, self.timeout)
         finally:
@@ -133,8 +139,8 @@ class Serverless:
         self.metrics: list[Reply] = []
 
     def function(self, name_or_arn: str) -> Function:
-        name = name_or_arn.rpartition(":")[2]
-        if name not in self.functions:
+        name, _, alias = name_or_arn.rpartition(":function:")[2].partition(":")
+        if name not in self.functions or (alias and alias not in self.functions[name].aliases):
             raise AwsError("ResourceNotFoundException", f"Function not found: {name}", 404)
         return self.functions[name]
 
