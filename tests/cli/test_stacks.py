@@ -89,7 +89,7 @@ def test_a_cluster_finds_its_stack_even_if_no_other_may_be_read(cluster, name, i
         (
             Account(*STACKS, stack("Two", "mail", "shop")),
             "NodeHandover",
-            "several Handovers: pass --stack NodeHandover-shop or --stack Two/Key1",
+            "several Handovers: pass --stack NodeHandover-shop or --stack Two/Key1 in place of",
         ),
         (Account(*STACKS), "Platform", "Stack Platform is for cluster jobs, mail, not shop"),
     ],

@@ -54,7 +54,7 @@ def of_cluster(aws: Aws, cluster: str, region: str) -> Found:
             raise
         found, hidden = _one_by_one(aws, cluster)
     if matching := _serving(cluster, found):
-        return _only(matching, f"Cluster {cluster} has several Handovers")
+        return _only(matching, f"Cluster {cluster} has several Handovers", " in place of --cluster")
     which = "that you may read " if hidden else ""
     others = f", only for {_clusters(found)}" if found else ""
     raise NoStack(
@@ -132,8 +132,8 @@ def _clusters(found: list[Found]) -> str:
     return ", ".join(sorted({one.deployment.settings.cluster_name for one in found}))
 
 
-def _only(found: list[Found], problem: str) -> Found:
+def _only(found: list[Found], problem: str, how: str = "") -> Found:
     if len(found) > 1:
         choices = " or ".join(f"--stack {one.choice}" for one in found)
-        raise HandoverError(f"{problem}: pass {choices}.")
+        raise HandoverError(f"{problem}: pass {choices}{how}.")
     return found[0]
