@@ -36,6 +36,7 @@ def test_the_demo_fails_requests_without_hooks_and_none_with_handover(tmp_path):
     assert counts["with"]["failed"] == 0
     page = (tmp_path / "handover-demo.html").read_text()
     assert f"0 of {counts['with']['sent']} requests failed" in page
+    assert re.search("HTTP 50[23] at web", page.partition("<svg")[0])
     assert "http" not in page
     assert set(re.findall(r"<title>([a-z ]+): [\d.]+ s<", page)) <= set(report.MEANINGS)
     assert page.count("<title>kubectl: ") == 3
@@ -45,8 +46,11 @@ def test_the_demo_fails_requests_without_hooks_and_none_with_handover(tmp_path):
     assert sorted(nodes) == ["joining"] * 3 + ["leaving"] * 3
 
 
+# The demo turns SIGTERM into SIGINT, so one case covers both paths.
 @pytest.mark.lab
-@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "interruption", [pytest.param(signal.SIGINT, marks=pytest.mark.soak), signal.SIGTERM]
+)
 def test_an_interrupted_demo_leaves_nothing_behind(tmp_path, interruption):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": tmp_path}
     with subprocess.Popen(

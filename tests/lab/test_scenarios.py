@@ -30,11 +30,20 @@ VIOLATIONS = {
 ALB_CAUSES = {"HTTP 502", "HTTP 503"}
 DROPPED = {"ServerDisconnectedError", "ClientOSError", "ClientConnectionResetError", "TimeoutError"}
 CAUSES = {"web": ALB_CAUSES, "ingress": DROPPED, "eager": DROPPED}
-# The simulation removes every mechanism too. These show that the lab can see each kind of failure.
-ALWAYS_SABOTAGED = {"slow-health-checks", "no-grace"}
+# The simulation removes every mechanism too. This shows that the lab can see an NLB fail, as the
+# demo's test does for an ALB.
+ALWAYS_SABOTAGED = {"slow-health-checks"}
+REPEATS = {
+    "no-grace",  # The demo's refresh has the same workload and ALB.
+    "surge",  # Pods surge under traffic in "zones" and "unprepared" too.
+    "incident-scale-out",  # The simulation's incident runs on the same models of AWS.
+}
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=pytest.mark.soak if name in REPEATS else ()) for name in NAMES],
+)
 async def test_no_request_fails(plane, name):
     run = await runs.run(plane, SCENARIOS[name])
 
