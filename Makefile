@@ -4,7 +4,7 @@ LABS ?= 4
 BIN := .venv/bin
 READY := .venv/.ready
 LOCK := $(BIN)/uv pip compile --quiet --no-header --no-annotate
-PYTEST := $(BIN)/pytest --dist loadgroup
+PYTEST := $(BIN)/pytest --dist loadgroup --durations 15
 # A still lower priority would starve a test until its timeout.
 YIELDING := nice -n 5
 # ARGS may choose no test in one half of the suite, for which pytest exits with 5.
