@@ -16,6 +16,7 @@ from handover_lab.aws.elb import Elb
 from handover_lab.aws.groups import (
     LAUNCHING,
     TERMINATING,
+    Activity,
     AutoScalingGroup,
     Hook,
     LifecycleAction,
@@ -69,6 +70,8 @@ class AutoScaling:
             member.zone, self.group_of[instance.id] = instance.zone, group
         member.version = group.launch_version
         member.destination = "WarmPool" if into_pool else "AutoScalingGroup"
+        pool = " into warm pool" if into_pool else " from warm pool" * (member.origin == "WarmPool")
+        self._begin_activity(group, member, f"Launching a new EC2 instance{pool}")
         self._move(member, "Warmed:Pending" if into_pool else "Pending")
         return member
 
@@ -80,6 +83,9 @@ class AutoScaling:
         member.origin = "WarmPool" if member.in_pool else "AutoScalingGroup"
         reused = shrink and group.reuses_instances and not member.in_pool
         member.destination = "WarmPool" if reused else "EC2"
+        self._begin_activity(
+            group, member, f"Terminating EC2 instance{' from warm pool' * member.in_pool}"
+        )
         self._leave(group, member, "Warmed:Terminating" if member.in_pool else "Terminating")
 
     def enter_standby(self, group: AutoScalingGroup, instance_id: str) -> None:
@@ -181,6 +187,7 @@ class AutoScaling:
         retains = group.retains if self.unknowns.late_retain_counts else member.began_under_retain
         if member.state == "Pending:Wait" and result == "ABANDON":
             member.abandoned, member.origin, member.destination = True, "AutoScalingGroup", "EC2"
+            self._begin_activity(group, member, "Terminating EC2 instance")
             if self.unknowns.deregisters_after_abandon:
                 self._leave(group, member, "Terminating")
             else:
@@ -246,7 +253,18 @@ class AutoScaling:
             self.actions.append(action)
             self.on_event(event)
 
+    def _begin_activity(self, group: AutoScalingGroup, member: Member, what: str) -> None:
+        self._end_activity(member, "Cancelled")
+        member.activity = Activity(f"{what}: {member.id}", self.clock())
+        group.activities.append(member.activity)
+
+    def _end_activity(self, member: Member, status: str) -> None:
+        if member.activity and member.activity.ended_at is None:
+            member.activity.status, member.activity.ended_at = status, self.clock()
+
     def _move(self, member: Member, state: str) -> None:
+        if state in ("InService", "Terminated", "Warmed:Stopped") or state.endswith(":Retained"):
+            self._end_activity(member, "Successful")
         member.state, member.since = state, self.clock()
         self.history.append((member.since, member.id, state))
 

@@ -47,7 +47,7 @@ class AutoScalingApi:
             raise AwsError("ValidationError", message)
         return {
             "AutoScalingInstances": [
-                _instance(group.members[instance_id]) | {"AutoScalingGroupName": group.name}
+                _instance(group, group.members[instance_id]) | {"AutoScalingGroupName": group.name}
                 for group in self._model.groups.values()
                 for instance_id in request["InstanceIds"]
                 if instance_id in group.members
@@ -81,8 +81,8 @@ class AutoScalingApi:
             self._model.force_delete(group)
 
     def describe_warm_pool(self, request: Reply) -> Reply:
-        members = self._group(request).members.values()
-        return {"Instances": [_instance(member) for member in members if member.in_pool]}
+        group = self._group(request)
+        return {"Instances": [_instance(group, m) for m in group.members.values() if m.in_pool]}
 
     def describe_lifecycle_hooks(self, request: Reply) -> Reply:
         return {
@@ -184,6 +184,18 @@ class AutoScalingApi:
         size = request.get("MaxRecords", 50)
         return page(described, "InstanceRefreshes", "NextToken", request.get("NextToken"), size)
 
+    def describe_scaling_activities(self, request: Reply) -> Reply:
+        """Those in progress come first, and then the newest."""
+        activities = sorted(
+            self._group(request).activities, key=lambda a: (a.ended_at is not None, -a.started_at)
+        )
+        described = [
+            {"Description": a.description, "StatusCode": a.status, "StartTime": _time(a.started_at)}
+            | ({"EndTime": _time(a.ended_at)} if a.ended_at else {})
+            for a in activities
+        ]
+        return page(described, "Activities", "NextToken", request.get("NextToken"), LARGEST_PAGE)
+
     def _group(self, request: Reply) -> AutoScalingGroup:
         name = request["AutoScalingGroupName"]
         if name not in self._model.groups:
@@ -237,12 +249,13 @@ def _passes(group: AutoScalingGroup, rule: Reply) -> bool:
     return group.tags.get(rule["Name"].removeprefix("tag:")) in rule["Values"]
 
 
-def _instance(member: Member) -> Reply:
+def _instance(group: AutoScalingGroup, member: Member) -> Reply:
     return {
         "InstanceId": member.id,
         "AvailabilityZone": member.zone,
         "LifecycleState": member.state,
         "ProtectedFromScaleIn": member.protected,
+        "LaunchTemplate": _template(group, member.version),
     }
 
 
@@ -261,9 +274,7 @@ def _describe(group: AutoScalingGroup) -> Reply:
         "DefaultInstanceWarmup": int(group.warmup_seconds),
         "CapacityRebalance": group.rebalances,
         "Instances": [
-            _instance(member) | {"LaunchTemplate": _template(group, member.version)}
-            for member in group.members.values()
-            if not member.in_pool
+            _instance(group, member) for member in group.members.values() if not member.in_pool
         ],
         "TargetGroupARNs": [group_id for group_id in group.attached if group_id.startswith("arn:")],
         "LoadBalancerNames": [

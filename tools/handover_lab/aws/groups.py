@@ -49,6 +49,7 @@ class Member:
     actions: list[LifecycleAction] = field(default_factory=list)
     zone: str = f"{REGION}a"
     version: str = "1"  # This is the launch template's version.
+    activity: "Activity | None" = None  # This is the latest that concerns it.
     began_under_retain: bool = False  # This was the group's policy when its last hook began.
 
     @property
@@ -63,6 +64,14 @@ class Member:
     def counts(self) -> bool:
         """Toward the desired capacity."""
         return self.state.startswith(("Pending", "InService", "Replacing"))
+
+
+@dataclass
+class Activity:
+    description: str
+    started_at: float
+    ended_at: float | None = None
+    status: str = "InProgress"
 
 
 @dataclass(frozen=True)
@@ -125,6 +134,7 @@ class AutoScalingGroup:
     hooks: dict[str, Hook] = field(default_factory=dict)
     members: dict[str, Member] = field(default_factory=dict)
     refreshes: list[Refresh] = field(default_factory=list)
+    activities: list[Activity] = field(default_factory=list)
     generation: int = 0
     zones: tuple[str, ...] = (f"{REGION}a",)
     created_at: float = 0
