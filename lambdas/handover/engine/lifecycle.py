@@ -111,6 +111,7 @@ def begin(notice: Notice, member: Member, sequence: int, now: float) -> Action:
         sequence=sequence,
         transition=notice.transition,
         group=member.group,
+        template=member.template,
         started_at=now,
         phase=stages[0].phase,
         phase_started_at=now,

@@ -54,6 +54,10 @@ def _attributed(step: Step, record: Recovery) -> Recovery:
     return record.but(is_followed=record.is_replaced, new_since=record.began_at)
 
 
+def _is_newly_short(now: Awaited, before: Awaited) -> bool:
+    return now.is_short > before.is_short or now.is_overdue > before.is_overdue
+
+
 @dataclass
 class _Check:
     step: Step
@@ -67,7 +71,9 @@ class _Check:
             if record.watches and len(record.awaited) < watch.MOST_AWAITED:
                 record = record.but(awaited=(*record.awaited, *watch.newly_failing()))
             for awaited in record.awaited if record.is_followed else ():
-                reviews.append(self._review(awaited))
+                reviews.append(review := self._review(awaited))
+                if record.refresh_id and review and _is_newly_short(review, awaited):
+                    state.note_shortfall(record.refresh_id, review)
         is_behind = record.is_followed and len(reviews) < len(record.awaited)
         is_failing = any(review and review.is_overdue for review in reviews)
         record = recovery.reviewed(record, reviews, is_failing and self._can_try(watch), step.now)

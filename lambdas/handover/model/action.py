@@ -87,6 +87,7 @@ class Action(Stored):
     phase: Phase
     phase_started_at: float
     node: str | None = None
+    template: str = ""  # its launch template and version, which nothing tells once it has gone
     overrides: dict[str, int | str] = {}  # of the settings, by its group's tags as last read
 
     clock: Clock  # it starts again when a hook comes, a launch is given up or a drain is forced

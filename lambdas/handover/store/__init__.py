@@ -7,6 +7,7 @@ Its partition and sort keys are:
     leaving, instance id           a position in the drain queue, until 5 minutes after its action
     recovery, instance id          what a departure took that is not back, in zlib and base64
     count/REFRESH, workload        the most Ready pods that the refresh has found it with
+    short/REFRESH, workload        why it was last short of them
     budget/NAMESPACE/NAME          the pods under it that are leaving their traffic
     held/GROUP, instance id        a launch that has passed its checks and waits for a recovery
     shared, reservations           the node that is being forced out

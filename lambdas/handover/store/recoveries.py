@@ -1,10 +1,12 @@
 """What departures have taken away, and the launches that are held until it is back."""
 
+import json
+
 from handover.aws.table import Item, compressed, decompressed
 from handover.model.recovery import Awaited, Recovery, WorkloadKey
 from handover.store.table_store import TableStore, despite_conflicts
 
-RECOVERY, COUNT, HELD = "recovery", "count", "held"
+RECOVERY, COUNT, SHORT, HELD = "recovery", "count", "short", "held"
 COUNTED = {"before", "workload", "selector", "revisions", "address_groups", "took"}
 
 
@@ -38,6 +40,17 @@ class Recoveries(TableStore):
             return first
 
         return despite_conflicts(attempt)
+
+    def counts(self, refresh_id: str) -> list[Awaited]:
+        items = self._items(f"{COUNT}/{refresh_id}")
+        return [Awaited.model_validate_json(item.body) for item in items]
+
+    def note_shortfall(self, refresh_id: str, awaited: Awaited) -> None:
+        """For the report, since a recovery forgets what has come back."""
+        self._write(f"{SHORT}/{refresh_id}", str(awaited), awaited.reason)
+
+    def shortfalls(self, refresh_id: str) -> dict[str, str]:
+        return {item.sk: json.loads(item.body) for item in self._items(f"{SHORT}/{refresh_id}")}
 
     def held_launches(self, group: str) -> set[str]:
         return {item.sk for item in self._items(f"{HELD}/{group}")}
