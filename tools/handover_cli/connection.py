@@ -44,6 +44,11 @@ class TerminalLog:
         """Metrics reach CloudWatch through Lambda's logs, so a local step has none."""
 
 
+def whereabouts(services: Outside) -> dict[str, str]:
+    region, account = services.wiring.arn_template.split(":")[3:5]
+    return {"cluster": services.settings.cluster_name, "account": account, "region": region}
+
+
 class Connection:
     def __init__(
         self, stack: str, profile: str | None, region: str | None, cluster: str | None = None
