@@ -95,7 +95,7 @@ def test_the_command_follows_until_everything_is_back_or_overdue(command, ending
 
     assert (ended.code, left) == (code, [])
     assert f"Waiting for recovery: {REASON}" in ended.err
-    assert (f"Overdue: {REASON}" in ended.out) is bool(code)
+    assert (f"Overdue: {REASON}" in ended.out.replace("`", "")) is bool(code)
     assert (f"{NAME} did not come back in time" in ended.out) is bool(code)
 
 

@@ -40,10 +40,10 @@ def test_groups_are_refreshed_in_order_with_each_change_printed_and_a_summary():
     assert f"{old} terminate done: Drained: targets, pods and volumes have left" in done.err
     assert "warms each batch up for 10 s, up to 30 s in all" in done.err
     for words in (
-        "of gpu: Successful.",
-        "Replaced 1 node(s)",
-        "Replaced 3 node(s)",
-        "Slowest waits:",
+        "# Refresh of `gpu`: Successful",
+        "Nodes: 1 replaced",
+        "Nodes: 3 replaced",
+        "The slowest waits:",
     ):
         assert words in done.out
 
@@ -215,11 +215,11 @@ def test_a_forced_refresh_is_followed_to_its_end_without_the_table(joins):
     assert ended.json["refreshes"][0]["recovery_checked"] is False
 
 
-def test_without_the_table_the_summary_says_that_recovery_could_not_be_checked():
+def test_without_the_table_the_summary_says_that_it_is_incomplete():
     world = World(tick=2)
     ended = handover(world, "refresh workers --force --yes", connection=WithoutTheTable(world))
 
-    assert (ended.code, "Recovery could not be checked" in ended.out) == (1, True)
+    assert (ended.code, "This report is incomplete" in ended.out) == (1, True)
 
 
 def test_a_retained_node_is_never_called_replaced():

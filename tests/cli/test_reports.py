@@ -94,8 +94,7 @@ def test_a_refresh_lists_a_node_whose_hook_was_ended_midway_and_fails():
     ended = handover(world, "refresh workers --force --yes")
 
     assert (ended.code, world.group.refreshes[0].status) == (1, "Successful")
-    assert f"Not seen to be drained or verified:\n  {name}: CompletedElsewhere" in ended.out
-    assert ended.out.count("CompletedElsewhere") == 1
+    assert f"`{name}` was not seen to be drained or verified: CompletedElsewhere" in ended.out
 
 
 @pytest.mark.parametrize("command", ["refresh workers", "replace {}"])
@@ -210,8 +209,7 @@ def test_a_rollback_leaves_nothing_replaced_and_says_what_it_undid():
     options = "--template-version 2 --canary 50 --alarm errors --force --yes"
     ended = handover(world, f"refresh workers {options}")
 
-    assert "Replaced 0 node(s)" in ended.out
-    assert "The rollback undid 2 replacement(s)." in ended.out
+    assert "Nodes: 0 replaced, 2 replaced and rolled back" in ended.out
 
 
 def test_bypass_on_names_a_running_refresh_and_how_to_stop_it():

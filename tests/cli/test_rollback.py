@@ -130,11 +130,11 @@ def test_a_rollback_that_is_denied_cancels_and_prints_the_nodes_and_the_way_back
     ended = handover(world, command, connection=refusing_rollback(world, "AccessDenied"))
     (node,) = named(world, "2")
 
-    assert (ended.code, "Cancelled. AWS would not roll it back" in ended.out) == (1, True)
+    assert (ended.code, "Cause: `AWS would not roll it back" in ended.out) == (1, True)
     assert ended.out.endswith(
-        f"1 node(s) of workers are on version 2:\n  {node['node']}\nTo go back to version 1:\n"
-        "  handover refresh workers --template-version 1 --outdated --cluster shop --stack Other"
-        " --region eu-west-1\n"
+        f"1 node(s) are on version 2: `{node['node']}`.\n\nTo go back to version 1:\n\n"
+        "    handover refresh workers --template-version 1 --outdated --stack Other"
+        " --region eu-west-1\n\n"
     )
 
 

@@ -103,8 +103,8 @@ def test_the_variable_gives_way_to_a_cluster_and_is_then_not_repeated(monkeypatc
     monkeypatch.setenv("HANDOVER_STACK", "Platform")
 
     assert connected(Account(*STACKS), "shop", "Platform").found.stack == "NodeHandover-shop"
-    assert options.stack_to_repeat("Platform", "shop") is None
-    assert options.stack_to_repeat("Platform", None) == "Platform"
+    assert options.where("shop", "Platform", None, None) == ["--cluster", "shop"]
+    assert options.where(None, "Platform", None, None) == ["--stack", "Platform"]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from rich.live import Live
 
 from handover.errors import Unavailable
 from handover.outside import Outside
-from handover.text import summary
+from handover.text import brief, summary
 from handover_cli import output, recoveries
 from handover_cli.history import GroupHistory, name_of
 from handover_cli.probe import Probe
@@ -77,7 +77,7 @@ class Follower:
                     output.tell(f"Still waiting for {waiting}")
                     reminded_at = now
                 if errors.is_terminal:
-                    rows = ([name_of(a), a.phase, a.reason] for a in history.open)
+                    rows = ([name_of(a), a.phase, brief(a.reason)] for a in history.open)
                     table = output.grid(["Node", "Phase", "Why"], rows)
                     live.update(Group(output.text(progress.text, "bold"), table))
                 elif progress.text != last_printed:
@@ -102,19 +102,17 @@ def show_summary(facts: dict[str, Any]) -> None:
     output.say(
         f"Replaced {facts['replaced']} node(s) in {output.duration(facts['seconds'])}{abandoned}."
     )
-    if facts.get("rolled_back"):
-        output.say(f"The rollback undid {facts['rolled_back']} replacement(s).")
     unconfirmed = [f"{u['node']}: {u['outcome']}: {u['reason']}" for u in facts["unconfirmed"]]
     _show_list("Not seen to be drained or verified:", unconfirmed, "red")
     for missing in facts["not_recovered"]:
         output.say(recoveries.sentence(missing), recoveries.style(missing))
     if not facts["recovery_checked"]:
         output.say(
-            "Recovery could not be checked, nor the drains, since the table could not be read.",
+            "Recovery could not be checked, nor the drains, since the records could not be read.",
             "yellow",
         )
     waits = [
-        f"{output.duration(wait['seconds'])}, {wait['node']}: {wait['reason']}"
+        f"{output.duration(wait['seconds'])}, {wait['node']}: {brief(wait['reason'])}"
         for wait in facts["slowest_waits"]
     ]
     _show_list("Slowest waits:", waits)

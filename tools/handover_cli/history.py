@@ -1,20 +1,25 @@
 """What happens to one group's nodes from some moment on, from Handover's own records."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any
 
+from handover.aws.autoscaling import as_group
 from handover.engine.report import QUIET_OUTCOMES
-from handover.errors import Unavailable
+from handover.errors import GroupMissing, Unavailable
 from handover.model.action import Action, Entry, Outcome, Transition
-from handover.model.groups import Group
+from handover.model.groups import Group, Member
 from handover.model.recovery import Recovery
 from handover.outside import Outside
-from handover_cli import output, recoveries
-from handover_cli.membership import MembershipChanges, Unconfirmed
+from handover.text import brief
+from handover_cli import activities, output, recoveries
+from handover_cli.activities import Activity
+from handover_cli.membership import MembershipChanges, Unconfirmed, failed_launches
 from handover_cli.probe import Probe
 
 MOST_WAITS = 3
@@ -30,7 +35,15 @@ class Change:
     def __str__(self) -> str:
         action, entry = self.action, self.entry
         clock = output.moment(entry.at)[11:19]
-        return f"{clock} {name_of(action)} {action.transition} {entry.phase}: {entry.text}"
+        return f"{clock} {name_of(action)} {action.transition} {entry.phase}: {brief(entry.text)}"
+
+
+@dataclass(frozen=True)
+class Waited:
+    node: str
+    since: float
+    seconds: int
+    reason: str
 
 
 class GroupHistory:
@@ -39,33 +52,38 @@ class GroupHistory:
         services: Outside,
         group: str,
         since: float | None,
+        until: float = math.inf,
         *,
         with_earlier_refreshes: bool = False,
     ) -> None:
-        """Without `since` it begins now.
+        """Without `since` it begins now. What began after `until` is left out.
 
         `with_earlier_refreshes` adds the recoveries that those have left open.
         """
         self._with_earlier_refreshes = with_earlier_refreshes
         self._services = services
-        self.since = since or services.clock()
-        self.group = services.autoscaling.group(group)
-        self.membership = MembershipChanges(self.group, is_resumed=since is not None)
+        self.since, self._until = since or services.clock(), until
+        self._activities: list[Activity] | None = None if since else []  # None until they are read
+        self.group = self._describe(group)
+        self.membership = MembershipChanges()
         self._actions: dict[tuple[str, int], Action] = {}
         self._states = _states_in(self.group)
         self._unread = set(self._states if since else ())
-        self.is_behind = False  # the table does not answer
-        self.is_denied = False  # and it never will, for this role
+        self.trouble = ""  # why its records cannot be read
+        self.is_denied = False  # and they never will be, for this role
         self._reported: set[tuple[str, int, Entry]] = set()
+        self._templates: dict[str, str] = {}  # of each instance that has a record
         self._recoveries: dict[str, Recovery] = {}
         self._once_overdue: dict[str, tuple[str, str]] = {}  # by name: the old node, and why
         self._update_from(self.group)
-        if since:
-            self._find_unrecorded_launches()
 
     @property
     def actions(self) -> list[Action]:
         return sorted(self._actions.values(), key=lambda action: action.started_at)
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self.trouble)
 
     @property
     def open(self) -> list[Action]:
@@ -103,7 +121,19 @@ class GroupHistory:
         self._unread.add(instance_id)
 
     def update(self) -> list[Change]:
-        return self._update_from(self._services.autoscaling.group(self.group.name))
+        return self._update_from(self._describe(self.group.name))
+
+    def complete(self) -> None:
+        """Adds the instances that have come or gone with no record."""
+        self._activities = None
+        with suppress(Unavailable):
+            self.update()
+
+    def _describe(self, name: str) -> Group:
+        if not (described := self._services.autoscaling.named([name])):
+            raise GroupMissing(name)
+        self.described = described[0]
+        return as_group(self.described)
 
     def _update_from(self, group: Group) -> list[Change]:
         """Reads only the instances that are, or have just been, on their way in or out."""
@@ -119,7 +149,8 @@ class GroupHistory:
         except Unavailable as error:  # Auto Scaling alone says how the work ends
             if not self.is_behind:
                 output.complain(f"Cannot read what happens to each node: {error}")
-            self.is_behind, self.is_denied = True, error.code.startswith("AccessDenied")
+            self.trouble, self.is_denied = str(error), error.code.startswith("AccessDenied")
+        group = self._as_it_was(group)
         if group.is_bypassed and not self.membership.was_bypassed:
             output.complain(
                 f"Group {group.name} is bypassed, so its nodes are neither drained nor verified."
@@ -137,14 +168,18 @@ class GroupHistory:
     def summary(self) -> dict[str, Any]:
         now, launches = self._services.clock(), self._of(Transition.LAUNCH)
         abandoned = {a.instance_id for a in launches if a.outcome is Outcome.ABANDONED}
-        waits = sorted(self._waits(now), key=lambda wait: wait["seconds"], reverse=True)
+        slowest = filter(None, (longest(waits_of(action, now)) for action in self.actions))
+        waits = sorted(slowest, key=attrgetter("seconds"), reverse=True)
         return {
             "group": self.group.name,
             "replaced": self.membership.replaced(),
             "unconfirmed": list(map(asdict, self.unconfirmed)),
             "abandoned": len(abandoned),
             "seconds": round(now - self.since),
-            "slowest_waits": waits[:MOST_WAITS],
+            "slowest_waits": [
+                {"node": wait.node, "seconds": wait.seconds, "reason": wait.reason}
+                for wait in waits[:MOST_WAITS]
+            ],
             "warnings": [{"node": node, "text": text} for node, text in self._all_warnings()],
             "not_recovered": self.not_recovered,
             "recovery_checked": not self.is_behind,
@@ -152,40 +187,63 @@ class GroupHistory:
 
     def during(self, moment: float) -> list[str]:
         """Lists each node's phase at that moment. Departures, the likelier cause, come first."""
-        activities = []
+        phases = []
         for action in sorted(self.actions, key=lambda a: a.transition is Transition.LAUNCH):
             past = [entry for entry in action.timeline if entry.at <= moment]
             if past and moment <= (action.ended_at or moment) + LATE_FAILURE_SECONDS:
                 is_over = action.ended_at is not None and moment > action.ended_at
                 noun = "launch" if action.transition is Transition.LAUNCH else "departure"
                 phase = "just ended" if is_over else f"phase {past[-1].phase}"
-                activities.append(f"{noun} of {name_of(action)}, {phase}")
-        return activities
+                phases.append(f"{noun} of {name_of(action)}, {phase}")
+        return phases
 
-    def _find_unrecorded_launches(self) -> None:
-        """Asks EC2 for launch times, since an instance launched during a bypass has no record."""
-        recorded = {action.instance_id for action in self._of(Transition.LAUNCH)}
-        with suppress(Unavailable):  # `replace` needs no right to EC2
-            for instance_id in sorted(self._states.keys() - recorded):
-                if (self._services.ec2.machine(instance_id).launched_at or 0) >= self.since:
-                    self.membership.launched_meanwhile.add(instance_id)
+    def _as_it_was(self, group: Group) -> Group:
+        """Undoes what has begun since the end."""
+        if self._until == math.inf:
+            return group
+        members = {member.instance_id: member for member in group.members}
+        failed = failed_launches(self.actions)
+        for later in reversed([a for a in self._activities or () if a.started_at > self._until]):
+            instance_id = later.instance_id
+            members.pop(instance_id, None)
+            if not (later.is_launch or instance_id in failed):
+                template = self._templates.get(instance_id, "")
+                members[instance_id] = Member(
+                    instance_id, group.name, "InService", template=template
+                )
+        return replace(group, members=tuple(members.values()), tags={})
 
     def _catch_up(self) -> None:
+        if self._activities is None:
+            listed = self._activities = activities.since(
+                self._services.aws, self.group.name, self.since
+            )
+            self.membership.activities = [each for each in listed if each.started_at <= self._until]
+            later = {
+                each.instance_id
+                for each in listed
+                if each.is_launch and each.started_at > self._until
+            }
+            self._unread |= {each.instance_id for each in listed} - later
         self._read_actions()
         # Recoveries are read after actions, so that a finished drain is never seen without one.
         self._read_recoveries()
-        # An instance that left before the first poll can be found only through its recovery.
-        begun = {i for i, recovery in self._recoveries.items() if recovery.began_at >= self.since}
-        self._unread |= begun - {instance_id for instance_id, _ in self._actions}
-        self._read_actions()
-        self.is_behind = self.is_denied = False
+        self.trouble, self.is_denied = "", False
 
     def _read_actions(self) -> None:
         for instance_id in sorted(self._unread):
             for action in self._services.state.history(instance_id):
-                if action.is_open or (action.ended_at or 0) >= self.since:
+                self._templates.setdefault(instance_id, action.template)
+                if (action.ended_at or math.inf) >= self.since and self._began_in_time(action):
                     self._actions[instance_id, action.sequence] = action
             self._unread.remove(instance_id)
+
+    def _began_in_time(self, action: Action) -> bool:
+        """Its hook can come minutes after Auto Scaling has begun to move the instance."""
+        key = action.instance_id, action.transition is Transition.LAUNCH
+        return action.started_at <= self._until or any(
+            (each.instance_id, each.is_launch) == key for each in self.membership.activities
+        )
 
     def _read_recoveries(self) -> None:
         self._recoveries = {
@@ -199,7 +257,8 @@ class GroupHistory:
 
     def _concerns(self, recovery: Recovery) -> bool:
         if recovery.began_at >= self.since:
-            return True
+            is_known = (recovery.instance_id, recovery.sequence) in self._actions
+            return is_known or recovery.began_at <= self._until
         # Until its first check, a recovery does not say whether it is part of a refresh.
         may_be_of_refresh = recovery.refresh_id is not None or recovery.new_since is None
         return self._with_earlier_refreshes and may_be_of_refresh and recoveries.is_open(recovery)
@@ -217,12 +276,16 @@ class GroupHistory:
     def _of(self, transition: Transition) -> list[Action]:
         return [action for action in self.actions if action.transition is transition]
 
-    def _waits(self, now: float) -> Iterator[dict[str, Any]]:
-        for action in self.actions:
-            marks = [(e.at, e.text) for e in action.timeline if not e.text.startswith("warning")]
-            for (at, text), (until, _) in pairwise([*marks, (action.ended_at or now, "")]):
-                if text.startswith(("waiting", "blocked", "past the deadline")):
-                    yield {"node": name_of(action), "seconds": round(until - at), "reason": text}
+
+def waits_of(action: Action, now: float) -> Iterator[Waited]:
+    marks = [(e.at, e.text) for e in action.timeline if not e.text.startswith("warning")]
+    for (at, text), (until, _) in pairwise([*marks, (action.ended_at or now, "")]):
+        if text.startswith(("waiting", "blocked", "past the deadline")):
+            yield Waited(name_of(action), at, round(until - at), text)
+
+
+def longest(waits: Iterable[Waited]) -> Waited | None:
+    return max(waits, key=attrgetter("seconds"), default=None)
 
 
 def _states_in(group: Group) -> dict[str, str]:

@@ -16,13 +16,14 @@ from handover_cli.commands import (
     refresh,
     replace,
     replay,
+    report,
     status,
 )
 from handover_cli.help import Command
 
 app = typer.Typer(
     help="Replace EKS nodes without failing requests: check, start, watch and step in.",
-    epilog="\b\nExamples:\n  handover status -w\n  handover doctor\n  handover refresh general",
+    epilog="\b\nExamples:\n  handover status -w\n  handover report\n  handover refresh general",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,  # loading Rich would triple the time that --help takes
@@ -30,6 +31,7 @@ app = typer.Typer(
 )
 for command in (
     status.status,
+    report.report,
     plan.plan,
     doctor.doctor,
     replay.replay,

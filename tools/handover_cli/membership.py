@@ -1,16 +1,14 @@
 """Which instances Auto Scaling shows to have come and gone, against what the table recorded.
 
 A bypassed hook leaves no record, so the table alone can neither count nodes nor vouch for them.
-
-A second run counts from the refresh's start, but nothing lists the instances that left before it.
-So it counts their places, which includes any that a scale-out added.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from handover.model.action import Action, Outcome, Transition
 from handover.model.groups import Group, Member
+from handover_cli.activities import Activity
 
 UNRECORDED = "Unrecorded"
 NEVER_SERVED = (Outcome.ABANDONED, Outcome.RECLAIMED, Outcome.SUPERSEDED)
@@ -28,18 +26,18 @@ class Unconfirmed:
 
 @dataclass
 class MembershipChanges:
-    first: Group  # the group at the first poll
-    is_resumed: bool = False  # the work began before that poll
-    launched_meanwhile: set[str] = field(default_factory=set)  # before the first poll, by EC2
+    activities: Sequence[Activity] = ()  # of work that began before the first poll
     in_service_since: dict[str, float] = field(default_factory=dict)  # past members too
     was_bypassed: bool = False
     expected_to_leave: set[str] = field(default_factory=set)  # even if never seen in service
+    _first: dict[str, Member] | None = None  # the members at the first poll
     _members: dict[str, Member] = field(default_factory=dict)
     _launches: dict[str, Action] = field(default_factory=dict)  # each instance's latest
     _departures: dict[str, Action] = field(default_factory=dict)
 
     def see(self, group: Group, actions: Sequence[Action], now: float) -> None:
         self._members = {member.instance_id: member for member in group.members}
+        self._first = self._members if self._first is None else self._first
         self.was_bypassed |= group.is_bypassed
         for action in actions:
             is_launch = action.transition is Transition.LAUNCH
@@ -55,6 +53,22 @@ class MembershipChanges:
         new = self._new()
         return [m for m in self._members.values() if m.is_in_service and m.instance_id in new]
 
+    @property
+    def new_templates(self) -> list[str]:
+        """Those of the new instances, from the first that was launched."""
+        known: list[Action | Member] = [*self._launches.values(), *self.new_members]
+        return [each.template for each in known if each.template]
+
+    @property
+    def old_templates(self) -> list[str]:
+        """One for each old instance, whether it has left or not."""
+        known: list[Action | Member] = [*(self._first or {}).values(), *self._departures.values()]
+        templates, new = (
+            {each.instance_id: each.template for each in known if each.template},
+            self._new(),
+        )
+        return [template for instance_id, template in templates.items() if instance_id not in new]
+
     def replaced(self, counts: Callable[[Member], bool] = lambda _: True) -> int:
         """Counts the old instances that have gone and have a new one in service in their place."""
         new = self._new()
@@ -65,8 +79,7 @@ class MembershipChanges:
             for instance_id, launch in self._launches.items()
             if instance_id in self._departures
         )
-        vacated = len(gone) + renewed + self._left_before_first_poll(new, gone)
-        return min(vacated, sum(map(counts, self.new_members)))
+        return min(len(gone) + renewed, sum(map(counts, self.new_members)))
 
     def unconfirmed(self) -> Iterator[Unconfirmed]:
         """Departures come first. An action that is still open has no verdict yet."""
@@ -93,21 +106,20 @@ class MembershipChanges:
             yield Unconfirmed(instance_id, node, str(action.outcome), action.reason)
 
     def _new(self) -> set[str]:
-        at_first = {m.instance_id for m in self.first.members if not m.is_launching}
+        at_first = {i for i, member in (self._first or {}).items() if not member.is_launching}
         arrived = self.in_service_since.keys() - at_first
-        return arrived | self._launches.keys() | self.launched_meanwhile
+        return arrived | self._launches.keys() | self._moved(is_launch=True)
 
     def _served(self) -> set[str]:
         """A launch that was given up has a departure too, but never had anything to drain."""
-        failed = {i for i, launch in self._launches.items() if launch.outcome in NEVER_SERVED}
-        left = self._departures.keys() - failed
+        failed = failed_launches(self._launches.values())
+        left = (self._departures.keys() | self._moved(is_launch=False)) - failed
         return self.in_service_since.keys() | left | self.expected_to_leave
 
-    def _left_before_first_poll(self, new: set[str], gone: set[str]) -> int:
-        """Infers from the group's capacity how many instances left before the first poll."""
-        if not self.is_resumed:
-            return 0
-        at_first = {member.instance_id: member.weight for member in self.first.members}
-        old_weight = sum(at_first[instance_id] for instance_id in at_first.keys() - new)
-        places = min(self.first.desired - old_weight, len(at_first.keys() & new))
-        return max(0, places - len(gone - at_first.keys()))
+    def _moved(self, *, is_launch: bool) -> set[str]:
+        return {each.instance_id for each in self.activities if each.is_launch == is_launch}
+
+
+def failed_launches(actions: Iterable[Action]) -> set[str]:
+    launches = (action for action in actions if action.transition is Transition.LAUNCH)
+    return {launch.instance_id for launch in launches if launch.outcome in NEVER_SERVED}

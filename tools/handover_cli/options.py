@@ -16,10 +16,17 @@ def is_chosen(stack: str) -> bool:
     return stack != (os.environ.get(STACK_VARIABLE) or DEFAULT_STACK)
 
 
-def stack_to_repeat(stack: str, cluster: str | None) -> str | None:
-    """Returns the --stack for a suggested command, which may be typed in another shell."""
+def where(cluster: str | None, stack: str, profile: str | None, region: str | None) -> list[str]:
+    """The options that lead a suggested command to the same stack, also in another shell."""
     is_needed = is_chosen(stack) or (os.environ.get(STACK_VARIABLE) and not cluster)
-    return stack if is_needed else None
+    return as_typed(
+        cluster=cluster, stack=stack if is_needed else None, profile=profile, region=region
+    )
+
+
+def as_typed(**values: str | None) -> list[str]:
+    given = {f"--{name.replace('_', '-')}": str(value) for name, value in values.items() if value}
+    return [word for option in given.items() for word in option]
 
 
 def _cluster_name(given: str | None) -> str | None:

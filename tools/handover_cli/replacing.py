@@ -118,7 +118,7 @@ def _follow(follower: Follower, history: GroupHistory, member: Member) -> dict[s
     elif unconfirmed := history.unconfirmed:
         status, reason = unconfirmed[0].outcome, unconfirmed[0].reason
     elif history.overdue:
-        status, reason = "NotRecovered", f"{summary(history.overdue)} did not come back in time"
+        status, reason = "NotRecovered", f"{', '.join(history.overdue)} did not come back in time"
     elif not has_ended:
         status, reason = "InProgress", "--timeout has passed: run this again to follow it"
     elif history.group.is_short:

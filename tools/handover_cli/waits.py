@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from handover.model.groups import LEAVING
-from handover.text import summary
+from handover.text import brief, summary
 from handover_cli import output
 from handover_cli.history import GroupHistory, name_of
 
@@ -25,7 +25,7 @@ class Waits:
         waits = dict(self._since)
         for action in self._history.open:
             began = (entry.at for entry in action.timeline[::-1] if entry.text == action.reason)
-            waits[f"{name_of(action)}, which is {action.reason}"] = next(
+            waits[f"{name_of(action)}, which is {brief(action.reason)}"] = next(
                 began, action.phase_started_at
             )
         longest_first = sorted(waits, key=waits.__getitem__)

@@ -21,7 +21,8 @@ from handover_cli.options import (
     Timeout,
     Verbose,
     Yes,
-    stack_to_repeat,
+    as_typed,
+    where,
 )
 
 LONGEST_PAUSE_SECONDS = 172_800
@@ -158,7 +159,7 @@ def refresh(
     from handover_cli.probe import Probe
     from handover_cli.refreshing import checks
     from handover_cli.refreshing.request import RefreshOptions
-    from handover_cli.refreshing.undo import Invocation
+    from handover_cli.report.way_back import Invocation
 
     if bool(named) == everything:
         raise HandoverError("Give either some groups or --all.")
@@ -177,13 +178,8 @@ def refresh(
 
     def repeating(ignored: set[str]) -> Invocation:
         return Invocation(
-            _options(
-                cluster=cluster,
-                stack=stack_to_repeat(stack, cluster),
-                profile=profile,
-                region=region,
-            ),
-            _options(
+            where(cluster, stack, profile, region),
+            as_typed(
                 ignore=",".join(sorted(ignored)),
                 fail_on=fail_on if fail_on != Level.LOSES_TRAFFIC else None,
                 protected=protected if protected != Protected.WAIT else None,
@@ -197,8 +193,8 @@ def refresh(
     if cancel or rollback:
         follower = Follower(connection.services(), timeout=timeout)
         stop = refreshing.cancel if cancel else refreshing.roll_back
-        results = stop(connection, groups, follower, yes=yes)
-        summaries = refreshing.with_undo_advice(results, groups, follower, invocation)
+        results = stop(connection, groups, follower, invocation, yes=yes)
+        summaries = [followed.facts for followed in results]
         refreshing.show_results(summaries, [], follower, as_json=as_json)
         if cancel:
             raise typer.Exit(any(summary["timed_out"] for summary in summaries))
@@ -223,17 +219,10 @@ def refresh(
         output.confirm([*changes, *losses.acceptance(ignored | forced)], yes)
     follower = Follower(connection.services(), prober, timeout)
     with prober:
-        results = refreshing.roll(connection, plan, follower, ignored, forced)
+        results = refreshing.roll(connection, plan, follower, invocation, ignored, forced)
     summaries = [followed.facts for followed in results]
     skipped = [name for name in names if name not in {summary["group"] for summary in summaries}]
     has_failed = skipped or prober.has_failed or not all(map(refreshing.has_succeeded, results))
-    if has_failed:
-        summaries = refreshing.with_undo_advice(results, groups, follower, invocation)
     refreshing.show_results(summaries, skipped, follower, as_json=as_json)
     if has_failed:
         raise typer.Exit(1)
-
-
-def _options(**values: str | None) -> list[str]:
-    given = {f"--{name.replace('_', '-')}": str(value) for name, value in values.items() if value}
-    return [word for option in given.items() for word in option]

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from handover.errors import HandoverError, Unavailable
 from handover.model.groups import REFRESHING
-from handover_cli import following, losses, output, templates
+from handover_cli import following, losses, output, rollback, templates
 from handover_cli.connection import Connection
 from handover_cli.doctor.survey import Survey
 from handover_cli.following import Follower
 from handover_cli.history import GroupHistory, probe_summary
-from handover_cli.refreshing import bake, request, rollback, undo
+from handover_cli.refreshing import bake, request
 from handover_cli.refreshing.request import RefreshOptions, Request
-from handover_cli.refreshing.undo import Invocation, UndoAdvice
 from handover_cli.refreshing.watch import Watch
+from handover_cli.report import markdown
+from handover_cli.report.way_back import Invocation
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef, InstanceRefreshTypeDef
@@ -34,7 +35,6 @@ class RefreshPlan:
 class RefreshResult:
     """A refresh that has ended, or for which the time has run out."""
 
-    watch: Watch
     facts: Facts
     is_waiver_lost: bool = False
 
@@ -117,6 +117,7 @@ def roll(
     connection: Connection,
     plan: RefreshPlan,
     follower: Follower,
+    invocation: Invocation,
     ignored: Collection[str],
     forced: Collection[str],
 ) -> list[RefreshResult]:
@@ -125,7 +126,7 @@ def roll(
 
     def waive_and_follow(history: GroupHistory, refresh_id: str, *waived: str) -> RefreshResult:
         is_lost = not _waive(follower, history.group.name, refresh_id, waived)
-        return replace(_follow(Watch(follower, history, refresh_id)), is_waiver_lost=is_lost)
+        return RefreshResult(Watch(follower, history, refresh_id).run(invocation), is_lost)
 
     def goes_on() -> bool:
         is_well = all(map(has_succeeded, results)) and not follower.probe.has_failed
@@ -167,6 +168,7 @@ def cancel(
     connection: Connection,
     groups: Sequence[AutoScalingGroupTypeDef],
     follower: Follower,
+    invocation: Invocation,
     *,
     yes: bool,
 ) -> list[RefreshResult]:
@@ -179,7 +181,9 @@ def cancel(
     for name in (name for name, refresh in running.items() if refresh["Status"] != "Cancelling"):
         connection.autoscaling.cancel_refresh(name)
     return [
-        _follow(Watch(follower, histories[name], refresh["InstanceRefreshId"]))
+        RefreshResult(
+            Watch(follower, histories[name], refresh["InstanceRefreshId"]).run(invocation)
+        )
         for name, refresh in running.items()
     ]
 
@@ -188,6 +192,7 @@ def roll_back(
     connection: Connection,
     groups: Sequence[AutoScalingGroupTypeDef],
     follower: Follower,
+    invocation: Invocation,
     *,
     yes: bool,
 ) -> list[RefreshResult]:
@@ -211,11 +216,7 @@ def roll_back(
         if outcome := rollback.start_or_cancel(follower.services, name):
             output.tell(f"{name}: {outcome}")
         watches.append(Watch(follower, history, refresh["InstanceRefreshId"], outcome))
-    return list(map(_follow, watches))
-
-
-def _follow(watch: Watch) -> RefreshResult:
-    return RefreshResult(watch, watch.run())
+    return [RefreshResult(watch.run(invocation)) for watch in watches]
 
 
 def _start_of(refresh: InstanceRefreshTypeDef) -> float | None:
@@ -232,40 +233,21 @@ def has_succeeded(followed: RefreshResult, status: str = "Successful") -> bool:
     )
 
 
-def with_undo_advice(
-    results: Sequence[RefreshResult],
-    groups: Sequence[AutoScalingGroupTypeDef],
-    follower: Follower,
-    invocation: Invocation,
-) -> list[Facts]:
-    """Adds how to undo each refresh, including those that succeeded before one failed."""
-    by_name = {group["AutoScalingGroupName"]: group for group in groups}
-    summaries = []
-    for followed in results:
-        group, watch = by_name[followed.facts["group"]], followed.watch
-        advice = UndoAdvice(follower.services, group, watch.refresh, watch.history, invocation)
-        summaries.append(followed.facts | advice.facts())
-    return summaries
-
-
 def show_results(
     results: list[Facts], skipped: list[str], follower: Follower, *, as_json: bool
 ) -> None:
-    results = [undo.NOT_NEEDED | result for result in results]
     probed = probe_summary(follower.probe, follower.histories)
     if as_json:
         last = {key: results[-1][key] if results else None for key in ("id", "status", "reason")}
         output.print_json(last | {"refreshes": results, "not_started": skipped, "probe": probed})
         return
     for result in results:
-        head = f"Refresh {result['id']} of {result['group']}: {result['status']}."
-        reason = result["reason"] or ""
-        output.say(f"{head} {reason[:1].upper()}{reason[1:]}".strip(), "bold")
-        following.show_summary(result)
+        print(markdown.render(result), end="\n\n", flush=True)
     if not results:
         output.say("No refresh is under way.")
     if skipped:
         output.say(f"Not started: {', '.join(skipped)}.", "red")
     following.show_probe(probed)
+    # A long report has pushed its own heading out of sight.
     for result in results:
-        undo.show(result)
+        output.tell(f"Refresh {result['id']} of {result['group']}: {result['status']}.")

@@ -10,8 +10,7 @@ from handover.aws.api import Aws
 from handover.aws.autoscaling import as_group
 from handover.errors import HandoverError, Unavailable
 from handover.selftest.checks import DENIED_CODES
-from handover_cli import output, templates
-from handover_cli.refreshing import rollback
+from handover_cli import output, rollback, templates
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef

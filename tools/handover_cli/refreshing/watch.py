@@ -8,16 +8,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from handover.aws.api import listing
-from handover.aws.autoscaling import as_refresh
 from handover.errors import Unavailable
 from handover.model.action import Transition
 from handover.model.groups import LEAVING
-from handover.text import summary
-from handover_cli import following, output
+from handover_cli import following, output, rollback
 from handover_cli.doctor import pace
 from handover_cli.following import Follower, Progress
 from handover_cli.history import GroupHistory
-from handover_cli.refreshing import pauses, rollback
+from handover_cli.refreshing import pauses
+from handover_cli.report import Report, late_failure
+from handover_cli.report.way_back import Invocation
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import InstanceRefreshTypeDef
@@ -32,58 +32,36 @@ class Watch:
         """`why` is given for a refresh that this command has stopped."""
         self._follower, self.history, self._services = follower, history, follower.services
         self._group, self._id = history.group.name, refresh_id
-        self.refresh: InstanceRefreshTypeDef = {"Status": "Pending"}
+        self.refresh: InstanceRefreshTypeDef = {
+            "InstanceRefreshId": refresh_id,
+            "Status": "Pending",
+        }
         self._why = why  # This is set if the command or the Lambdas stopped it.
         self._ended_at: float | None = None
         self._overdue: set[str] = set()  # when the refresh ended, or since
 
-    def run(self) -> dict[str, Any]:
+    def run(self, invocation: Invocation) -> dict[str, Any]:
         output.tell(
             f"Following {self._id} of {self._group}. Ctrl-C stops watching, not the refresh."
         )
         has_ended = self._follower.follow(self.history, self._poll)
-        reason = self._why or self.refresh.get("StatusReason")
-        if self._why and self.refresh["Status"] == "RollbackFailed":
-            reason = f"{self._why}. The rollback failed: {self.refresh.get('StatusReason', '')}"
+        is_checked = not self.history.is_behind
+        self.history.complete()
+        facts = Report(self._services, self.refresh, self.history, invocation, self._why).facts()
+        reason = facts["reason"]
         if self._overdue and self.refresh["Status"] == "Successful":
-            reason = (
-                f"{summary(sorted(self._overdue))} did not come back in time, and a refresh that "
-                "has ended cannot be rolled back"
-            )
+            reason = late_failure(self._overdue)
         elif not has_ended and self._ended_at is not None:
             reason = "--timeout has passed before everything was back: see handover status"
         elif not has_ended:
             reason = "--timeout has passed. The refresh goes on: run this again to follow it"
             reason = f"{self._why}. {reason}" if self._why else reason
-        elif self.refresh["Status"] == "Successful":
-            reason = self._why_unprotected() or reason
-        return {
-            "id": self._id,
-            "status": self.refresh["Status"],
+        return facts | {
             "reason": reason,
             "timed_out": not has_ended,
             "recovery_overdue": bool(self._overdue),
-            "bypassed": self.history.membership.was_bypassed,
-            **self.history.summary(),
-            **self._counts(),
+            "recovery_checked": is_checked,
         }
-
-    def _why_unprotected(self) -> str | None:
-        if self.history.membership.was_bypassed:
-            return "its group was bypassed, so it ran unprotected"
-        if nodes := {node.instance_id for node in self.history.unconfirmed}:
-            return f"{len(nodes)} node(s) were not seen to be drained or verified"
-        return None
-
-    def _counts(self) -> dict[str, int]:
-        """After a rollback, a node counts only if it still has the version that was rolled out."""
-        membership = self.history.membership
-        kept = replaced = membership.replaced()
-        if self.refresh["Status"].startswith("Rollback"):
-            # The other templates are those of single instance types, which keep their versions.
-            rolled_out = as_refresh(self.refresh, self._services.clock()).configuration[:1]
-            kept = membership.replaced(lambda member: member.template in rolled_out)
-        return {"replaced": kept, "rolled_back": replaced - kept}
 
     @cached_property
     def _group_warmup(self) -> int:

@@ -1,0 +1,34 @@
+"""Why a refresh stands or ended as it did, in one sentence. Auto Scaling often gives no reason."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from handover.model.refreshes import Ground, RefreshRecord
+
+if TYPE_CHECKING:
+    from types_boto3_autoscaling.type_defs import InstanceRefreshTypeDef
+
+
+def of(
+    refresh: InstanceRefreshTypeDef, record: RefreshRecord | None, why: str | None = None
+) -> str | None:
+    """`why` is given by a command that has stopped the refresh itself."""
+    status, of_aws = refresh["Status"], refresh.get("StatusReason")
+    if record and record.stop and not why and status != "Successful":
+        why = f"Handover stopped it: {record.stop.why}"
+    why = why or refresh.get("RollbackDetails", {}).get("RollbackReason")
+    if why and status == "RollbackFailed":
+        return f"{why.removesuffix('.')}. The rollback failed: {of_aws or 'AWS gives no reason'}"
+    # One abandoned launch among good ones is no cause of anything.
+    objections = record.objections if record else ()
+    found = next((o.why for o in objections if o.ground is not Ground.ABANDONED_LAUNCH), None)
+    unexplained = "it was cancelled, and not by Handover's Lambdas" if "Cancel" in status else None
+    return why or (found and f"Handover objected: {found}") or of_aws or unexplained
+
+
+def blames_image(record: RefreshRecord | None) -> bool:
+    if record is None:
+        return False
+    decisive = (o for o in record.objections if record.stop and o.why == record.stop.why)
+    return bool(record.blame) or any(objection.ground.blames_image for objection in decisive)
