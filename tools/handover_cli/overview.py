@@ -1,45 +1,57 @@
-"""Gathers and draws what `handover status` shows."""
+"""Gathers what `handover status` shows."""
 
 from __future__ import annotations
 
 import json
 import time
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Group, RenderableType
 from rich.live import Live
 
-from handover.aws.autoscaling import as_group
+from handover.aws.autoscaling import as_group, as_refresh
 from handover.decide import deadlines, escalation, losses
 from handover.errors import HandoverError, Unavailable
-from handover.model.action import Action, Outcome
+from handover.model.action import Action
 from handover.model.groups import RUNNING_REFRESH
 from handover.model.recovery import Recovery
-from handover.model.refreshes import Ground
+from handover.model.refreshes import RefreshRecord
 from handover.outside import Outside
+from handover.store.table_store import KEEP_SECONDS
 from handover_cli import dead_letters, output, recoveries, templates
-from handover_cli.connection import Connection
+from handover_cli.connection import Connection, whereabouts
+from handover_cli.overview_text import draw_overview, draw_timeline
+from handover_cli.report import cause
+from handover_cli.report.way_back import version_number
 
 if TYPE_CHECKING:
-    from types_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef
+    from types_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef, InstanceRefreshTypeDef
 
 WATCH_SECONDS = 3
-STALLED_SECONDS = 90
 WARNING_SHOWN_SECONDS = 86_400
 REMEDY = "(to go on, "
 
 Facts = dict[str, Any]
 
 
-def show(connection: Connection, instance: str | None, *, watch: bool, as_json: bool) -> None:
+def show(
+    connection: Connection,
+    instance: str | None,
+    where: Sequence[str],
+    *,
+    watch: bool,
+    as_json: bool,
+) -> None:
     instance_id = connection.instance_id(instance) if instance else None
     services = connection.services()
 
     def gather() -> Facts:
         return timeline(services, instance_id) if instance_id else overview(services)
 
-    draw = _draw_timeline if instance_id else _draw_overview
+    draw = draw_timeline if instance_id else partial(draw_overview, where=where)
     facts = gather()
     if not watch:
         if as_json:
@@ -72,6 +84,7 @@ def overview(services: Outside) -> Facts:
     names = services.groups.names()
     described = {raw["AutoScalingGroupName"]: raw for raw in services.autoscaling.named(names)}
     return {
+        **whereabouts(services),
         "groups": [
             _group(services, described[name], actions)
             if name in described
@@ -91,6 +104,7 @@ def timeline(services: Outside, instance_id: str) -> Facts:
     recovery = services.state.recovery(instance_id)
     is_current = recovery and recovery.expires_at > services.clock()
     return {
+        **whereabouts(services),
         "instance_id": instance_id,
         "recoveries": [recoveries.describe(recovery)] if recovery and is_current else [],
         "actions": [
@@ -122,18 +136,23 @@ def _group(services: Outside, raw: AutoScalingGroupTypeDef, actions: list[Action
     is_moving = refresh and refresh["Status"] in RUNNING_REFRESH
     desired = dict(refresh.get("DesiredConfiguration", {})) if refresh and is_moving else None
     attended = {action.instance_id for action in actions}
+    record = services.state.refresh(group.name, refresh["InstanceRefreshId"]) if refresh else None
+    outdated = templates.count_outdated(services.aws, raw, desired)
+    failed_version = _failed_version(services, raw, record) if record and outdated else None
     return {
         "name": group.name,
-        "outdated": templates.count_outdated(services.aws, raw, desired),
+        # The nodes that differ from a bad image are the good ones.
+        "outdated": 0 if failed_version and not desired else outdated,
+        "failed_version": failed_version,
         "in_service": group.in_service,
         "desired": group.desired,
         "bypassed": group.is_bypassed,
         "refresh": refresh
         and {
+            "id": refresh["InstanceRefreshId"],
             "status": refresh["Status"],
             "percent": refresh.get("PercentageComplete", 0),
-            "reason": refresh.get("StatusReason", ""),
-            "objection": _objection(services, group.name, refresh["InstanceRefreshId"]),
+            "reason": _cause(refresh, record, services.clock()),
         },
         # These have no action: Auto Scaling drains them, they are retained, or an event was lost.
         "other_instances": {
@@ -144,12 +163,26 @@ def _group(services: Outside, raw: AutoScalingGroupTypeDef, actions: list[Action
     }
 
 
-def _objection(services: Outside, group: str, refresh_id: str) -> str | None:
-    """Why Handover stopped the refresh, or what it found in one that it may not stop."""
-    if not (record := services.state.refresh(group, refresh_id)):
+def _cause(refresh: InstanceRefreshTypeDef, record: RefreshRecord | None, now: float) -> str:
+    """Once the record has expired, its absence says nothing."""
+    if (as_refresh(refresh, now).ended_at or now) < now - KEEP_SECONDS:
+        return ""
+    return cause.of(refresh, record) or ""
+
+
+def _failed_version(
+    services: Outside, raw: AutoScalingGroupTypeDef, record: RefreshRecord
+) -> int | None:
+    """The version that the group is set to, if its last refresh has found that one bad."""
+    if not cause.blames_image(record):
         return None
-    found = (each.why for each in record.objections if each.ground is Ground.LASTING_LOSS)
-    return record.stop.why if record.stop else next(found, None)
+    abandoned = filter(None, map(services.state.latest, record.abandoned))
+    failed = {*record.passed, *(action.template for action in abandoned)}
+    for main in templates.specifications(templates.of(raw))[:1]:
+        present = f"{main['LaunchTemplateId']}/{templates.number_of(services.aws, main)}"
+        if present in failed:
+            return version_number(present)
+    return None
 
 
 def _can_hold(services: Outside, action: Action, obstacle: str) -> bool:
@@ -207,121 +240,3 @@ def _action(services: Outside, action: Action) -> Facts:
         if action.is_open and action.chain.due_at
         else 0,
     }
-
-
-def _draw_overview(facts: Facts) -> RenderableType:
-    parts: list[RenderableType] = [
-        output.grid(
-            ["Group", "In service", "Outdated", "Refresh", ""], map(_group_row, facts["groups"])
-        ),
-        "",
-    ]
-    for group in facts["groups"]:
-        if why := (group.get("refresh") or {}).get("objection"):
-            parts += [output.text(f"Against the refresh of {group['name']}: {why}", "red"), ""]
-    rows = [
-        [
-            action["instance_id"],
-            action["transition"],
-            action["phase"],
-            _deadline(action),
-            _reason(action),
-        ]
-        for action in facts["actions"]
-    ]
-    for group in facts["groups"]:
-        others = group.get("other_instances", {}).items()
-        rows += [
-            [instance_id, "-", "-", "-", _without_action(instance_id, state)]
-            for instance_id, state in others
-        ]
-    parts.append(
-        output.grid(["Instance", "Action", "Phase", "Deadline", "Why"], rows)
-        if rows
-        else "No open actions."
-    )
-    parts += _draw_recoveries(facts["recoveries"])
-    letters = facts["dead_letters"]
-    hint = " (see handover replay --dead-letters)" if letters else ""
-    parts += ["", output.text(f"Dead letters: {letters}{hint}", "red" if letters else "")]
-    if facts["dry_run"]:
-        parts.append(output.text("dry_run is on: hooks complete at once, unprotected.", "red"))
-    return Group(*parts)
-
-
-def _without_action(instance_id: str, state: str) -> str:
-    if state.endswith(":Retained"):
-        return f"{state}: save what is on it, and then run handover release {instance_id}"
-    return f"{state}, with no open action"
-
-
-def _draw_recoveries(described: list[Facts]) -> list[RenderableType]:
-    rows = []
-    for recovery in described:
-        lines = [
-            output.text(recoveries.sentence(missing), recoveries.style(missing))
-            for missing in recovery["not_recovered"]
-        ]
-        lines += [output.text(f"Warning: {text}", "yellow") for text in recovery["warnings"]]
-        rows += [[recovery["node"] or recovery["instance_id"], line] for line in lines]
-    return ["", output.grid(["Old node", "Recovery"], rows)] if rows else []
-
-
-def _group_row(group: Facts) -> list[object]:
-    if group.get("missing"):
-        return [group["name"], "-", "-", "-", output.text("this group does not exist", "red")]
-    refresh = group["refresh"]
-    progress = (
-        f"{refresh['status']}, {refresh['percent']}%. {refresh['reason']}".removesuffix(". ")
-        if refresh
-        else "none"
-    )
-    bypass = output.text("bypass is on" if group["bypassed"] else "", "red")
-    outdated = "?" if group["outdated"] is None else group["outdated"]
-    return [
-        group["name"],
-        f"{group['in_service']} of {group['desired']}",
-        outdated,
-        progress,
-        bypass,
-    ]
-
-
-def _deadline(action: Facts) -> str:
-    if action["held_since"]:
-        return "none while held"
-    left = output.duration(action["seconds_left"])
-    if action["can_hold"] and action["seconds_left"] >= 0:
-        return f"can wait {left}"
-    return f"in {left}" if action["seconds_left"] >= 0 else f"{left} ago"
-
-
-def _reason(action: Facts) -> str:
-    reason: str = action["reason"]
-    if obstacle := action["obstacle"]:
-        reason = obstacle if reason in obstacle else f"{reason}; {obstacle}"
-    overdue = action["seconds_overdue"]
-    if overdue > STALLED_SECONDS:
-        reason += f" (its next step is {output.duration(overdue)} late: check the Lambdas)"
-    return reason
-
-
-def _draw_timeline(facts: Facts) -> RenderableType:
-    parts: list[RenderableType] = []
-    for action in facts["actions"]:
-        if action["held_since"]:
-            ending = f"held since {action['held_since']}"
-        elif action["can_hold"]:
-            ending = _deadline(action)
-        else:
-            ending = f"deadline {_deadline(action)}" if action["deadline"] else action["outcome"]
-        node = action["node"] or "unknown"
-        title = f"{action['transition']} of {facts['instance_id']}, node {node}: {ending}"
-        rows = [[entry["at"], entry["phase"], entry["text"]] for entry in action["timeline"]]
-        parts += ["", output.text(title, "bold"), output.grid(["Time", "Phase", "What"], rows)]
-        if action["obstacle"]:
-            parts.append(output.text(f"Held: {action['obstacle']}", "red"))
-    parts += _draw_recoveries(facts["recoveries"])
-    if facts["actions"][-1]["outcome"] == Outcome.DRAINED:
-        parts += ["", "It is already drained."]
-    return Group(*parts[1:])

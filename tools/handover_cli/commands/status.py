@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from handover_cli.options import DEFAULT_STACK, Cluster, Json, Profile, Region, Stack
+from handover_cli.options import DEFAULT_STACK, Cluster, Json, Profile, Region, Stack, where
 
 
 def status(
@@ -30,6 +30,8 @@ def status(
     from handover_cli import overview
     from handover_cli.connection import Connection
 
-    overview.show(
-        Connection(stack, profile, region, cluster), instance, watch=watch, as_json=as_json
+    connection, options = (
+        Connection(stack, profile, region, cluster),
+        where(cluster, stack, profile, region),
     )
+    overview.show(connection, instance, options, watch=watch, as_json=as_json)
