@@ -74,6 +74,18 @@ def test_why_a_pod_is_not_ready(status):
     assert_cut(Pod.model_validate({"metadata": {"name": "web"}, "status": status}).why_unready)
 
 
+@pytest.mark.parametrize(
+    ("condition", "why"),
+    [
+        ({"type": "PodScheduled", "reason": "Unschedulable"}, "Unschedulable: Insufficient cpu"),
+        ({"type": "Ready", "reason": "ContainersNotReady"}, "ContainersNotReady"),
+    ],
+)
+def test_a_condition_gives_its_reason_and_not_its_message(condition, why):
+    condition |= {"status": "False", "message": 'claim "secret" not found, 3 Insufficient cpu.'}
+    assert Pod(name="web", conditions=[condition]).why_unready == why
+
+
 def test_the_owner_of_a_pod():
     (owner,) = Pod(name="web", owners=[{"kind": LONG, "name": LONG}]).owners
     assert_cut(owner.kind + owner.name)

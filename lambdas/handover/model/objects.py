@@ -1,4 +1,7 @@
-"""Small views of Kubernetes objects."""
+"""Small views of Kubernetes objects.
+
+A kubelet's or scheduler's message can quote a pod's secrets, so only its reason leaves a view.
+"""
 
 from datetime import datetime
 from typing import Annotated, Any
@@ -15,6 +18,10 @@ REVISION_LABELS = (names.TEMPLATE_HASH_LABEL, names.ROLLOUT_HASH_LABEL, "control
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 LEGACY_EXCLUSION_LABEL = "alpha.service-controller.kubernetes.io/exclude-balancer"
 TARGET_NODES_ANNOTATION = "service.beta.kubernetes.io/aws-load-balancer-target-node-labels"
+SCHEDULING_CAUSES = (
+    *("Insufficient cpu", "Insufficient memory", "Too many pods", "untolerated taint"),
+    *("node affinity", "pod affinity", "pod anti-affinity", "topology spread"),
+)
 
 
 def _epoch(value: object) -> object:
@@ -30,6 +37,11 @@ class Condition(View):
     last_transition_time: Moment | None = None
     reason: Text = ""
     message: Text = ""
+
+    @property
+    def scheduling_reason(self) -> str:
+        causes = ", ".join(cause for cause in SCHEDULING_CAUSES if cause in self.message)
+        return f"{self.reason}: {causes}".removesuffix(": ")
 
 
 class OwnerReference(View):
@@ -193,14 +205,13 @@ class ContainerStatus(View):
     restart_count: int = 0
     running_since: Moment | None = at("state.running.startedAt", None)
     waiting_reason: Text = at("state.waiting.reason", "")
-    waiting_message: Text = at("state.waiting.message", "")
     exit_code: int = at("state.terminated.exitCode", 0)
 
     @property
     def failure(self) -> str:
-        """In the kubelet's words. Empty unless it is failing at this moment."""
+        """The kubelet's reason. Empty unless it is failing at this moment."""
         if self.waiting_reason not in ("", "ContainerCreating", "PodInitializing"):
-            return f"{self.waiting_reason}: {self.waiting_message}".removesuffix(": ")
+            return self.waiting_reason
         return f"container {self.name} exited with {self.exit_code}" if self.exit_code else ""
 
 
@@ -233,7 +244,7 @@ class Pod(Conditioned):
     @property
     def scheduler_refusal(self) -> str:
         refusals = (c for c in self.conditions if (c.type, c.status) == ("PodScheduled", "False"))
-        return next((f"{c.reason}: {c.message}".removesuffix(": ") for c in refusals), "")
+        return next((refusal.scheduling_reason for refusal in refusals), "")
 
     @property
     def why_unready(self) -> str:
@@ -242,13 +253,9 @@ class Pod(Conditioned):
             self.scheduler_refusal,
             *(status.failure for status in self.statuses),
             *(status.waiting_reason for status in self.statuses),
-            *(
-                f"{c.reason}: {c.message}"
-                for c in self.conditions
-                if c.type == "Ready" and c.reason
-            ),
+            *(c.reason for c in self.conditions if c.type == "Ready"),
         )
-        return next(filter(None, reasons), f"{self.phase} and not Ready").removesuffix(": ")
+        return next(filter(None, reasons), f"{self.phase} and not Ready")
 
     def is_starting(self, now: float) -> bool:
         """A container of it is on its first run, and within its startup probe's allowance."""
