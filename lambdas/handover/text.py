@@ -1,16 +1,22 @@
-"""Keeps text from messages and from the cluster short, and inert wherever it is shown."""
+"""Text is stored complete and shown brief. What comes from outside is inert in both."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 LONGEST_TEXT = 1000
+# An item in the table holds at most 400 KB. This is room for the names of 250 pods.
+LONGEST_STORED = 16_000
+MOST_SHOWN = 3
 SEPARATOR = "; "
 # Five or more names, as in "a, b, c, d and e". The groups are the first three, and the others.
 MANY_NAMES = re.compile(r"(?<!\S)((?:[^\s,]+, ){2}[^\s,]+)((?:, [^\s,]+)+) and [^\s,]+")
 LEFT_OUT = re.compile(r"; and \d+ more\b")
+WAIT_FOR_PODS = re.compile(r"waiting for pods? (.+) to (stop|finish)")
 
 
 def shortened(text: str, limit: int = LONGEST_TEXT) -> str:
-    """For text from outside, where it enters. An item in the table holds at most 400 KB."""
+    """For text from outside, where it enters."""
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
@@ -23,13 +29,60 @@ def printable(text: str, limit: int = LONGEST_TEXT) -> str:
     return shortened(shown, limit)
 
 
-def summary(reasons: list[str], most: int = 3) -> str:
+def storable(text: str) -> str:
+    return printable(text, LONGEST_STORED if text.isascii() else LONGEST_STORED // 2)
+
+
+def joined(reasons: Iterable[str]) -> str:
+    """All of them, each once. Pods that are awaited for the same thing share a clause."""
+    clauses: dict[str, list[str]] = defaultdict(list)
+    for reason in dict.fromkeys(reasons):
+        wait = WAIT_FOR_PODS.fullmatch(reason)
+        clauses[wait[2] if wait else reason] += [wait[1]] if wait else []
+    return SEPARATOR.join(_for_pods(pods, key) if pods else key for key, pods in clauses.items())
+
+
+def _for_pods(pods: list[str], verb: str) -> str:
+    *others, last = pods
+    names = f"pods {', '.join(others)} and {last}" if others else f"pod {last}"
+    return f"waiting for {names} to {verb}"
+
+
+def _reasons_in(text: str) -> set[str]:
+    reasons = set()
+    for clause in text.split(SEPARATOR):
+        if wait := WAIT_FOR_PODS.fullmatch(clause):
+            reasons |= {_for_pods([pod], wait[2]) for pod in re.split(", | and ", wait[1])}
+        else:
+            reasons.add(clause)
+    return reasons
+
+
+def is_news(text: str, before: str) -> bool:
+    """It differs, and by more than that a list which is still long has shrunk."""
+    reasons, clauses = _reasons_in(text), text.count(SEPARATOR) + 1
+    has_shrunk = len(reasons) > MOST_SHOWN and reasons <= _reasons_in(before)
+    is_same_wait = clauses > MOST_SHOWN or clauses == before.count(SEPARATOR) + 1
+    return text != before and not (has_shrunk and is_same_wait)
+
+
+def fitted(texts: Sequence[str], room: int = LONGEST_STORED) -> list[str]:
+    """The latest stay complete. Once they fill this many bytes, the earlier ones are made brief."""
+    kept: list[str] = []
+    for text in reversed(texts):
+        room -= len(text.encode())
+        kept.append(brief(text) if kept and room < 0 else text)
+    return kept[::-1]
+
+
+def summary(reasons: list[str], most: int = MOST_SHOWN) -> str:
+    """Only for people."""
     distinct = list(dict.fromkeys(reasons))
     rest = len(distinct) - most
-    return "; ".join(distinct[:most]) + (f"; and {rest} more" if rest > 0 else "")
+    return SEPARATOR.join(distinct[:most]) + (f"; and {rest} more" if rest > 0 else "")
 
 
-def brief(text: str, most: int = 3) -> str:
+def brief(text: str, most: int = MOST_SHOWN) -> str:
     """Shortens a complete "a; b; c; d" for people, and any long list of names in it."""
     text = MANY_NAMES.sub(lambda names: f"{names[1]} and {names[2].count(',') + 1} more", text)
     return printable(text if LEFT_OUT.search(text) else summary(text.split(SEPARATOR), most))

@@ -127,7 +127,7 @@ def test_a_slow_launch(policy, now, expected):
 
 WHY = "blocked with half the drain timeout gone, waiting"
 STOP = "object to the instance refresh: the drain of i-1 ran out of time while waiting"
-FORCED = ["warn that the deadline has passed while waiting; budgets no longer hold", "again"]
+FORCED = ["warn that budgets no longer hold, since the deadline has passed while waiting", "again"]
 
 
 @table(

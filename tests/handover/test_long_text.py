@@ -12,7 +12,7 @@ from handover.kube.cluster import Cluster
 from handover.model.objects import TARGET_NODES_ANNOTATION, Pod, Service
 from handover.model.selectors import Requirement
 from handover.settings import Settings
-from handover.text import brief
+from handover.text import brief, fitted, is_news, joined
 from handover_cdk.settings import StackSettings
 from tests.handover.scripted import Scripted
 
@@ -149,3 +149,33 @@ def test_a_bad_setting_gets_a_short_error(key, value, advice):
 )
 def test_people_get_the_first_few_and_a_count_of_the_rest(text, shown):
     assert brief(text) == brief(shown) == shown
+
+
+def stopping(pods, *others):
+    return joined([*others, *(f"waiting for pod {pod} to stop" for pod in pods)])
+
+
+def test_pods_that_are_awaited_alike_share_a_clause():
+    assert stopping("abc", "x", "x") == "x; waiting for pods a, b and c to stop"
+
+
+@pytest.mark.parametrize(
+    ("before", "text", "expected"),
+    [
+        (stopping("abcdef"), stopping("bcde"), False),
+        ("a; b; c; d; e", "b; c; d; e", False),
+        (stopping("abcdef"), stopping("bcdeg"), True),
+        (stopping("abcdef"), stopping("f"), True),
+        (stopping("abcdef", "a budget"), stopping("abcdef"), True),
+    ],
+)
+def test_a_long_list_that_has_only_shrunk_is_no_news(before, text, expected):
+    assert is_news(text, before) is expected
+
+
+def test_a_history_of_long_lists_keeps_the_latest_complete_and_stays_small():
+    texts = [stopping(f"shop/web-{n}-{pod}" for pod in range(250)) for n in range(40)]
+    kept = fitted(texts)
+
+    assert (kept[0], kept[-3:]) == (brief(texts[0]), texts[-3:])
+    assert len("".join(kept)) < 20_000

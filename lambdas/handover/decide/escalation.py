@@ -32,7 +32,7 @@ from handover.model.groups import Group
 from handover.model.losses import Loss
 from handover.model.refreshes import Ground
 from handover.settings import OVERTIME_SECONDS, Settings
-from handover.text import summary
+from handover.text import SEPARATOR, joined, storable
 
 # While the old node is still there, a launch can sit out a long outage of ours.
 OUTAGE_IN_REFRESH_SECONDS = 1800
@@ -106,17 +106,27 @@ def _cause_for_alarm(
         return None
     is_overdue = now >= deadlines.deadline(action, settings, now)
     if certain := [str(loss) for loss in facts.losses or () if loss.is_lasting or is_overdue]:
-        return summary(certain)
-    remedy = next((f" (to go on, {text})" for sign, text in REMEDIES if sign in wait.reason), "")
+        return joined(certain)
     is_late = now >= deadlines.half_time(action, settings, now)
     if is_late and deadlines.is_blocked(wait, action, settings, now):
-        return f"blocked with half the drain timeout gone, {wait.reason}{remedy}"
+        return f"blocked with half the drain timeout gone, {_with_remedy(wait.reason)}"
     # Any wait may turn out to be endless, and a drain that is held has no other end.
     changed_at = action.timeline[-1].at if action.timeline and wait.reason == action.reason else now
-    stands_still = now >= max(changed_at, wait.moved_at) + durations.until_blocked(settings)
+    moved_at = max(changed_at, action.chain.shrunk_at, wait.moved_at)
+    stands_still = now >= moved_at + durations.until_blocked(settings)
     if is_overdue and stands_still and settings.on_drain_timeout == "hold":
-        return f"blocked with the drain timeout gone, {wait.reason}{remedy}"
+        return f"blocked with the drain timeout gone, {_with_remedy(wait.reason)}"
     return None
+
+
+def _with_remedy(reason: str) -> str:
+    """The clause that has a remedy comes first, so that people see it in a brief text too."""
+    clauses = reason.split(SEPARATOR)
+    for sign, remedy in REMEDIES:
+        if clause := next((clause for clause in clauses if sign in clause), None):
+            clauses.remove(clause)
+            return SEPARATOR.join([f"{clause} (to go on, {remedy})", *clauses])
+    return reason
 
 
 def as_timed(wait: Wait, action: Action) -> Action:
@@ -144,7 +154,7 @@ def _overdue_drain(
         # The next batch would meet the same obstacle.
         node = action.node or action.instance_id
         why = f"the drain of {node} ran out of time while {wait.reason}"
-        effects += [Object(Ground.STUCK_DRAIN, why), remember(fault=wait.reason)]
+        effects += [Object(Ground.STUCK_DRAIN, why), remember(fault=storable(wait.reason))]
     if forced := facts.forced:
         if forced.instance_id != action.instance_id and forced.expires_at > now:
             reason = f"past the deadline, behind {forced.node or forced.instance_id}; {wait.reason}"
@@ -169,9 +179,11 @@ def _retained(wait: Wait) -> Decision:
 
 def _force(wait: Wait, action: Action, now: float) -> Decision:
     forced = remember(
-        forced_at=now, clock=action.clock.restarted(now), fault=action.fault or wait.reason
+        forced_at=now,
+        clock=action.clock.restarted(now),
+        fault=action.fault or storable(wait.reason),
     )
-    warning = Warn(f"the deadline has passed while {wait.reason}; budgets no longer hold")
+    warning = Warn(f"budgets no longer hold, since the deadline has passed while {wait.reason}")
     return do(warning, forced, then=Again())
 
 

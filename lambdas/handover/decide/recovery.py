@@ -22,7 +22,7 @@ from handover.model.objects import Pod
 from handover.model.recovery import Awaited, Recovery, Replica
 from handover.model.refreshes import BLAME_SECONDS, Ground
 from handover.settings import OVERTIME_SECONDS, Settings
-from handover.text import printable, summary
+from handover.text import joined, printable
 
 LONGEST_REASON = 400
 # A settled recovery is kept for the command to show.
@@ -143,14 +143,14 @@ def verdict(recovery: Recovery, settings: Settings, now: float) -> tuple[Ground,
         return None
     overdue = {str(awaited): awaited for awaited in recovery.overdue}
     if cured := [why for name, why in recovery.on_trial.items() if name not in overdue]:
-        return Ground.FAILS_ON_NEW_NODES, summary(cured)
+        return Ground.FAILS_ON_NEW_NODES, joined(cured)
     if recovery.on_trial and now < recovery.failed_at + durations.for_trial(settings):
         return None
     tried = recovery.on_trial.items()
     if uncleared := [why for name, why in tried if overdue[name].ground is not Ground.OWN_FAULT]:
-        return Ground.FAILS_ON_NEW_NODES, summary(uncleared)
+        return Ground.FAILS_ON_NEW_NODES, joined(uncleared)
     ground = min((awaited.ground for awaited in overdue.values()), key=list(Ground).index)
-    return ground, summary([a.reason for a in overdue.values() if a.ground is ground])
+    return ground, joined([a.reason for a in overdue.values() if a.ground is ground])
 
 
 def has_left(departure: Action, group: Group) -> bool:

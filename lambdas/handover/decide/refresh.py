@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from handover.model.groups import Group, Refresh
 from handover.model.refreshes import Course, Ground, Objection, RefreshRecord, Ruling
 from handover.settings import Settings
-from handover.text import summary
+from handover.text import fitted, joined
 
 ABANDONED_IN_A_ROW = 3
 MOST_OBJECTIONS, MOST_BATCHES = 50, 3
@@ -39,7 +39,7 @@ def rule(
     leaving = {member.instance_id for member in group.members if member.is_leaving}
     stuck = [o.why for o in heard if o.ground is Ground.STUCK_DRAIN and o.instance_id in leaving]
     if reasons := [*missing, *stuck]:
-        return Ruling(course=Course.HOLD, why=summary(reasons))
+        return Ruling(course=Course.HOLD, why=joined(reasons))
     return Ruling(course=Course.GO_ON)
 
 
@@ -90,7 +90,9 @@ def with_objection(record: RefreshRecord, objection: Objection) -> RefreshRecord
     if objection.ground is Ground.ABANDONED_LAUNCH:
         abandoned = (*record.abandoned, objection.instance_id)[-ABANDONED_IN_A_ROW:]
         record = record.but(abandoned=abandoned)
-    return record.but(objections=(*record.objections, objection)[-MOST_OBJECTIONS:])
+    kept = (*record.objections, objection)[-MOST_OBJECTIONS:]
+    whys = zip(kept, fitted([each.why for each in kept]), strict=True)
+    return record.but(objections=tuple(each.but(why=why) for each, why in whys))
 
 
 def with_passed_launch(

@@ -26,6 +26,7 @@ from handover.settings import Settings
 
 # An instance that was still in service this long after a launch began is not why it was launched.
 SAME_BATCH_SECONDS = 30
+MOST_USUAL_WAITS = 10
 
 
 @dataclass(frozen=True)
@@ -121,14 +122,21 @@ def obstacles(
     ]
     missing.sort(key=lambda a: (not a.is_short, a.missing_since or math.inf, str(a)))
     counted = {each.instance_id for each in recoveries if each.is_counted}
-    return [
-        *(awaited.reason or f"{awaited} has yet to move" for awaited in missing),
-        *(why for each in own for why in each.on_trial.values()),
+    usual = [
+        *(a.reason or f"{a} has yet to move" for a in missing if not a.is_short),
         *(
             f"instance {instance_id} has yet to begin its drain"
             for instance_id in leaving
             if instance_id not in counted and instance_id not in same_batch
         ),
+    ]
+    # Each launch of a batch would store this list at every step. The recoveries have all of it.
+    if len(set(usual)) > MOST_USUAL_WAITS:
+        usual = ["the pods and targets of the nodes that left before are still moving"]
+    return [
+        *(a.reason or f"{a} has yet to move" for a in missing if a.is_short),
+        *(why for each in own for why in each.on_trial.values()),
+        *usual,
     ]
 
 

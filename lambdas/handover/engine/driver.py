@@ -48,10 +48,9 @@ from handover.model.clock import StallKind
 from handover.model.groups import Member
 from handover.observe.step import Step
 from handover.telemetry import Metric
-from handover.text import printable, summary
+from handover.text import is_news, joined, storable
 
 MOST_DECISIONS = 40
-LONGEST_WARNING = 500
 
 Verdict = Wait | Finish | Again
 
@@ -95,9 +94,9 @@ class Driver:
             blocked_for = step.now - step.action.chain.stepped_at
             self.performer.reporter.measure(Metric.BLOCKED_SECONDS, blocked_for)
         if isinstance(verdict, Wait):
-            self._pause(replace(verdict, reason=printable(verdict.reason)))
+            self._pause(replace(verdict, reason=storable(verdict.reason)))
         else:
-            self._close(replace(verdict, reason=printable(verdict.reason)))
+            self._close(replace(verdict, reason=storable(verdict.reason)))
 
     def perform(self, effects: tuple[Effect, ...]) -> None:
         step, late_rounds = self.step, self.step.action.drain.late_rounds
@@ -208,7 +207,7 @@ class Driver:
 
     def _out_of_time(self) -> Wait:
         if refusals := list(self.step.refusals.values()):
-            return Wait(summary(refusals), until=self.step.now, blocked=True)
+            return Wait(joined(refusals), until=self.step.now, blocked=True)
         reason = "waiting for the next step, to go on with this phase"
         return Wait(reason, until=self.step.now, blocked=True, kind=WaitKind.OUT_OF_TIME)
 
@@ -286,14 +285,14 @@ class Driver:
 
     def _warn(self, text: str) -> None:
         """Warns once per action, however many steps decide to."""
-        step, text = self.step, printable(text, LONGEST_WARNING)
+        step, text = self.step, storable(text)
         if warned := lifecycle.warned(step.action, text, step.now):
             step.action = warned
             self.performer.perform(Warn(text))
 
     def _complete_hook(self, finish: Finish) -> Wait | Finish:
         # Stored first: if this worker dies after the call, the next one knows who ended the hook.
-        ending = self.step.action.but(outcome=finish.outcome, reason=printable(finish.reason))
+        ending = self.step.action.but(outcome=finish.outcome, reason=storable(finish.reason))
         self.step.action = self.performer.save(ending)
         try:
             # An instance counts as retained only once Auto Scaling has shown it to be.
@@ -309,7 +308,7 @@ class Driver:
         return Wait(finish.reason)
 
     def _pause(self, wait: Wait) -> None:
-        step, is_new_reason = self.step, wait.reason != self.step.action.reason
+        step, is_new_reason = self.step, is_news(wait.reason, self.step.action.reason)
         action = lifecycle.waiting(step.action, wait, step.now)
         jitter = step.outside.rng.uniform(1, 1.2)
         seconds = deadlines.pause_seconds(wait, action, step.settings, step.now, jitter)

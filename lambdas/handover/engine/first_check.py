@@ -17,7 +17,7 @@ from handover.model.objects import Node
 from handover.model.refreshes import FirstCheck, Ground
 from handover.observe.losses import Inspector
 from handover.observe.step import Step
-from handover.text import printable, summary
+from handover.text import joined, printable
 
 ROUND_SECONDS = 20
 # The way back from a stopped refresh is not stopped for the pods that that one broke.
@@ -35,7 +35,7 @@ def take_round(step: Step) -> None:
     check, found = _round(step, refresh, record.first_check.through)
     lasting = [loss for loss in found if loss.kind in NEVER_BROKEN or not record.is_way_back]
     if lasting:
-        why = summary([str(loss) for loss in lasting])
+        why = joined([str(loss) for loss in lasting])
         Reporter(step).loss_ahead(why)
         refresh_owner.object_to(step, Ground.LASTING_LOSS, why)
     elif check.trouble and step.now > refresh.started_at + OUTAGE_IN_REFRESH_SECONDS:

@@ -59,6 +59,7 @@ from handover.model.groups import LEAVING, WARMING, Member
 from handover.model.notice import Notice
 from handover.observe.step import Step
 from handover.settings import Settings
+from handover.text import LONGEST_STORED, is_news
 
 # Auto Scaling's answers lag, and "No active Lifecycle Action" has been seen for an open one.
 MOST_MISSES = 3
@@ -281,7 +282,8 @@ def warned(action: Action, text: str, now: float) -> Action | None:
     checksum, unlisted = zlib.crc32(text.encode()), action.unlisted_warnings
     if text in action.warnings or checksum in unlisted or len(unlisted) >= MOST_UNLISTED_WARNINGS:
         return None
-    if len(action.warnings) < MOST_WARNINGS:
+    size = len("".join(action.warnings).encode())
+    if len(action.warnings) < MOST_WARNINGS and size < 2 * LONGEST_STORED:
         action = action.but(warnings=(*action.warnings, text))
     else:
         action = action.but(unlisted_warnings=(*unlisted, checksum))
@@ -299,8 +301,10 @@ def deregistered(action: Action, balancer_id: str, now: float) -> Action:
 
 
 def waiting(action: Action, wait: Wait, now: float) -> Action:
-    if wait.reason != action.reason:
+    if is_news(wait.reason, action.reason):
         action = action.but(reason=wait.reason).noting(wait.reason, now)
+    elif wait.reason != action.reason:
+        action = action.but(reason=wait.reason, shrunk_at=now)
     clock = action.clock
     if not wait.stops_clock:
         return action.but(clock=clock.wound(now, now).stalled(wait.stall, now, wait.moved_at))

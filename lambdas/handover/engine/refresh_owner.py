@@ -17,7 +17,7 @@ from handover.model.refreshes import Course, Ground, Objection, RefreshRecord, R
 from handover.observe.step import Step
 from handover.store.table_store import despite_conflicts
 from handover.telemetry import Metric
-from handover.text import printable
+from handover.text import storable
 
 STOPS = (Course.CANCEL, Course.ROLL_BACK)
 
@@ -28,7 +28,7 @@ def object_to(step: Step, ground: Ground, why: str) -> None:
     objection = Objection(
         ground=ground,
         instance_id=step.action.instance_id,
-        why=printable(why),
+        why=storable(why),
         at=step.now,
         capacity=step.outside.group(step.action.group).desired,
     )

@@ -10,6 +10,7 @@ from handover.model.notifications import Kind, Notification
 from handover.observe.step import Step
 from handover.outside import Outside
 from handover.telemetry import Metric, phase_metric
+from handover.text import brief
 
 QUIET_OUTCOMES = (Outcome.LAUNCHED, Outcome.WARMED, Outcome.DRAINED, Outcome.SUPERSEDED)
 NOTIFIED_OUTCOMES = {
@@ -35,7 +36,8 @@ class Reporter:
     def log(self, level: int, text: str, **more: object) -> None:
         if not self.is_silent:
             about = self.step.action.model_dump(include={"group", "transition", "phase", "node"})
-            log(self.step.outside, level, text, self.step.action.instance_id, **about | more)
+            about |= {key: brief(str(v)) if key == "reason" else v for key, v in more.items()}
+            log(self.step.outside, level, brief(text), self.step.action.instance_id, **about)
 
     def measure(self, name: str, value: float = 1) -> None:
         if not self.is_silent:
@@ -95,7 +97,7 @@ class Reporter:
         if action.node and not (self.is_silent or step.is_cluster_down):
             with suppress(Unavailable, OutOfTime), outside.time_limit.until(step.stop_by):
                 reason = f"Handover{action.phase.capitalize()}"
-                outside.cluster.record_event(action.node, reason, text, warning, step.now)
+                outside.cluster.record_event(action.node, reason, brief(text), warning, step.now)
 
     def _notify(self, kind: Kind, why: str) -> None:
         """Failing to store a notification is no error, since an alarm says the same."""
@@ -103,4 +105,4 @@ class Reporter:
         if outside.topic and not self.is_silent:
             about = action.group, action.instance_id, action.node or action.instance_id
             with suppress(Unavailable, OutOfTime), outside.time_limit.until(step.stop_by):
-                outside.state.post(Notification(kind, *about, why, step.now))
+                outside.state.post(Notification(kind, *about, brief(why), step.now))

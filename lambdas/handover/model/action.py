@@ -8,6 +8,7 @@ from pydantic import model_validator
 from handover.model.action_parts import Chain, DrainProgress, HookState, LaunchProgress
 from handover.model.clock import Clock
 from handover.model.stored import Stored
+from handover.text import fitted
 
 OVERDUE_POLLS = 2
 TIMELINE_HEAD, TIMELINE_TAIL = 10, 30
@@ -167,4 +168,5 @@ class Action(Stored):
         timeline = (*self.timeline, Entry(at=now, phase=self.phase, text=text))
         if len(timeline) > TIMELINE_HEAD + TIMELINE_TAIL:
             timeline = timeline[:TIMELINE_HEAD] + timeline[-TIMELINE_TAIL:]
-        return self.but(timeline=timeline)
+        texts = zip(timeline, fitted([entry.text for entry in timeline]), strict=True)
+        return self.but(timeline=tuple(e if t == e.text else e.but(text=t) for e, t in texts))

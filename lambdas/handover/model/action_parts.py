@@ -19,6 +19,7 @@ class Chain(Stored):
     ticket: int = 0
     stepped_at: float = 0
     due_at: float = 0
+    shrunk_at: float = 0  # when its reason last changed with no entry in the timeline
     leased_until: float = 0
     is_listed: bool = False  # among the open actions
 

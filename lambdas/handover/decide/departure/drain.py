@@ -28,7 +28,7 @@ from handover.model.clock import StallKind
 from handover.model.losses import LossKind
 from handover.model.objects import Pod
 from handover.settings import Settings
-from handover.text import summary
+from handover.text import joined
 
 # Left between a shortened grace period and the end of the action.
 KILL_MARGIN_SECONDS = 5
@@ -133,4 +133,4 @@ def _wait(
         lasted = blocked_for if blocked else now - action.phase_started_at
         moments.append(now + deadlines.backoff(lasted, settings))
     kind = WaitKind.STRANDED if is_stranded else WaitKind.ORDINARY
-    return Wait(summary(reasons), min(moments), blocked, kind, moved_at=facts.moved_at)
+    return Wait(joined(reasons), min(moments), blocked, kind, moved_at=facts.moved_at)

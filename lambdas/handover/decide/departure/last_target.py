@@ -22,7 +22,7 @@ from handover.model.drain_queue import behind
 from handover.model.objects import Pod
 from handover.model.workloads import Room, Workload
 from handover.settings import Settings
-from handover.text import summary
+from handover.text import joined
 
 
 @dataclass(frozen=True)
@@ -180,7 +180,7 @@ def decide(
     refused = [refusals[uid] for uid in moves if uid in refusals]
     if waits := [remedy.wait for remedy in remedies if remedy.wait] + refused:
         blocked = bool(refused) or any(remedy.blocked for remedy in remedies)
-        return do(then=Wait(summary(waits), blocked=blocked))
+        return do(then=Wait(joined(waits), blocked=blocked))
     return _move(allowed) if allowed else None
 
 

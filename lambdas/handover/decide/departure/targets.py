@@ -11,7 +11,7 @@ from handover.decide import durations
 from handover.decide.verdicts import Deregister, Wait, WaitKind
 from handover.model.action_parts import Deregistration
 from handover.model.balancers import Health, Reading, describe, is_classic
-from handover.text import summary
+from handover.text import joined
 
 # How late a target may leave before we suspect that it was registered again in between.
 LATENESS_SECONDS = 10
@@ -114,7 +114,7 @@ def waiting(departures: tuple[Deregistration, ...]) -> Wait | None:
     pending = [departure for departure in departures if not departure.drained]
     if not pending:
         return None
-    reason = summary(
+    reason = joined(
         [f"waiting for {describe(departure.balancer)} to drain" for departure in pending]
     )
     return Wait(reason, until=min(departure.look_at for departure in pending))

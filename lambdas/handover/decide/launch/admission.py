@@ -23,7 +23,7 @@ from handover.model.action import Action, Outcome
 from handover.model.balancers import Balancer
 from handover.model.objects import Node
 from handover.settings import Settings
-from handover.text import summary
+from handover.text import joined
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def _findings(
     node: Node | None, contexts: list[health.HealthContext], assessment: gate.LaunchAssessment
 ) -> str:
     if warnings := [objection.warning for objection in assessment.objections]:
-        return f"let in although {summary(warnings)}"
+        return f"let in although {joined(warnings)}"
     gates = ", ".join(str(context.balancer) for context in contexts)
     where = f"healthy in {gates}" if gates else "no load balancer gates it"
     return f"node {node} is Ready and {where}"

@@ -14,7 +14,7 @@ from handover.model.action import Action, Outcome, Phase
 from handover.model.clock import Clock
 from handover.model.objects import Node
 from handover.settings import Settings
-from handover.text import summary
+from handover.text import joined, storable
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def weigh(
     warnings = [Warn(objection.warning) for objection in waived]
     if not standing:
         return do(*warnings, *passed.effects, then=passed.then)
-    reason = summary([objection.reason for objection in standing])
+    reason = joined([objection.reason for objection in standing])
     if assessment.is_overdue:
         return give_up(reason, node, assessment.action, assessment.settings, assessment.now)
     return do(*warnings, then=Wait(reason))
@@ -94,7 +94,7 @@ def give_up(
         return withdraw(reason, action, now)
     warning = f"let in unverified at the deadline while {reason}"
     if node and node.is_ready:
-        return do(Warn(warning), remember(fault=warning), then=Next(Phase.ADMIT))
+        return do(Warn(warning), remember(fault=storable(warning)), then=Next(Phase.ADMIT))
     # The sweep removes our marks once it is Ready.
     return do(Warn(warning), then=Finish(Outcome.UNVERIFIED, warning))
 
@@ -102,5 +102,5 @@ def give_up(
 def withdraw(fault: str, action: Action, now: float) -> Decision:
     """The node may already take traffic, so it leaves like any other before it is abandoned."""
     clock = Clock(started_at=now, runs_until=action.chain.leased_until or None)
-    given_up = remember(gave_up_at=now, held_since=None, fault=fault, clock=clock)
+    given_up = remember(gave_up_at=now, held_since=None, fault=storable(fault), clock=clock)
     return do(given_up, then=Next(Phase.CORDON))
