@@ -37,6 +37,9 @@ class ApiServer:
         cluster = self._cluster
         resource, name, action = target_of(path)
         if resource == "events":
+            name = body["metadata"].get("name")
+            if name and any(event["metadata"].get("name") == name for event in cluster.events):
+                return Answer(409, {"reason": "AlreadyExists"})
             cluster.events.append(body)
             return Answer(201, body)
         if not name:

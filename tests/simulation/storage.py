@@ -21,7 +21,7 @@ class Storage:
         if name in self.homes:
             return
         self.claims[claim] = {
-            "metadata": {"name": claim, "namespace": NAMESPACE},
+            "metadata": {"name": claim, "namespace": NAMESPACE, "uid": f"claim-{name}"},
             "spec": {
                 "accessModes": ["ReadWriteOnce"],
                 "storageClassName": EBS_CLASS,

@@ -1,7 +1,13 @@
 """What a team can read in its own namespace and on a Node, and what others cannot."""
 
-from tests.simulation.helpers import finish
+from datetime import datetime
+from itertools import pairwise
+
+import pytest
+
+from tests.simulation.helpers import finish, vault
 from tests.simulation.kubelet import Failure
+from tests.simulation.unanswered import CAUSES, HOUR, Shop
 from tests.simulation.workloads import App
 from tests.simulation.world import World
 
@@ -47,3 +53,65 @@ def test_stored_reasons_name_every_pod_and_events_stay_brief():
     assert " more" not in " ".join(stops)
     assert " more to stop" in posted[0]
     assert len(posted) <= len(stops) < len(names) / 2
+
+
+def for_teams(world):
+    return [event for event in world.cluster.events if event["involvedObject"]["kind"] != "Node"]
+
+
+def test_a_budget_that_holds_many_nodes_for_hours_always_has_an_event_and_never_many():
+    world = Shop("none", nodes=4, tick=30)
+    world.cluster.add(vault(4))
+    world.run(120)
+    world.terminate(*world.hosts_of("vault")[:3], shrink=False)
+    world.run(500)
+    assert for_teams(world) == []
+    world.run(600)
+    world.restart_workers()
+    world.run(1.5 * HOUR)
+
+    events = for_teams(world)
+    times = [datetime.fromisoformat(event["lastTimestamp"]).timestamp() for event in events]
+    budget = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "uid": "budget-vault"}
+    assert 2 <= len(events) <= 4
+    assert all(later - at < HOUR for at, later in pairwise([*times, world.now]))
+    for event in events:
+        assert event["involvedObject"] == budget | {"name": "vault", "namespace": "shop"}
+        assert "add a replica" in event["message"]
+
+
+def test_budgets_that_are_shut_for_a_moment_are_no_news():
+    world = World(apps=[App("api", 6, min_available=5)], tick=5)
+    world.refresh()
+    world.settle()
+
+    assert any("waiting for PodDisruptionBudget" in e["message"] for e in world.cluster.events)
+    assert for_teams(world) == []
+
+
+@pytest.mark.parametrize(
+    ("stake", "cause", "kind"),
+    [
+        ("unused local volume", "launch first", "PersistentVolumeClaim"),
+        ("hostPath data", "launch first", "Pod"),
+        ("local volume", "terminate first", "PersistentVolumeClaim"),
+    ],
+)
+def test_a_lasting_loss_is_told_at_once_on_its_own_object(stake, cause, kind):
+    world = Shop(stake, nodes=2)
+    CAUSES[cause](world)
+    world.run(400)
+
+    about = [event["involvedObject"] for event in for_teams(world)]
+    assert {(each["kind"], each["namespace"]) for each in about} == {(kind, "shop")}
+    assert len({each["uid"] for each in about}) == len(about) == 2
+    assert all(world.stake.remedy in event["message"] for event in for_teams(world))
+
+
+def test_a_team_with_very_many_pods_in_the_way_hears_of_a_few():
+    stays = {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}
+    world = World(apps=[App("game", 18, metadata=stays)], tick=10)
+    world.refresh()
+    world.run(200)
+
+    assert len(for_teams(world)) == 5

@@ -177,7 +177,12 @@ class App:
     def budget(self, healthy):
         policy = "AlwaysAllow" if self.evicts_unready else "IfHealthyBudget"
         return {
-            "metadata": {"name": self.name, "namespace": NAMESPACE, "generation": 1},
+            "metadata": {
+                "name": self.name,
+                "namespace": NAMESPACE,
+                "uid": f"budget-{self.name}",
+                "generation": 1,
+            },
             "spec": {
                 "selector": {"matchLabels": self.selector},
                 "minAvailable": self.min_available,

@@ -91,6 +91,7 @@ def _disk(disk: Disk, contents: Contents) -> Loss | None:
         f"move the data and delete the claim, or annotate the claim {IGNORE_DATA}",
         pod=next((user.pod for user in users if not user.pod.is_finished), None),
         waivable_on=(claim, *disk.related, *marks),
+        holder=claim,
     )
 
 
@@ -142,6 +143,7 @@ def _budget(resident: Resident, _: Contents, settings: Settings, now: float) -> 
         loss: Loss | None = Loss(LossKind.OVERLAPPING_BUDGETS, f"pod {pod}", text, remedy)
     else:
         loss = _shut_budget(pod, resident.budgets[0], settings, now)
+        loss = loss and replace(loss, holder=budgets[0])
     is_impossible = loss and loss.kind is LossKind.IMPOSSIBLE_BUDGET and budgets[0].expected_pods
     if is_impossible and not surge.obstacle(pod, resident.owner, resident.claims, settings):
         return None

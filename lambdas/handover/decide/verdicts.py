@@ -12,6 +12,7 @@ from handover.model.action_parts import Address, CutOff
 from handover.model.balancers import Balancer, describe
 from handover.model.clock import StallKind
 from handover.model.drain_queue import ForcedNode, QueuePosition
+from handover.model.losses import Obstacle
 from handover.model.objects import Node, Pod
 from handover.model.recovery import Recovery
 from handover.model.refreshes import Ground
@@ -240,6 +241,7 @@ class Wait:
     kind: WaitKind = WaitKind.ORDINARY
     error: Unavailable | None = None  # the outage or the throttling that it waits out
     moved_at: float = 0  # when the queue behind the obstacle last moved, if that was looked up
+    obstacles: tuple[Obstacle, ...] = ()  # those that a team could remove
 
     @property
     def is_undecided(self) -> bool:

@@ -317,6 +317,7 @@ class Driver:
         )
         self.performer.requeue(seconds)
         self.performer.reporter.paused(seconds, is_new_reason=is_new_reason)
+        self.performer.reporter.held_by(wait)
 
     def _close(self, finish: Finish) -> None:
         """Closes an action whose hook has ended. It is safe to repeat until the last write."""

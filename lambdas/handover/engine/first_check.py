@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from handover import observe
 from handover.decide.escalation import OUTAGE_IN_REFRESH_SECONDS
 from handover.engine import refresh_owner
-from handover.engine.report import Reporter
+from handover.engine.report import Reporter, tell_teams
 from handover.errors import OutOfTime, Unavailable
 from handover.model.groups import Refresh
 from handover.model.losses import Loss, LossKind
@@ -42,6 +42,9 @@ def take_round(step: Step) -> None:
         why = f"the old nodes cannot be checked for what they would lose: {check.trouble}"
         refresh_owner.object_to(step, Ground.UNCHECKED_LAUNCH, why)
     refresh_owner.note(step, refresh, lambda record: record.but(first_check=check))
+    with step.outside.time_limit.until(step.stop_by):
+        held = f"the nodes of group {step.action.group}"
+        tell_teams(step.outside, (loss.obstacle for loss in lasting), held)
 
 
 def _round(step: Step, refresh: Refresh, through: str) -> tuple[FirstCheck, list[Loss]]:

@@ -1,17 +1,25 @@
 """Turns what happens into logs, metrics, Events and notifications."""
 
 import logging
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
+from handover.decide.departure import obstacles
+from handover.decide.verdicts import Wait
 from handover.errors import OutOfTime, Unavailable
 from handover.model.action import Outcome, Phase
+from handover.model.losses import Obstacle
 from handover.model.notifications import Kind, Notification
+from handover.model.objects import Pod
 from handover.observe.step import Step
 from handover.outside import Outside
 from handover.telemetry import Metric, phase_metric
 from handover.text import brief
 
+# Kubernetes forgets an Event after an hour, and a hold can last for two days.
+RETELL_SECONDS = 45 * 60
 QUIET_OUTCOMES = (Outcome.LAUNCHED, Outcome.WARMED, Outcome.DRAINED, Outcome.SUPERSEDED)
 NOTIFIED_OUTCOMES = {
     Outcome.FORCED: Kind.DRAIN_FORCED,
@@ -26,6 +34,19 @@ def log(outside: Outside, level: int, text: str, instance_id: str = "", **fields
     outside.telemetry.log(
         level, text, **({"instance_id": instance_id} if instance_id else {}), **fields
     )
+
+
+def tell_teams(outside: Outside, found: Iterable[Obstacle], held: str) -> None:
+    """All workers give an object's Event the same name in each period, so it gets only one."""
+    now = outside.clock()
+    period = int(now // RETELL_SECONDS)
+    with suppress(Unavailable, OutOfTime):
+        for obstacle in obstacles.first_few(found):
+            holder, name = obstacle.holder, f"node-handover.{obstacle.holder.uid}.{period}"
+            text = f"This keeps {held} from being replaced: {obstacle.text}. "
+            text += f"To go on, {obstacle.remedy}."
+            post = partial(outside.cluster.warn_on, holder, name, "HandoverBlocked", text, now)
+            outside.cache.local(f"told/{holder.uid}", period * RETELL_SECONDS, post)
 
 
 @dataclass(frozen=True)
@@ -58,6 +79,21 @@ class Reporter:
         self.log(logging.INFO, reason, reason=reason, next_step_seconds=seconds)
         if is_new_reason:
             self._post_on_node(reason)
+
+    def held_by(self, wait: Wait) -> None:
+        step = self.step
+        if not self.is_silent:
+            due = obstacles.worth_telling(wait, step.action, step.settings, step.now)
+            with step.outside.time_limit.until(step.stop_by):
+                tell_teams(step.outside, self._with_budgets(due), f"node {step.action.node}")
+
+    def _with_budgets(self, found: list[Obstacle]) -> Iterator[Obstacle]:
+        """An eviction's refusal does not give its budget's UID."""
+        for obstacle in found:
+            if obstacle.is_of_budget and isinstance(pod := obstacle.holder, Pod):
+                yield from (replace(obstacle, holder=each) for each in self.step.budgets_of(pod))
+            else:
+                yield obstacle
 
     def blocked(self, why: str) -> None:
         self.measure(Metric.BLOCKED_DRAIN)

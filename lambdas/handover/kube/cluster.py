@@ -18,8 +18,10 @@ from handover.errors import (
     ignoring,
 )
 from handover.kube.api import Answer, Kube
+from handover.model.controllers import DisruptionBudget
 from handover.model.objects import Binding, Node, Object, Pod, Service
 from handover.model.selectors import Selector
+from handover.model.volumes import VolumeClaim
 from handover.text import printable, shortened
 
 PAGE = 250
@@ -37,6 +39,11 @@ API_GROUPS = {
     "storageclasses": "apis/storage.k8s.io/v1",
     "volumeattachments": "apis/storage.k8s.io/v1",
     "targetgroupbindings": "apis/elbv2.k8s.aws/v1beta1",
+}
+EVENT_KINDS: dict[type[Object], tuple[str, str]] = {
+    Pod: ("v1", "Pod"),
+    VolumeClaim: ("v1", "PersistentVolumeClaim"),
+    DisruptionBudget: ("policy/v1", "PodDisruptionBudget"),
 }
 # Steps need these whole, and in a large cluster one step may be too short to read them.
 RESUMABLE = ("daemonsets", "nodes", "persistentvolumes", "services", "targetgroupbindings")
@@ -194,20 +201,37 @@ class Cluster:
         self.patch("pods", pod, {"metadata": {"labels": labels, "annotations": annotations}})
 
     def record_event(self, node: str, reason: str, text: str, warning: bool, now: float) -> None:
-        moment = _timestamp(now)
-        event = {
-            "metadata": {"generateName": "node-handover."},
-            # The kubelet puts the name in place of the UID, and kubectl looks for either.
-            "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node},
-            "reason": reason,
-            "message": printable(text),
-            "type": "Warning" if warning else "Normal",
-            "source": {"component": "node-handover"},
-            "firstTimestamp": moment,
-            "lastTimestamp": moment,
-            "count": 1,
-        }
+        # The kubelet puts the name in place of the UID, and kubectl looks for either.
+        about = {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node}
+        event = _event({"generateName": "node-handover."}, about, reason, text, warning, now)
         require(self.kube.request("POST", path("events", "default"), body=event), "create events")
+
+    def warn_on(self, target: Object, name: str, reason: str, text: str, now: float) -> None:
+        """Posts an Event in the object's namespace, unless one of this name is there already."""
+        version, kind = EVENT_KINDS[type(target)]
+        about = {"apiVersion": version, "kind": kind}
+        about |= target.model_dump(include={"name", "namespace", "uid"})
+        event = _event({"name": name}, about, reason, text, True, now)
+        answer = self.kube.request("POST", path("events", target.namespace), body=event)
+        # A namespace that is being deleted, or is over its quota, refuses it for good.
+        if answer.status not in (403, 404, 409):
+            require(answer, "create events")
+
+
+def _event(
+    metadata: object, about: object, reason: str, text: str, warning: bool, now: float
+) -> dict[str, Any]:
+    return {
+        "metadata": metadata,
+        "involvedObject": about,
+        "reason": reason,
+        "message": printable(text),
+        "type": "Warning" if warning else "Normal",
+        "source": {"component": "node-handover"},
+        "firstTimestamp": _timestamp(now),
+        "lastTimestamp": _timestamp(now),
+        "count": 1,
+    }
 
 
 def _timestamp(moment: float) -> str:

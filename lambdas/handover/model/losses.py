@@ -33,9 +33,27 @@ class Loss:
     pod: Pod | None = None  # the one that has to stay
     is_lasting: bool = True  # waiting cannot cure it
     waivable_on: tuple[Object, ...] = ()
+    holder: Object | None = None  # the claim or the budget that is in the way, if not the pod
 
     def __str__(self) -> str:
         return f"blocked by {self.subject}: {self.text} (to go on, {self.remedy})"
+
+    @property
+    def obstacle(self) -> "Obstacle":
+        holder = self.holder or self.pod
+        assert holder
+        return Obstacle(holder, self.text, self.remedy, self.is_lasting)
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """What a team has to hear about one of its objects."""
+
+    holder: Object
+    text: str
+    remedy: str
+    is_lasting: bool = False
+    is_of_budget: bool = False  # the holder is a pod, and its budget is what is in the way
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import logging
 
 from handover.decide.groups import replacing
-from handover.engine.report import log
+from handover.engine.report import log, tell_teams
 from handover.model.groups import HOOKS, REFRESHING, Group, Member
 from handover.model.notifications import Kind, Notification
 from handover.observe.losses import Inspector
@@ -72,6 +72,7 @@ def _lasting_loss(outside: Outside, member: Member, group: Group) -> str | None:
     losses = Inspector(outside, group, frozenset([node.name]), now).losses_on(node)
     if not (why := summary([str(loss) for loss in losses if loss.is_lasting])):
         return None
+    tell_teams(outside, (loss.obstacle for loss in losses if loss.is_lasting), f"node {node}")
     if outside.topic:
         text = f"EC2 has scheduled an event for it, and its replacement is {why}"
         outside.state.post(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from handover.decide import deadlines, durations
-from handover.decide.departure import evictions, order, pods, targets
+from handover.decide.departure import evictions, obstacles, order, pods, targets
 from handover.decide.departure.evictions import PodsOnNode
 from handover.decide.verdicts import (
     Again,
@@ -133,4 +133,7 @@ def _wait(
         lasted = blocked_for if blocked else now - action.phase_started_at
         moments.append(now + deadlines.backoff(lasted, settings))
     kind = WaitKind.STRANDED if is_stranded else WaitKind.ORDINARY
-    return Wait(joined(reasons), min(moments), blocked, kind, moved_at=facts.moved_at)
+    found = tuple(obstacles.among((*held, *finishing), facts.losses))
+    return Wait(
+        joined(reasons), min(moments), blocked, kind, moved_at=facts.moved_at, obstacles=found
+    )

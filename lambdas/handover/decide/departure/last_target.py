@@ -8,17 +8,18 @@ serve. A zone that no other pod can serve loses its target, with a warning.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from handover.decide import durations
-from handover.decide.departure import pods, replacement
+from handover.decide.departure import obstacles, pods, replacement
 from handover.decide.departure.replacement import EXPECTED, NEVER
 from handover.decide.verdicts import Again, Decision, Effect, Evict, Wait, Warn, do, surging
 from handover.model.action import Action
 from handover.model.balancers import Balancer, Health, Reading
 from handover.model.controllers import DisruptionBudget
 from handover.model.drain_queue import behind
+from handover.model.losses import Obstacle
 from handover.model.objects import Pod
 from handover.model.workloads import Room, Workload
 from handover.settings import Settings
@@ -90,6 +91,7 @@ class Remedy:
     move_first: Pod | None = None
     surge: Pod | None = None
     warning: str = ""
+    obstacle: Obstacle | None = None
 
 
 def keep_target(context: TargetContext) -> Remedy:
@@ -110,7 +112,9 @@ def keep_target(context: TargetContext) -> Remedy:
         if context.can_surge:
             return Remedy(surge=pod)
     if outlook := replacement.outlook(case, partial(_is_target_by, context, case.patience)):
-        return Remedy(waiting + outlook.behind, outlook.is_blocked)
+        return Remedy(
+            waiting + outlook.behind, outlook.is_blocked, obstacle=obstacles.of_pod(pod, waiting)
+        )
     if context.zone or pod.surged_from:
         return Remedy()
     # Nothing else can serve until it goes, so evicting first gives the shortest gap.
@@ -155,7 +159,9 @@ def keep_budget(context: TargetContext) -> Remedy | None:
         return Remedy(move_first=own[-1])  # the others here serve on meanwhile
     counts = f"needs {budget.desired_healthy} serving, would have {staying}"
     queued = behind(pod for pod in others if pod.spec.node_name in context.nodes_ahead)
-    return Remedy(f"waiting for PodDisruptionBudget {budget}: {counts}{queued}", blocked=not queued)
+    wait = f"waiting for PodDisruptionBudget {budget}: {counts}{queued}"
+    obstacle = replace(obstacles.of_pod(context.pod, wait), holder=budget, is_of_budget=False)
+    return Remedy(wait, blocked=not queued, obstacle=obstacle)
 
 
 def _is_cut_off(pod: Pod, context: TargetContext) -> bool:
@@ -180,7 +186,12 @@ def decide(
     refused = [refusals[uid] for uid in moves if uid in refusals]
     if waits := [remedy.wait for remedy in remedies if remedy.wait] + refused:
         blocked = bool(refused) or any(remedy.blocked for remedy in remedies)
-        return do(then=Wait(joined(waits), blocked=blocked))
+        found = [remedy.obstacle for remedy in remedies if remedy.blocked and remedy.obstacle]
+        stuck = (
+            r.move_first for r in moves.values() if r.move_first and r.move_first.uid in refusals
+        )
+        found += (obstacles.of_pod(pod, refusals[pod.uid]) for pod in stuck)
+        return do(then=Wait(joined(waits), blocked=blocked, obstacles=tuple(found)))
     return _move(allowed) if allowed else None
 
 
