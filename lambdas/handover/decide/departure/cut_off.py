@@ -161,6 +161,8 @@ def carry_on(facts: Progress, action: Action, settings: Settings, now: float) ->
             effects.append(EndCutOff(cut_off))
         elif pod.uid in facts.turned_down:
             effects.append(EndCutOff(cut_off, is_called_off=True))
+        elif cut_off.stays and action.phase in (Phase.CORDON, Phase.REPLACEMENT):
+            continue  # An earlier action began it, and the pod may serve until a replacement does.
         elif facts.has_aws and (left := _registered(cut_off, facts.readings, settings)):
             for address in left:
                 addresses[address.balancer].append(address)
