@@ -20,6 +20,7 @@ LEAVING_LABEL = "node-handover/leaving"
 OUR_CORDON = "cordoned"
 FOREIGN_CORDON = "found-cordoned"
 REPLACED_EXCLUSION_ANNOTATION = "node-handover/replaced-exclusion"
+WAITING_ANNOTATION = "node-handover/waiting-for"
 SCALE_DOWN_ANNOTATION = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 # On a Node where that annotation is ours. The value says what it was before.
 SCALE_DOWN_LABEL = "node-handover/scale-down-disabled"

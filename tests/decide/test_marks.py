@@ -5,6 +5,7 @@ from tests.decide.builders import node, table
 
 LEAVING = "node-handover/leaving"
 EXCLUSION = "node.kubernetes.io/exclude-from-external-load-balancers"
+WAITING = "node-handover/waiting-for"
 REPLACED = "node-handover/replaced-exclusion"
 
 
@@ -81,6 +82,10 @@ def test_exclude(labels, expected):
         "a cordon that we found is not": (
             node(unschedulable=True, labels={LEAVING: "found-cordoned"}),
             [{"metadata": {"labels": {LEAVING: None}}}],
+        ),
+        "what it waited for goes": (
+            node(labels={LEAVING: "found-cordoned"}, annotations={WAITING: "waiting"}),
+            [{"metadata": {"labels": {LEAVING: None}, "annotations": {WAITING: None}}}],
         ),
         "a replaced value is put back": (
             node(labels={EXCLUSION: "node-handover-leaving"}, annotations={REPLACED: "False"}),

@@ -14,6 +14,7 @@ from handover.aws.eks import Endpoint, Tokens
 from handover.decide.departure import marks
 from handover.kube.api import EksKube
 from handover.kube.cluster import Cluster
+from handover.model.controllers import DisruptionBudget
 from handover.model.objects import Node, Pod
 from handover_lab.aws.iam import Role
 from handover_lab.cluster import manifests
@@ -125,6 +126,20 @@ async def confined(lab, node):
         yield worker
 
 
+async def assert_warns_once(lab, worker, view, resource, name):
+    stored = await lab.admin.get(resource, name)
+    target = view.model_validate(stored)
+    for _ in range(2):
+        event = f"node-handover.{target.uid}.1", "HandoverBlocked", "Mend it.", 0
+        await asyncio.to_thread(worker.cluster.warn_on, target, *event)
+
+    # These are the fields by which `kubectl describe` looks for Events.
+    about = {"kind": stored["kind"], "name": name, "namespace": target.namespace, "uid": target.uid}
+    ours = [e for e in await lab.admin.items("events") if e["reason"] == "HandoverBlocked"]
+    (found,) = (event for event in ours if about.items() <= event["involvedObject"].items())
+    assert found["metadata"]["namespace"] == target.namespace
+
+
 async def test_handover_can_mark_a_node_and_change_nothing_else_of_it(lab):
     (machine,) = await lab.start_nodes(1)
     machine.stop_kubelet()
@@ -142,17 +157,21 @@ async def test_handover_can_mark_a_node_and_change_nothing_else_of_it(lab):
         await apply(marks.cordon)
         # The controller's own change of the node is not held to the policy.
         await until(lambda: lab.nodes.named(machine.name)["spec"].get("taints"), "the taint")
+        noted = annotations({names.WAITING_ANNOTATION: "waiting for pod default/web to stop"})
+        assert await worker.refusal("nodes", machine.name, noted, query="") == ""
         await apply(marks.clear)
         await asyncio.to_thread(worker.cluster.record_event, machine.name, "Drained", "", False, 0)
 
     node = await lab.admin.get("nodes", machine.name)
     assert node["metadata"]["labels"][names.EXCLUSION_LABEL] == "false"
     assert "unschedulable" not in node["spec"]
+    assert names.WAITING_ANNOTATION not in node["metadata"].get("annotations", {})
 
 
 async def test_handover_can_surge_cut_off_and_remove_a_pod_and_change_nothing_else_of_it(lab):
     (machine,) = await lab.start_nodes(1)
     await lab.run(manifests.deployment("web", 1), manifests.deployment("api", 2))
+    await lab.admin.create(manifests.budget("web", maxUnavailable=1))
     (web,), (evicted, deleted) = lab.ready_pods("web"), lab.ready_pods("api")
     machine.stop_kubelet()
     name, status = web["metadata"]["name"], f"{evicted['metadata']['name']}/status"
@@ -177,6 +196,9 @@ async def test_handover_can_surge_cut_off_and_remove_a_pod_and_change_nothing_el
         await worker.assert_refused("pods", name, TO_A_SURGED_POD)
         await call(worker.cluster.undo_surge, web)
         assert (await now(web))["metadata"]["labels"] == web["metadata"]["labels"]
+
+        await assert_warns_once(lab, worker, Pod, "pods", name)
+        await assert_warns_once(lab, worker, DisruptionBudget, "poddisruptionbudgets", "web")
 
         await worker.assert_refused("pods", status, TO_ANY_OBJECT + TO_A_STATUS)
         assert await worker.refusal("pods", status, conditions(UNREADY), query="") == ""

@@ -5,12 +5,13 @@ from itertools import pairwise
 
 import pytest
 
-from tests.simulation.helpers import finish, vault
+from tests.simulation.helpers import duration, finish, leave, vault
 from tests.simulation.kubelet import Failure
 from tests.simulation.unanswered import CAUSES, HOUR, Shop
 from tests.simulation.workloads import App
 from tests.simulation.world import World
 
+WAITING_FOR = "node-handover/waiting-for"
 TOPIC = "arn:aws:sns:eu-west-1:123456789012:chat"
 
 
@@ -60,14 +61,14 @@ def for_teams(world):
 
 
 def test_a_budget_that_holds_many_nodes_for_hours_always_has_an_event_and_never_many():
-    world = Shop("none", nodes=4, tick=30)
-    world.cluster.add(vault(4))
-    world.run(120)
-    world.terminate(*world.hosts_of("vault")[:3], shrink=False)
+    world = World(nodes=6, apps=[vault(4)], tick=5)
+    first, second, third, *_ = world.hosts_of("vault")
+    world.terminate(first, second, third, shrink=False)
     world.run(500)
     assert for_teams(world) == []
     world.run(600)
     world.restart_workers()
+    world.tick_seconds = 30
     world.run(1.5 * HOUR)
 
     events = for_teams(world)
@@ -115,3 +116,43 @@ def test_a_team_with_very_many_pods_in_the_way_hears_of_a_few():
     world.run(200)
 
     assert len(for_teams(world)) == 5
+
+
+def waiting_for(world, instance_id):
+    return world.node_of(instance_id)["metadata"].get("annotations", {}).get(WAITING_FOR)
+
+
+def meet_notes(world, status=None):
+    """Answers each patch of the annotation with this status, if any. Returns those patches."""
+    notes = []
+
+    def webhook(patch):
+        if patch["metadata"].get("annotations", {}).get(WAITING_FOR):
+            notes.append(patch)
+            return status
+        return None
+
+    world.cluster.node_webhook = webhook
+    return notes
+
+
+def test_a_held_node_says_what_it_waits_for_with_few_patches():
+    world = World(apps=[vault()], tick=5)
+    notes, held = meet_notes(world), leave(world, "vault")
+    world.run(900)
+
+    assert waiting_for(world, held) == world.action(held).reason
+    assert "PodDisruptionBudget shop/vault" in waiting_for(world, held)
+    assert len(notes) <= 3
+
+
+@pytest.mark.parametrize("status", [403, 500])
+def test_a_refused_annotation_costs_a_drain_nothing(status):
+    def drain(answer):
+        world = World(tick=3)
+        notes = meet_notes(world, answer)
+        finish(world, instance_id := leave(world, "web"))
+        assert notes
+        return duration(world, instance_id), world.action(instance_id).warnings
+
+    assert drain(status) == drain(None)

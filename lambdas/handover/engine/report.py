@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from handover.decide.departure import obstacles
+from handover.decide.departure import marks, obstacles
 from handover.decide.verdicts import Wait
-from handover.errors import OutOfTime, Unavailable
+from handover.errors import ClusterUnavailable, Conflict, OutOfTime, Unavailable
 from handover.model.action import Outcome, Phase
 from handover.model.losses import Obstacle
 from handover.model.notifications import Kind, Notification
@@ -81,11 +81,20 @@ class Reporter:
             self._post_on_node(reason)
 
     def held_by(self, wait: Wait) -> None:
-        step = self.step
-        if not self.is_silent:
-            due = obstacles.worth_telling(wait, step.action, step.settings, step.now)
-            with step.outside.time_limit.until(step.stop_by):
-                tell_teams(step.outside, self._with_budgets(due), f"node {step.action.node}")
+        """The next step has been asked for by now, so nothing here can delay it."""
+        step, outside, node = self.step, self.step.outside, self.step.node_as_read
+        if self.is_silent or isinstance(wait.error, ClusterUnavailable):
+            return
+        due = obstacles.worth_telling(wait, step.action, step.settings, step.now)
+        with outside.time_limit.until(step.stop_by):
+            # The next step may begin when it is due, and a patch would then be in its way.
+            with (
+                suppress(Unavailable, Conflict, OutOfTime),
+                outside.time_limit.until(step.action.chain.due_at),
+            ):
+                for mark in marks.show_wait(node, step.action, step.settings) if node else ():
+                    outside.cluster.patch("nodes", mark.node, mark.patch)
+            tell_teams(outside, self._with_budgets(due), f"node {step.action.node}")
 
     def _with_budgets(self, found: list[Obstacle]) -> Iterator[Obstacle]:
         """An eviction's refusal does not give its budget's UID."""

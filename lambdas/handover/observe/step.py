@@ -89,10 +89,14 @@ class Step:
         return self.outside.nodes.find(action.instance_id, self.machine, self.now - age)
 
     @property
+    def node_as_read(self) -> Node | None:
+        """None if the step has not read it since its last write. This reads nothing."""
+        return self.__dict__.get("node")
+
+    @property
     def node_name(self) -> str | None:
         """As last known. This reads nothing."""
-        node: Node | None = self.__dict__.get("node")
-        return node.name if node else self.action.node
+        return self.node_as_read.name if self.node_as_read else self.action.node
 
     @cached_property
     def listed_pods(self) -> list[Pod]:

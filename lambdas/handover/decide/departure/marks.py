@@ -4,11 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from handover import names
+from handover.decide import durations
 from handover.decide.departure import targets
 from handover.decide.verdicts import Again, Decision, PatchNode, do
 from handover.model.action import Action, Phase
 from handover.model.objects import Node
 from handover.settings import Settings
+from handover.text import brief
 
 # The cloud provider's service controller takes these values to mean "not excluded".
 FALSE_SPELLINGS = ("0", "f", "F", "false", "False", "FALSE")
@@ -82,6 +84,24 @@ def exclude(node: Node) -> list[PatchNode]:
     return [PatchNode(node, {"metadata": metadata}, "set the exclusion label on")]
 
 
+def show_wait(node: Node, action: Action, settings: Settings) -> list[PatchNode]:
+    """Every controller that watches the Node hears of a patch, so they are few.
+
+    After the first, only a pause that runs into the drain's next minute gets one.
+    """
+    text, shown = brief(action.reason), node.annotations.get(names.WAITING_ANNOTATION)
+    since, period = (
+        action.drain.cordoned_at or action.started_at,
+        durations.for_controller(settings),
+    )
+    begins, ends = ((at - since) // period for at in (action.chain.stepped_at, action.chain.due_at))
+    is_due = begins != ends or (shown is None and begins == 0)
+    if not (is_due and node.is_marked_leaving) or text == shown or action.outcome:
+        return []
+    patch = {"metadata": {"annotations": {names.WAITING_ANNOTATION: text}}}
+    return [PatchNode(node, patch, "note the wait on")]
+
+
 def clear(node: Node) -> list[PatchNode]:
     replaced = node.annotations.get(names.REPLACED_EXCLUSION_ANNOTATION)
     labels: dict[str, str | None] = {names.LEAVING_LABEL: None} if node.is_marked_leaving else {}
@@ -90,6 +110,8 @@ def clear(node: Node) -> list[PatchNode]:
     annotations: dict[str, str | None] = {}
     if replaced is not None:
         annotations[names.REPLACED_EXCLUSION_ANNOTATION] = None
+    if names.WAITING_ANNOTATION in node.annotations:
+        annotations[names.WAITING_ANNOTATION] = None
     if before := node.labels.get(names.SCALE_DOWN_LABEL):
         labels[names.SCALE_DOWN_LABEL] = None
         annotations[names.SCALE_DOWN_ANNOTATION] = "false" if before == names.WAS_FALSE else None
