@@ -133,7 +133,7 @@ def test_a_rollback_that_is_denied_cancels_and_prints_the_nodes_and_the_way_back
     assert (ended.code, "Cause: `AWS would not roll it back" in ended.out) == (1, True)
     assert ended.out.endswith(
         f"1 node(s) are on version 2: `{node['node']}`.\n\nTo go back to version 1:\n\n"
-        "    handover refresh workers --template-version 1 --outdated --stack Other"
+        "    handover refresh workers --template-version 1 --outdated --cluster shop --stack Other"
         " --region eu-west-1\n\n"
     )
 
