@@ -8,7 +8,7 @@ import pytest
 from tests.simulation.helpers import duration, finish, leave, vault
 from tests.simulation.kubelet import Failure
 from tests.simulation.unanswered import CAUSES, HOUR, Shop
-from tests.simulation.workloads import App
+from tests.simulation.workloads import App, Job
 from tests.simulation.world import World
 
 WAITING_FOR = "node-handover/waiting-for"
@@ -107,6 +107,16 @@ def test_a_lasting_loss_is_told_at_once_on_its_own_object(stake, cause, kind):
     assert {(each["kind"], each["namespace"]) for each in about} == {(kind, "shop")}
     assert len({each["uid"] for each in about}) == len(about) == 2
     assert all(world.stake.remedy in event["message"] for event in for_teams(world))
+
+
+def test_a_job_that_keeps_a_node_waiting_is_told_how_to_let_it_go():
+    world = World(apps=[Job("backup", run_seconds=HOUR)], tick=5)
+    leave(world, "backup")
+    world.run(750)
+
+    (event,) = for_teams(world)
+    assert event["involvedObject"]["uid"] == world.cluster.pods_of("backup")[0]["metadata"]["uid"]
+    assert "node-handover/let-finish" in event["message"]
 
 
 def test_a_team_with_very_many_pods_in_the_way_hears_of_a_few():
