@@ -24,7 +24,7 @@ class Waits:
         self._since = {text: self._since.get(text, now) for text in seen}
         waits = dict(self._since)
         for action in self._history.open:
-            began = (entry.at for entry in action.timeline[::-1] if entry.text == action.reason)
+            began = (e.at for e in action.timeline[::-1] if not e.text.startswith("warning"))
             waits[f"{name_of(action)}, which is {brief(action.reason)}"] = next(
                 began, action.phase_started_at
             )
