@@ -89,8 +89,8 @@ class Settings(BaseModel):
     def _has_groups(self) -> Self:
         if not (self.auto_scaling_groups or self.discover_groups):
             raise ValueError(
-                "The setting auto_scaling_groups is missing: name the cluster's groups "
-                "(-c auto_scaling_groups=...), or tag them and set discover_groups."
+                "The setting auto_scaling_groups is missing: list the cluster's groups there, "
+                "or tag them and set discover_groups."
             )
         return self
 

@@ -39,7 +39,7 @@ def _move(aws: Aws, old: str, new: str) -> list[Problem]:
         return [Problem(Fault.BUSY, f"cannot tell whether cluster {old} still exists: {error}.")]
     refusal = (
         f"this stack serves cluster {old}, which still exists and would lose its hooks. Give "
-        f"{new} a stack of its own with -c stack_name=NAME, or uninstall from {old} first."
+        f"{new} a stack of its own with the setting stack_name, or uninstall from {old} first."
     )
     return [Problem(Fault.SETUP, refusal)]
 
