@@ -9,14 +9,14 @@ from handover.names import PREFIX
 SPOT_SECONDS, SPOT_PATIENCE_SECONDS = 120, 75
 # docs/settings.md, "What happens when": a forced drain ends within another hour.
 OVERTIME_SECONDS = 3600
-# docs/traffic.md, "The order of pods": all pods are stopped together this long before that end.
+# docs/apps.md, "The order of pods": all pods are stopped together this long before that end.
 LAST_SECONDS = 45
 CRITICAL_ORDER = 1000
 # docs/traffic.md, "An outage": with no heartbeat, a drain is forced after 25 of its 30 minutes.
 SILENT_SHARE = 25 / 30
-# The same: a drain is forced this long before AWS's own limit on its hook.
+# docs/losses.md, "What happens instead": a held drain ends this long before AWS's own limit on its hook.
 LAST_CALL_SECONDS = 1800
-# docs/groups.md, "Trouble stays in its group": this many abandoned launches in a row.
+# docs/traffic.md, "A stopped refresh": this many abandoned launches in a row.
 BAD_LAUNCHES = 3
 
 # The marks by which an owner keeps a pod, or gives something up
