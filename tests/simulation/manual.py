@@ -14,7 +14,7 @@ LAST_SECONDS = 45
 CRITICAL_ORDER = 1000
 # docs/traffic.md, "An outage": with no heartbeat, a drain is forced after 25 of its 30 minutes.
 SILENT_SHARE = 25 / 30
-# docs/losses.md, "What happens instead": a held drain ends this long before AWS's own limit on its hook.
+# docs/losses.md, "What happens instead": a held drain ends this long before AWS ends its hook.
 LAST_CALL_SECONDS = 1800
 # docs/traffic.md, "A stopped refresh": this many abandoned launches in a row.
 BAD_LAUNCHES = 3
