@@ -21,7 +21,10 @@ ROOT = Path(__file__).parents[2]
 COMMITS = {"0.1.0": "846c9d0", "0.2.0": "f29cfc5", "0.3.0": "65f6104"}
 
 
-@pytest.fixture(params=COMMITS)
+# The simulation carries on from what the older ones have stored.
+@pytest.fixture(
+    params=[*(pytest.param(old, marks=pytest.mark.soak) for old in ("0.1.0", "0.2.0")), "0.3.0"]
+)
 def released(request, nodejs, tmp_path):
     commit = COMMITS[request.param]
     archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
