@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from handover.aws.autoscaling import as_refresh
 from handover.errors import Unavailable
 from handover.model.action import Action, Transition
 from handover.model.groups import REFRESHING
@@ -29,7 +28,7 @@ Facts = dict[str, Any]
 
 
 def history_of(services: Outside, group: str, refresh: InstanceRefreshTypeDef) -> GroupHistory:
-    known = as_refresh(refresh, services.clock())
+    known = times.dated(refresh, services.clock())
     # AWS cuts its times down to whole seconds.
     until = math.inf if known.status in REFRESHING else (known.ended_at or math.inf) + 1
     return GroupHistory(services, group, known.started_at, until)
@@ -46,7 +45,7 @@ class Report:
 
     def __post_init__(self) -> None:
         self._now = self.services.clock()
-        self._known = as_refresh(self.refresh, self._now)
+        self._known = times.dated(self.refresh, self._now)
         self._gaps: list[str] = []
 
     def facts(self) -> Facts:

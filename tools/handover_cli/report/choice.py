@@ -8,11 +8,11 @@ from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from handover.aws.api import listing
-from handover.aws.autoscaling import as_refresh
 from handover.errors import HandoverError
 from handover.outside import Outside
 from handover.store.table_store import KEEP_SECONDS
 from handover_cli import output
+from handover_cli.report import times
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import InstanceRefreshTypeDef
@@ -60,7 +60,7 @@ def _of_group(services: Outside, group: str) -> Iterator[Listed]:
         AutoScalingGroupName=group,
     )  # fmt: skip
     for raw in takewhile(
-        lambda r: (as_refresh(r, now).ended_at or now) > now - KEEP_SECONDS, refreshes
+        lambda r: (times.dated(r, now).ended_at or now) > now - KEEP_SECONDS, refreshes
     ):
-        yield Listed(group, raw, as_refresh(raw, now).started_at, followed_by)
+        yield Listed(group, raw, times.dated(raw, now).started_at, followed_by)
         followed_by = raw["InstanceRefreshId"]

@@ -1,17 +1,30 @@
 """Where a refresh's time went, and what held it."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
+from handover.aws.autoscaling import as_refresh
 from handover.model.action import Action, Transition
+from handover.model.groups import Refresh
 from handover_cli.history import Waited, longest, waits_of
+
+if TYPE_CHECKING:
+    from types_boto3_autoscaling.type_defs import InstanceRefreshTypeDef
 
 # Nodes move side by side, so each second goes to the first of these that applies.
 HELD, DRAINING, LAUNCHING, AUTO_SCALING = "held", "draining", "launching", "auto_scaling"
 HOLDS = ("waiting for recovery", "waiting for its refresh", "blocked", "past the deadline")
+
+
+def dated(refresh: InstanceRefreshTypeDef, now: float) -> Refresh:
+    """A refresh that was cancelled while it was Pending has an end, but no start."""
+    return as_refresh(refresh, as_refresh(refresh, now).ended_at or now)
 
 
 def holds(actions: Sequence[Action], now: float) -> list[Waited]:
