@@ -9,6 +9,8 @@ from handover.model.refreshes import Ground, RefreshRecord
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import InstanceRefreshTypeDef
 
+UNEXPLAINED = "it was cancelled, and Handover has no record of stopping it"
+
 
 def of(
     refresh: InstanceRefreshTypeDef, record: RefreshRecord | None, why: str | None = None
@@ -23,7 +25,7 @@ def of(
     # One abandoned launch among good ones is no cause of anything.
     objections = record.objections if record else ()
     found = next((o.why for o in objections if o.ground is not Ground.ABANDONED_LAUNCH), None)
-    unexplained = "it was cancelled, and not by Handover's Lambdas" if "Cancel" in status else None
+    unexplained = UNEXPLAINED if "Cancel" in status else None
     return why or (found and f"Handover objected: {found}") or of_aws or unexplained
 
 

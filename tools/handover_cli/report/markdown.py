@@ -51,7 +51,7 @@ def _head(facts: Facts) -> Iterator[str]:
         yield f"Cause: {code(reason)}"
     yield from (f"**This report is incomplete.** {code(gap)}" for gap in facts["gaps"])
     old, new = facts["old_version"], facts["new_version"]
-    versions = f"{old} to {new}" if new and old != new else old or "unknown"
+    versions = f"{old or 'unknown'} to {new}" if new and old != new else old or "unknown"
     span = f"to {facts['ended_at']}" if facts["ended_at"] else "until now"
     counts = [f"{facts['replaced']} replaced"]
     counts += [f"{n} {words}" for key, words in OTHER_COUNTS.items() if (n := facts[key])]
@@ -95,7 +95,7 @@ def _workloads(facts: Facts) -> Iterator[str]:
     lines += [f"Fell short: {code(each['shortfall'])}" for each in others if each["shortfall"]]
     yield _bullets(lines)
     if moved := [each["name"] for each in others if not each["shortfall"]]:
-        yield f"{len(moved)} workload(s) moved without falling short: {_names(moved)}."
+        yield f"{len(moved)} workload(s) were affected, and did not fall short: {_names(moved)}."
 
 
 def _warnings(facts: Facts) -> Iterator[str]:
@@ -151,9 +151,10 @@ def _way_back(facts: Facts) -> Iterator[str]:
         what = f"are on version {version}" if version else "were launched by this refresh"
         yield f"{len(nodes)} node(s) {what}{': ' if nodes else ''}{_names(nodes)}."
         yield f"To go back to version {steps['version']}:" if steps["version"] else "To go back:"
-        yield _commands(steps["commands"])
         words, _, command = (steps["note"] or "").partition(": ")
-        yield from (f"{words}:", _commands([command])) if command else [words]
+        commands = _commands(steps["commands"])
+        # What has to be done first stands before the commands that people paste.
+        yield from (commands, f"{words}:", _commands([command])) if command else (words, commands)
     elif not later:
         yield "There is nothing to undo."
     if command := facts["way_on"]:

@@ -53,7 +53,10 @@ class WayBack:
         desired, group = rollback.desired_by(self.refresh), as_group(self.history.described)
         new = self._rolled_out(desired, is_superseded)
         old = self._old_version(new, is_superseded)
-        is_new_version = bool(new and (desired or old))
+        membership = self.history.membership
+        # The old nodes had another template, or left no record of theirs.
+        is_old_unknown = new in membership.new_templates and new not in membership.old_templates
+        is_new_version = bool(new and (desired or old or is_old_unknown))
         if is_new_version:
             # A launch that the group does not need is withdrawn.
             staying = (
@@ -69,7 +72,7 @@ class WayBack:
         has_changed = members and (old or self.history.membership.new_members)
         is_needed = has_changed or is_set_to_new or self.refresh["Status"] in REFRESHING
         return {
-            "old_version": old or version_number(new),
+            "old_version": old or (None if is_old_unknown else version_number(new)),
             "new_version": version_number(new) if is_new_version else None,
             "on_new_version": [
                 {"instance_id": member.instance_id, "node": self._node_name(member)}
@@ -93,7 +96,7 @@ class WayBack:
         else:
             what = f"version {old}" if old else "the template version or the AMI that it had"
             note, again = (
-                f"Before you start that refresh, set the group back to {what}.",
+                f"Before you start a refresh, set the group back to {what}.",
                 self.invocation.start(name),
             )
         is_reversible = not rollback.obstacle(self._present, desired)
