@@ -138,7 +138,8 @@ def _group(services: Outside, raw: AutoScalingGroupTypeDef, actions: list[Action
     attended = {action.instance_id for action in actions}
     record = services.state.refresh(group.name, refresh["InstanceRefreshId"]) if refresh else None
     outdated = templates.count_outdated(services.aws, raw, desired)
-    failed_version = _failed_version(services, raw, record) if record and outdated else None
+    has_changed = record and (outdated or _has_changed_version(services, record))
+    failed_version = _failed_version(services, raw, record) if has_changed else None
     return {
         "name": group.name,
         # The nodes that differ from a bad image are the good ones.
@@ -170,18 +171,23 @@ def _cause(refresh: InstanceRefreshTypeDef, record: RefreshRecord | None, now: f
     return cause.of(refresh, record) or ""
 
 
+def _has_changed_version(services: Outside, record: RefreshRecord) -> bool:
+    """True if the pods that fail have come from a node of another version."""
+    left = services.state.latest(record.blame.instance_id) if record.blame else None
+    return bool(left and left.template not in record.passed)
+
+
 def _failed_version(
-    services: Outside, raw: AutoScalingGroupTypeDef, record: RefreshRecord
+    services: Outside, raw: AutoScalingGroupTypeDef, record: RefreshRecord | None
 ) -> int | None:
     """The version that the group is set to, if its last refresh has found that one bad."""
-    if not cause.blames_image(record):
+    if not (failed := cause.failed_templates(services, record)):
         return None
-    abandoned = filter(None, map(services.state.latest, record.abandoned))
-    failed = {*record.passed, *(action.template for action in abandoned)}
     for main in templates.specifications(templates.of(raw))[:1]:
-        present = f"{main['LaunchTemplateId']}/{templates.number_of(services.aws, main)}"
-        if present in failed:
-            return version_number(present)
+        with suppress(Unavailable):  # EC2 may not resolve an alias
+            present = f"{main['LaunchTemplateId']}/{templates.number_of(services.aws, main)}"
+            if present in failed:
+                return version_number(present)
     return None
 
 

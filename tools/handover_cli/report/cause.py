@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from handover.model.refreshes import Ground, RefreshRecord
+from handover.outside import Outside
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import InstanceRefreshTypeDef
 
+MOST_REFRESHES = 10
 UNEXPLAINED = "it was cancelled, and Handover has no record of stopping it"
 
 
@@ -34,3 +37,23 @@ def blames_image(record: RefreshRecord | None) -> bool:
         return False
     decisive = (o for o in record.objections if record.stop and o.why == record.stop.why)
     return bool(record.blame) or any(objection.ground.blames_image for objection in decisive)
+
+
+def failed_templates(services: Outside, record: RefreshRecord | None) -> set[str]:
+    """The template versions that this refresh has found bad."""
+    if not (record and blames_image(record)):
+        return set()
+    abandoned = filter(None, map(services.state.latest, record.abandoned))
+    return {*record.passed, *(action.template for action in abandoned)}
+
+
+def failed_before(services: Outside, group: str, refresh_id: str) -> set[str]:
+    """The template versions that earlier refreshes found bad, and none has rolled out since."""
+    listed = services.autoscaling.latest_refreshes(group, MOST_REFRESHES)
+    failed: set[str] = set()
+    for each in takewhile(lambda each: each["InstanceRefreshId"] != refresh_id, reversed(listed)):
+        record = services.state.refresh(group, each["InstanceRefreshId"])
+        if record and each["Status"] == "Successful":
+            failed -= set(record.passed)
+        failed |= failed_templates(services, record)
+    return failed

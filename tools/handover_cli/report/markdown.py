@@ -155,6 +155,8 @@ def _way_back(facts: Facts) -> Iterator[str]:
         commands = _commands(steps["commands"])
         # What has to be done first stands before the commands that people paste.
         yield from (commands, f"{words}:", _commands([command])) if command else (words, commands)
+    elif facts["old_version_failed"]:
+        yield f"Version {facts['old_version']} failed in an earlier refresh: do not go back to it."
     elif not later:
         yield "There is nothing to undo."
     if command := facts["way_on"]:

@@ -71,14 +71,17 @@ class WayBack:
         is_set_to_new = old and (not desired or self.refresh["Status"] == "Successful")
         has_changed = members and (old or self.history.membership.new_members)
         is_needed = has_changed or is_set_to_new or self.refresh["Status"] in REFRESHING
+        has_failed = not is_superseded and self._has_failed(new, old)
+        is_needed = is_needed and not (is_superseded or has_failed)
         return {
+            "old_version_failed": has_failed,
             "old_version": old or (None if is_old_unknown else version_number(new)),
             "new_version": version_number(new) if is_new_version else None,
             "on_new_version": [
                 {"instance_id": member.instance_id, "node": self._node_name(member)}
                 for member in members
             ],
-            "way_back": self._steps(old, desired) if is_needed and not is_superseded else None,
+            "way_back": self._steps(old, desired) if is_needed else None,
             "way_on": None
             if is_superseded
             else self._way_on(version_number(new) if desired else None),
@@ -87,6 +90,14 @@ class WayBack:
     @property
     def _present(self) -> templates.Configuration:
         return templates.of(self.history.described)
+
+    def _has_failed(self, new: str, old: int | None) -> bool:
+        """The refresh that mends a bad image must not offer that image as its way back."""
+        name, refresh_id = self.history.group.name, self.refresh["InstanceRefreshId"]
+        with suppress(Unavailable):
+            failed = cause.failed_before(self.services, name, refresh_id) if old else set()
+            return f"{new.partition('/')[0]}/{old}" in failed
+        return False
 
     def _steps(self, old: int | None, desired: templates.Configuration) -> dict[str, Any]:
         name, status = self.history.group.name, self.refresh["Status"]
