@@ -57,6 +57,15 @@ def test_a_bad_image_tells_of_the_launches_once_and_of_the_stopped_refresh():
     assert "to join the cluster" in told(world)[0]["description"]
 
 
+def test_a_loss_ahead_names_the_old_node_and_not_the_launch_that_found_it():
+    world = World(apps=[vault()], **TELLING)
+    (stuck,) = world.hosts_of("vault")
+    world.refresh()
+    world.run_until(lambda: told(world))
+
+    assert f"lose something: node `{world.node_name(stuck)}`" in told(world)[0]["description"]
+
+
 def test_a_topic_that_is_down_delays_no_hook_and_gets_the_news_later():
     def unverified(down):
         world = World(launch_timeout_seconds=120, on_launch_timeout="continue", **TELLING)

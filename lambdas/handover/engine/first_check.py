@@ -33,10 +33,10 @@ def take_round(step: Step) -> None:
     claimed = record.first_check.but(due_at=step.now + ROUND_SECONDS)
     step.outside.state.save_refresh(record.but(first_check=claimed))
     check, found = _round(step, refresh, record.first_check.through)
-    lasting = [loss for loss in found if loss.kind in NEVER_BROKEN or not record.is_way_back]
-    if lasting:
+    found = [each for each in found if each[1].kind in NEVER_BROKEN or not record.is_way_back]
+    if lasting := [loss for _, loss in found]:
         why = joined([str(loss) for loss in lasting])
-        Reporter(step).loss_ahead(why)
+        Reporter(step).loss_ahead(why, found[0][0])
         refresh_owner.object_to(step, Ground.LASTING_LOSS, why)
     elif check.trouble and step.now > refresh.started_at + OUTAGE_IN_REFRESH_SECONDS:
         why = f"the old nodes cannot be checked for what they would lose: {check.trouble}"
@@ -47,8 +47,10 @@ def take_round(step: Step) -> None:
         tell_teams(step.outside, (loss.obstacle for loss in lasting), held)
 
 
-def _round(step: Step, refresh: Refresh, through: str) -> tuple[FirstCheck, list[Loss]]:
-    found: list[Loss] = []
+def _round(
+    step: Step, refresh: Refresh, through: str
+) -> tuple[FirstCheck, list[tuple[Node, Loss]]]:
+    found: list[tuple[Node, Loss]] = []
     until = min(step.now + ROUND_SECONDS, (step.now + step.stop_by) / 2)
     try:
         with step.outside.time_limit.until(step.stop_by):
@@ -57,8 +59,10 @@ def _round(step: Step, refresh: Refresh, through: str) -> tuple[FirstCheck, list
             inspector = Inspector(step.outside, step.group(), leaving, refresh.started_at)
             waived = step.outside.state.waived(step.action.group, refresh.id)
             for instance_id in sorted(each for each in old if each > through):
-                losses = inspector.losses_on(old[instance_id])
-                found += (loss for loss in losses if loss.is_lasting and loss.kind not in waived)
+                losses = inspector.losses_on(node := old[instance_id])
+                found += (
+                    (node, each) for each in losses if each.is_lasting and each.kind not in waived
+                )
                 through = instance_id
                 if step.now > until:
                     raise OutOfTime

@@ -12,7 +12,7 @@ from handover.errors import ClusterUnavailable, Conflict, OutOfTime, Unavailable
 from handover.model.action import Outcome, Phase
 from handover.model.losses import Obstacle
 from handover.model.notifications import Kind, Notification
-from handover.model.objects import Pod
+from handover.model.objects import Node, Pod
 from handover.observe.step import Step
 from handover.outside import Outside
 from handover.telemetry import Metric, phase_metric
@@ -108,10 +108,11 @@ class Reporter:
         self.measure(Metric.BLOCKED_DRAIN)
         self._notify(Kind.DRAIN_BLOCKED, why)
 
-    def loss_ahead(self, why: str) -> None:
+    def loss_ahead(self, why: str, node: Node) -> None:
+        """It is about an old node, and not about the launch that has checked it."""
         self.log(logging.ERROR, why, reason=why)
         self.measure(Metric.BLOCKED_DRAIN)
-        self._notify(Kind.LOSS_AHEAD, why)
+        self._notify(Kind.LOSS_AHEAD, why, node)
 
     def overdue(self, why: str, *, in_refresh: bool) -> None:
         self.log(logging.ERROR, f"overdue: {why}", reason=why)
@@ -144,10 +145,11 @@ class Reporter:
                 reason = f"Handover{action.phase.capitalize()}"
                 outside.cluster.record_event(action.node, reason, brief(text), warning, step.now)
 
-    def _notify(self, kind: Kind, why: str) -> None:
+    def _notify(self, kind: Kind, why: str, other: Node | None = None) -> None:
         """Failing to store a notification is no error, since an alarm says the same."""
         step, outside, action = self.step, self.step.outside, self.step.action
         if outside.topic and not self.is_silent:
-            about = action.group, action.instance_id, action.node or action.instance_id
+            own = action.instance_id, action.node or action.instance_id
+            about = action.group, *((other.instance_id, other.name) if other else own)
             with suppress(Unavailable, OutOfTime), outside.time_limit.until(step.stop_by):
                 outside.state.post(Notification(kind, *about, brief(why), step.now))
