@@ -18,6 +18,7 @@ CASES = {
         chaos=Chaos(crash=0.004), unknowns=Unknowns(False, True, False, True, False),
     ),
     "a StatefulSet makes its slow pods in order": draw(553),
+    "a last pod's sibling has turned unready, and never crashed": draw(319),
     "a StatefulSet needs an autoscaler's node for each pod": draw(1591),
     "a stuck pod could move only to a bad node that is still launching": draw(63),
     "a launch sees the rollback before it sees why": draw(1347),

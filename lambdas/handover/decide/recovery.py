@@ -30,8 +30,6 @@ KEPT_SECONDS = 900
 # An overdue recovery is checked this many times less often.
 SLOWDOWN = 3
 LONGEST_PAUSE_SECONDS = 300
-# A kubelet writes a pod's start time and its first conditions within this time of each other.
-FIRST_STATUS_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ def as_replica(pod: Pod, settings: Settings, now: float) -> Replica:
     is_crashing = pod.has_failed_since(recently if pod.is_ready else pod.unready_since)
     if pod.is_ready and not is_crashing:
         return Replica(*known, started_at, True, took=max(0, pod.unready_since - started_at))
-    was_ready = bool(pod.started_at) and pod.unready_since > started_at + FIRST_STATUS_SECONDS
+    was_ready = pods.was_ready(pod)
     since = started_at if is_crashing else pod.unready_since if was_ready else pod.first_probed_at
     refusal = pod.scheduler_refusal
     return Replica(

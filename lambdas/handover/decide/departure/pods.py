@@ -20,6 +20,8 @@ CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 KARPENTER_ANNOTATION = "karpenter.sh/do-not-disrupt"
 AUTOSCALER_ANNOTATION = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 # A match starts only at the first of some digits, or the search would take quadratic time.
+# A kubelet writes a pod's start time and its first conditions within this time of each other.
+FIRST_STATUS_SECONDS = 2
 GO_DURATION = re.compile(r"(?<!\d)(\d+(?:\.\d+)?)(h|ms|m|s)")
 UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
@@ -65,6 +67,12 @@ def waives_keep_last(pod: Pod) -> bool:
 
 def runs_to_completion(pod: Pod) -> bool:
     return pod.restart_policy != "Always"
+
+
+def was_ready(unready: Pod) -> bool:
+    """Its condition has changed since it started, so it is neither slow to start nor a standby."""
+    started_at = unready.started_at or math.inf
+    return unready.unready_since > started_at + FIRST_STATUS_SECONDS
 
 
 def waives_finishing(pod: Pod) -> bool:

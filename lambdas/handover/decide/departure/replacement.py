@@ -5,8 +5,8 @@ is `NEVER`, a time at which the wait ends by itself, or `EXPECTED`. The best of 
 sets it, and the lack of a node limits it.
 
 A workload that had more Ready pods before can have them again, so its replacement is expected. So
-is one that cannot start, since the last pod could not either. Any other unready sibling may be a
-standby, and is awaited only for a while.
+is one that cannot start, since the last pod could not either. A sibling that was never Ready may
+be a standby, and is awaited only for a while.
 """
 
 import math
@@ -14,6 +14,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 
 from handover.decide import deadlines, durations, losses
+from handover.decide.departure import pods
 from handover.model.action import Action
 from handover.model.balancers import Health, Reading
 from handover.model.drain_queue import behind
@@ -136,7 +137,8 @@ def _starts_by(sibling: Pod, case: Case) -> float:
         return now + settings.poll_seconds
     if _is_kept_out(sibling, case):
         return sibling.created_at + durations.for_controller(settings)
-    is_failing = sibling.has_failed_since(now - durations.for_replacement(settings))
+    recently = now - durations.for_replacement(settings)
+    is_failing = sibling.has_failed_since(recently) or pods.was_ready(sibling)
     # The last pod's replacement would fare no better, unless it would be of another revision.
     is_omen = sibling.revision == case.pod.revision and (is_failing or sibling.scheduler_refusal)
     if shortfall.is_short or (shortfall.is_kept and is_omen):
