@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from handover.decide import recovery
 from handover.decide.shortfall import Circumstances, review_workload
+from handover.model.clock import Clock
 from handover.model.recovery import Awaited, Recovery, Replica
 from handover.model.refreshes import Ground
 from handover.settings import Settings
@@ -142,3 +143,21 @@ def test_the_verdict_on_a_pod_that_is_tried_on_an_old_node(outcome, now, ground)
     record = recovery.reviewed(record, [review(outcome, now, record.awaited[0])], True, now)
 
     assert (recovery.verdict(record, SETTINGS, now) or [None])[0] is ground
+
+
+@table(
+    "is_short, gap, given_back",
+    {
+        "a lost message while pods fail": (True, 60, 0),
+        "an outage while pods fail": (True, 600, 600),
+        "a lost message while pods start": (False, 60, 60),
+    },
+)
+def test_the_time_that_a_workload_gets_back_after(is_short, gap, given_back):
+    record = Recovery(
+        instance_id="i-1", sequence=1, group="workers", began_at=990, expires_at=9000,
+        awaited=(DB.but(is_short=is_short),), clock=Clock(started_at=990, runs_until=1100),
+    )  # fmt: skip
+    (awaited,) = recovery.resumed(record, SETTINGS, 1100 + gap).awaited
+
+    assert awaited.missing_since == DB.missing_since + given_back

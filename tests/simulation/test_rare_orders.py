@@ -31,6 +31,7 @@ CASES = {
     "a Job that can be retried runs up to a deadline that forces": draw(2127),
     "an operator scales down while all of its members wait to leave": draw(73153),
     "two departures ask for the rollback at once": draw(8243),
+    "lost checks put off the verdict on pods that keep crashing": draw(349),
 }  # fmt: skip
 
 COSTLY = ("a StatefulSet makes its slow pods in order",)

@@ -63,6 +63,11 @@ def until_pod_is_broken(settings: Settings) -> float:
     return settings.recovery_timeout_seconds / 2
 
 
+def until_checks_are_down(settings: Settings) -> float:
+    """A shorter gap between checks is a lost message, which the sweep makes up for: 150 s."""
+    return settings.recovery_timeout_seconds / 4
+
+
 def for_trial(settings: Settings) -> float:
     """For a pod that crashes on new nodes to show how it does on an old one: three minutes."""
     return 0.3 * min(settings.recovery_timeout_seconds, for_replacement(settings))

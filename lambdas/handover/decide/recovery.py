@@ -106,15 +106,21 @@ def on_record(awaited: Awaited, first: Awaited | None) -> Awaited:
     )
 
 
-def resumed(recovery: Recovery, now: float) -> Recovery:
-    """Gives back the time for which its clock stood still, when nothing could be checked."""
+def resumed(recovery: Recovery, settings: Settings, now: float) -> Recovery:
+    """Gives back the time for which its clock stood still, when nothing could be checked.
+
+    What was short already goes on failing while a check is merely late, so it gets none of that.
+    """
     clock = recovery.clock or Clock(started_at=recovery.began_at, runs_until=recovery.due_at)
     lost = clock.lost(now)
+    is_outage = lost > durations.until_checks_are_down(settings)
     awaited = tuple(
         each.but(
             missing_since=each.missing_since and each.missing_since + lost,
             unreplaced_since=each.unreplaced_since and each.unreplaced_since + lost,
         )
+        if is_outage or not each.is_short
+        else each
         for each in recovery.awaited
     )
     return recovery.but(awaited=awaited, clock=clock.wound(now, now))

@@ -40,7 +40,7 @@ def run(outside: Outside, instance_id: str, stop_by: float) -> None:
         # A later action of the instance may be the latest, and it is this departure that counts.
         departure = action.but(overrides=tags, started_at=record.began_at)
         step = Step(outside, departure, stop_by, acts=False)
-        _Check(step, recovery.resumed(_attributed(step, record), step.now)).run()
+        _Check(step, recovery.resumed(_attributed(step, record), step.settings, step.now)).run()
 
 
 def _attributed(step: Step, record: Recovery) -> Recovery:
