@@ -51,6 +51,10 @@ def before_letting_in(step: Step) -> Stopped | Held | None:
         return None
     record = record_of(step, refresh)
     missing = obstacles(step.group(), _recoveries(step), step.action, record, refresh.started_at)
+    # Groups share workloads, and only one of them may have seen a pod fail.
+    elsewhere = {awaited.workload: awaited.reason for awaited in step.short_in_other_groups()}
+    counted = step.outside.state.first_count
+    missing += [why for workload, why in elsewhere.items() if counted(refresh.id, workload)]
     missing += refresh_hold.unchecked(record)
     return Held(rules.rule(record, refresh, step.group(), step.settings, missing))
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from handover import names
 from handover.decide import durations, losses, recovery
 from handover.decide.departure import cut_off
-from handover.errors import Unavailable
+from handover.errors import GroupMissing, Unavailable
 from handover.kube import workloads
 from handover.model.action import Action, Transition
 from handover.model.balancers import Balancer
@@ -17,7 +17,7 @@ from handover.model.drain_queue import Ahead, QueuePosition, ahead_of
 from handover.model.groups import REFRESHING, Group, Machine, Refresh
 from handover.model.losses import Loss, LossKind
 from handover.model.objects import Node, Pod
-from handover.model.recovery import Recovery, WorkloadKey
+from handover.model.recovery import Awaited, Recovery, WorkloadKey
 from handover.observe.losses import Inspector
 from handover.outside import Outside
 from handover.settings import Settings
@@ -125,19 +125,26 @@ class Step:
         serving = [pod for pod in self.pods if recovery.is_expected_back(pod)]
         if not serving or self.without_aws or self.action.transition is not Transition.TERMINATE:
             return []
-        short = {
-            (each.refresh_id, awaited.workload): awaited
-            for each in self.recoveries()
-            for awaited in each.awaited
-            if awaited.is_short
-        }
-        refresh = self.refresh() if short else None
+        is_any_short = any(a.is_short for each in self.recoveries() for a in each.awaited)
+        refresh = self.refresh() if is_any_short else None
         if not (refresh and refresh.was_under_way_at(self.began_at)) or refresh.is_undone:
             return []
-        found = (
-            (p, short.get((refresh.id, key))) for p in serving if (key := workloads.lineage(p))
-        )
+        own = (a for r in self.recoveries() if r.refresh_id == refresh.id for a in r.awaited)
+        short = {a.workload: a for a in (*self.short_in_other_groups(), *own) if a.is_short}
+        found = ((p, short.get(key)) for p in serving if (key := workloads.lineage(p)))
         return [losses.of_short_workload(pod, awaited) for pod, awaited in found if awaited]
+
+    def short_in_other_groups(self) -> list[Awaited]:
+        """A stopped refresh has no say, or it would keep the other groups from going back."""
+        found, since = [], self.now - durations.for_controller(self.settings)
+        for each in self.recoveries():
+            short = [awaited for awaited in each.awaited if awaited.is_short]
+            if short and each.refresh_id and each.group != self.action.group:
+                with suppress(GroupMissing):
+                    refresh = self.outside.groups.latest_refresh(each.group, since)
+                    if refresh and refresh.is_running and refresh.id == each.refresh_id:
+                        found += [awaited for awaited in short if not awaited.balancer]
+        return found
 
     def keeps(self, kind: LossKind) -> bool:
         tag = self.known_group.tags.get(names.IGNORE_CHECKS, "")
