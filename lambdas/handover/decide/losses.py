@@ -49,9 +49,13 @@ def of_short_workload(pod: Pod, short: Awaited) -> Loss:
 
 
 def is_accepted(kind: LossKind, settings: Settings, ignored: Iterable[str]) -> bool:
+    is_kept = settings.keeps_what_would_be_lost or kind is LossKind.DATA
+    return is_listed(kind, ignored) or not is_kept
+
+
+def is_listed(kind: LossKind, ignored: Iterable[str]) -> bool:
     """`ignored` are lists of check ids, as people write them."""
-    is_listed = any(kind in text.lower().replace(",", " ").split() for text in ignored)
-    return is_listed or not (settings.keeps_what_would_be_lost or kind is LossKind.DATA)
+    return any(kind in text.lower().replace(",", " ").split() for text in ignored)
 
 
 def is_broken(pod: Pod, settings: Settings, now: float) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from handover import names
-from handover.decide import durations, losses, recovery
+from handover.decide import deadlines, durations, losses, recovery
 from handover.decide.departure import cut_off
 from handover.errors import GroupMissing, Unavailable
 from handover.kube import workloads
@@ -117,8 +117,20 @@ class Step:
         """What would be lost if its node left now. Nothing is kept from a node that has no time."""
         if self.action.is_hurried or self.node is None:
             return ()
-        found = [*self._inspector.losses_on(self.node, self.pods), *self._cannot_be_spared()]
-        return tuple(loss for loss in found if self.keeps(loss.kind))
+        found = [
+            loss
+            for loss in self._inspector.losses_on(self.node, self.pods)
+            if self.keeps(loss.kind)
+        ]
+        short = self._cannot_be_spared()
+        return (*found, *(loss for loss in short if self._keeps_for_now(loss.kind)))
+
+    def _keeps_for_now(self, kind: LossKind) -> bool:
+        """The policy `terminate` accepts it only at the deadline, so a rollback comes in time."""
+        due = deadlines.deadline(self.action, self.settings, self.now)
+        tag = self.known_group.tags.get(names.IGNORE_CHECKS, "")
+        is_waived = kind in self._waived or losses.is_listed(kind, [tag])
+        return self.keeps(kind) or not (is_waived or self.action.is_forced or self.now >= due)
 
     def _cannot_be_spared(self) -> list[Loss]:
         """A rollback has to get its nodes through, so there only a last pod stays."""
