@@ -112,11 +112,18 @@ class _Check:
     def _surroundings(self) -> tuple[Circumstances, dict[str, str]]:
         return observe.recovery.circumstances_of(self.step, self.record)
 
+    @cached_property
+    def _short_elsewhere(self) -> list[Awaited]:
+        return self.step.short_in_other_groups()
+
     def _review(self, awaited: Awaited) -> Awaited | None:
         step, refresh_id = self.step, self.record.refresh_id
         if awaited.balancer:
             return self._review_targets(awaited)
         if refresh_id and not awaited.is_on_record:
+            # A pod that another group's refresh has lost was not down before.
+            theirs = (a.before for a in self._short_elsewhere if a.workload == awaited.workload)
+            awaited = awaited.but(before=max([awaited.before, *theirs]))
             first = step.outside.state.note_count(refresh_id, awaited)
             awaited = recovery.on_record(awaited, first)
         replicas = observe.recovery.replicas(step, awaited)

@@ -60,7 +60,8 @@ class Watch:
             if (replica := recovery.as_replica(pod, step.settings, step.now)).is_crashing
             or replica.was_ready
         )
-        keys = sorted({key for key in failing if key and key not in awaited})
+        elsewhere = (a.workload for a in step.short_in_other_groups() if self.is_running)
+        keys = sorted({key for key in (*failing, *elsewhere) if key and key not in awaited})
         counts = filter(None, (step.outside.state.first_count(refresh_id, key) for key in keys))
         return [first.but(is_on_record=True) for first in islice(counts, self.MOST_AWAITED)]
 
