@@ -50,6 +50,7 @@ class Recovery:
         self._late, self._blamed, self._forced_at = set(), set(), {}
         self._overdue = set()  # These apps have been late in some refresh.
         self._harmed = {}  # This holds the refresh whose image keeps each app's pods down.
+        self._doomed = {}  # For each app, whether all of its pods had moved before any failed.
 
     def shortest_timeout(self, instance_id):
         """As it applies while a departure is still open."""
@@ -133,7 +134,8 @@ class Recovery:
                 yield "the refresh went on after a forced drain"
         for name, refresh in self._harmed.items():
             is_down = apps[name].replicas > 1 and not world.cluster.count_serving(name)
-            if is_down and refresh.status == "RollbackInProgress":
+            # Nothing can be known of an image before Kubernetes shows a failure.
+            if is_down and refresh.status == "RollbackInProgress" and not self._doomed[name]:
                 yield f"{name} reached zero despite a rollback"
 
     def holding(self, instance_id):
@@ -278,6 +280,8 @@ class Recovery:
         count.own_fault_since = (count.own_fault_since or world.now) if is_own else None
         if harmed:
             self._harmed[app.name] = refresh
+            if app.name not in self._doomed:
+                self._doomed[app.name] = self._had_all_moved(app, harmed)
         if lack.may_be_late and self._is_late(count):
             # The pods that one group's refresh took can be stuck on the new nodes of another's.
             hosts = (world.instance_of(name) for pod in harmed if (name := pod["spec"]["nodeName"]))
@@ -292,6 +296,12 @@ class Recovery:
         is_hopeless = self._goes_on(count, count.own_fault_since, 2 * patience)
         if is_hopeless or self._goes_on(count, count.harmed_since, patience):
             yield f"the refresh went on though {app.name} has not come back"
+
+    def _had_all_moved(self, app, harmed):
+        """The first pods to fail had been Ready, and by then no other served on an old node."""
+        world = self.world
+        hosts = (world.instance_of(p["spec"]["nodeName"]) for p in world.cluster.serving(app.name))
+        return all("lapsed_at" in pod for pod in harmed) and all(map(self.launched_by, hosts))
 
     def _shortfall(self, app, count):
         """None unless the refresh has a part in it. Once back, it takes a failure to be short."""
