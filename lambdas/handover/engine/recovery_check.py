@@ -66,12 +66,13 @@ class _Check:
     def run(self) -> None:
         step, state, watch = self.step, self.step.outside.state, Watch(self.step, self.record)
         record = self.record.but(watches=watch.is_its_turn())
+        elsewhere = step.short_in_other_groups() if record.refresh_id else []
         reviews: list[Awaited | None] = []
         with suppress(OutOfTime, RateLimited), step.outside.time_limit.until(step.stop_by):
             if record.watches and len(record.awaited) < watch.MOST_AWAITED:
-                record = record.but(awaited=(*record.awaited, *watch.newly_failing()))
+                record = record.but(awaited=(*record.awaited, *watch.newly_failing(elsewhere)))
             for awaited in record.awaited if record.is_followed else ():
-                reviews.append(review := self._review(awaited))
+                reviews.append(review := self._review(awaited, elsewhere))
                 if record.refresh_id and review and _is_newly_short(review, awaited):
                     state.note_shortfall(record.refresh_id, review)
         is_behind = record.is_followed and len(reviews) < len(record.awaited)
@@ -112,17 +113,13 @@ class _Check:
     def _surroundings(self) -> tuple[Circumstances, dict[str, str]]:
         return observe.recovery.circumstances_of(self.step, self.record)
 
-    @cached_property
-    def _short_elsewhere(self) -> list[Awaited]:
-        return self.step.short_in_other_groups()
-
-    def _review(self, awaited: Awaited) -> Awaited | None:
+    def _review(self, awaited: Awaited, elsewhere: list[Awaited]) -> Awaited | None:
         step, refresh_id = self.step, self.record.refresh_id
         if awaited.balancer:
             return self._review_targets(awaited)
         if refresh_id and not awaited.is_on_record:
             # A pod that another group's refresh has lost was not down before.
-            theirs = (a.before for a in self._short_elsewhere if a.workload == awaited.workload)
+            theirs = (a.before for a in elsewhere if a.workload == awaited.workload)
             awaited = awaited.but(before=max([awaited.before, *theirs]))
             first = step.outside.state.note_count(refresh_id, awaited)
             awaited = recovery.on_record(awaited, first)

@@ -47,7 +47,7 @@ class Watch:
         is_in_doubt = any(not each.is_settled for each in (self.own, *self._others))
         return self.is_running or bool((is_in_doubt or self._is_blamed) and self._new_nodes)
 
-    def newly_failing(self) -> list[Awaited]:
+    def newly_failing(self, elsewhere: list[Awaited]) -> list[Awaited]:
         """The workloads that the refresh has touched, and that nobody awaits any more."""
         step, nodes, refresh_id = self.step, self._new_nodes, self.own.refresh_id or ""
         rest = nodes[OLDEST_NODES:]
@@ -60,8 +60,8 @@ class Watch:
             if (replica := recovery.as_replica(pod, step.settings, step.now)).is_crashing
             or replica.was_ready
         )
-        elsewhere = (a.workload for a in step.short_in_other_groups() if self.is_running)
-        keys = sorted({key for key in (*failing, *elsewhere) if key and key not in awaited})
+        theirs = (short.workload for short in elsewhere if self.is_running)
+        keys = sorted({key for key in (*failing, *theirs) if key and key not in awaited})
         counts = filter(None, (step.outside.state.first_count(refresh_id, key) for key in keys))
         return [first.but(is_on_record=True) for first in islice(counts, self.MOST_AWAITED)]
 
