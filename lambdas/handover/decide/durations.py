@@ -96,6 +96,11 @@ def until_cluster_is_down(settings: Settings) -> float:
     return OUTAGE_POLLS * settings.poll_seconds
 
 
+def until_aws_is_down(settings: Settings) -> float:
+    """A late drain evicts without AWS once that has not answered for this long: 30 s."""
+    return OUTAGE_POLLS * settings.poll_seconds
+
+
 def longest_backoff(poll_seconds: float) -> float:
     """The longest pause of a wait that could end at any moment: 30 s."""
     return 6 * poll_seconds

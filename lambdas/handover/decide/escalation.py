@@ -139,10 +139,11 @@ def may_evict_meanwhile(wait: Wait, action: Action, settings: Settings, now: flo
     if wait.kind is WaitKind.QUEUED:
         return True
     lacks_aws = wait.stops_clock and wait.stall is not StallKind.CLUSTER_DOWN
-    is_pressed = action.is_hurried or now >= min(
-        deadlines.half_time(as_timed(wait, action), settings, now),
-        deadlines.heartbeats_fail_for(action, EVICT_WITHOUT_HEARTBEATS),
-    )
+    # One failed call is no outage, and without AWS a pod cannot leave its target groups first.
+    has_lasted = not wait.error or action.clock.lost(now) >= durations.until_aws_is_down(settings)
+    is_late = has_lasted and now >= deadlines.half_time(as_timed(wait, action), settings, now)
+    is_unheard = now >= deadlines.heartbeats_fail_for(action, EVICT_WITHOUT_HEARTBEATS)
+    is_pressed = action.is_hurried or is_late or is_unheard
     return lacks_aws and is_pressed and action.drain.cordoned_at is not None
 
 
