@@ -38,7 +38,10 @@ CASES = {
     "lost checks put off the verdict on pods that keep crashing": draw(349),
 }  # fmt: skip
 
-COSTLY = ("a StatefulSet makes its slow pods in order",)
+COSTLY = (
+    "a StatefulSet makes its slow pods in order",
+    "pods fail late, when every old node has gone",
+)
 
 
 @pytest.mark.parametrize(
