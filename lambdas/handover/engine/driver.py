@@ -173,7 +173,11 @@ class Driver:
             if isinstance(verdict, Wait):
                 verdict = self._handle_wait(verdict)
             if isinstance(verdict, Wait) and is_late and self._waits_for_marks():
-                verdict = Again()
+                if step.without_aws:
+                    # It now sees no load balancer, so a phase would take the node to be in none.
+                    self._evict_without_aws(verdict)
+                else:
+                    verdict = Again()
             if not isinstance(verdict, Again):
                 return verdict
             if step.now > step.stop_by:
@@ -244,23 +248,25 @@ class Driver:
         return True
 
     def _evict_meanwhile(self, wait: Wait) -> Verdict:
-        """Evicts in a loop of its own, since asking AWS between evictions could use up the step."""
         step = self.step
         if not escalation.may_evict_meanwhile(wait, step.action, step.settings, step.now):
             return wait
-
-        def evict() -> Verdict:
-            with step.outside.time_limit.until(step.stop_by):
-                decision = lifecycle.evict_meanwhile(step)
-            return self.apply(decision) if isinstance(decision.then, Again) else wait
-
         if wait.error is None:
-            return self._attempt(evict)
-        step.without_aws = True
-        for _ in range(MOST_DECISIONS):
-            if not isinstance(self._attempt(evict), Again):
-                break
+            return self._attempt(partial(self._evict, wait))
+        self._evict_without_aws(wait)
         return wait
+
+    def _evict_without_aws(self, wait: Wait) -> None:
+        """Evicts in a loop of its own, since asking AWS between evictions could use up the step."""
+        self.step.without_aws = True
+        for _ in range(MOST_DECISIONS):
+            if not isinstance(self._attempt(partial(self._evict, wait)), Again):
+                break
+
+    def _evict(self, wait: Wait) -> Verdict:
+        with self.step.outside.time_limit.until(self.step.stop_by):
+            decision = lifecycle.evict_meanwhile(self.step)
+        return self.apply(decision) if isinstance(decision.then, Again) else wait
 
     def _escalate(self, wait: Wait) -> Verdict:
         step, facts = self.step, observe.refresh.surroundings(self.step, wait)
