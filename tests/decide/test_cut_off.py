@@ -14,6 +14,7 @@ BY_SERVICE = CutOff(pod="web-1", name="shop/web-1", turns_unready=True)
 BY_ADDRESS = BY_SERVICE.but(addresses=(OURS,), seconds=20)
 DEREGISTERED = BY_ADDRESS.but(asked_at={WEB: 1000}, due_at=1020)
 MARKED = BY_SERVICE.but(marks=1, due_at=1003)
+BOTH = DEREGISTERED.but(marks=1, due_at=1023)
 DEREGISTER = f"deregister {ADDRESS} from target group web"
 MARK, EVICT = "mark pod shop/web-1 unready", "evict pod shop/web-1"
 
@@ -85,6 +86,25 @@ def carry_on(begun, now, given=None, healths=None, action=None):
         "kube-proxy gets its time": (MARKED, 1002, {"given": pod(ready=False)}, None),
         "and it is evicted": (MARKED, 1003, {"given": pod(ready=False)}, EVICT),
         "unless the kubelet has restored it": (MARKED, 1003, {}, MARK),
+        "which is only repeated if that was a moment ago": (BOTH, 1023, {}, MARK),
+        "but later its address may be back, whatever ELB shows": (
+            BOTH,
+            1030,
+            {"healths": {ADDRESS: "draining"}},
+            DEREGISTER,
+        ),
+        "a refused deregistration is not repeated at once": (
+            BOTH.but(asked_at={WEB: 1030}),
+            1030,
+            {},
+            MARK,
+        ),
+        "Spot cuts a second wait short too": (
+            BOTH.but(due_at=1050),
+            1031,
+            {"action": termination(reclaim_at=1060)},
+            MARK,
+        ),
         "Spot cuts the wait short": (
             DEREGISTERED,
             1005,
@@ -107,12 +127,10 @@ def test_an_address_that_may_have_had_traffic_again_starts_its_wait_anew():
         noted = cut_off.noted(termination(cut_offs=(begun,)), effect, True, now)
         return noted.drain.cut_offs[0].due_at
 
-    just_marked = DEREGISTERED.but(marks=1, due_at=1023)
-
     assert due_at(DEREGISTERED, "initial", 1015) == 1035
-    assert due_at(just_marked, "initial", 1023) == 1023
-    assert due_at(just_marked, "healthy", 1023) == 1043
-    assert due_at(just_marked, "initial", 1030) == 1050
+    assert due_at(BOTH, "initial", 1023) == 1023
+    assert due_at(BOTH, "healthy", 1023) == 1043
+    assert due_at(BOTH, "initial", 1030) == 1050
 
 
 def test_a_refused_eviction_calls_it_off():

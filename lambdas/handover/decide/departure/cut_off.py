@@ -163,10 +163,12 @@ def carry_on(facts: Progress, action: Action, settings: Settings, now: float) ->
             effects.append(EndCutOff(cut_off, is_called_off=True))
         elif cut_off.stays and action.phase in (Phase.CORDON, Phase.REPLACEMENT):
             continue  # An earlier action began it, and the pod may serve until a replacement does.
-        elif facts.has_aws and (left := _registered(cut_off, facts.readings, settings)):
+        elif facts.has_aws and (left := _registered(cut_off, pod, facts, settings, now)):
             for address in left:
                 addresses[address.balancer].append(address)
-        elif not cut_off.stays and (cut_off.is_due(now) or (is_pressed and not cut_off.marks)):
+        elif cut_off.stays:
+            continue
+        elif cut_off.is_due(now) or (is_pressed and (pod.is_ready or not cut_off.marks)):
             effects += _next_step(cut_off, pod, action, now)
     for arn, left in addresses.items():
         reading = facts.readings.get(arn)
@@ -176,12 +178,17 @@ def carry_on(facts: Progress, action: Action, settings: Settings, now: float) ->
 
 
 def _registered(
-    cut_off: CutOff, readings: Mapping[str, Reading], settings: Settings
+    cut_off: CutOff, pod: Pod, facts: Progress, settings: Settings, now: float
 ) -> list[Address]:
     def is_registered(address: Address) -> bool:
-        asked_at, reading = cut_off.asked_at.get(address.balancer), readings.get(address.balancer)
+        asked_at = cut_off.asked_at.get(address.balancer)
         if asked_at is None:
             return True
+        # A controller registers a pod whose mark is undone, and it may serve before ELB shows it.
+        is_undone = cut_off.marks and pod.is_ready
+        if is_undone and now > max(cut_off.due_at, asked_at) + ENDPOINT_SECONDS:
+            return True
+        reading = facts.readings.get(address.balancer)
         is_news = reading and reading.read_at >= asked_at + STALE_POLLS * settings.poll_seconds
         targets = reading.of(address.id) if reading and is_news else ()
         return any(t.port == address.port and t.health is not Health.DRAINING for t in targets)
