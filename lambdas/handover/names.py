@@ -35,6 +35,7 @@ DRAIN_ORDER_ANNOTATION = "node-handover/drain-order"
 # On a Pod, set by Handover: what is needed to hand it back to its ReplicaSet.
 SURGED_FROM_ANNOTATION = "node-handover/surged-from"
 SURGED_HASH_ANNOTATION = "node-handover/surged-hash"
+CUT_OFF_REASON = "NodeHandover"  # of the Ready condition of a pod that is marked unready
 TEMPLATE_HASH_LABEL = "pod-template-hash"
 ROLLOUT_HASH_LABEL = "rollouts-pod-template-hash"
 

@@ -6,7 +6,7 @@ from handover.decide.departure.last_target import Host, LocalEndpoints
 from handover.model.balancers import Kind, Owner
 from handover.model.controllers import DisruptionBudget
 from handover.model.drain_queue import Ahead
-from handover.model.objects import PodSpec
+from handover.model.objects import Condition, PodSpec
 from handover.model.selectors import Selector
 from handover.model.workloads import Room, Workload
 from tests.decide.builders import (
@@ -410,3 +410,12 @@ def test_a_budget_behind_a_local_service(here, elsewhere, ahead, expected):
     )
     facts = backing | {"ahead": Ahead(nodes=ahead)}
     assert told(decide(BOTH, balancer(service=LOCAL), **facts)) == expected
+
+
+def test_a_pod_that_another_departure_has_marked_unready_is_not_taken_for_a_standby():
+    mark = Condition(type="Ready", status="False", reason="NodeHandover", last_transition_time=2499)
+    marked = pod("web-2", spec={"node_name": "n2"}).model_copy(update={"conditions": (mark,)})
+    facts = backed_by(ONE, elsewhere=(marked,), replicas=2)
+    decision = decide(ALONE, now=2500, ahead=Ahead(nodes=frozenset({"n2"})), **facts)
+
+    assert told(decision) == [f"{AWAITS[0]}: behind node n2"]

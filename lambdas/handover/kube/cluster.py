@@ -147,7 +147,7 @@ class Cluster:
     def mark_unready(self, pod: Pod, now: float) -> None:
         """The kubelet undoes this at its next status sync, within ten seconds."""
         condition = {"type": "Ready", "status": "False", "lastTransitionTime": _timestamp(now)}
-        condition |= {"reason": "NodeHandover", "message": "It is about to be evicted."}
+        condition |= {"reason": names.CUT_OFF_REASON, "message": "It is about to be evicted."}
         patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
         self._patch("pods", pod, patch, "/status")
 

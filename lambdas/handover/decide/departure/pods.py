@@ -75,6 +75,11 @@ def was_ready(unready: Pod) -> bool:
     return unready.unready_since > started_at + FIRST_STATUS_SECONDS
 
 
+def is_ready_but_for_mark(pod: Pod) -> bool:
+    """A pod that a departure has marked unready is in good health, and about to be replaced."""
+    return pod.is_ready or any(each.reason == names.CUT_OFF_REASON for each in pod.conditions)
+
+
 def waives_finishing(pod: Pod) -> bool:
     return _annotation(pod, names.LET_FINISH_ANNOTATION) == "false"
 

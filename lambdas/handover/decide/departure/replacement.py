@@ -104,7 +104,11 @@ def of_members(case: Case, gone: Container[str]) -> Outlook | None:
     """Members may form a quorum. One that was down before any node left is not awaited."""
     workload, shortfall = case.workload, replace(case.workload.shortfall, is_kept=False)
     spared = replace(case, workload=replace(workload, shortfall=shortfall))
-    moving = [p for p in case.siblings if p.is_deleting or (p.is_ready and p.uid in gone)]
+    moving = [
+        other
+        for other in case.siblings
+        if other.is_deleting or (pods.is_ready_but_for_mark(other) and other.uid in gone)
+    ]
     is_starting = any(
         case.now < _starts_by(other, spared)
         for other in case.siblings
@@ -131,7 +135,7 @@ def room_until(case: Case) -> float:
 
 def _starts_by(sibling: Pod, case: Case) -> float:
     shortfall, settings, now = case.workload.shortfall, case.settings, case.now
-    if sibling.is_ready:
+    if pods.is_ready_but_for_mark(sibling):
         return EXPECTED
     if sibling.is_starting(now):
         return now + settings.poll_seconds
