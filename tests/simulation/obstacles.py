@@ -1,5 +1,6 @@
 """What a leaving node has good reason to wait for, going by the world's own state."""
 
+from tests.simulation.filters import closed_because
 from tests.simulation.floors import may_surge
 from tests.simulation.manual import terms
 from tests.simulation.pods import app_of, deleting
@@ -105,12 +106,22 @@ class Obstacles:
             is_last = serving == 1 and (app.replicas > 1 or may_surge(world, app))
             if is_last and world.has_room() and self._lacks_a_sibling(app):
                 return True
+            if serving == 1 and self._suits_no_node(app, instance_id):
+                return True
         # The targets of other leaving nodes are no substitute for its own.
         staying = set(world.in_service())
         return world.controller.is_down and any(
             instance_id in healthy and not healthy & staying
             for healthy in map(world.healthy_in, world.controlled)
         )
+
+    def _suits_no_node(self, app, instance_id):
+        """Kubernetes would leave its last pod's replacement Pending, which nobody has accepted."""
+        world = self.world
+        if terms(world, instance_id).accepts_losses or world.autoscaler or not world.has_room():
+            return False
+        nodes = world.cluster.nodes.values()
+        return not any(app.fits(node) and not closed_because(node) for node in nodes)
 
     def _lacks_a_member(self, app):
         world = self.world
