@@ -14,7 +14,7 @@ BY_SERVICE = CutOff(pod="web-1", name="shop/web-1", turns_unready=True)
 BY_ADDRESS = BY_SERVICE.but(addresses=(OURS,), seconds=20)
 DEREGISTERED = BY_ADDRESS.but(asked_at={WEB: 1000}, due_at=1020)
 MARKED = BY_SERVICE.but(marks=1, due_at=1003)
-BOTH = DEREGISTERED.but(marks=1, due_at=1023)
+BOTH = DEREGISTERED.but(marks=1, has_new_mark=True, due_at=1023)
 DEREGISTER = f"deregister {ADDRESS} from target group web"
 MARK, EVICT = "mark pod shop/web-1 unready", "evict pod shop/web-1"
 
@@ -131,6 +131,16 @@ def test_an_address_that_may_have_had_traffic_again_starts_its_wait_anew():
     assert due_at(BOTH, "initial", 1023) == 1023
     assert due_at(BOTH, "healthy", 1023) == 1043
     assert due_at(BOTH, "initial", 1030) == 1050
+
+
+def test_one_mark_that_is_undone_costs_one_more_wait_however_late_the_steps_are():
+    action, steps = termination(cut_offs=(DEREGISTERED,)), []
+    for now in (1020, 1100, 1200):
+        decision = carry_on(action.drain.cut_offs[0], now)
+        action = cut_off.noted(action, decision.effects[0], True, now)
+        steps.append(told(decision)[0])
+
+    assert steps == [MARK, DEREGISTER, MARK]
 
 
 def test_a_refused_eviction_calls_it_off():

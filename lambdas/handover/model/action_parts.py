@@ -83,6 +83,7 @@ class CutOff(Stored):
     due_at: float = 0  # of its next step
     restarts: int = 0
     marks: int = 0
+    has_new_mark: bool = False  # it was marked since its propagation time last began
 
     def is_due(self, now: float) -> bool:
         return now >= self.due_at

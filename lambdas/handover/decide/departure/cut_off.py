@@ -185,7 +185,7 @@ def _registered(
         if asked_at is None:
             return True
         # A controller registers a pod whose mark is undone, and it may serve before ELB shows it.
-        is_undone = cut_off.marks and pod.is_ready
+        is_undone = cut_off.has_new_mark and pod.is_ready
         if is_undone and now > max(cut_off.due_at, asked_at) + ENDPOINT_SECONDS:
             return True
         reading = facts.readings.get(address.balancer)
@@ -216,7 +216,9 @@ def noted(action: Action, effect: Effect, is_done: bool, now: float) -> Action:
                 return None
             case MarkUnready(pod) if pod.uid == cut_off.pod:
                 marked = cut_off.but(marks=cut_off.marks + 1, due_at=now + ENDPOINT_SECONDS)
-                return marked if is_done else cut_off.but(turns_unready=False)
+                return (
+                    marked.but(has_new_mark=True) if is_done else cut_off.but(turns_unready=False)
+                )
             case DeregisterAddresses(arn, addresses, served) if own := {*addresses} & {
                 *cut_off.addresses
             }:
@@ -226,8 +228,8 @@ def noted(action: Action, effect: Effect, is_done: bool, now: float) -> Action:
                 is_new = cut_off.marks and now <= cut_off.due_at + ENDPOINT_SECONDS
                 restarts = not is_new or any(address.id in served for address in own)
                 if restarts and is_done and cut_off.restarts < MOST_TRIES:
-                    due_at = now + cut_off.seconds
-                    cut_off = cut_off.but(due_at=due_at, restarts=cut_off.restarts + (not is_first))
+                    due_at, count = now + cut_off.seconds, cut_off.restarts + (not is_first)
+                    cut_off = cut_off.but(due_at=due_at, restarts=count, has_new_mark=False)
                 return cut_off.but(asked_at=cut_off.asked_at | {arn: now})
         return cut_off
 
