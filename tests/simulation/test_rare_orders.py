@@ -38,6 +38,7 @@ CASES = {
     "a pod of a shared workload fails on another group's new node": draw(215),
     "a workload is short before this group counts it": draw(305),
     "lost checks put off the verdict on pods that keep crashing": draw(349),
+    "the check that would show a refusal is late": draw(5235),
 }  # fmt: skip
 
 COSTLY = (

@@ -50,6 +50,12 @@ def is_back(awaited: Awaited, replicas: Sequence[Replica], node: str | None) -> 
     return len(serving) >= awaited.before and all(replica.node != node for replica in serving)
 
 
+def is_short_by(awaited: Awaited, settings: Settings, now: float) -> bool:
+    """A refusal needs only time to show, so a drain does not wait for a late check to say so."""
+    since = awaited.unreplaced_since
+    return awaited.is_short or bool(since and now >= since + durations.for_controller(settings))
+
+
 def is_failing(unready: Replica, siblings_took: float, settings: Settings, now: float) -> bool:
     to_start = max(durations.until_pod_is_broken(settings), 2 * siblings_took)
     return unready.is_crashing or unready.was_ready or now >= unready.since + to_start

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from handover import names
-from handover.decide import deadlines, durations, losses, recovery
+from handover.decide import deadlines, durations, losses, recovery, shortfall
 from handover.decide.departure import cut_off
 from handover.errors import GroupMissing, Unavailable
 from handover.kube import workloads
@@ -137,12 +137,13 @@ class Step:
         serving = [pod for pod in self.pods if recovery.is_expected_back(pod)]
         if not serving or self.without_aws or self.action.transition is not Transition.TERMINATE:
             return []
-        is_any_short = any(a.is_short for each in self.recoveries() for a in each.awaited)
+        is_short = partial(shortfall.is_short_by, settings=self.settings, now=self.now)
+        is_any_short = any(is_short(a) for each in self.recoveries() for a in each.awaited)
         refresh = self.refresh() if is_any_short else None
         if not (refresh and refresh.was_under_way_at(self.began_at)) or refresh.is_undone:
             return []
         own = (a for r in self.recoveries() if r.refresh_id == refresh.id for a in r.awaited)
-        short = {a.workload: a for a in (*self.short_in_other_groups(), *own) if a.is_short}
+        short = {a.workload: a for a in (*self.short_in_other_groups(), *own) if is_short(a)}
         found = ((p, short.get(key)) for p in serving if (key := workloads.lineage(p)))
         return [losses.of_short_workload(pod, awaited) for pod, awaited in found if awaited]
 
