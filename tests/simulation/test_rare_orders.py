@@ -39,9 +39,11 @@ CASES = {
     "a workload is short before this group counts it": draw(305),
     "lost checks put off the verdict on pods that keep crashing": draw(349),
     "the check that would show a refusal is late": draw(5235),
+    "members wait for one that its startup probe still allows time": draw(5343),
 }  # fmt: skip
 
 COSTLY = (
+    "members wait for one that its startup probe still allows time",
     "a StatefulSet makes its slow pods in order",
     "pods fail late, when every old node has gone",
 )

@@ -117,7 +117,9 @@ def of_members(case: Case, gone: Container[str]) -> Outlook | None:
     if workload.room is Room.NONE or not (moving or is_starting or shortfall.is_short):
         return None
     ahead = behind(other for other in moving if other.spec.node_name in case.nodes_ahead)
-    return Outlook(EXPECTED, not moving, ahead)
+    # Nobody has to act while a member's startup probe still allows it time.
+    has_time = any(other.is_starting(case.now) for other in case.siblings)
+    return Outlook(EXPECTED, not (moving or has_time), ahead)
 
 
 def room_until(case: Case) -> float:
