@@ -40,9 +40,11 @@ CASES = {
     "lost checks put off the verdict on pods that keep crashing": draw(349),
     "the check that would show a refusal is late": draw(5235),
     "members wait for one that its startup probe still allows time": draw(5343),
+    "a sound group waits for pods that crash in another": draw(5265),
 }  # fmt: skip
 
 COSTLY = (
+    "a sound group waits for pods that crash in another",
     "members wait for one that its startup probe still allows time",
     "a StatefulSet makes its slow pods in order",
     "pods fail late, when every old node has gone",

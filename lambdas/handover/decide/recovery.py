@@ -141,6 +141,24 @@ def reviewed(
     return recovery.but(failed_at=now, on_trial=on_trial)
 
 
+def awaits_other_verdict(
+    recovery: Recovery, every: Sequence[Recovery], settings: Settings, now: float
+) -> bool:
+    """Its pods fail on nodes of another group, whose refresh gets the time to bring them back."""
+    theirs = {
+        awaited.workload
+        for other in every
+        if other.refresh_id and other.group != recovery.group
+        for awaited in other.awaited
+        if awaited.is_short
+    }
+    grace = durations.for_trial(settings) + durations.for_controller(settings)
+    is_theirs = (
+        a.ground is Ground.FAILS_ELSEWHERE and a.workload in theirs for a in recovery.overdue
+    )
+    return not recovery.on_trial and all(is_theirs) and now < (recovery.failed_at or 0) + grace
+
+
 def verdict(recovery: Recovery, settings: Settings, now: float) -> tuple[Ground, str] | None:
     """What to tell people and its refresh, if the time for that has come."""
     if recovery.failed_at is None or recovery.is_reported:

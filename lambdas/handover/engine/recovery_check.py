@@ -84,7 +84,9 @@ class _Check:
                 record, step.action, step.group(), is_behind, step.settings, step.now
             )
         )
-        if verdict := recovery.verdict(record, step.settings, step.now):
+        timing = step.settings, step.now
+        verdict = recovery.verdict(record, *timing)
+        if verdict and not recovery.awaits_other_verdict(record, step.recoveries(), *timing):
             Reporter(step).overdue(verdict[1], in_refresh=record.refresh_id is not None)
             if record.refresh_id:
                 refresh_owner.object_to(step, *verdict)
