@@ -5,6 +5,7 @@ import pytest
 from handover.names import LAUNCH_HOOK
 from handover_lab.aws.basics import Unknowns
 from tests.simulation.batches import CALMING_SECONDS, GOOD_IMAGES, OWN_FAULTS, BatchCase, Run
+from tests.simulation.refreshes import draw
 
 WAITS = Unknowns(refresh_waits_for_hooks=True)
 ROLLING_BACK = {"RollbackInProgress"}
@@ -120,3 +121,19 @@ def test_a_living_cluster_holds_no_launch_for_long():
 
     assert run.statuses() == {"Successful"}
     assert max((hook.ended_at or run.world.now) - hook.started_at for hook in launches) < 600
+
+
+@pytest.mark.soak
+def test_a_group_closes_its_new_nodes_for_the_trial_of_another_and_opens_them_again():
+    run = Run(draw(5365))
+    world, group, refresh = run.world, run.world.groups[-1], run.refreshes[-1]
+
+    def is_closed():
+        new = (world.node_of(m.id) for m in group.having("InService") if m.id not in run.old)
+        return any(node["spec"].get("unschedulable") for node in new)
+
+    world.run_until(is_closed)
+    world.run_until(lambda: not is_closed())
+
+    assert refresh.status == "InProgress"
+    assert run.until_decided().statuses() == {"Cancelled"}

@@ -79,15 +79,27 @@ class Watch:
         }
         step, new = self.step, {node.name for node in self._new_nodes}
         cluster, is_cordoned = step.outside.cluster, False
-        workloads_in_turn = [awaited for awaited in short.values() if not awaited.balancer]
-        step.outside.rng.shuffle(workloads_in_turn)
-        for awaited in workloads_in_turn if new else ():
-            pods = observe.recovery.pods_of(step, awaited)
+        in_turn = [(awaited, 0.0) for awaited in short.values() if not awaited.balancer]
+        in_turn += [(a, since) for a, since in self._trials_elsewhere() if a.workload not in short]
+        step.outside.rng.shuffle(in_turn)
+        for awaited, since in in_turn if new else ():
+            pods = (p for p in observe.recovery.pods_of(step, awaited) if p.created_at >= since)
             stuck = [pod for pod in pods if pod.spec.node_name in new and self._is_stuck(pod)]
             if stuck and workloads.has_room(cluster, stuck[0], lambda node: node.name not in new):
                 is_cordoned = is_cordoned or self._cordon()
                 for pod in stuck:
                     Live(step).perform(Evict(pod))
+
+    def _trials_elsewhere(self) -> Iterator[tuple[Awaited, float]]:
+        """A pod that another group tries on old nodes proves nothing if it lands on these.
+
+        Each comes with the start of its trial. Older pods stay, as this refresh's own evidence.
+        """
+        for each in self.step.recoveries() if self.is_running else ():
+            if each.group != self.own.group and each.failed_at:
+                yield from (
+                    (a, int(each.failed_at)) for a in each.awaited if str(a) in each.on_trial
+                )
 
     def _is_stuck(self, pod: Pod) -> bool:
         """One that is merely starting could turn Ready before its eviction arrives."""

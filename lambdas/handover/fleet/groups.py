@@ -20,7 +20,7 @@ from handover.errors import GroupMissing, Unavailable
 from handover.fleet.cache import Cache, Cached
 from handover.fleet.discovered import DiscoveredGroups, Discovery, DiscoveryMode
 from handover.fleet.token_bucket import TokenBucket
-from handover.model.groups import REFRESHING, Group, Hook, Member, Refresh
+from handover.model.groups import Group, Hook, Member, Refresh
 from handover.settings import Settings, Wiring
 
 # A decision about capacity needs a fresh reading. To confirm a hook or a tag, an older one will do.
@@ -118,10 +118,6 @@ class Groups:
                 return member
         self.refresh()
         return self._members.get(instance_id) or self._autoscaling.member(instance_id)
-
-    def is_refreshing(self, name: str) -> bool:
-        refresh = self.latest_refresh(name)
-        return refresh is not None and refresh.status in REFRESHING
 
     def latest_refresh(self, name: str, since: float = 0) -> Refresh | None:
         def read() -> list[dict[str, Any]]:

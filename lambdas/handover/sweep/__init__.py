@@ -23,7 +23,7 @@ from handover.engine.report import log
 from handover.errors import Conflict, OutOfTime, Unavailable
 from handover.inbox import terminating_scan, verify
 from handover.model.action import OVERDUE_POLLS, Action
-from handover.model.groups import HOOKS, WAIT_STATES, Group
+from handover.model.groups import HOOKS, REFRESHING, WAIT_STATES, Group
 from handover.model.notice import Errand, Notice, Task
 from handover.model.objects import Node
 from handover.model.recovery import Recovery
@@ -264,8 +264,7 @@ class _Sweep:
                 announcer.look_at(group)
 
     def _is_leaving(self, node: Node, group: Group) -> bool:
-        # A recovery cordons the nodes of a failed refresh, ahead of their replacement.
-        if node.is_marked_leaving and self._outside.groups.is_refreshing(group.name):
+        if node.is_marked_leaving and self._is_closed_by_recovery(node, group):
             return True
         # Asked after the Node was read: an action is always stored before it marks anything.
         latest = self._outside.state.latest(node.instance_id)
@@ -275,6 +274,16 @@ class _Sweep:
         if reclaim_at is not None and now < reclaim_at + RECLAIM_SLACK_SECONDS:
             return True
         return latest.is_open
+
+    def _is_closed_by_recovery(self, node: Node, group: Group) -> bool:
+        """New nodes are cordoned for a trial, and a failed refresh's until they are replaced."""
+        refresh = self._outside.groups.latest_refresh(group.name)
+        if not (refresh and refresh.status in REFRESHING):
+            return False
+        goes_on = refresh.is_running and refresh.started_at <= node.created_at
+        if not goes_on or self._recoveries is None:
+            return True
+        return any(r.on_trial or (r.failed_at and r.group == group.name) for r in self._recoveries)
 
     def _patch(self, patches: list[PatchNode]) -> None:
         for effect in patches:
