@@ -41,6 +41,7 @@ CASES = {
     "the check that would show a refusal is late": draw(5235),
     "members wait for one that its startup probe still allows time": draw(5343),
     "a sound group waits for pods that crash in another": draw(5265),
+    "a Spot node is lost between a drain's start and its hook": draw(5359),
 }  # fmt: skip
 
 COSTLY = (

@@ -11,6 +11,7 @@ class Waits:
     def __init__(self, world):
         self.world = world
         self._replaced = set()  # The hooks with these tokens need not wait for a replacement.
+        self._replaced_early = set()  # These instances left a full group, before any hook.
 
     def review(self):
         world = self.world
@@ -20,6 +21,10 @@ class Waits:
             for member in leavers:
                 if not (is_short and self._may_wait(member)):
                     self._replaced.update(action.token for action in member.actions)
+            # A drain can begin before its hook, and another node may be lost in between.
+            early = group.having("Terminating")
+            if early and len(group.having("InService")) >= group.desired:
+                self._replaced_early.update(member.id for member in early)
 
     def awaits_replacement(self, instance_id):
         member, group = self.world.member(instance_id), self.world.group_of(instance_id)
@@ -40,5 +45,6 @@ class Waits:
         return (
             (node is None or ready(node) or any(map(ready, pods)))
             and hook.token not in self._replaced
+            and member.id not in self._replaced_early
             and world.now < hook.started_at + terms(world, member.id).replacement_wait
         )
