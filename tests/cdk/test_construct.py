@@ -144,6 +144,7 @@ def test_twice_in_one_account(cdk, new_app):
         assert not any(
             fixed_names & set(resource.get("Properties", ()))
             for resource in template["Resources"].values()
+            if resource["Type"] != "AWS::Lambda::Alias"  # Its name counts only within its function.
         )
     alarms = [
         a
