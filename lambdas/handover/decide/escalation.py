@@ -26,7 +26,6 @@ from handover.decide.verdicts import (
     remember,
 )
 from handover.model.action import Action, Outcome, Phase
-from handover.model.clock import StallKind
 from handover.model.drain_queue import ForcedNode
 from handover.model.groups import Group
 from handover.model.losses import Loss
@@ -138,9 +137,10 @@ def may_evict_meanwhile(wait: Wait, action: Action, settings: Settings, now: flo
     """The node's targets have to wait, which need not hold up the pods that do not serve them."""
     if wait.kind is WaitKind.QUEUED:
         return True
-    lacks_aws = wait.stops_clock and wait.stall is not StallKind.CLUSTER_DOWN
+    lacks_aws = wait.is_aws_error if wait.error else wait.stops_clock
     # One failed call is no outage, and without AWS a pod cannot leave its target groups first.
-    has_lasted = not wait.error or action.clock.lost(now) >= durations.until_aws_is_down(settings)
+    fails_for = now - (action.chain.aws_fails_since or now)
+    has_lasted = not wait.error or fails_for >= durations.until_aws_is_down(settings)
     is_late = has_lasted and now >= deadlines.half_time(as_timed(wait, action), settings, now)
     is_unheard = now >= deadlines.heartbeats_fail_for(action, EVICT_WITHOUT_HEARTBEATS)
     is_pressed = action.is_hurried or is_late or is_unheard

@@ -305,6 +305,10 @@ def waiting(action: Action, wait: Wait, now: float) -> Action:
         action = action.but(reason=wait.reason).noting(wait.reason, now)
     elif wait.reason != action.reason:
         action = action.but(reason=wait.reason, shrunk_at=now)
+    if not wait.stops_clock:
+        action = action.but(aws_fails_since=None)
+    elif wait.is_aws_error:
+        action = action.but(aws_fails_since=action.chain.aws_fails_since or now)
     clock = action.clock
     if not wait.stops_clock:
         return action.but(clock=clock.wound(now, now).stalled(wait.stall, now, wait.moved_at))
