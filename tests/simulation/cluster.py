@@ -345,6 +345,7 @@ class Cluster:
             return
         kubelet.report_serving(pod, app, now)
         set_ready(pod, True)
+        pod["metadata"]["resourceVersion"] += ".1"  # A write of its status is a change too.
         if app.has_volume:
             self.storage.attach(pod["metadata"]["name"], node)
 

@@ -32,6 +32,7 @@ CASES = {
     "an operator scales down while all of its members wait to leave": draw(73153),
     "a late step evicts without AWS, and then waits for its marks": draw(84),
     "one call fails just after a worker has died": draw(5174),
+    "a pod turns Ready between its reading and its eviction": draw(5390),
     "a single pod suits none of the new nodes": draw(61),
     "two departures ask for the rollback at once": draw(8243),
     "pods fail late, when every old node has gone": draw(59),

@@ -133,7 +133,7 @@ class EndCutOff:
 class Evict:
     pod: Pod
     at_once: bool = False  # no other pod could take its requests, so a cut-off would only delay
-    if_unchanged: bool = False  # the kubelet may have made it Ready again
+    if_unchanged: bool = False  # the kubelet may have made it Ready since it was read
 
     def __str__(self) -> str:
         return f"evict pod {self.pod}"

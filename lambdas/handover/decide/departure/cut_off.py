@@ -198,10 +198,8 @@ def _registered(
 
 def _next_step(cut_off: CutOff, pod: Pod, action: Action, now: float) -> list[Effect]:
     removal = drain.removal(pod, action, now)
-    if not cut_off.turns_unready or deadlines.is_out_of_time(action, now):
+    if not (cut_off.turns_unready and pod.is_ready) or deadlines.is_out_of_time(action, now):
         return [removal]
-    if not pod.is_ready:
-        return [replace(removal, if_unchanged=True) if isinstance(removal, Evict) else removal]
     if cut_off.marks < MOST_TRIES:
         return [MarkUnready(pod)]
     return [Warn(f"pod {pod} keeps turning Ready again, so requests may fail as it stops"), removal]

@@ -89,7 +89,8 @@ def act_on(
 
 def removal(pod: Pod, action: Action, now: float) -> Evict | Delete:
     if not action.is_forced:
-        return Evict(pod)
+        # An unready pod is in no traffic, but only for as long as it stays so.
+        return Evict(pod, if_unchanged=not pod.is_ready)
     seconds_left = int(deadlines.final_limit(action, now) - now) - KILL_MARGIN_SECONDS
     grace = pod.deletion_grace or pod.spec.termination_grace_period_seconds
     return Delete(pod, min(grace, max(1, seconds_left)))
