@@ -83,6 +83,19 @@ def test_a_job_is_cut_short_at_the_deadline_and_named():
     assert "shop/report" in warned(world, leaving) + world.action(leaving).reason
 
 
+@pytest.mark.parametrize("policy", ["hold", "retain", "terminate"])
+def test_a_job_that_is_retried_has_the_whole_timeout_and_then_leaves_as_any_pod_does(policy):
+    job = report({}, 10**6, backoff_limit=3)
+    world = Layout(apps=[job], drain_timeout_seconds=200, on_drain_timeout=policy, tick=5)
+    world.group.retains = policy == "retain"
+    leaving = leave(world, "report")
+    world.run(190)
+    assert job.failures == 0
+    finish(world, leaving)
+
+    assert (job.failures, world.action(leaving).outcome) == (1, Outcome.DRAINED)
+
+
 def test_a_spot_reclaim_leaves_a_job_time_to_stop():
     world = Layout(apps=[report(LET_FINISH, 10**6)], spot_interruptions=True)
     (doomed,) = world.hosts_of("report")

@@ -88,6 +88,8 @@ def escalate(
         return _overdue_drain(nowhere, replace(facts, forced=None), action, settings, now)
     if now < deadlines.deadline(action, settings, now) or (wait.is_undecided and not is_deleted):
         return None
+    if _is_winding_up(wait, action, settings, now):
+        return None
     if not is_kept:
         return _overdue_drain(wait, facts, action, settings, now)
     if not deadlines.is_routine(action):
@@ -96,6 +98,12 @@ def escalate(
     return (
         _retained(wait) if is_retained and facts.group and facts.group.retains_abandoned else None
     )
+
+
+def _is_winding_up(wait: Wait, action: Action, settings: Settings, now: float) -> bool:
+    """Work that had the whole timeout still has to stop, and so do the pods that come after it."""
+    until = deadlines.deadline(action, settings, now) + durations.until_blocked(settings)
+    return action.drain.has_cut_work_short and now < until and not (wait.blocked or wait.obstacles)
 
 
 def _cause_for_alarm(

@@ -169,9 +169,12 @@ class Driver:
         step = self.step
         is_late = 0 < step.action.chain.due_at < step.now - cut_off.ENDPOINT_SECONDS
         for _ in range(MOST_DECISIONS):
+            was_overdue = self._is_overdue()
             verdict = self._attempt(self._run_phase)
             if isinstance(verdict, Wait):
-                verdict = self._handle_wait(verdict)
+                # The rules have their say at the deadline before it ends their wait.
+                is_stale = self._is_overdue() and not was_overdue
+                verdict = Again() if is_stale else self._handle_wait(verdict)
             if isinstance(verdict, Wait) and is_late and self._waits_for_marks():
                 if step.without_aws:
                     # It now sees no load balancer, so a phase would take the node to be in none.
@@ -186,6 +189,10 @@ class Driver:
         wait = self._out_of_time()
         verdict = self._attempt(partial(self._escalate, wait))
         return wait if isinstance(verdict, Again) else verdict
+
+    def _is_overdue(self) -> bool:
+        step = self.step
+        return step.now >= deadlines.deadline(step.action, step.settings, step.now)
 
     def _waits_for_marks(self) -> bool:
         """The one wait in a step. Behind a backlog, the kubelet would always undo a mark first."""

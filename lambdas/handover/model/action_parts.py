@@ -100,6 +100,7 @@ class DrainProgress(Stored):
     deregistrations: tuple[Deregistration, ...] = Field(default=(), alias="departures")
     surged_at: float | None = None
     forced_at: float | None = None
+    has_cut_work_short: bool = False  # it evicted a pod that had had the drain timeout to finish
     late_rounds: int = 0
     asked: tuple[str, ...] = ()  # UIDs of pods that stayed although their eviction was accepted
     cut_offs: tuple[CutOff, ...] = ()

@@ -65,6 +65,8 @@ def act_on(
         effects.append(remember(asked=(*action.drain.asked, *lingering)))
     if daemons := {order.daemon_set_of(pod): pod.uid for pod in going if pod.is_daemon}:
         effects.append(remember(stopped_daemons=action.drain.stopped_daemons | daemons))
+    if not action.is_forced and any(pods.may_finish(pod, settings, now) for pod in going):
+        effects.append(remember(has_cut_work_short=True))
     no_node = {
         verdict.pod.uid: verdict.no_node_until for verdict in verdicts if verdict.no_node_until
     }

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from handover.decide import deadlines, durations
+from handover.decide import deadlines
 from handover.decide.departure import order, pods, replacement
 from handover.decide.departure.replacement import AddressReadings
 from handover.decide.verdicts import Disposition, Verdict
@@ -119,12 +119,10 @@ def _asks_to_finish(pod: Pod, context: DrainContext) -> Verdict | None:
 
 
 def _end_of_patience(pod: Pod, context: DrainContext) -> float:
-    """Where the deadline ends a drain, work that can be retried must not be what brings it."""
-    due = deadlines.deadline(context.action, context.settings, context.now)
-    if context.settings.on_drain_timeout == "hold":
-        return due
-    is_asked = pods.asks_to_finish(pod, context.now)
-    return math.inf if is_asked else due - durations.until_blocked(context.settings)
+    """Where the deadline ends a drain, it also decides about work that has asked to finish."""
+    if context.settings.on_drain_timeout != "hold" and pods.asks_to_finish(pod, context.now):
+        return math.inf
+    return deadlines.deadline(context.action, context.settings, context.now)
 
 
 def _would_be_lost(pod: Pod, context: DrainContext) -> Verdict | None:
