@@ -33,6 +33,7 @@ CASES = {
     "a late step evicts without AWS, and then waits for its marks": draw(84),
     "one call fails just after a worker has died": draw(5174),
     "a pod turns Ready between its reading and its eviction": draw(5390),
+    "the hook comes before any step has ended, and then a call fails": draw(5124),
     "a single pod suits none of the new nodes": draw(61),
     "two departures ask for the rollback at once": draw(8243),
     "pods fail late, when every old node has gone": draw(59),

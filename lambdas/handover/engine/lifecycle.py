@@ -140,10 +140,9 @@ def attach(incoming: Action, current: Action) -> Action | None:
 
 def terminating(action: Action, state: str, now: float) -> Action:
     """Auto Scaling has caught up with a departure that began without it."""
-    # The hook may have been raised at any time since the last step.
-    moved = action.but(
-        transition=Transition.TERMINATE, wait_state=state, beat_at=action.chain.stepped_at
-    )
+    # The hook may have been raised at any time since the last step, if there was one.
+    beat_at = max(action.chain.stepped_at, action.started_at)
+    moved = action.but(transition=Transition.TERMINATE, wait_state=state, beat_at=beat_at)
     clock = action.clock.restarted(now)
     return moved.but(raised_at=now, clock=clock).noting(f"the instance is now {state}", now)
 
