@@ -254,6 +254,7 @@ async def test_a_slow_access_entry_is_awaited_and_deletion_needs_no_cluster(lab,
 
 
 @pytest.mark.long
+@pytest.mark.soak
 async def test_groups_come_and_go_under_the_stacks_own_policies_and_no_launch_is_lost(lab, synth):
     named, assets = await asyncio.to_thread(synth)
     discovering, _ = await asyncio.to_thread(

@@ -99,6 +99,7 @@ def test_the_app_prints_just_that_sentence(context, sentence):
 
 
 @pytest.mark.usefixtures("nodejs")
+@pytest.mark.soak
 def test_a_second_stack_shares_no_name_with_the_first(tmp_path, synth):
     context = {"CDK_CONTEXT_JSON": json.dumps(DEFAULTS | {"stack_name": " Blog "})}
     command = [sys.executable, ROOT / "app.py"]

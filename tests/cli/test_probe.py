@@ -36,6 +36,7 @@ async def test_a_bad_image_is_rolled_back_and_a_node_is_replaced_with_no_failed_
         assert (probe["sent"] > 20, probe["failed"]) == (True, 0)
 
 
+@pytest.mark.soak
 async def test_a_node_is_replaced_with_no_failed_request(lab):
     old, _ = await lab.start_nodes(2)
     await scenarios.attached_web(lab, 4)

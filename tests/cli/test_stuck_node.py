@@ -204,6 +204,7 @@ def script():
 
 @pytest.mark.lab
 @pytest.mark.long
+@pytest.mark.soak
 def test_a_kept_lab_prints_an_environment_that_works(script):
     watch = ["sh", "-c", f"{script}\nexec {HANDOVER} status --watch --json"]
     with subprocess.Popen(watch, preexec_fn=heed_ctrl_c, **PIPES) as watching:

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from handover.model.action import Outcome
 from handover.names import LET_FINISH_ANNOTATION
 from handover_lab.aws.elb import Group
@@ -14,6 +16,7 @@ from handover_lab.processes import until
 ASKS_TO_STOP = {"cluster-autoscaler.kubernetes.io/enable-ds-eviction": "true"}
 
 
+@pytest.mark.soak
 async def test_a_drain_that_evicts_the_controllers_leader_beside_cluster_autoscaler(lab):
     await lab.start_nodes(2)
     await lab.run(

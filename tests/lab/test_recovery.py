@@ -1,5 +1,7 @@
 """Recovery, against the real scheduler's verdicts."""
 
+import pytest
+
 from handover.model.action import Outcome
 from handover_lab.cluster import manifests
 from handover_lab.cluster.machine import Image
@@ -7,6 +9,7 @@ from handover_lab.install import install
 from handover_lab.processes import until
 
 
+@pytest.mark.soak
 async def test_the_second_of_two_replicas_that_must_share_a_node_may_go(lab):
     (old,) = await lab.start_nodes(1)
     term = {

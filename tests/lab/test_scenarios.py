@@ -37,6 +37,9 @@ REPEATS = {
     "no-grace",  # The demo's refresh has the same workload and ALB.
     "surge",  # Pods surge under traffic in "zones" and "unprepared" too.
     "incident-scale-out",  # The simulation's incident runs on the same models of AWS.
+    # `make test-nodes` plays these on real nodes, and the simulation removes their mechanisms.
+    *("slow-requests", "early-health-check", "both-leave", "local-budget", "zones", "spot"),
+    "bad-image",
 }
 
 

@@ -1,5 +1,7 @@
 """The lab's kube-proxy, load balancer controllers and Cluster Autoscaler, without Handover."""
 
+import pytest
+
 from handover_lab.aws.elb import Group
 from handover_lab.cluster import manifests
 from handover_lab.cluster.admin import url_of
@@ -19,6 +21,7 @@ async def test_a_service_without_ports_does_not_stop_kube_proxy(lab):
     assert [target.health for target in group.targets.values()] == ["healthy"]
 
 
+@pytest.mark.soak
 async def test_only_the_providers_controller_acts_while_the_other_changes_its_leader(lab):
     machine, _ = await lab.start_nodes(2)
     await lab.run(manifests.deployment("lbc", 2), manifests.service("lbc", 30080))

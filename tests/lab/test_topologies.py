@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from handover.model.action import Outcome
 from handover_lab import scenarios
 from handover_lab.aws.elb import Group
@@ -83,6 +85,7 @@ async def test_a_replacement_behind_every_kind_of_balancer_at_once(lab):
     assert all(entry["reason"].startswith("waiting") for entry in waits)
 
 
+@pytest.mark.soak
 async def test_a_launch_awaits_its_daemon_sets_unless_they_are_broken_everywhere(lab):
     await lab.start_nodes(1)
     await lab.run(
