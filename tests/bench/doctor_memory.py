@@ -54,6 +54,8 @@ class Large(Simulated):
         }
         if (listed := path.rpartition("/")[2]) not in makers:
             return super().request(method, path, query, body)
+        if query.get("fieldSelector") == "status.phase=Pending":
+            return Answer(200, {"items": [], "metadata": {}})  # Every pod here is Running.
         total, start = PODS if listed == "pods" else PODS // REPLICAS, int(query.get("continue", 0))
         end = min(total, start + query["limit"])
         items = [makers[listed](number) for number in range(start, end)]
