@@ -15,6 +15,8 @@ from handover_lab.cluster.admin import is_deleting
 from handover_lab.cluster.kube_proxy import HEALTHZ_PORT, POD_PORT
 from handover_lab.cluster.machine import Image, Machine
 from handover_lab.lab import Lab
+from handover_lab.network.balancer import CHECK
+from handover_lab.network.sockets import exchange
 from handover_lab.processes import until
 
 WEB_PORT, INGRESS_PORT = 30080, 30443
@@ -104,8 +106,10 @@ async def _slow_requests(lab: Lab) -> Play:
 
 
 async def _early_health_check(lab: Lab) -> Play:
-    await lab.start_nodes(1)
+    (first,) = await lab.start_nodes(1)
     await attached_web(lab, 2, check_port=HEALTHZ_PORT)
+    # These health checks pass before kube-proxy has opened the Service's port.
+    await until(lambda: exchange(first.address, WEB_PORT, CHECK), "the Service to answer")
     await lab.add_balancer(Group("eager", "nlb", check_port=HEALTHZ_PORT), "provider", "web")
     lab.image.ready_seconds = 12  # This outlasts a first step on a busy machine.
     lab.image.labels = {EXCLUSION_LABEL: EXCLUDED_AT_BIRTH}
