@@ -4,6 +4,7 @@ It takes Handover's place, and answers to the same judge.
 """
 
 from handover.names import EXCLUSION_LABEL
+from tests.simulation import floors
 from tests.simulation.pods import app_of, deleting, ready
 from tests.simulation.workloads import NAMESPACE
 
@@ -35,7 +36,10 @@ class Ideal:
             return
         if world.is_wanted(member.id):
             version = world.node_of(member.id)["metadata"]["resourceVersion"]
-            marks = {"labels": {EXCLUSION_LABEL: "true"}, "resourceVersion": version}
+            marks = {"resourceVersion": version}
+            # A zone's last target stays until another node there has taken over.
+            if not any(any(floors.breaches(world, g, member.id)) for g in world.controlled):
+                marks["labels"] = {EXCLUSION_LABEL: "true"}
             patch = {"metadata": marks, "spec": {"unschedulable": True}}
             world.promises.around_cluster_write("PATCH", f"/api/v1/nodes/{name}", patch)
         pods = world.cluster.movable_pods_on(name)
