@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from handover.aws.api import Aws
+from handover.aws.api import Aws, listing
 from handover.errors import HandoverError, Unavailable, first_problem
 from handover.selftest.checks import DENIED_CODES
 from handover_cdk.deployment import OUTPUT_DESCRIPTION, STACK_DESCRIPTION, Deployment
@@ -48,7 +48,7 @@ def named(aws: Aws, choice: str, cluster: str | None, region: str) -> Found:
 
 def of_cluster(aws: Aws, cluster: str, region: str) -> Found:
     try:
-        found, hidden = _readable(_all(aws, "DescribeStacks", "Stacks")), 0
+        found, hidden = _readable(listing(aws, "cloudformation", "DescribeStacks", "Stacks")), 0
     except Unavailable as error:
         if not error.code.startswith(DENIED_CODES):
             raise
@@ -68,7 +68,7 @@ def _one_by_one(aws: Aws, cluster: str) -> tuple[list[Found], int]:
 
     An account may have hundreds of stacks, so the standalone ones are tried first.
     """
-    listed = _all(aws, "ListStacks", "StackSummaries")
+    listed = listing(aws, "cloudformation", "ListStacks", "StackSummaries")
     live = [stack for stack in listed if stack["StackStatus"] != "DELETE_COMPLETE"]
     standalone = [s["StackName"] for s in live if s.get("TemplateDescription") == STACK_DESCRIPTION]
     others = [stack["StackName"] for stack in live if stack["StackName"] not in standalone]
@@ -85,14 +85,6 @@ def _one_by_one(aws: Aws, cluster: str) -> tuple[list[Found], int]:
         if _serving(cluster, found):
             break
     return found, hidden
-
-
-def _all(aws: Aws, operation: str, key: str) -> Iterator[Stack]:
-    page = aws.call("cloudformation", operation)
-    yield from page[key]
-    while token := page.get("NextToken"):
-        page = aws.call("cloudformation", operation, NextToken=token)
-        yield from page[key]
 
 
 def _describe(aws: Aws, name: str) -> Stack | None:
