@@ -19,9 +19,9 @@ SCHEDULER_LAG_SECONDS = 10
 CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 KARPENTER_ANNOTATION = "karpenter.sh/do-not-disrupt"
 AUTOSCALER_ANNOTATION = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-# A match starts only at the first of some digits, or the search would take quadratic time.
 # A kubelet writes a pod's start time and its first conditions within this time of each other.
 FIRST_STATUS_SECONDS = 2
+# A match starts only at the first of some digits, or the search would take quadratic time.
 GO_DURATION = re.compile(r"(?<!\d)(\d+(?:\.\d+)?)(h|ms|m|s)")
 UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
