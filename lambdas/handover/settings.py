@@ -139,6 +139,14 @@ class Wiring(BaseModel):
     dead_letter_queue: str
     alarm_topic: str = ""  # its ARN
 
+    @property
+    def region(self) -> str:
+        return self.arn_template.split(":")[3]
+
+    @property
+    def account(self) -> str:
+        return self.arn_template.split(":")[4]
+
 
 # How the stack speaks to its Lambdas: by their environment, and by two events.
 SETTINGS_VARIABLE = "HANDOVER_SETTINGS"

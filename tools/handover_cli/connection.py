@@ -45,8 +45,8 @@ class TerminalLog:
 
 
 def whereabouts(services: Outside) -> dict[str, str]:
-    region, account = services.wiring.arn_template.split(":")[3:5]
-    return {"cluster": services.settings.cluster_name, "account": account, "region": region}
+    cluster, wiring = services.settings.cluster_name, services.wiring
+    return {"cluster": cluster, "account": wiring.account, "region": wiring.region}
 
 
 class Connection:

@@ -219,7 +219,7 @@ def _is_allowed(outside: Outside, group: str, resource: str, verb: str) -> bool:
 def _topic(outside: Outside) -> Iterator[Problem]:
     """SNS refuses a topic in another Region with the same code as the probe's empty message."""
     if topic := outside.settings.notification_topic_arn:
-        region = outside.wiring.arn_template.split(":")[3]
+        region = outside.wiring.region
         if mistake := region_mistake("notification_topic_arn", topic, region):
             yield Problem(Fault.SETUP, mistake)
 

@@ -18,8 +18,8 @@ def send(outside: Outside) -> None:
     state, now = outside.state, outside.clock()
     if not outside.topic or not (unsent := state.unsent()):
         return
-    region, account = outside.wiring.arn_template.split(":")[3:5]
-    place = digest.Place(outside.settings.cluster_name, account, region)
+    wiring = outside.wiring
+    place = digest.Place(outside.settings.cluster_name, wiring.account, wiring.region)
     sent_at = digest.remembered(state.last_sent(), now)
     for lot in digest.due(unsent, sent_at, now):
         matters = digest.by_matter(_with_refresh(outside, item) for item in lot)
