@@ -1,6 +1,6 @@
 """The ways in which a step can fail."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from pydantic import ValidationError
@@ -82,6 +82,20 @@ def ignoring(*codes: str) -> Iterator[None]:
     except Unavailable as error:
         if error.code not in codes:
             raise
+
+
+def try_all(tasks: Iterable[Callable[[], object]]) -> None:
+    """One that fails must not starve the rest, so its error comes last. Throttling ends all."""
+    failures = []
+    for task in tasks:
+        try:
+            task()
+        except Unavailable as error:
+            if error.is_throttling:
+                raise
+            failures.append(error)
+    if failures:
+        raise failures[0]
 
 
 def first_problem(error: ValidationError) -> str:

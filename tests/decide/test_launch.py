@@ -2,13 +2,13 @@
 
 from handover.decide.launch.admission import (
     Admitting,
-    Gating,
-    Joining,
     await_targets,
     enter_balancers,
     enter_warm_pool,
     join,
 )
+from handover.decide.launch.fitness import Joining
+from handover.decide.launch.health import Gating
 from handover.decide.launch.readiness import LaggingDaemon
 from handover.model.balancers import Owner
 from handover.model.selectors import Selector

@@ -3,6 +3,8 @@
 import pytest
 
 from handover.model.action import Outcome
+from handover.names import BYPASS_TAG
+from handover_lab.aws.groups import TERMINATING, Hook
 from tests.simulation.helpers import leave, warned, watch
 from tests.simulation.manual import SURGE
 from tests.simulation.pods import deleting, is_orphan
@@ -87,11 +89,12 @@ def test_the_only_pod_keeps_its_traffic_while_a_budget_forbids_its_eviction():
     assert "PodDisruptionBudget shop/ingress" in world.action(leaving).reason
 
 
-def surge_in_vain(name, **settings):
+def surge_in_vain(name, *other_hooks, **settings):
     """Returns the world, the leaving instance, and the pod whose replacement never serves."""
     world = World(apps=[app := App(name, 1)], tick=10, drain_timeout_seconds=300, **settings)
     world.run_until(lambda: world.cluster.serving(name))
     (pod,), app.start_seconds = world.cluster.serving(name), 10**6
+    world.group.hooks |= {hook.name: hook for hook in other_hooks}
     leaving = leave(world, name)
     world.run_until(lambda: is_orphan(pod))
     return world, leaving, pod
@@ -139,13 +142,17 @@ def test_a_surged_pod_is_handed_back_when_its_node_is_retained(worker_dies):
     assert (is_orphan(pod), pod["metadata"]["annotations"]) == (False, {})
 
 
-def test_a_surged_pod_is_handed_back_although_the_first_try_fails():
-    world, leaving, pod = surge_in_vain("solo", on_drain_timeout="retain")
+@pytest.mark.parametrize("outcome", [Outcome.RETAINED, Outcome.BYPASSED])
+def test_a_surged_pod_is_handed_back_although_the_first_try_fails(outcome):
+    # The node outlives Handover's hook.
+    backup = Hook("backup", TERMINATING, 600, "CONTINUE")
+    world, leaving, pod = surge_in_vain("solo", backup, on_drain_timeout="retain")
     world.group.retains, mishaps = True, [Mishap.FAIL]
+    world.group.tags[BYPASS_TAG] = str(outcome is Outcome.BYPASSED)
     world.mishap_for = lambda what: (
         mishaps and "PATCH" in what and "/pods/" in what and mishaps.pop()
     )
-    world.settle()
+    world.run_until(lambda: not world.action(leaving).is_open)
 
-    assert (world.action(leaving).outcome, mishaps) == (Outcome.RETAINED, [])
+    assert (world.action(leaving).outcome, mishaps) == (outcome, [])
     assert not is_orphan(pod)

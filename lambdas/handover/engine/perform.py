@@ -4,6 +4,7 @@ import logging
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol, assert_never
 
 from handover.decide import deadlines, durations
@@ -34,7 +35,7 @@ from handover.decide.verdicts import (
 )
 from handover.engine import first_check, refresh_owner
 from handover.engine.report import Reporter
-from handover.errors import Conflict, RateLimited, Refused, Unavailable
+from handover.errors import Conflict, RateLimited, Refused, Unavailable, try_all
 from handover.model.action import Action, Outcome, Transition
 from handover.model.action_parts import CutOff
 from handover.model.controllers import DisruptionBudget
@@ -239,14 +240,13 @@ class Live:
             what = "launch" if action.transition is Transition.LAUNCH else "drain"
             why = f"the {what} of {action.instance_id} failed: {action.reason}"
             refresh_owner.object_to(step, OBJECTIONS[outcome], why)
+        ends = (EndCutOff(each, outcome is Outcome.RETAINED) for each in action.drain.cut_offs)
+        undoing = [self._undo_surges] if action.drain.surged_at and outcome in CALLED_OFF else []
         try:
-            for cut_off in action.drain.cut_offs:
-                self.perform(EndCutOff(cut_off, is_called_off=outcome is Outcome.RETAINED))
-            if action.drain.surged_at is not None and outcome in CALLED_OFF:
-                self._undo_surges()
+            try_all([*undoing, *(partial(self.perform, end) for end in ends)])
         except (Unavailable, RateLimited, Conflict) as error:
-            # A retained node's pods stay, and nobody would look at them again.
-            if outcome is Outcome.RETAINED and step.now < action.chain.stepped_at + UNDO_SECONDS:
+            # Nobody would look at the pods that stay again.
+            if outcome in CALLED_OFF and step.now < action.chain.stepped_at + UNDO_SECONDS:
                 raise Unavailable(f"cannot hand its pods back yet: {error}") from error
 
     def _undo_surges(self) -> None:

@@ -12,10 +12,11 @@ the second between the two is abandoned, and its group launches another.
 import logging
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import partial
 
 from handover.decide.groups import hooks
 from handover.engine.report import log
-from handover.errors import GroupMissing, Unavailable
+from handover.errors import GroupMissing, Unavailable, try_all
 from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Action
 from handover.model.groups import Group
@@ -68,19 +69,8 @@ class HookReconciler:
             groups.refresh()  # a shared reading may date from before a group was stored
         served = {group.name for group in groups.all() if not group.is_untagged}
         active = {action.group for action in open_actions}
-        trouble: Unavailable | None = None
-        for name in (name for name in discovery if name not in served):
-            if name in active:
-                self.busy.append(name)
-                continue
-            try:
-                self._leave(name)
-            except Unavailable as error:
-                if error.is_throttling:
-                    raise
-                trouble = error  # raised last, so that one group cannot starve the rest
-        if trouble:
-            raise trouble
+        self.busy += (name for name in discovery if name in active - served)
+        try_all(partial(self._leave, name) for name in discovery if name not in active | served)
 
     def _hook_fingerprint(self, group: Group, may_add: bool) -> str:
         wanted = hooks.wanted(group, self.outside.settings) if may_add else ()
