@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import from_json
 
+from handover.durations import Durations
 from handover.text import shortened
 
 AWS_HOOK_LIMIT_SECONDS = 48 * 3600
@@ -13,8 +14,6 @@ AWS_HOOK_LIMIT_SECONDS = 48 * 3600
 OVERTIME_SECONDS = 3600
 # Long enough to outlast a backlog or an outage of the workers.
 HEARTBEAT_SECONDS = 1800
-# However long a wait is expected to be, a step looks again this often.
-LONGEST_PAUSE_SECONDS = 100
 LONGEST_TIMEOUT_SECONDS = AWS_HOOK_LIMIT_SECONDS - OVERTIME_SECONDS
 
 
@@ -97,6 +96,11 @@ class Settings(BaseModel):
     def overridden(self, values: Mapping[str, object]) -> Self:
         """With values that have been checked already."""
         return self.model_copy(update=values) if values else self
+
+    @property
+    def durations(self) -> Durations:
+        timeouts = {"launch": self.launch_timeout_seconds, "drain": self.drain_timeout_seconds}
+        return Durations(**timeouts, recovery=self.recovery_timeout_seconds, poll=self.poll_seconds)
 
     @property
     def keeps_what_would_be_lost(self) -> bool:

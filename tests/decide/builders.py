@@ -3,7 +3,8 @@
 import pytest
 
 from handover import names
-from handover.decide.verdicts import Alarm, Finish, Next, Remember, TakeTurn, Wait
+from handover.decide.effects import Alarm, Remember, Share
+from handover.decide.verdicts import Finish, Next, Wait
 from handover.model.action import Action, Phase, Transition
 from handover.model.action_parts import Deregistration
 from handover.model.balancers import Balancer, Health, Kind, Owner, Reading, Target
@@ -104,9 +105,7 @@ def told(decision):
     """What a decision does, in order and without its bookkeeping, and then what comes next."""
     if decision is None:
         return None
-    acts = [
-        str(act) for act in decision.effects if not isinstance(act, Remember | TakeTurn | Alarm)
-    ]
+    acts = [str(act) for act in decision.effects if not isinstance(act, Remember | Share | Alarm)]
     match decision.then:
         case Wait(reason=reason, blocked=blocked):
             return [*acts, f"blocked: {reason}" if blocked else reason]

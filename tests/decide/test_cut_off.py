@@ -2,7 +2,8 @@
 
 from handover.decide.departure import cut_off
 from handover.decide.departure.cut_off import Progress, Traffic
-from handover.decide.verdicts import Again, BeginCutOff, EndCutOff, Evict, Next, do
+from handover.decide.effects import BeginCutOff, EndCutOff, Evict
+from handover.decide.verdicts import Again, Next, do
 from handover.model.action_parts import Address, CutOff
 from handover.model.balancers import Kind
 from handover.model.controllers import DisruptionBudget

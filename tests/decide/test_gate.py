@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+from handover.decide.effects import Warn
 from handover.decide.escalation import Surroundings, escalate
 from handover.decide.launch import fitness, health
 from handover.decide.launch.admission import Admitting, await_targets, enter_balancers, join
 from handover.decide.launch.readiness import LaggingDaemon
-from handover.decide.verdicts import Next, Wait, Warn, wait_out
+from handover.decide.verdicts import Next, Wait, wait_out
 from handover.errors import RateLimited, Unavailable
 from handover.model.action import Phase
 from handover.model.balancers import Owner

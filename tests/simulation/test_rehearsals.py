@@ -2,7 +2,8 @@
 
 import pytest
 
-from handover.engine import lifecycle, rehearse
+from handover.engine import lifecycle
+from handover.engine.driver import rehearse
 from handover.model.action import Transition
 from handover.model.groups import Member
 from handover.model.notice import Notice
@@ -39,7 +40,7 @@ def test_a_rehearsed_step_is_the_real_one(apps):
     world = World(apps=apps, surge=True)
     world.cluster.apps["web"].min_available = 0  # A dry run uses up no budget.
     leaving = world.hosts_of("ingress")[0]
-    lines = rehearse.next_step(Process(world).services, termination_of(world, leaving))
+    lines = rehearse(Process(world).services, termination_of(world, leaving))
     assert done(world) == world.actions() == world.cluster.events == []
 
     world.group.attached = []

@@ -5,7 +5,8 @@ from itertools import chain, groupby
 
 from handover.decide.departure import order
 from handover.decide.departure.cut_off import ENDPOINT_SECONDS
-from handover.decide.verdicts import BeginCutOff, Disposition, Evict
+from handover.decide.effects import BeginCutOff, Evict
+from handover.decide.verdicts import Disposition
 from handover.engine import lifecycle
 from handover.engine.rehearse import Recorder
 from handover.errors import HandoverError
@@ -140,7 +141,7 @@ def _pod_item(pod: Pod, recorded: Recorder, *, is_held: bool) -> Item:
     # One that the drain's own rules let go would not have waited for the targets anyway.
     moves_first = Disposition.GOES not in verdicts and any(
         phase is Phase.DEREGISTER and isinstance(effect, Evict) and effect.pod.uid == pod.uid
-        for phase, effect in recorded.effects
+        for phase, effect in recorded.writes
     )
     when = next(
         (label for disposition, label in LABELS.items() if disposition in verdicts), MEANWHILE
@@ -163,7 +164,7 @@ def _pod_item(pod: Pod, recorded: Recorder, *, is_held: bool) -> Item:
     elif when != STAYS and (number := order.chosen(pod)) is not None:
         is_last = number == order.AFTER_ALL_OTHERS
         item.note = "asks to be stopped after all others" if is_last else f"drain order {number}"
-    for _, effect in recorded.effects:
+    for _, effect in recorded.writes:
         if isinstance(effect, BeginCutOff) and effect.pod.uid == pod.uid:
             return _with_cut_off(item, effect.cut_off)
     return item

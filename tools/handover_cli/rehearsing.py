@@ -2,17 +2,8 @@
 
 from handover import observe
 from handover.decide.departure import cut_off
-from handover.decide.verdicts import (
-    Again,
-    BeginCutOff,
-    Disposition,
-    Evict,
-    Finish,
-    Next,
-    Wait,
-    do,
-    remember,
-)
+from handover.decide.effects import BeginCutOff, Evict, remember
+from handover.decide.verdicts import Again, Disposition, Finish, Next, Wait, do
 from handover.engine.driver import Driver
 from handover.engine.rehearse import Recorder, Rehearsal
 from handover.model.action import Action, Phase
@@ -55,8 +46,7 @@ def _skip_the_wait(recorder: Recorder, wait: Wait) -> None:
         *(verdict.pod for verdict in awaited.values()),
         *(pod for pod in step.pods if pod.is_deleting),
     ):
-        step.assumed_pods[pod.uid] = None
-    step.forget_pods()
+        step.assume(pod)
     if action.phase is Phase.DRAIN:
         drained = tuple(departure.but(drained=True) for departure in action.drain.deregistrations)
         driver.perform((remember(deregistrations=drained),))
@@ -73,4 +63,4 @@ def _note_cut_off(recorder: Recorder, pod: Pod) -> None:
     step, eviction = recorder.step, do(Evict(pod), then=Again())
     traffic = observe.cut_off.traffic(step, cut_off.would_stop(eviction, step.action, step.now))
     effects = cut_off.before_evictions(eviction, traffic, step.settings).effects
-    recorder.effects += [(step.action.phase, e) for e in effects if isinstance(e, BeginCutOff)]
+    recorder.writes += [(step.action.phase, e) for e in effects if isinstance(e, BeginCutOff)]

@@ -7,7 +7,8 @@ from typing import Any
 from rich.text import Text
 
 from handover import inbox
-from handover.engine import lifecycle, rehearse
+from handover.engine import lifecycle
+from handover.engine.driver import rehearse
 from handover.errors import HandoverError, MalformedMessage
 from handover.inbox import parse, verify
 from handover.model.action import Action, Transition
@@ -178,7 +179,7 @@ class Replay:
         if services.group(notice.group).is_bypassed or services.settings.dry_run:
             return ["complete the hook at once: bypass or dry_run is on"]
         action = self._open_action(notice) or lifecycle.begin(notice, member, 0, time.time())
-        return rehearse.next_step(services, action)
+        return rehearse(services, action)
 
 
 def _readable(body: str) -> Notice | Irrelevant | None:

@@ -20,9 +20,9 @@ from handover.decide.departure import (
     replacement,
     surge,
 )
+from handover.decide.effects import Evict
 from handover.decide.groups import overrides
 from handover.decide.launch import gate, health, readiness
-from handover.decide.verdicts import Delete
 from handover.inbox import verify
 from handover.model import placement
 from handover.model.drain_queue import Ahead, ahead_of
@@ -80,7 +80,7 @@ MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     "budget-claims": [(State, "reserve_disruption", lambda *_: True)],
     "daemon-address": [(cut_off, "before_the_end", lambda decision, *_: decision)],
     "replacement-wait": [(causes, "TERMINATION", causes.Cause(is_routine=True))],
-    "budgets": [(drain, "removal", lambda pod, *_: Delete(pod, 30))],
+    "budgets": [(drain, "removal", lambda pod, *_: Evict(pod, grace_seconds=30))],
     "scale-down-disabled": [(marks, "_disabling_scale_down", lambda _: {})],
     "sweep": [(sweep, "run", lambda *_: [])],
     "own-marks": [(names, "FOREIGN_CORDON", names.OUR_CORDON)],

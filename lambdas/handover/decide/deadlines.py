@@ -6,17 +6,12 @@ It is the end of the hook, or a Spot reclaim.
 
 import math
 
-from handover.decide import durations
 from handover.decide.departure import causes
 from handover.decide.verdicts import Wait
+from handover.durations import LONGEST_PAUSE_SECONDS
 from handover.model.action import Action, Phase
 from handover.model.clock import StallKind
-from handover.settings import (
-    AWS_HOOK_LIMIT_SECONDS,
-    LONGEST_PAUSE_SECONDS,
-    OVERTIME_SECONDS,
-    Settings,
-)
+from handover.settings import AWS_HOOK_LIMIT_SECONDS, OVERTIME_SECONDS, Settings
 
 WITHDRAWAL_SECONDS = 300
 # The last seconds before AWS's limit go to stopping whatever is still there.
@@ -29,8 +24,6 @@ LONGEST_DEREGISTRATION_SECONDS = 3600
 MOST_HEARTBEATS = 100
 # Two heartbeats in a row can fail before the hook times out.
 HEARTBEATS_PER_TIMEOUT = 3
-# A wait pauses for this share of the time that it has been stuck.
-BACKOFF_SHARE = 0.1
 
 
 def timed_from(action: Action, now: float) -> float:
@@ -48,7 +41,7 @@ def by_the_wall(action: Action) -> Action:
 
 
 def half_time(action: Action, settings: Settings, now: float) -> float:
-    due = timed_from(action, now) + durations.until_drain_alarm(settings)
+    due = timed_from(action, now) + settings.durations.until_drain_alarm
     return min(due, deadline(action, settings, now))
 
 
@@ -60,7 +53,7 @@ def deadline(action: Action, settings: Settings, now: float) -> float:
         due += settings.launch_timeout_seconds
         if action.phase is Phase.HEALTH:
             # A node that was admitted late still gets its checks.
-            due = max(due, action.phase_started_at + durations.for_health_check(settings))
+            due = max(due, action.phase_started_at + settings.durations.for_health_check)
     elif (gave_up_at := action.launch.gave_up_at) and not action.launch.is_surplus:
         # Node-local pods cannot start to leave before the targets have drained.
         drained = (d.asked_at + max(d.delay, d.propagation) for d in action.drain.deregistrations)
@@ -134,7 +127,7 @@ def is_out_of_time(action: Action, now: float) -> bool:
 def stranded_limit(action: Action, settings: Settings, now: float) -> float:
     """Until then an autoscaler may bring a node for pods that have none to go to."""
     lasted = action.clock.stalled_for(StallKind.STRANDED, now)
-    return now - lasted + durations.for_autoscaler(settings) if lasted else math.inf
+    return now - lasted + settings.durations.for_autoscaler if lasted else math.inf
 
 
 def may_sound_alarm(action: Action, settings: Settings, now: float) -> bool:
@@ -144,7 +137,7 @@ def may_sound_alarm(action: Action, settings: Settings, now: float) -> bool:
 def is_blocked(wait: Wait, action: Action, settings: Settings, now: float) -> bool:
     """Whether the wait is stuck. A single error does not count, nor does a queue that moves."""
     stuck_for = min(action.clock.stalled_for(wait.stall, now), now - wait.moved_at)
-    return wait.blocked and stuck_for >= durations.until_blocked(settings)
+    return wait.blocked and stuck_for >= settings.durations.until_blocked
 
 
 def next_limit(action: Action, settings: Settings, now: float) -> float | None:
@@ -161,7 +154,7 @@ def next_limit(action: Action, settings: Settings, now: float) -> float | None:
 
 def goes_on_without_cluster(action: Action, settings: Settings, now: float) -> bool:
     down_for = action.clock.stalled_for(StallKind.CLUSTER_DOWN, now)
-    return action.is_forced and down_for >= durations.until_cluster_is_down(settings)
+    return action.is_forced and down_for >= settings.durations.until_outage
 
 
 def is_routine(action: Action) -> bool:
@@ -169,20 +162,15 @@ def is_routine(action: Action) -> bool:
     return causes.of(action).is_routine and not action.is_forced
 
 
-def backoff(stuck_for: float, settings: Settings) -> float:
-    pause = max(settings.poll_seconds, stuck_for * BACKOFF_SHARE)
-    if stuck_for >= durations.until_drain_alarm(settings):
-        return min(pause, durations.longest_pause_of_hold(settings))
-    return min(pause, durations.longest_backoff(settings.poll_seconds))
-
-
 def pause_seconds(wait: Wait, action: Action, settings: Settings, now: float, jitter: float) -> int:
     if wait.until is not None:
         seconds = wait.until - now
     elif wait.blocked and not action.is_hurried:
-        seconds = round(backoff(action.clock.stalled_for(wait.stall, now), settings) * jitter)
+        seconds = round(
+            settings.durations.backoff(action.clock.stalled_for(wait.stall, now)) * jitter
+        )
     elif action.phase is Phase.DEREGISTER and not (action.is_hurried or wait.is_undecided):
-        seconds = backoff(now - action.phase_started_at, settings)
+        seconds = settings.durations.backoff(now - action.phase_started_at)
     else:
         seconds = settings.poll_seconds
     if limit := next_limit(by_the_wall(action), settings, now):

@@ -7,24 +7,11 @@ reach one, it holds the hook too, and objects to the refresh if the doubt lasts.
 
 from dataclasses import dataclass, replace
 
-from handover.decide import deadlines, durations, losses
+from handover.decide import deadlines, losses
 from handover.decide.departure import causes, termination
+from handover.decide.effects import Alarm, Effect, ObjectToRefresh, Retain, Share, Warn, remember
 from handover.decide.launch import gate
-from handover.decide.verdicts import (
-    Again,
-    Alarm,
-    Decision,
-    Effect,
-    Finish,
-    Object,
-    Retain,
-    TakeTurn,
-    Wait,
-    WaitKind,
-    Warn,
-    do,
-    remember,
-)
+from handover.decide.verdicts import Again, Decision, Finish, Wait, WaitKind, do
 from handover.model.action import Action, Outcome, Phase
 from handover.model.drain_queue import ForcedNode
 from handover.model.groups import Group
@@ -78,7 +65,12 @@ def escalate(
     if now >= deadlines.last_call(action):
         return (is_kept and _retain_at_last(wait, facts, action, now)) or _force(wait, action, now)
     if why := _cause_for_alarm(wait, facts, timed, settings, now):
-        effects = Warn(why), Alarm(why), Object(Ground.STUCK_DRAIN, why), remember(alarmed=True)
+        effects = (
+            Warn(why),
+            Alarm(why),
+            ObjectToRefresh(Ground.STUCK_DRAIN, why),
+            remember(alarmed=True),
+        )
         return do(*effects, then=Again())
     is_stranded = now >= deadlines.stranded_limit(action, settings, now) and facts.losses == ()
     is_retained = settings.on_drain_timeout == "retain"
@@ -102,7 +94,7 @@ def escalate(
 
 def _is_winding_up(wait: Wait, action: Action, settings: Settings, now: float) -> bool:
     """Work that had the whole timeout still has to stop, and so do the pods that come after it."""
-    until = deadlines.deadline(action, settings, now) + durations.until_blocked(settings)
+    until = deadlines.deadline(action, settings, now) + settings.durations.until_blocked
     return action.drain.has_cut_work_short and now < until and not (wait.blocked or wait.obstacles)
 
 
@@ -120,7 +112,7 @@ def _cause_for_alarm(
     # Any wait may turn out to be endless, and a drain that is held has no other end.
     changed_at = action.timeline[-1].at if action.timeline and wait.reason == action.reason else now
     moved_at = max(changed_at, action.chain.shrunk_at, wait.moved_at)
-    stands_still = now >= moved_at + durations.until_blocked(settings)
+    stands_still = now >= moved_at + settings.durations.until_blocked
     if is_overdue and stands_still and settings.on_drain_timeout == "hold":
         return f"blocked with the drain timeout gone, {_with_remedy(wait.reason)}"
     return None
@@ -148,7 +140,7 @@ def may_evict_meanwhile(wait: Wait, action: Action, settings: Settings, now: flo
     lacks_aws = wait.is_aws_error if wait.error else wait.stops_clock
     # One failed call is no outage, and without AWS a pod cannot leave its target groups first.
     fails_for = now - (action.chain.aws_fails_since or now)
-    has_lasted = not wait.error or fails_for >= durations.until_aws_is_down(settings)
+    has_lasted = not wait.error or fails_for >= settings.durations.until_outage
     is_late = has_lasted and now >= deadlines.half_time(as_timed(wait, action), settings, now)
     is_unheard = now >= deadlines.heartbeats_fail_for(action, EVICT_WITHOUT_HEARTBEATS)
     is_pressed = action.is_hurried or is_late or is_unheard
@@ -163,14 +155,14 @@ def _overdue_drain(
         # The next batch would meet the same obstacle.
         node = action.node or action.instance_id
         why = f"the drain of {node} ran out of time while {wait.reason}"
-        effects += [Object(Ground.STUCK_DRAIN, why), remember(fault=storable(wait.reason))]
+        effects += [ObjectToRefresh(Ground.STUCK_DRAIN, why), remember(fault=storable(wait.reason))]
     if forced := facts.forced:
         if forced.instance_id != action.instance_id and forced.expires_at > now:
             reason = f"past the deadline, behind {forced.node or forced.instance_id}; {wait.reason}"
             return do(*effects, then=replace(wait, reason=reason, until=None))
         own = {"instance_id": action.instance_id, "node": action.node}
-        effects.append(TakeTurn(forced.but(**own, expires_at=now + OVERTIME_SECONDS)))
-    return do(*effects, *_force(wait, action, now).effects, then=Again())
+        effects.append(Share(forced.but(**own, expires_at=now + OVERTIME_SECONDS)))
+    return _force(wait, action, now).after(*effects)
 
 
 def _retain_at_last(wait: Wait, facts: Surroundings, action: Action, now: float) -> Decision | None:
@@ -208,14 +200,14 @@ def _overdue_launch(
     if is_let_in_anyway or now >= deadlines.last_call(action):
         return gate.give_up(wait.reason, None, action, settings, now)
     lasted = action.clock.stalled_for(wait.stall, now) if is_outage else now - due
-    if lasted < durations.for_health_check(settings):
+    if lasted < settings.durations.for_health_check:
         return None  # a blip is no reason to stop checking
     if facts.is_refreshing:
         if now < due + OUTAGE_IN_REFRESH_SECONDS:
             return None
         if not action.alarmed:
             why = f"the launch of {action.instance_id} cannot be checked while {wait.reason}"
-            objection = Object(Ground.UNCHECKED_LAUNCH, why)
+            objection = ObjectToRefresh(Ground.UNCHECKED_LAUNCH, why)
             return do(Warn(why), objection, remember(alarmed=True), then=Again())
     # For a surplus node that is let in, Auto Scaling would terminate one that is known to work.
     is_needed = facts.group and facts.group.is_short

@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from handover import names
-from handover.decide import durations
 from handover.decide.departure import pods, surge
 from handover.model.losses import Budgeted, Contents, Disk, Loss, LossKind, Resident
 from handover.model.objects import Pod
@@ -60,7 +59,7 @@ def is_listed(kind: LossKind, ignored: Iterable[str]) -> bool:
 
 def is_broken(pod: Pod, settings: Settings, now: float) -> bool:
     """It has failed, or found no node, for so long that waiting is unlikely to mend it."""
-    since = now - durations.until_pod_is_broken(settings)
+    since = now - settings.durations.until_pod_is_broken
     is_down = not (pod.is_ready or pod.is_deleting or pod.is_finished)
     is_failing = bool(pod.scheduler_refusal) or pod.has_failed_since(since)
     # A pod with no readiness probe is Ready for a moment between two crashes.
@@ -164,7 +163,7 @@ def _shut_budget(pod: Pod, budgeted: Budgeted, settings: Settings, now: float) -
     budget, subject = budgeted.budget, f"PodDisruptionBudget {budgeted.budget}"
     if not budget.is_shut:
         return None
-    long_ago = now - durations.until_drain_alarm(settings)
+    long_ago = now - settings.durations.until_drain_alarm
     live = [other for other in budgeted.pods if not (other.is_finished or other.is_deleting)]
     down = [
         other

@@ -12,10 +12,11 @@ it has a short trial on an old one.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from handover.decide import deadlines, durations
+from handover.decide import deadlines
 from handover.decide.departure import pods, targets
-from handover.decide.verdicts import Again, Decision, Expect, do, remember
-from handover.model.action import OVERDUE_POLLS, Action
+from handover.decide.effects import Share, remember
+from handover.decide.verdicts import Again, Decision, do
+from handover.model.action import Action
 from handover.model.clock import Clock
 from handover.model.groups import Group
 from handover.model.objects import Pod
@@ -29,7 +30,7 @@ LONGEST_REASON = 400
 KEPT_SECONDS = 900
 # An overdue recovery is checked this many times less often.
 SLOWDOWN = 3
-LONGEST_PAUSE_SECONDS = 300
+LONGEST_PAUSE = 300
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,10 @@ def count(
     recovery = facts.recovery.but(
         awaited=facts.recovery.awaited + facts.counted,
         is_counted=facts.is_complete,
-        due_at=now + durations.between_recovery_checks(settings),
+        due_at=now + settings.durations.between_checks,
         expires_at=deadlines.outlasting_any_hook(action),
     )
-    return do(Expect(recovery), remember(is_counted=facts.is_complete), then=Again())
+    return do(Share(recovery), remember(is_counted=facts.is_complete), then=Again())
 
 
 def is_expected_back(pod: Pod) -> bool:
@@ -63,7 +64,7 @@ def as_replica(pod: Pod, settings: Settings, now: float) -> Replica:
     if pod.deletion_due or pod.surged_from:  # A surged pod only stands in for its replacement.
         return Replica(*known, pod.deletion_due or 0, is_stopping=True)
     # A pod with no readiness probe is Ready for a moment between two crashes.
-    recently = now - durations.for_controller(settings)
+    recently = now - settings.durations.for_controller
     is_crashing = pod.has_failed_since(recently if pod.is_ready else pod.unready_since)
     if pod.is_ready and not is_crashing:
         return Replica(*known, started_at, True, took=max(0, pod.unready_since - started_at))
@@ -113,7 +114,7 @@ def resumed(recovery: Recovery, settings: Settings, now: float) -> Recovery:
     """
     clock = recovery.clock or Clock(started_at=recovery.began_at, runs_until=recovery.due_at)
     lost = clock.lost(now)
-    is_outage = lost > durations.until_checks_are_down(settings)
+    is_outage = lost > settings.durations.until_checks_are_down
     awaited = tuple(
         each.but(
             missing_since=each.missing_since and each.missing_since + lost,
@@ -152,7 +153,7 @@ def awaits_other_verdict(
         for awaited in other.awaited
         if awaited.is_short
     }
-    grace = durations.for_trial(settings) + durations.for_controller(settings)
+    grace = settings.durations.for_trial + settings.durations.for_controller
     is_theirs = (
         a.ground is Ground.FAILS_ELSEWHERE and a.workload in theirs for a in recovery.overdue
     )
@@ -166,7 +167,7 @@ def verdict(recovery: Recovery, settings: Settings, now: float) -> tuple[Ground,
     overdue = {str(awaited): awaited for awaited in recovery.overdue}
     if cured := [why for name, why in recovery.on_trial.items() if name not in overdue]:
         return Ground.FAILS_ON_NEW_NODES, joined(cured)
-    if recovery.on_trial and now < recovery.failed_at + durations.for_trial(settings):
+    if recovery.on_trial and now < recovery.failed_at + settings.durations.for_trial:
         return None
     tried = recovery.on_trial.items()
     if uncleared := [why for name, why in tried if overdue[name].ground is not Ground.OWN_FAULT]:
@@ -189,23 +190,21 @@ def scheduled(
     now: float,
 ) -> Recovery:
     """With the time of its next check, and that of its expiry."""
-    pause: float = durations.between_recovery_checks(settings)
+    pause: float = settings.durations.between_checks
     draining = None if departure.clock.stall else targets.waiting(departure.drain.deregistrations)
     if is_behind:
         pause = 1
     elif recovery.is_reported or (departure.alarmed and not recovery.on_trial):
         lasted = now - (recovery.failed_at or recovery.began_at)
-        pause = min(max(SLOWDOWN * pause, lasted / 20), LONGEST_PAUSE_SECONDS)
+        pause = min(max(SLOWDOWN * pause, lasted / 20), LONGEST_PAUSE)
     elif not recovery.awaited:  # It only watches.
-        pause = min(
-            max(2 * SLOWDOWN * pause, (now - recovery.began_at) / 200), LONGEST_PAUSE_SECONDS
-        )
+        pause = min(max(2 * SLOWDOWN * pause, (now - recovery.began_at) / 200), LONGEST_PAUSE)
     elif draining and draining.until and not any(a.missing_since for a in recovery.awaited):
         # What is left most likely waits for those targets.
         pause = min(max(pause, draining.until - now), 2 * SLOWDOWN * pause)
     could_go_on = recovery.baking_since or group.launching(besides="")
     if recovery.watches and could_go_on and not recovery.is_reported:
-        pause = min(pause, 2 * durations.between_recovery_checks(settings))
+        pause = min(pause, 2 * settings.durations.between_checks)
     if recovery.failed_at or recovery.watches:
         expires_at = (recovery.failed_at or now) + BLAME_SECONDS
     elif recovery.needs_check:
@@ -214,6 +213,6 @@ def scheduled(
         lasting = settings.drain_timeout_seconds + OVERTIME_SECONDS
         is_over = has_left(departure, group) and not recovery.awaited
         expires_at = now + (KEPT_SECONDS if is_over else lasting)
-    runs_until = now + pause + OVERDUE_POLLS * settings.poll_seconds
+    runs_until = now + pause + settings.durations.until_lost
     clock = recovery.clock and recovery.clock.but(runs_until=runs_until)
     return recovery.but(due_at=now + pause, expires_at=expires_at, clock=clock)

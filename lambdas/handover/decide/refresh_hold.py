@@ -16,8 +16,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from handover.decide import deadlines
+from handover.decide.effects import CheckOldNodes, Hold, remember
 from handover.decide.launch import gate
-from handover.decide.verdicts import Again, CheckOldNodes, Decision, Hold, Next, Wait, do, remember
+from handover.decide.verdicts import Again, Decision, Next, Wait, do
 from handover.model.action import Action, Phase
 from handover.model.groups import Group, Machine, Refresh
 from handover.model.recovery import Recovery
@@ -154,9 +155,7 @@ def withdraw(facts: Stopped, action: Action, now: float) -> Decision | None:
     if not (facts.is_its_own and (is_surplus(action, group) or _is_in_the_way(facts, action))):
         return _keep_out(facts, action, now)
     why = "because its refresh was stopped" + (f": {stop.why}" if stop else "")
-    withdrawal = gate.withdraw(why, action, now)
-    surplus = remember(is_surplus=not refresh.is_rolling_back)
-    return do(surplus, *withdrawal.effects, then=withdrawal.then)
+    return gate.withdraw(why, action, now).after(remember(is_surplus=not refresh.is_rolling_back))
 
 
 def _keep_out(facts: Stopped, action: Action, now: float) -> Decision | None:

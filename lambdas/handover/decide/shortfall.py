@@ -11,7 +11,6 @@ has twice as long, or twice what its siblings took. Blame is asked for last, and
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from handover.decide import durations
 from handover.model.balancers import Balancer, Health, Reading
 from handover.model.groups import Group
 from handover.model.recovery import Awaited, Replica
@@ -42,7 +41,7 @@ class Circumstances:
 
     def limit(self, seconds: float) -> float:
         """A rollback has to come before the alarm of a drain that may be keeping a last pod."""
-        return seconds if self.has_left else min(seconds, durations.for_replacement(self.settings))
+        return seconds if self.has_left else min(seconds, self.settings.durations.for_replacement)
 
 
 def is_back(awaited: Awaited, replicas: Sequence[Replica], node: str | None) -> bool:
@@ -53,11 +52,11 @@ def is_back(awaited: Awaited, replicas: Sequence[Replica], node: str | None) -> 
 def is_short_by(awaited: Awaited, settings: Settings, now: float) -> bool:
     """A refusal needs only time to show, so a drain does not wait for a late check to say so."""
     since = awaited.unreplaced_since
-    return awaited.is_short or bool(since and now >= since + durations.for_controller(settings))
+    return awaited.is_short or bool(since and now >= since + settings.durations.for_controller)
 
 
 def is_failing(unready: Replica, siblings_took: float, settings: Settings, now: float) -> bool:
-    to_start = max(durations.until_pod_is_broken(settings), 2 * siblings_took)
+    to_start = max(settings.durations.until_pod_is_broken, 2 * siblings_took)
     return unready.is_crashing or unready.was_ready or now >= unready.since + to_start
 
 
@@ -142,7 +141,7 @@ def _judge(
     # Pods that are made again after each failure are always young.
     progressed_at = max([since, *(replica.made_at for replica in replicas if replica.is_serving)])
     is_stalled = now >= progressed_at + timeout + max(map(patience, expected))
-    has_lasted = now >= since + durations.for_controller(around.settings)
+    has_lasted = now >= since + around.settings.durations.for_controller
     is_urgent = around.is_last_chance and has_lasted and len(failing) > max(1, spare)
     return _open(
         awaited.but(is_crashing=any(replica.is_crashing for replica in expected)),
@@ -156,7 +155,7 @@ def _is_left_to_later(awaited: Awaited, serving: Sequence[Replica], around: Circ
     """Its own replacements serve. Those that are starting stand for pods of a later batch."""
     if awaited.seen_off_at is None or all(r.made_at < int(around.began_at) for r in serving):
         return False
-    lag = durations.between_recovery_checks(around.settings)
+    lag = around.settings.durations.between_checks
     return awaited.in_doubt_since > awaited.seen_off_at + lag
 
 
@@ -167,7 +166,7 @@ def _unreplaced(
     counts: str,
     around: Circumstances,
 ) -> Awaited | None:
-    now, settle = around.now, durations.for_controller(around.settings)
+    now, settle = around.now, around.settings.durations.for_controller
     # A StatefulSet makes the next pod only once the last has stopped, or the one before is Ready.
     is_early = any(
         replica.is_starting
@@ -196,7 +195,7 @@ def _blame(
     proven: set[str],
     around: Circumstances,
 ) -> Awaited:
-    long_ago = around.now - durations.until_pod_is_broken(around.settings)
+    long_ago = around.now - around.settings.durations.until_pod_is_broken
     failing_anyway = {
         replica.revision
         for replica in unready

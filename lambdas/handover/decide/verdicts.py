@@ -1,201 +1,15 @@
 """What a phase can decide: some effects, in order, and then what happens next."""
 
-import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any
+from typing import Self
 
+from handover.decide.effects import Effect
 from handover.errors import ClusterUnavailable, RateLimited, Unavailable
-from handover.model.action import Action, Outcome, Phase
-from handover.model.action_parts import Address, CutOff
-from handover.model.balancers import Balancer, describe
+from handover.model.action import Outcome, Phase
 from handover.model.clock import StallKind
-from handover.model.drain_queue import ForcedNode, QueuePosition
 from handover.model.losses import Obstacle
-from handover.model.objects import Node, Pod
-from handover.model.recovery import Recovery
-from handover.model.refreshes import Ground
-
-
-@dataclass(frozen=True)
-class Remember:
-    """Change the action. It is stored before any later effect, so a crash cannot lose it."""
-
-    changes: Mapping[str, object]
-
-
-def remember(**changes: object) -> Remember:
-    return Remember(changes)
-
-
-@dataclass(frozen=True)
-class TakeTurn:
-    """Be the node that is forced out. If another has just become that, decide again."""
-
-    forced: ForcedNode
-
-
-@dataclass(frozen=True)
-class Enqueue:
-    """Take a position at the back of the drain queue."""
-
-    position: QueuePosition
-
-
-@dataclass(frozen=True)
-class Expect:
-    """Store what the departure is about to take and, once that is complete, start checking."""
-
-    recovery: Recovery
-
-
-@dataclass(frozen=True)
-class Hold:
-    """Tell the group's departures that this launch serves, although its hook stays open."""
-
-
-@dataclass(frozen=True)
-class Warn:
-    text: str
-
-    def __str__(self) -> str:
-        return f"warn that {self.text}"
-
-
-@dataclass(frozen=True)
-class PatchNode:
-    node: Node
-    patch: Mapping[str, Any]
-    purpose: str
-    once_done: Mapping[str, object] | None = None  # remembered unless the cluster refuses
-    is_optional: bool = False  # even a launch goes on if the cluster refuses it
-
-    def __str__(self) -> str:
-        return f"{self.purpose} node {self.node}"
-
-
-@dataclass(frozen=True)
-class Register:
-    balancer: Balancer
-    since: float = math.inf  # it is enough that another launch has registered this one since then
-
-    def __str__(self) -> str:
-        return f"register with {self.balancer}"
-
-
-@dataclass(frozen=True)
-class Deregister:
-    balancer: str
-    ports: tuple[int, ...]
-
-    def __str__(self) -> str:
-        return f"deregister from {describe(self.balancer)}"
-
-
-@dataclass(frozen=True)
-class DeregisterAddresses:
-    balancer: str
-    addresses: tuple[Address, ...]
-    healthy: frozenset[str] = frozenset()  # the group's addresses that were last seen to be so
-
-    def __str__(self) -> str:
-        addresses = ", ".join(address.id for address in self.addresses)
-        return f"deregister {addresses} from {describe(self.balancer)}"
-
-
-@dataclass(frozen=True)
-class BeginCutOff:
-    """Ask whether the pod could be evicted, and reserve one of its budget's disruptions."""
-
-    pod: Pod
-    cut_off: CutOff
-
-    def __str__(self) -> str:
-        return f"start to take pod {self.pod} out of its traffic"
-
-
-@dataclass(frozen=True)
-class MarkUnready:
-    pod: Pod
-
-    def __str__(self) -> str:
-        return f"mark pod {self.pod} unready"
-
-
-@dataclass(frozen=True)
-class EndCutOff:
-    cut_off: CutOff
-    is_called_off: bool = False  # so its addresses are registered again
-
-
-@dataclass(frozen=True)
-class Evict:
-    pod: Pod
-    at_once: bool = False  # no other pod could take its requests, so a cut-off would only delay
-    if_unchanged: bool = False  # the kubelet may have made it Ready since it was read
-
-    def __str__(self) -> str:
-        return f"evict pod {self.pod}"
-
-
-@dataclass(frozen=True)
-class Delete:
-    pod: Pod
-    grace_seconds: int
-    at_once: bool = False
-
-    def __str__(self) -> str:
-        return f"delete pod {self.pod} with {self.grace_seconds} s of grace"
-
-
-@dataclass(frozen=True)
-class Surge:
-    pod: Pod
-
-    def __str__(self) -> str:
-        return f"start a replacement for pod {self.pod}"
-
-
-def surging(pods: Iterable[Pod], action: Action, now: float) -> list[Remember | Surge]:
-    surges = [Surge(pod) for pod in pods]
-    return [remember(surged_at=action.drain.surged_at or now), *surges] if surges else []
-
-
-@dataclass(frozen=True)
-class Retain:
-    def __str__(self) -> str:
-        return "switch the group's lifecycle policy to retain"
-
-
-@dataclass(frozen=True)
-class CheckOldNodes:
-    """Take a round of the refresh's first check."""
-
-
-@dataclass(frozen=True)
-class Alarm:
-    """Tell people that the drain is blocked."""
-
-    why: str
-
-
-@dataclass(frozen=True)
-class Object:
-    """Tell the refresh that the action is part of. Its owner decides what follows."""
-
-    ground: Ground
-    why: str
-
-    def __str__(self) -> str:
-        return f"object to the instance refresh: {self.why}"
-
-
-TableWrite = TakeTurn | Enqueue | Expect | Hold | CheckOldNodes
-TargetWrite = Register | Deregister | DeregisterAddresses | EndCutOff
-ClusterWrite = PatchNode | BeginCutOff | MarkUnready | Evict | Delete | Surge
-Write = TableWrite | TargetWrite | ClusterWrite | Retain | Object | Alarm | Warn
-Effect = Remember | Write
+from handover.model.objects import Pod
 
 
 class Disposition(Enum):
@@ -298,6 +112,9 @@ class Decision:
     then: Wait | Next | Again | Finish
     effects: tuple[Effect, ...] = ()
     verdicts: tuple[Verdict, ...] = ()  # the grounds, where it is about pods
+
+    def after(self, *effects: Effect) -> Self:
+        return replace(self, effects=(*effects, *self.effects))
 
 
 def do(*effects: Effect, then: Wait | Next | Again | Finish) -> Decision:

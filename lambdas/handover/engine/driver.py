@@ -5,48 +5,27 @@ back from outside is stored before it is done.
 """
 
 import logging
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from handover import observe
-from handover.decide import deadlines, escalation
+from handover.decide import deadlines, effects, escalation
 from handover.decide.departure import cut_off, pods
 from handover.decide.groups import overrides
-from handover.decide.verdicts import (
-    Again,
-    Alarm,
-    BeginCutOff,
-    CheckOldNodes,
-    Decision,
-    Delete,
-    Deregister,
-    DeregisterAddresses,
-    Effect,
-    EndCutOff,
-    Evict,
-    Finish,
-    MarkUnready,
-    Next,
-    Object,
-    PatchNode,
-    Remember,
-    Surge,
-    TakeTurn,
-    Wait,
-    WaitKind,
-    Warn,
-    Write,
-    wait_out,
-)
+from handover.decide.verdicts import Again, Decision, Finish, Next, Wait, WaitKind, wait_out
 from handover.engine import lifecycle
-from handover.engine.perform import Performer
+from handover.engine.perform import Live
+from handover.engine.rehearse import Recorder, Rehearsal
+from handover.engine.report import Reporter
 from handover.errors import Conflict, OutOfTime, RateLimited, Unavailable
 from handover.model.action import Action, Outcome
 from handover.model.clock import StallKind
 from handover.model.groups import Member
 from handover.observe.step import Step
+from handover.outside import Outside
 from handover.telemetry import Metric
 from handover.text import is_news, joined, storable
 
@@ -58,7 +37,11 @@ Verdict = Wait | Finish | Again
 @dataclass(frozen=True)
 class Driver:
     step: Step
-    performer: Performer
+    performer: Live | Recorder
+
+    @property
+    def _reporter(self) -> Reporter:
+        return Reporter(self.step)
 
     def run(self) -> Wait | Finish:
         """The caller holds the action's lease, and has just seen that its hook is open."""
@@ -92,39 +75,41 @@ class Driver:
         stall = step.action.clock.stall
         if stall and stall.kind is not StallKind.STRANDED:
             blocked_for = step.now - step.action.chain.stepped_at
-            self.performer.reporter.measure(Metric.BLOCKED_SECONDS, blocked_for)
+            self._reporter.measure(Metric.BLOCKED_SECONDS, blocked_for)
         if isinstance(verdict, Wait):
             self._pause(replace(verdict, reason=storable(verdict.reason)))
         else:
             self._close(replace(verdict, reason=storable(verdict.reason)))
 
-    def perform(self, effects: tuple[Effect, ...]) -> None:
+    def perform(self, decided: tuple[effects.Effect, ...]) -> None:
         step, late_rounds = self.step, self.step.action.drain.late_rounds
         failures: list[Unavailable] = []
-        for effect in effects:
-            if isinstance(effect, Remember):
+        for effect in decided:
+            if isinstance(effect, effects.Remember):
                 changed = step.action.but(**effect.changes)
                 step.is_unsaved |= changed != step.action
                 step.action = changed
-            elif isinstance(effect, Warn):
+            elif isinstance(effect, effects.Warn):
                 self._warn(effect.text)
             else:
                 try:
                     self._note(effect, self._write(effect), late_rounds)
                 except Unavailable as error:
                     # One balancer that refuses must not keep the node in all the others.
-                    if not isinstance(effect, Deregister) or error.is_throttling:
+                    if not isinstance(effect, effects.Deregister) or error.is_throttling:
                         raise
                     failures.append(error)
         if failures:
             raise failures[0]
 
-    def _write(self, effect: Write) -> str | None:
+    def _write(self, effect: effects.Write) -> str | None:
         step = self.step
-        if step.now > step.stop_by and not isinstance(effect, TakeTurn | Object | Alarm):
+        # A step that has no time left must still meet its deadlines.
+        is_urgent = isinstance(effect, effects.Alarm | effects.ObjectToRefresh | effects.Share)
+        if step.now > step.stop_by and not is_urgent:
             raise OutOfTime
         # Beginning a cut-off changes nothing that could not be done again.
-        if step.is_unsaved and not isinstance(effect, BeginCutOff):
+        if step.is_unsaved and not isinstance(effect, effects.BeginCutOff):
             step.action, step.is_unsaved = self.performer.save(step.action), False
         return self.performer.perform(effect)
 
@@ -137,33 +122,33 @@ class Driver:
             for problem in from_tags.problems:
                 self._warn(problem)
 
-    def _note(self, effect: Write, refusal: str | None, late_rounds: int) -> None:
+    def _note(self, effect: effects.Write, refusal: str | None, late_rounds: int) -> None:
         """Records what came of a write. Reads can lag it, so none is tried twice in a step."""
         step = self.step
         match effect:
-            case Deregister(balancer_id):
+            case effects.Deregister(balancer_id):
                 # Timed after the call, since throttling can make the call itself take seconds.
                 step.action = lifecycle.deregistered(step.action, balancer_id, step.now)
-            case Evict(pod) | Delete(pod) | BeginCutOff(pod) if refusal:
+            case effects.Evict(pod) | effects.BeginCutOff(pod) if refusal:
                 step.refusals[pod.uid] = refusal
-            case Evict(pod) | Delete(pod):
+            case effects.Evict(pod):
                 step.asked[pod.uid] = str(pod)
                 if pods.arrived_late(pod, step.action):
                     step.action = step.action.but(late_rounds=late_rounds + 1)
-            case CheckOldNodes():
+            case effects.CheckOldNodes():
                 step.checks_old_nodes = False
-            case BeginCutOff() | DeregisterAddresses() | MarkUnready() | EndCutOff():
+            case _ if isinstance(effect, effects.CutOffStep):
                 step.action = cut_off.noted(step.action, effect, not refusal, step.now)
-                step.is_unsaved |= isinstance(effect, BeginCutOff)
-                if refusal:
-                    self._warn(f"cannot {effect}, and goes on without: {refusal}")
-            case PatchNode() | Surge():
-                step.tried.add(effect.pod.uid if isinstance(effect, Surge) else effect.purpose)
-                if refusal:
-                    self._warn(f"cannot {effect}, and goes on without: {refusal}")
-                elif isinstance(effect, PatchNode) and effect.once_done:
-                    step.action = step.action.but(**effect.once_done)
+                step.is_unsaved |= isinstance(effect, effects.BeginCutOff)
+            case effects.Surge(pod):
+                step.tried.add(pod.uid)
+            case effects.PatchNode(purpose=purpose, once_done=changes):
+                step.tried.add(purpose)
+                if changes and not refusal:
+                    step.action = step.action.but(**changes)
                     self._warn(f"had to {effect} again")
+        if refusal and not isinstance(effect, effects.Evict | effects.BeginCutOff):
+            self._warn(f"cannot {effect}, and goes on without: {refusal}")
 
     def _advance(self) -> Wait | Finish:
         step = self.step
@@ -236,7 +221,7 @@ class Driver:
         verdict = self._attempt(partial(self._escalate, wait))
         if isinstance(verdict, Wait) and verdict.is_undecided and not wait.is_undecided:
             # The pods have had their chance in this step, so the time counts all the same.
-            self.performer.reporter.log(logging.WARNING, f"cannot escalate: {verdict.reason}")
+            self._reporter.log(logging.WARNING, f"cannot escalate: {verdict.reason}")
             verdict = wait
         if isinstance(verdict, Wait) and isinstance(self._evict_meanwhile(wait), Again):
             return Again()
@@ -294,14 +279,14 @@ class Driver:
 
     def _move(self, moved: Action) -> None:
         before, self.step.action = self.step.action, moved
-        self.performer.reporter.left(before.phase, moved.phase_started_at - before.phase_started_at)
+        self._reporter.left(before.phase, moved.phase_started_at - before.phase_started_at)
 
     def _warn(self, text: str) -> None:
         """Warns once per action, however many steps decide to."""
         step, text = self.step, storable(text)
         if warned := lifecycle.warned(step.action, text, step.now):
             step.action = warned
-            self.performer.perform(Warn(text))
+            self.performer.perform(effects.Warn(text))
 
     def _complete_hook(self, finish: Finish) -> Wait | Finish:
         # Stored first: if this worker dies after the call, the next one knows who ended the hook.
@@ -317,7 +302,7 @@ class Driver:
             if wait.kind is WaitKind.RATE_LIMITED:  # the call had no effect
                 self.step.action = self.step.action.but(outcome=None)
                 return wait
-            self.performer.reporter.log(logging.WARNING, f"cannot complete the hook: {error}")
+            self._reporter.log(logging.WARNING, f"cannot complete the hook: {error}")
         return Wait(finish.reason)
 
     def _pause(self, wait: Wait) -> None:
@@ -329,11 +314,18 @@ class Driver:
             lifecycle.paused(action, wait, seconds, step.settings, step.now)
         )
         self.performer.requeue(seconds)
-        self.performer.reporter.paused(seconds, is_new_reason=is_new_reason)
-        self.performer.reporter.held_by(wait)
+        self._reporter.paused(seconds, is_new_reason=is_new_reason)
+        self._reporter.held_by(wait)
 
     def _close(self, finish: Finish) -> None:
         """Closes an action whose hook has ended. It is safe to repeat until the last write."""
         self.performer.clean_up(finish.outcome)
         self._move(self.performer.save(lifecycle.ended(self.step.action, finish, self.step.now)))
-        self.performer.reporter.ended(finish.outcome)
+        self._reporter.ended(finish.outcome)
+
+
+def rehearse(outside: Outside, action: Action, stop_by: float = math.inf) -> list[str]:
+    """Its next step. Each line completes the sentence "It would ..."."""
+    recorder = Recorder(Rehearsal(outside, action, stop_by))
+    Driver(recorder.step, recorder).run()
+    return list(dict.fromkeys(recorder.lines))

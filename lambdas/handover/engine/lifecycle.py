@@ -43,16 +43,10 @@ from handover.decide.departure import (
     termination,
     volumes,
 )
+from handover.decide.effects import remember
 from handover.decide.launch import admission, gate
-from handover.decide.verdicts import (
-    Decision,
-    Finish,
-    Next,
-    Wait,
-    do,
-    remember,
-)
-from handover.model.action import OVERDUE_POLLS, Action, Outcome, Phase, Transition
+from handover.decide.verdicts import Decision, Finish, Next, Wait, do
+from handover.model.action import Action, Outcome, Phase, Transition
 from handover.model.action_parts import HookState
 from handover.model.clock import Clock
 from handover.model.groups import LEAVING, WARMING, Member
@@ -189,7 +183,7 @@ def decide(step: Step) -> Decision:
     decision = _sparing_traffic(step, lambda: ask_stages(step.action.phase, step))
     is_launched = isinstance(decision.then, Finish) and decision.then.outcome is Outcome.LAUNCHED
     if is_launched and (hold := _hold(step)):
-        decision = do(*decision.effects, *hold.effects, then=hold.then)
+        decision = hold.after(*decision.effects)
     if step.action.phase.is_launching and isinstance(decision.then, Wait):
         return admission.keep_from_scale_down(
             decision, step.node, step.action, step.settings, step.now
@@ -321,7 +315,7 @@ def waiting(action: Action, wait: Wait, now: float) -> Action:
 def paused(action: Action, wait: Wait, seconds: int, settings: Settings, now: float) -> Action:
     """The new ticket makes every earlier message of the chain lapse."""
     if not wait.stops_clock:
-        overdue_at = now + seconds + OVERDUE_POLLS * settings.poll_seconds
+        overdue_at = now + seconds + settings.durations.until_lost
         action = action.but(clock=action.clock.wound(now, overdue_at))
     ticket = action.chain.ticket + 1
     return action.but(ticket=ticket, stepped_at=now, due_at=now + seconds, leased_until=0)

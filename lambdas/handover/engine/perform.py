@@ -5,45 +5,25 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol, assert_never
+from typing import assert_never
 
-from handover.decide import deadlines, durations
+from handover.decide import deadlines, effects
 from handover.decide.departure import queueing
-from handover.decide.verdicts import (
-    Alarm,
-    BeginCutOff,
-    CheckOldNodes,
-    Decision,
-    Delete,
-    Deregister,
-    DeregisterAddresses,
-    EndCutOff,
-    Enqueue,
-    Evict,
-    Expect,
-    Finish,
-    Hold,
-    MarkUnready,
-    Object,
-    PatchNode,
-    Register,
-    Retain,
-    Surge,
-    TakeTurn,
-    Warn,
-    Write,
-)
+from handover.decide.verdicts import Decision, Finish
 from handover.engine import first_check, refresh_owner
 from handover.engine.report import Reporter
 from handover.errors import Conflict, RateLimited, Refused, Unavailable, try_all
 from handover.model.action import Action, Outcome, Transition
 from handover.model.action_parts import CutOff
 from handover.model.controllers import DisruptionBudget
+from handover.model.drain_queue import ForcedNode, QueuePosition
 from handover.model.groups import HOOKS
 from handover.model.notice import Errand, Notice, Task
 from handover.model.objects import Pod
+from handover.model.recovery import Recovery
 from handover.model.refreshes import Ground
 from handover.observe.step import Step
+from handover.outside import Outside
 
 OBJECTIONS = {
     Outcome.ABANDONED: Ground.ABANDONED_LAUNCH,
@@ -58,128 +38,98 @@ UNDO_SECONDS = 600
 CALLED_OFF = (Outcome.RETAINED, Outcome.TAKEN, Outcome.BYPASSED)
 
 
-class Performer(Protocol):
-    @property
-    def reporter(self) -> Reporter: ...
-
-    def decided(self, decision: Decision) -> None: ...
-
-    def perform(self, effect: Write) -> str | None:
-        """Why the cluster refuses, if it does."""
-
-    def save(self, action: Action) -> Action: ...
-
-    def requeue(self, seconds: int) -> None: ...
-
-    def complete_hook(self, finish: Finish) -> bool:
-        """False if Auto Scaling says that it is not open."""
-
-    def clean_up(self, outcome: Outcome) -> None:
-        """Safe to repeat."""
+def ask_for_check(outside: Outside, recovery: Recovery) -> None:
+    if recovery.needs_check:
+        delay = max(1, math.ceil(recovery.due_at - outside.clock()))
+        outside.queues.send_errands([(Errand(Task.RECOVERY_CHECK, recovery.instance_id), delay)])
 
 
 @dataclass(frozen=True)
 class Live:
     step: Step
 
-    @property
-    def reporter(self) -> Reporter:
-        return Reporter(self.step)
-
     def decided(self, decision: Decision) -> None:
         """Its effects are reported as they are performed."""
 
-    def perform(self, effect: Write) -> str | None:
-        step, outside, instance_id = self.step, self.step.outside, self.step.action.instance_id
-        refusal = None
+    def perform(self, effect: effects.Write) -> str | None:
+        """Why the cluster or ELB refuses, if it does."""
+        try:
+            refusal = self._write(effect)
+        except Unavailable as error:
+            if not self._can_do_without(effect, error):
+                raise
+            return str(error)
+        if refusal is None and isinstance(effect, effects.Change):
+            Reporter(self.step).log(logging.INFO, f"done: {effect}")
+        return refusal
+
+    def _can_do_without(self, effect: effects.Write, error: Unavailable) -> bool:
+        """A departure does all that is still allowed. A launch needs its marks removed."""
+        if isinstance(effect, effects.DeregisterAddresses):
+            return error.code.startswith("AccessDenied")  # The controller will get to it.
+        is_needed = isinstance(effect, effects.PatchNode) and not effect.is_optional
+        return isinstance(error, Refused) and not (
+            is_needed and self.step.action.phase.is_launching
+        )
+
+    def _write(self, effect: effects.Write) -> str | None:
+        step, outside, action = self.step, self.step.outside, self.step.action
+        step.forget_what_is_changed_by(effect)
         match effect:
-            case TakeTurn(forced):
-                outside.state.take_turn(forced)
-                return None
-            case Enqueue(position):
-                step.forget_drain_queue()
-                outside.state.enqueue(position)
-                return None
-            case Expect(recovery):
-                outside.state.save_recovery(recovery)
-                outside.cache.forget("recoveries")
-                if recovery.needs_check:
-                    delay = max(0, math.ceil(recovery.due_at - step.now))
-                    with suppress(Unavailable):  # the sweep sends one too
-                        outside.queues.send_errands(
-                            [(Errand(Task.RECOVERY_CHECK, instance_id), delay)]
-                        )
-                return None
-            case Hold():
-                outside.state.note_held(step.action.group, instance_id)
-                return None
-            case CheckOldNodes():
+            case effects.Share(value):
+                self._share(value)
+            case effects.Hold():
+                outside.state.note_held(action.group, action.instance_id)
+            case effects.CheckOldNodes():
                 first_check.take_round(step)
-                return None
-            case Retain():
+            case effects.Retain():
                 # Noted first, so that the sweep switches it back even if this worker dies.
-                outside.state.note_retention(step.action.group)
-                outside.autoscaling.set_retention(step.action.group, retains=True)
+                outside.state.note_retention(action.group)
+                outside.autoscaling.set_retention(action.group, retains=True)
                 outside.groups.refresh()
-            case Object(ground, why):
+            case effects.ObjectToRefresh(ground, why):
                 refresh_owner.object_to(step, ground, why)
-                return None
-            case Alarm(why):
-                self.reporter.blocked(why)
-                return None
-            case Warn(text):
-                self.reporter.warned(text)
-                return None
-            case PatchNode(node, patch):
-                step.forget_reads()
-                try:
-                    outside.cluster.patch("nodes", node, patch)
-                except Refused as error:
-                    # A departure does all that is still allowed. A launch needs its marks removed.
-                    if step.action.phase.is_launching and not effect.is_optional:
-                        raise
-                    refusal = str(error)
-            case Register(balancer, since):
-                outside.registrations.ensure(balancer.id, step.action.group, instance_id, since)
-            case Deregister(balancer_id, ports):
-                outside.balancers.deregister(balancer_id, instance_id, ports)
-            case BeginCutOff(pod, cut_off):
-                refusal = self._reserve(pod, cut_off)
-            case DeregisterAddresses(arn, addresses):
-                try:
-                    outside.balancers.set_addresses(arn, addresses, are_registered=False)
-                except Unavailable as error:
-                    if not error.code.startswith("AccessDenied"):
-                        raise
-                    refusal = str(error)  # the controller will get to it, so the drain goes on
-            case EndCutOff(cut_off, is_called_off):
-                for address in cut_off.addresses if is_called_off else ():
-                    outside.balancers.set_addresses(
-                        address.balancer, [address], are_registered=True
-                    )
+            case effects.Alarm(why):
+                Reporter(step).blocked(why)
+            case effects.Warn(text):
+                Reporter(step).warned(text)
+            case effects.PatchNode(node, patch):
+                outside.cluster.patch("nodes", node, patch)
+            case effects.Register(balancer, since):
+                outside.registrations.ensure(balancer.id, action.group, action.instance_id, since)
+            case effects.Deregister(balancer_id, ports):
+                outside.balancers.deregister(balancer_id, action.instance_id, ports)
+            case effects.BeginCutOff(pod, cut_off):
+                return self._reserve(pod, cut_off)
+            case effects.DeregisterAddresses(arn, addresses):
+                outside.balancers.set_addresses(arn, addresses, are_registered=False)
+            case effects.EndCutOff(cut_off, is_called_off):
+                for each in cut_off.addresses if is_called_off else ():
+                    outside.balancers.set_addresses(each.balancer, [each], are_registered=True)
                 if cut_off.budget:
                     outside.state.release_disruption(cut_off.budget, cut_off.pod)
-                return None
-            case Evict(pod):
-                step.forget_reads()
-                refusal = outside.cluster.evict(pod, if_unchanged=effect.if_unchanged)
-            case Delete(pod, grace_seconds):
-                step.forget_pods()
-                refusal = outside.cluster.delete(pod, grace_seconds)
-            case Surge(pod) | MarkUnready(pod):
-                step.forget_pods()
-                try:
-                    if isinstance(effect, Surge):
-                        outside.cluster.surge(pod)
-                    else:
-                        outside.cluster.mark_unready(pod, step.now)
-                except Refused as error:
-                    refusal = str(error)
+            case effects.Evict(pod):
+                if effect.grace_seconds is not None:
+                    return outside.cluster.delete(pod, effect.grace_seconds)
+                return outside.cluster.evict(pod, if_unchanged=effect.if_unchanged)
+            case effects.Surge(pod):
+                outside.cluster.surge(pod)
+            case effects.MarkUnready(pod):
+                outside.cluster.mark_unready(pod, step.now)
             case _:
                 assert_never(effect)
-        if refusal is None:
-            self.reporter.log(logging.INFO, f"done: {effect}")
-        return refusal
+        return None
+
+    def _share(self, value: ForcedNode | QueuePosition | Recovery) -> None:
+        outside = self.step.outside
+        if isinstance(value, ForcedNode):
+            outside.state.take_turn(value)
+        elif isinstance(value, QueuePosition):
+            outside.state.enqueue(value)
+        else:
+            outside.state.save_recovery(value)
+            with suppress(Unavailable):  # the sweep sends one too
+                ask_for_check(outside, value)
 
     def _reserve(self, pod: Pod, cut_off: CutOff) -> str | None:
         """A budget counts a pod that is cut off as healthy, so two dry runs could both pass."""
@@ -211,6 +161,7 @@ class Live:
         self.step.outside.queues.send(notice, seconds)
 
     def complete_hook(self, finish: Finish) -> bool:
+        """False if Auto Scaling says that it is not open."""
         outside, action = self.step.outside, self.step.action
         outside.groups.completions.take()
         if finish.outcome is Outcome.UNVERIFIED:
@@ -227,7 +178,7 @@ class Live:
         if not action.phase.is_launching or action.sequence > 1:
             state.put_position(queueing.final_position(action, step.now))
         if not action.phase.is_launching:
-            pause = durations.between_forced_drains(step.settings)
+            pause = step.durations.for_controller
             state.end_turn(action.instance_id, step.now + pause)
         if action.node and not action.phase.is_launching:
             with suppress(Unavailable):
@@ -240,7 +191,7 @@ class Live:
             what = "launch" if action.transition is Transition.LAUNCH else "drain"
             why = f"the {what} of {action.instance_id} failed: {action.reason}"
             refresh_owner.object_to(step, OBJECTIONS[outcome], why)
-        ends = (EndCutOff(each, outcome is Outcome.RETAINED) for each in action.drain.cut_offs)
+        ends = (effects.EndCutOff(c, outcome is Outcome.RETAINED) for c in action.drain.cut_offs)
         undoing = [self._undo_surges] if action.drain.surged_at and outcome in CALLED_OFF else []
         try:
             try_all([*undoing, *(partial(self.perform, end) for end in ends)])

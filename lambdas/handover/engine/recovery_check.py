@@ -4,24 +4,22 @@ The checks are a chain of messages of their own, since they outlive the hook. Th
 chain that has ended early, so a check that meets an error just ends.
 """
 
-import math
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from handover import observe
 from handover.decide import recovery, shortfall
+from handover.decide.effects import Evict
 from handover.decide.groups import overrides
 from handover.decide.launch import health
 from handover.decide.shortfall import Circumstances
-from handover.decide.verdicts import Evict
 from handover.engine import refresh_owner
-from handover.engine.perform import Live
+from handover.engine.perform import Live, ask_for_check
 from handover.engine.refresh_watch import Watch
 from handover.engine.report import Reporter
 from handover.errors import Conflict, OutOfTime, RateLimited
 from handover.kube import workloads
-from handover.model.notice import Errand, Task
 from handover.model.recovery import Awaited, Recovery
 from handover.observe.step import Step
 from handover.outside import Outside
@@ -91,10 +89,7 @@ class _Check:
             if record.refresh_id:
                 refresh_owner.object_to(step, *verdict)
             record = state.save_recovery(record.but(is_reported=True, on_trial={}))
-        if record.needs_check:
-            delay = max(1, math.ceil(record.due_at - step.now))
-            check = Errand(Task.RECOVERY_CHECK, record.instance_id)
-            step.outside.queues.send_errands([(check, delay)])
+        ask_for_check(step.outside, record)
         if record.watches:
             with suppress(Conflict, OutOfTime), step.outside.time_limit.until(step.stop_by):
                 Watch(step, record).move_stuck_pods()

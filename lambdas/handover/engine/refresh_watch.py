@@ -13,7 +13,7 @@ from typing import ClassVar
 from handover import observe
 from handover.decide import recovery, shortfall
 from handover.decide.departure import marks
-from handover.decide.verdicts import Evict
+from handover.decide.effects import Evict
 from handover.engine.perform import Live
 from handover.kube import workloads
 from handover.model.objects import Node, Pod

@@ -52,16 +52,15 @@ def tell_teams(outside: Outside, found: Iterable[Obstacle], held: str) -> None:
 @dataclass(frozen=True)
 class Reporter:
     step: Step
-    is_silent: bool = False  # a rehearsal tells nobody
 
     def log(self, level: int, text: str, **more: object) -> None:
-        if not self.is_silent:
+        if not self.step.is_rehearsal:
             about = self.step.action.model_dump(include={"group", "transition", "phase", "node"})
             about |= {key: brief(str(v)) if key == "reason" else v for key, v in more.items()}
             log(self.step.outside, level, brief(text), self.step.action.instance_id, **about)
 
     def measure(self, name: str, value: float = 1) -> None:
-        if not self.is_silent:
+        if not self.step.is_rehearsal:
             self.step.outside.telemetry.measure(name, value)
 
     def left(self, phase: Phase, seconds: float) -> None:
@@ -83,7 +82,7 @@ class Reporter:
     def held_by(self, wait: Wait) -> None:
         """The next step has been asked for by now, so nothing here can delay it."""
         step, outside, node = self.step, self.step.outside, self.step.node_as_read
-        if self.is_silent or isinstance(wait.error, ClusterUnavailable):
+        if step.is_rehearsal or isinstance(wait.error, ClusterUnavailable):
             return
         due = obstacles.worth_telling(wait, step.action, step.settings, step.now)
         with outside.time_limit.until(step.stop_by):
@@ -140,7 +139,7 @@ class Reporter:
     def _post_on_node(self, text: str, *, warning: bool = False) -> None:
         """An Event is never worth a failed step, nor a wait for a cluster that is down."""
         step, outside, action = self.step, self.step.outside, self.step.action
-        if action.node and not (self.is_silent or step.is_cluster_down):
+        if action.node and not (step.is_rehearsal or step.is_cluster_down):
             with suppress(Unavailable, OutOfTime), outside.time_limit.until(step.stop_by):
                 reason = f"Handover{action.phase.capitalize()}"
                 outside.cluster.record_event(action.node, reason, brief(text), warning, step.now)
@@ -148,7 +147,7 @@ class Reporter:
     def _notify(self, kind: Kind, why: str, other: Node | None = None) -> None:
         """Failing to store a notification is no error, since an alarm says the same."""
         step, outside, action = self.step, self.step.outside, self.step.action
-        if outside.topic and not self.is_silent:
+        if outside.topic and not step.is_rehearsal:
             own = action.instance_id, action.node or action.instance_id
             about = action.group, *((other.instance_id, other.name) if other else own)
             with suppress(Unavailable, OutOfTime), outside.time_limit.until(step.stop_by):

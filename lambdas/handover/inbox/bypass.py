@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from handover.decide.groups import hooks
 from handover.decide.verdicts import Finish
-from handover.engine import lifecycle, rehearse
-from handover.engine.driver import Driver
+from handover.engine import lifecycle
+from handover.engine.driver import Driver, rehearse
 from handover.engine.perform import Live
 from handover.errors import Conflict, GroupMissing, LeaseLost, Unavailable
 from handover.inbox import verify
@@ -49,7 +49,7 @@ def wave_through(delivery: Delivery) -> bool:
     if member and not why_not:
         if reason == DRY_RUN:
             action = lifecycle.begin(notice, member, 1, outside.clock())
-            lines = rehearse.next_step(outside, action, action.started_at + REHEARSAL_SECONDS)
+            lines = rehearse(outside, action, action.started_at + REHEARSAL_SECONDS)
             delivery.log(logging.INFO, "dry run; would " + ", then ".join(lines), plan=lines)
         done = outside.autoscaling.complete(
             notice.group, notice.hook, notice.instance_id, "CONTINUE", notice.token

@@ -10,15 +10,13 @@ import zlib
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from handover.decide import durations
-from handover.decide.deadlines import backoff
+from handover.durations import LONGEST_PAUSE_SECONDS
 from handover.engine.lifecycle import MOST_MISSES
 from handover.engine.report import log
 from handover.errors import Unavailable
 from handover.inbox import verify
 from handover.model.notice import Notice
 from handover.outside import Outside
-from handover.settings import LONGEST_PAUSE_SECONDS
 
 # After this many failures in a row, leave the message to SQS's retries and its dead-letter queue.
 MOST_ATTEMPTS = 400
@@ -45,7 +43,7 @@ class Delivery:
             self.keep_hook_open()
         if notice.is_reminder:
             return
-        delay = backoff(notice.attempt * durations.outage_per_attempt(settings), settings)
+        delay = settings.durations.backoff(notice.attempt * settings.durations.outage_per_attempt)
         delay = min(round(delay * outside.rng.uniform(0.8, 1)), LONGEST_PAUSE_SECONDS)
         # Without its ticket it is an original event again, which is always valid.
         since = notice.failing_since or outside.clock()

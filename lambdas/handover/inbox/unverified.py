@@ -13,6 +13,7 @@ from handover.decide import escalation
 from handover.decide.groups import overrides
 from handover.decide.launch import health, readiness
 from handover.decide.verdicts import Finish, Wait, wait_out
+from handover.durations import LONGEST_PAUSE_SECONDS
 from handover.engine import lifecycle
 from handover.engine.driver import Driver
 from handover.engine.lifecycle import MOST_MISSES
@@ -30,7 +31,6 @@ from handover.model.action import Action, Outcome, Transition
 from handover.model.notice import MOST_ADMISSION_ATTEMPTS, Errand, Notice
 from handover.observe.step import Step
 from handover.outside import Outside
-from handover.settings import LONGEST_PAUSE_SECONDS
 
 
 class _WithoutTable(Live):

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
+from handover.durations import Durations
 from handover.model.action_parts import Chain, DrainProgress, HookState, LaunchProgress
 from handover.model.clock import Clock
 from handover.model.stored import Stored
 from handover.text import fitted
 
-OVERDUE_POLLS = 2
 TIMELINE_HEAD, TIMELINE_TAIL = 10, 30
 PARTS: dict[str, type[Stored]] = {
     "chain": Chain,
@@ -160,9 +160,9 @@ class Action(Stored):
         """What the one live message of this action's chain carries."""
         return f"{self.sequence}.{self.chain.ticket}"
 
-    def is_overdue(self, now: float, poll_seconds: int) -> bool:
+    def is_lost(self, now: float, durations: Durations) -> bool:
         """A step should have ended by now, so a message was lost or a worker died."""
-        return now > max(self.chain.due_at, self.started_at) + OVERDUE_POLLS * poll_seconds
+        return now > max(self.chain.due_at, self.started_at) + durations.until_lost
 
     def noting(self, text: str, now: float) -> Self:
         timeline = (*self.timeline, Entry(at=now, phase=self.phase, text=text))

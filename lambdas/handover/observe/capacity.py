@@ -36,9 +36,7 @@ def _has_node(step: Step, pod: Pod) -> bool:
     """Its siblings have volumes of their own, and `losses` sees to the zone of this pod's."""
     needs = pod.spec.node_name, pod.spec.node_selector, pod.spec.node_terms, pod.spec.tolerations
     read = partial(workloads.has_room, step.outside.cluster, pod, volumes=())
-    return step.outside.cache.local(
-        f"room/{needs}", step.now - step.settings.poll_seconds / 2, read
-    )
+    return step.outside.cache.local(f"room/{needs}", step.now - step.durations.brief_reuse, read)
 
 
 def is_owed_a_node(step: Step) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any, TypeVar
 
-from handover.decide import durations, recovery
+from handover.decide import recovery
 from handover.kube import workloads
 from handover.model import placement
 from handover.model.controllers import Controller
@@ -110,7 +110,7 @@ def _has_room(step: Step, pod: Pod, is_old: Callable[[Node], bool]) -> bool:
     def read() -> bool:
         return workloads.has_room(step.outside.cluster, pod, lambda node: not is_old(node))
 
-    not_before = step.now - durations.reuse_of_peers(step.settings)
+    not_before = step.now - step.durations.reuse_of_peers
     return bool(step.outside.cache.shared(f"peers/room/{pod}", not_before, read).value)
 
 
@@ -147,8 +147,6 @@ def _shared(step: Step, key: str, view: type[T], read: Callable[[], Iterable[T]]
         ]
 
     poll = step.settings.poll_seconds
-    not_before = max(
-        step.action.started_at - poll, step.now - durations.reuse_of_peers(step.settings)
-    )
+    not_before = max(step.action.started_at - poll, step.now - step.durations.reuse_of_peers)
     held = step.outside.cache.shared(f"peers/{key}", not_before, packed)
     return tuple(map(view.model_validate, held.value))

@@ -5,7 +5,7 @@ from itertools import islice
 from statistics import median_low
 from typing import NamedTuple
 
-from handover.decide import durations, recovery
+from handover.decide import recovery
 from handover.decide import shortfall as shortfalls
 from handover.decide.launch import health
 from handover.decide.recovery import Counting
@@ -77,7 +77,7 @@ def shortfall(step: Step, pod: Pod, siblings: Iterable[Pod], replicas: int) -> S
 def most_counted(step: Step, key: WorkloadKey) -> int:
     """The most Ready pods that a departure has seen the workload with."""
     # Nobody learns whether the operator still wants what a scale-in took.
-    since = step.now - durations.for_autoscaler(step.settings)
+    since = step.now - step.durations.for_autoscaler
     recent = (
         record
         for record in step.recoveries(afresh=True)
@@ -115,7 +115,7 @@ def replicas(step: Step, awaited: Awaited, *, running_only: bool = False) -> lis
     is_large = awaited.before > LARGE_WORKLOAD
     first = [] if is_large else list(islice(listed(LARGE_WORKLOAD + 1), LARGE_WORKLOAD + 1))
     if is_large or len(first) > LARGE_WORKLOAD:
-        not_before = step.now - durations.reuse_of_large_lists(step.settings)
+        not_before = step.now - step.durations.reuse_of_lists
         name = "/".join(("running" if running_only else "replicas", "v2", *key))
         shared = cache.shared(name, not_before, lambda: condensed(own(listed(2 * LARGE_WORKLOAD))))
         all_of_them = [Replica(*fields) for fields in shared.value]
@@ -149,8 +149,8 @@ def circumstances_of(step: Step, record: Recovery) -> tuple[Circumstances, dict[
     old_until = min([record.new_since, *filter(None, in_doubt)])
     coming = {i for group in step.groups() for i in group.launching(record.instance_id)} - held
     began_at = record.clock.timed_from(step.now) if record.clock else record.began_at
-    is_early = step.now < began_at + durations.for_replacement(step.settings)
-    refresh, settle = step.refresh(), durations.for_controller(step.settings)
+    is_early = step.now < began_at + step.durations.for_replacement
+    refresh, settle = step.refresh(), step.durations.for_controller
     bake_ends_at = record.baking_since and refresh and record.baking_since + refresh.bake_seconds
     has_left = recovery.has_left(step.action, step.group())
     circumstances = Circumstances(
@@ -186,7 +186,7 @@ def nodes(step: Step) -> list[Listed]:
         by_name = {launch.node: launch.instance_id for launch in launches}
         return [n._replace(instance_id=n.instance_id or by_name.get(n.name, "")) for n in listed]
 
-    cache, every = step.outside.cache, durations.reuse_of_large_lists(step.settings)
+    cache, every = step.outside.cache, step.durations.reuse_of_lists
     return [Listed(*fields) for fields in cache.shared("nodes/v2", cache.ago(every), read).value]
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from handover import names
-from handover.decide import deadlines, durations, losses, recovery, shortfall
+from handover.decide import deadlines, effects, losses, recovery, shortfall
 from handover.decide.departure import cut_off
+from handover.durations import Durations
 from handover.errors import GroupMissing, Unavailable
 from handover.kube import workloads
 from handover.model.action import Action, Transition
@@ -40,12 +41,17 @@ class Step:
     skips_target_waits: bool = False  # set by a rehearsal, to see what would come after them
     checks_old_nodes: bool = True  # one round a step, so that its own launch goes on too
     is_unsaved: bool = False  # a rule has remembered something that is not stored yet
+    is_rehearsal: bool = False  # so nobody is told of anything
     _ahead: Ahead | None = None
     _groups: tuple[Group, ...] = ()
 
     @property
     def settings(self) -> Settings:
         return self.outside.settings_for(self.action)
+
+    @property
+    def durations(self) -> Durations:
+        return self.settings.durations
 
     @property
     def now(self) -> float:
@@ -57,6 +63,16 @@ class Step:
 
     def forget_pods(self) -> None:
         self.__dict__.pop("listed_pods", None)
+
+    def forget_what_is_changed_by(self, effect: effects.Write) -> None:
+        match effect:
+            case effects.PatchNode() | effects.Evict():
+                self.forget_reads()
+            case effects.Surge() | effects.MarkUnready():
+                self.forget_pods()
+            case effects.Share():
+                self._ahead = None
+                self.outside.cache.forget("recoveries")
 
     @cached_property
     def machine(self) -> Machine | None:
@@ -85,7 +101,7 @@ class Step:
             node = self.outside.nodes.again(action.node, action.instance_id)
             if node or not action.phase.is_launching:
                 return node
-        age = durations.between_node_scans(self.settings) if action.phase.is_launching else 0
+        age = self.durations.reuse_of_lists if action.phase.is_launching else 0
         return self.outside.nodes.find(action.instance_id, self.machine, self.now - age)
 
     @property
@@ -108,7 +124,7 @@ class Step:
 
     def budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
         """Their counts of healthy pods may be a minute old, since a namespace can have many."""
-        cluster, since = self.outside.cluster, self.now - durations.for_controller(self.settings)
+        cluster, since = self.outside.cluster, self.now - self.durations.for_controller
         listed = cluster.each(DisruptionBudget, "poddisruptionbudgets", pod.namespace)
         budgets = self.outside.cache.local(f"budgets/{pod.namespace}", since, lambda: list(listed))
         return [budget for budget in budgets if budget.covers(pod)]
@@ -149,7 +165,7 @@ class Step:
 
     def short_in_other_groups(self) -> list[Awaited]:
         """A stopped refresh has no say, or it would keep the other groups from going back."""
-        found, since = [], self.now - durations.for_controller(self.settings)
+        found, since = [], self.now - self.durations.for_controller
         for each in self.recoveries():
             short = [awaited for awaited in each.awaited if awaited.is_short]
             if short and each.refresh_id and each.group != self.action.group:
@@ -196,9 +212,6 @@ class Step:
             self._ahead = ahead_of(self.action.instance_id, self.drain_queue())
         return self._ahead
 
-    def forget_drain_queue(self) -> None:
-        self._ahead = None
-
     def drain_queue(self) -> list[QueuePosition]:
         return self.outside.state.drain_queue()
 
@@ -209,7 +222,7 @@ class Step:
         """Of all groups, as this worker read them a moment ago."""
         if afresh:
             self.outside.cache.forget("recoveries")
-        not_before = self.now - durations.reuse_of_recoveries(self.settings)
+        not_before = self.now - self.durations.brief_reuse
         return self.outside.cache.local("recoveries", not_before, self.outside.state.recoveries)
 
     def refresh(self) -> Refresh | None:

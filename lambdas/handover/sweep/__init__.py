@@ -16,13 +16,13 @@ from typing import TypeVar
 from handover import names
 from handover.decide import deadlines
 from handover.decide.departure import marks
+from handover.decide.effects import PatchNode
 from handover.decide.groups import overrides
 from handover.decide.launch import readiness
-from handover.decide.verdicts import PatchNode
 from handover.engine.report import log
 from handover.errors import Conflict, OutOfTime, Unavailable
 from handover.inbox import terminating_scan, verify
-from handover.model.action import OVERDUE_POLLS, Action
+from handover.model.action import Action
 from handover.model.groups import HOOKS, REFRESHING, WAIT_STATES, Group
 from handover.model.notice import Errand, Notice, Task
 from handover.model.objects import Node
@@ -126,7 +126,7 @@ class _Sweep:
         return [
             action
             for action in self._actions
-            if action.is_overdue(now, outside.settings.poll_seconds)
+            if action.is_lost(now, outside.settings.durations)
             and not verify.foreign(outside, Notice.of(action))  # its group may be ours no longer
         ]
 
@@ -186,7 +186,7 @@ class _Sweep:
 
     def _revive_recovery_checks(self) -> None:
         outside = self._outside
-        lost_by = outside.clock() - OVERDUE_POLLS * outside.settings.poll_seconds
+        lost_by = outside.clock() - outside.settings.durations.until_lost
         self._recoveries = outside.state.recoveries(prunes=True)
         lost = [
             (Errand(Task.RECOVERY_CHECK, recovery.instance_id), 0)

@@ -16,24 +16,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from handover.decide import deadlines, durations
+from handover.decide import deadlines
 from handover.decide.departure import drain, order, pods
-from handover.decide.verdicts import (
-    Again,
+from handover.decide.effects import (
     BeginCutOff,
-    Decision,
-    Delete,
     DeregisterAddresses,
     Effect,
     EndCutOff,
     Evict,
-    Finish,
     MarkUnready,
-    Next,
-    Wait,
     Warn,
-    do,
 )
+from handover.decide.verdicts import Again, Decision, Finish, Next, Wait, do
 from handover.model.action import Action, Phase
 from handover.model.action_parts import Address, CutOff
 from handover.model.balancers import Balancer, Health, Reading
@@ -76,7 +70,7 @@ def is_behind(pod: Pod, balancer: Balancer) -> bool:
 
 def would_stop(decision: Decision, action: Action, now: float) -> list[Pod]:
     """The serving pods that it removes, and whose requests could go to another."""
-    removals = (effect for effect in decision.effects if isinstance(effect, Evict | Delete))
+    removals = (effect for effect in decision.effects if isinstance(effect, Evict))
     return [
         effect.pod
         for effect in (() if deadlines.is_out_of_time(action, now) else removals)
@@ -90,7 +84,7 @@ def before_evictions(
     plans = {each.pod.uid: plan for each in traffic if (plan := _plan(each, settings))}
     effects = (
         BeginCutOff(effect.pod, plans[effect.pod.uid])
-        if isinstance(effect, Evict | Delete) and effect.pod.uid in plans
+        if isinstance(effect, Evict) and effect.pod.uid in plans
         else effect
         for effect in decision.effects
     )
@@ -112,7 +106,7 @@ def before_the_end(
             waits.append(f"another healthy target in {each.groups[0][0]}")
         elif plan:
             begun.append(BeginCutOff(pod, plan))
-        elif is_next and now < pod.created_at + durations.for_controller(settings):
+        elif is_next and now < pod.created_at + settings.durations.for_controller:
             waits.append(f"pod {pod}, which may yet be registered")
     if begun:
         return replace(decision, effects=(*decision.effects, *begun), then=Again())

@@ -5,17 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from handover.decide.departure import last_target, marks, pods, targets, termination
 from handover.decide.departure.last_target import LocalEndpoints
-from handover.decide.verdicts import (
-    Decision,
-    Deregister,
-    Effect,
-    Next,
-    Wait,
-    WaitKind,
-    Warn,
-    do,
-    remember,
-)
+from handover.decide.effects import Deregister, Effect, Warn, remember
+from handover.decide.verdicts import Decision, Next, Wait, WaitKind, do
 from handover.model.action import Action, Transition
 from handover.model.action_parts import Deregistration
 from handover.model.balancers import Balancer, Health, Owner, Reading
@@ -233,7 +224,7 @@ def _plan(
         )
         if not ports:
             departure, _ = targets.review(
-                departure, reading, action.instance_id, settings.poll_seconds, now
+                departure, reading, action.instance_id, settings.durations, now
             )
         elif balancer.is_ours or facts.node is None:
             ours.append(Deregister(balancer.id, ports))

@@ -3,25 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from handover.decide import deadlines, durations
+from handover.decide import deadlines
 from handover.decide.departure import evictions, obstacles, order, pods, targets
 from handover.decide.departure.evictions import PodsOnNode
-from handover.decide.verdicts import (
-    Again,
-    Decision,
-    Delete,
-    Disposition,
-    Effect,
-    Evict,
-    Next,
-    Verdict,
-    Wait,
-    WaitKind,
-    Warn,
-    do,
-    remember,
-    surging,
-)
+from handover.decide.effects import Effect, Evict, Warn, remember, surging
+from handover.decide.verdicts import Again, Decision, Disposition, Next, Verdict, Wait, WaitKind, do
 from handover.model.action import Action, Phase
 from handover.model.balancers import Reading
 from handover.model.clock import StallKind
@@ -39,7 +25,7 @@ def watch_targets(
 ) -> Decision | None:
     """Takes in fresh readings, and steps in where the node is still registered."""
     reviewed, again = targets.review_all(
-        action.drain.deregistrations, readings, action.instance_id, settings.poll_seconds, now
+        action.drain.deregistrations, readings, action.instance_id, settings.durations, now
     )
     if reviewed == action.drain.deregistrations and not again:
         return None
@@ -89,13 +75,13 @@ def act_on(
     return Decision(then, tuple(effects), verdicts)
 
 
-def removal(pod: Pod, action: Action, now: float) -> Evict | Delete:
+def removal(pod: Pod, action: Action, now: float) -> Evict:
     if not action.is_forced:
         # An unready pod is in no traffic, but only for as long as it stays so.
         return Evict(pod, if_unchanged=not pod.is_ready)
     seconds_left = int(deadlines.final_limit(action, now) - now) - KILL_MARGIN_SECONDS
     grace = pod.deletion_grace or pod.spec.termination_grace_period_seconds
-    return Delete(pod, min(grace, max(1, seconds_left)))
+    return Evict(pod, grace_seconds=min(grace, max(1, seconds_left)))
 
 
 def _wait(
@@ -129,12 +115,12 @@ def _wait(
             moments.append(expected)
     elif held and all(verdict.no_node_until for verdict in held) and not (finishing or data):
         # A node takes minutes to come.
-        moments.append(now + durations.longest_backoff(settings.poll_seconds))
+        moments.append(now + settings.durations.longest_backoff)
         moments.append(max(verdict.no_node_until or 0 for verdict in held))
     elif held or finishing or data:
         blocked_for = action.clock.stalled_for(StallKind.BLOCKED, now)
         lasted = blocked_for if blocked else now - action.phase_started_at
-        moments.append(now + deadlines.backoff(lasted, settings))
+        moments.append(now + settings.durations.backoff(lasted))
     kind = WaitKind.STRANDED if is_stranded else WaitKind.ORDINARY
     found = tuple(obstacles.among((*held, *finishing), facts.losses))
     return Wait(

@@ -11,10 +11,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from handover.decide import durations
 from handover.decide.departure import obstacles, pods, replacement
 from handover.decide.departure.replacement import EXPECTED, NEVER
-from handover.decide.verdicts import Again, Decision, Effect, Evict, Wait, Warn, do, surging
+from handover.decide.effects import Effect, Evict, Warn, surging
+from handover.decide.verdicts import Again, Decision, Wait, do
 from handover.model.action import Action
 from handover.model.balancers import Balancer, Health, Reading
 from handover.model.controllers import DisruptionBudget
@@ -138,7 +138,7 @@ def _is_target_by(context: TargetContext, patience: float, sibling: Pod | None) 
     # Its node has yet to be registered, or there is no telling which target is its.
     is_joining = host and host.instance_id in context.launching and not host.is_cordoned
     shows_by = patience if is_joining or (host and not host.instance_id) else NEVER
-    settled_at = context.action.phase_started_at + durations.for_controller(context.settings)
+    settled_at = context.action.phase_started_at + context.settings.durations.for_controller
     return shows_by if context.zone else max(shows_by, settled_at)
 
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from handover import names
-from handover.decide import durations
 from handover.decide.departure import targets
-from handover.decide.verdicts import Again, Decision, PatchNode, do
+from handover.decide.effects import PatchNode
+from handover.decide.verdicts import Again, Decision, do
 from handover.model.action import Action, Phase
 from handover.model.objects import Node
 from handover.settings import Settings
@@ -92,7 +92,7 @@ def show_wait(node: Node, action: Action, settings: Settings) -> list[PatchNode]
     text, shown = brief(action.reason), node.annotations.get(names.WAITING_ANNOTATION)
     since, period = (
         action.drain.cordoned_at or action.started_at,
-        durations.for_controller(settings),
+        settings.durations.for_controller,
     )
     begins, ends = ((at - since) // period for at in (action.chain.stepped_at, action.chain.due_at))
     is_due = begins != ends or (shown is None and begins == 0)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from handover.decide import durations, losses
+from handover.decide import losses
 from handover.decide.verdicts import Disposition, Verdict, Wait, WaitKind
 from handover.model.action import Action
 from handover.model.clock import StallKind
@@ -43,7 +43,7 @@ def worth_telling(wait: Wait, action: Action, settings: Settings, now: float) ->
     blocked_for = action.clock.stalled_for(StallKind.BLOCKED, now)
     lasted = blocked_for if wait.blocked else now - action.phase_started_at
     # With no node left to move to, no team is to blame.
-    is_due = lasted >= durations.until_blocked(settings) and wait.kind is not WaitKind.STRANDED
+    is_due = lasted >= settings.durations.until_blocked and wait.kind is not WaitKind.STRANDED
     return [obstacle for obstacle in wait.obstacles if is_due or obstacle.is_lasting]
 
 

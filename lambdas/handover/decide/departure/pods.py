@@ -4,7 +4,7 @@ import math
 import re
 
 from handover import names
-from handover.decide import deadlines, durations
+from handover.decide import deadlines
 from handover.model.action import Action
 from handover.model.objects import Node, Pod, Service
 from handover.model.selectors import Taint
@@ -113,7 +113,7 @@ def may_finish(pod: Pod, settings: Settings, now: float) -> bool:
 
 
 def is_early(action: Action, settings: Settings, now: float) -> bool:
-    return now < deadlines.timed_from(action, now) + durations.for_replacement(settings)
+    return now < deadlines.timed_from(action, now) + settings.durations.for_replacement
 
 
 def _annotation(pod: Pod, key: str) -> str:

@@ -1,7 +1,8 @@
 """A leaving node's position in the drain queue."""
 
 from handover.decide import deadlines
-from handover.decide.verdicts import Again, Decision, Enqueue, do, remember
+from handover.decide.effects import Share, remember
+from handover.decide.verdicts import Again, Decision, do
 from handover.model.action import Action
 from handover.model.drain_queue import QueuePosition
 from handover.settings import Settings
@@ -22,7 +23,7 @@ def enqueue(
         hurried=action.is_hurried,
         expires_at=deadlines.outlasting_any_hook(action),
     )
-    return do(Enqueue(position), remember(queued_as_hurried=action.is_hurried), then=Again())
+    return do(Share(position), remember(queued_as_hurried=action.is_hurried), then=Again())
 
 
 def final_position(action: Action, now: float) -> QueuePosition:

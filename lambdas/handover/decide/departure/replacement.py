@@ -13,7 +13,7 @@ import math
 from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 
-from handover.decide import deadlines, durations, losses
+from handover.decide import deadlines, losses
 from handover.decide.departure import pods
 from handover.model.action import Action
 from handover.model.balancers import Health, Reading
@@ -47,7 +47,7 @@ class Case:
     def patience(self) -> float:
         """The end of the wait for what may never come."""
         started_at = deadlines.timed_from(self.action, self.now)
-        return started_at + durations.for_replacement(self.settings)
+        return started_at + self.settings.durations.for_replacement
 
     @property
     def is_kept_for_a_node(self) -> bool:
@@ -88,7 +88,7 @@ def outlook(case: Case, scope: Scope = lambda _: EXPECTED) -> Outlook | None:
         # It stays for its replacement, unless that has landed out of scope or has to run beside it.
         awaited = [other for other in live if scope(other) and not _is_kept_out(other, case)]
         surged_at = case.action.drain.surged_at or pod.created_at
-        at_most = surged_at + durations.for_replacement(case.settings)
+        at_most = surged_at + case.settings.durations.for_replacement
         if awaited or not live:
             until = EXPECTED if workload.shortfall.is_kept else at_most
     until = EXPECTED if case.is_kept_for_a_node else min(until, room_until(case))
@@ -132,7 +132,7 @@ def room_until(case: Case) -> float:
     if workload.unread_until:  # the pod goes only once its siblings have been read again
         return max(workload.unread_until, case.now + 1)
     pending = (other.created_at for other in case.siblings if not other.spec.node_name)
-    return min(min(pending, default=case.now) + durations.for_autoscaler(settings), case.patience)
+    return min(min(pending, default=case.now) + settings.durations.for_autoscaler, case.patience)
 
 
 def _starts_by(sibling: Pod, case: Case) -> float:
@@ -142,14 +142,14 @@ def _starts_by(sibling: Pod, case: Case) -> float:
     if sibling.is_starting(now):
         return now + settings.poll_seconds
     if _is_kept_out(sibling, case):
-        return sibling.created_at + durations.for_controller(settings)
-    recently = now - durations.for_replacement(settings)
+        return sibling.created_at + settings.durations.for_controller
+    recently = now - settings.durations.for_replacement
     is_failing = sibling.has_failed_since(recently) or pods.was_ready(sibling)
     # The last pod's replacement would fare no better, unless it would be of another revision.
     is_omen = sibling.revision == case.pod.revision and (is_failing or sibling.scheduler_refusal)
     if shortfall.is_short or (shortfall.is_kept and is_omen):
         return EXPECTED
-    to_start = min(settings.recovery_timeout_seconds, durations.for_replacement(settings))
+    to_start = min(settings.recovery_timeout_seconds, settings.durations.for_replacement)
     return case.patience if is_failing else min(case.patience, sibling.unready_since + to_start)
 
 

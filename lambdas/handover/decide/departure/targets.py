@@ -7,8 +7,9 @@ deregistration says when it is next worth reading.
 
 from collections.abc import Mapping
 
-from handover.decide import durations
-from handover.decide.verdicts import Deregister, Wait, WaitKind
+from handover.decide.effects import Deregister
+from handover.decide.verdicts import Wait, WaitKind
+from handover.durations import Durations
 from handover.model.action_parts import Deregistration
 from handover.model.balancers import Health, Reading, describe, is_classic
 from handover.text import joined
@@ -45,7 +46,7 @@ def after_deregistering(departure: Deregistration, now: float) -> Deregistration
 
 
 def review(
-    departure: Deregistration, reading: Reading, instance_id: str, poll: float, now: float
+    departure: Deregistration, reading: Reading, instance_id: str, durations: Durations, now: float
 ) -> tuple[Deregistration, Deregister | None]:
     if reading.read_at < departure.look_at:
         return departure, None
@@ -55,13 +56,11 @@ def review(
     if ports := tuple(target.port for target in targets if target.health not in leaving):
         if departure.since is None and now < departure.step_in_at:
             return departure.but(
-                look_at=min(
-                    departure.step_in_at, now + durations.between_looks_for_controller(poll)
-                )
+                look_at=min(departure.step_in_at, now + durations.between_target_looks)
             ), None
         return departure.but(ports=ports), Deregister(departure.balancer, ports)
     if targets:
-        return _still_draining(departure, reading.read_at, poll, now), None
+        return _still_draining(departure, reading.read_at, durations, now), None
 
     since = departure.since
     if since is None or departure.overdue:
@@ -73,7 +72,7 @@ def review(
 
 
 def _still_draining(
-    departure: Deregistration, read_at: float, poll: float, now: float
+    departure: Deregistration, read_at: float, durations: Durations, now: float
 ) -> Deregistration:
     if departure.since is None:
         # A controller that reacted at all most likely did so at once.
@@ -85,7 +84,7 @@ def _still_draining(
     # Classic drains for as long as it has connections, so lateness says nothing there.
     overdue = late > LATENESS_SECONDS and not is_classic(departure.balancer)
     return departure.but(
-        overdue=overdue, look_at=now + min(max(1, late / 2), durations.longest_backoff(poll))
+        overdue=overdue, look_at=now + min(max(1, late / 2), durations.longest_backoff)
     )
 
 
@@ -93,11 +92,11 @@ def review_all(
     departures: tuple[Deregistration, ...],
     readings: Mapping[str, Reading],
     instance_id: str,
-    poll: float,
+    durations: Durations,
     now: float,
 ) -> tuple[tuple[Deregistration, ...], list[Deregister]]:
     reviewed = [
-        review(departure, readings[departure.balancer], instance_id, poll, now)
+        review(departure, readings[departure.balancer], instance_id, durations, now)
         if departure.balancer in readings and not departure.drained
         else (departure, None)
         for departure in departures

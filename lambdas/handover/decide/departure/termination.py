@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from handover.decide import durations
 from handover.decide.departure import causes, marks, pods
-from handover.decide.verdicts import Decision, Finish, Next, Wait, Warn, do, remember
+from handover.decide.effects import Warn, remember
+from handover.decide.verdicts import Decision, Finish, Next, Wait, do
 from handover.model.action import Action, Outcome, Transition
 from handover.model.groups import Group
 from handover.model.objects import Node, Pod
@@ -30,7 +30,7 @@ def await_replacement(
         return do(Warn(f"group {group.name} has no replacement in service yet"), then=Next())
     coming = group.launching(besides=action.instance_id)
     may_start = group.expects_newcomer(action.instance_id)
-    if not coming and not (may_start and waited < durations.for_launch_to_begin(settings)):
+    if not coming and not (may_start and waited < settings.durations.for_launch_to_begin):
         return do(then=Next())
     capacity = f"group {group.name} has {group.in_service} of {group.desired} in service"
     return do(remember(is_replaced=True), then=Wait(f"waiting for a replacement: {capacity}"))
@@ -44,7 +44,7 @@ def is_supplying(group: Group, action: Action, settings: Settings, now: float) -
     """Whether the group is bringing a node. Another group gets only a moment to start one."""
     if group.launching(besides=action.instance_id):
         return True
-    is_soon = now < action.started_at + durations.for_launch_to_begin(settings)
+    is_soon = now < action.started_at + settings.durations.for_launch_to_begin
     return group.expects_newcomer(action.instance_id) and (group.name == action.group or is_soon)
 
 

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from handover.decide.departure.termination import conclusion
-from handover.decide.verdicts import Again, Decision, Wait, Warn, do, remember
+from handover.decide.effects import Warn, remember
+from handover.decide.verdicts import Again, Decision, Wait, do
 from handover.model.action import Action, Outcome
 from handover.model.objects import Node
 from handover.settings import Settings

@@ -2,23 +2,12 @@
 
 from dataclasses import dataclass
 
-from handover.decide import durations
 from handover.decide.departure import marks, targets
+from handover.decide.effects import Effect, Hold, Register, remember
 from handover.decide.launch import fitness, gate, health
 from handover.decide.launch.fitness import Joining
 from handover.decide.launch.health import Gating
-from handover.decide.verdicts import (
-    Again,
-    Decision,
-    Effect,
-    Finish,
-    Hold,
-    Next,
-    Register,
-    Wait,
-    do,
-    remember,
-)
+from handover.decide.verdicts import Again, Decision, Finish, Next, Wait, do
 from handover.model.action import Action, Outcome
 from handover.model.balancers import Balancer
 from handover.model.objects import Node
@@ -83,9 +72,9 @@ def keep_from_scale_down(
 
     Most launches end long before it could act, and are spared the two patches.
     """
-    is_slow = now >= (action.launch.node_ready_at or now) + durations.for_controller(settings)
+    is_slow = now >= (action.launch.node_ready_at or now) + settings.durations.for_controller
     if node and node.is_ready and (is_slow or Hold() in waiting.effects):
-        return do(*marks.disable_scale_down(node), *waiting.effects, then=waiting.then)
+        return waiting.after(*marks.disable_scale_down(node))
     return waiting
 
 

@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from handover.decide import deadlines, durations
-from handover.decide.verdicts import Decision, Finish, Next, Wait, Warn, do, remember
+from handover.decide import deadlines
+from handover.decide.effects import Warn, remember
+from handover.decide.verdicts import Decision, Finish, Next, Wait, do
 from handover.model.action import Action, Outcome, Phase
 from handover.model.clock import Clock
 from handover.model.objects import Node
@@ -24,8 +25,8 @@ class Tolerance:
 
 
 AT_ONCE = Tolerance(lambda settings: 0)
-BRIEFLY = Tolerance(durations.for_unlikely_mend)
-A_WHILE = Tolerance(durations.for_new_node_to_start_pods)
+BRIEFLY = Tolerance(lambda settings: settings.durations.for_unlikely_mend)
+A_WHILE = Tolerance(lambda settings: settings.durations.for_first_pods)
 AT_DEADLINE = Tolerance(lambda settings: settings.launch_timeout_seconds)
 ABANDON = Tolerance(AT_DEADLINE.seconds, abandons=True)
 
@@ -80,7 +81,7 @@ def weigh(
     waived = [objection for objection in assessment.objections if objection not in standing]
     warnings = [Warn(objection.warning) for objection in waived]
     if not standing:
-        return do(*warnings, *passed.effects, then=passed.then)
+        return passed.after(*warnings)
     reason = joined([objection.reason for objection in standing])
     if assessment.is_overdue:
         return give_up(reason, node, assessment.action, assessment.settings, assessment.now)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from handover.decide import durations
 from handover.model import placement
 from handover.model.controllers import Controller
 from handover.model.objects import Node, Pod
@@ -64,7 +63,7 @@ def is_broken_everywhere(
     daemon: LaggingDaemon, started_at: float, settings: Settings, now: float
 ) -> bool:
     # Young pods prove nothing: their nodes may be starting alongside this one.
-    long_ago = now - durations.for_new_node_to_start_pods(settings)
+    long_ago = now - settings.durations.for_first_pods
     if not daemon.elsewhere:
         # With no pod anywhere, a quota or an admission rule is refusing them all.
         return not daemon.has_pod_here and started_at < long_ago
