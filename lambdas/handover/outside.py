@@ -14,6 +14,7 @@ from handover.aws.autoscaling import AutoScaling
 from handover.aws.ec2 import Ec2
 from handover.aws.queues import Queues
 from handover.aws.table import Table
+from handover.decide.timing import Timing
 from handover.fleet.balancers import Balancers
 from handover.fleet.cache import Cache
 from handover.fleet.discovered import DiscoveredGroups
@@ -79,8 +80,8 @@ class Outside:
         """An alarm cannot name its cause, so by default notifications go where the alarms do."""
         return self.settings.notification_topic_arn or self.wiring.alarm_topic
 
-    def settings_for(self, action: Action) -> Settings:
-        return self.settings.overridden(action.overrides)
+    def timing(self, action: Action) -> Timing:
+        return Timing(action, self.settings.overridden(action.overrides), self.clock())
 
     def group(self, name: str, since: float = 0) -> Group:
         return self.groups.get(name, since)

@@ -3,6 +3,7 @@
 from handover.decide.departure import cut_off
 from handover.decide.departure.cut_off import Progress, Traffic
 from handover.decide.effects import BeginCutOff, EndCutOff, Evict
+from handover.decide.timing import Timing
 from handover.decide.verdicts import Again, Next, do
 from handover.model.action_parts import Address, CutOff
 from handover.model.balancers import Kind
@@ -62,7 +63,7 @@ def carry_on(begun, now, given=None, healths=None, action=None):
     readings = {WEB: reading(healths, at=now)} if healths else {}
     facts = Progress({"web-1": given or pod()}, readings)
     return cut_off.carry_on(
-        facts, (action or termination()).but(cut_offs=(begun,)), settings(), now
+        facts, Timing((action or termination()).but(cut_offs=(begun,)), settings(), now)
     )
 
 
@@ -146,7 +147,9 @@ def test_one_mark_that_is_undone_costs_one_more_wait_however_late_the_steps_are(
 
 def test_a_refused_eviction_calls_it_off():
     facts = Progress({"web-1": pod()}, turned_down=frozenset({"web-1"}))
-    decision = cut_off.carry_on(facts, termination(cut_offs=(DEREGISTERED,)), settings(), 1023)
+    decision = cut_off.carry_on(
+        facts, Timing(termination(cut_offs=(DEREGISTERED,)), settings(), 1023)
+    )
 
     assert decision.effects == (EndCutOff(DEREGISTERED, is_called_off=True),)
 
@@ -154,7 +157,8 @@ def test_a_refused_eviction_calls_it_off():
 def test_the_drain_ends_only_once_a_daemon_sets_pod_has_left_its_traffic():
     action = termination(cut_offs=(DEREGISTERED.but(stays=True),))
     ends = [
-        cut_off.before_the_end(do(then=Next()), [], action, settings(), at) for at in (1019, 1020)
+        cut_off.before_the_end(do(then=Next()), [], Timing(action, settings(), at))
+        for at in (1019, 1020)
     ]
 
     assert list(map(told, ends)) == [["waiting for pod shop/web-1 to leave its traffic"], ["next"]]

@@ -1,7 +1,10 @@
 """When a wait has gone on too long. A launch has 900 s and a drain 3600 s, from 1000."""
 
-from handover.decide import deadlines, escalation
+import math
+
+from handover.decide import escalation
 from handover.decide.escalation import Surroundings
+from handover.decide.timing import Timing
 from handover.decide.verdicts import Wait, WaitKind, wait_out
 from handover.errors import ClusterUnavailable, Unavailable
 from handover.model.action import Phase
@@ -61,7 +64,7 @@ NO_LOSS = Surroundings(losses=())
     },
 )
 def test_deadline(action, due):
-    assert deadlines.deadline(action, settings(), 1000) == due
+    assert Timing(action, settings(), 1000).deadline == due
 
 
 @table(
@@ -77,11 +80,11 @@ def test_deadline(action, due):
             8200,
         ),
         "or just before Spot takes the instance": (termination(reclaim_at=1120), 1075, 1115),
-        "and then none": (termination(), 30400, None),
+        "and then none": (termination(), 30400, math.inf),
     },
 )
 def test_next_limit(action, now, limit):
-    assert deadlines.next_limit(action, settings(), now) == limit
+    assert Timing(action, settings(), now).next_limit == limit
 
 
 @table(
@@ -100,7 +103,7 @@ def test_next_limit(action, now, limit):
     },
 )
 def test_going_on_without_the_cluster(action, goes_on):
-    assert deadlines.goes_on_without_cluster(action, settings(), 4700) is goes_on
+    assert Timing(action, settings(), 4700).goes_on_without_cluster is goes_on
 
 
 WAITING, BLOCKED = Wait("waiting"), Wait("waiting", blocked=True)
@@ -122,7 +125,10 @@ UNVERIFIED = "let in unverified at the deadline while waiting"
 )
 def test_a_slow_launch(policy, now, expected):
     chosen = settings(on_launch_timeout=policy)
-    assert told(escalation.escalate(WAITING, Surroundings(), launch(), chosen, now)) == expected
+    assert (
+        told(escalation.escalate(WAITING, Surroundings(), Timing(launch(), chosen, now)))
+        == expected
+    )
 
 
 WHY = "blocked with half the drain timeout gone, waiting"
@@ -211,7 +217,7 @@ FORCED = ["warn that budgets no longer hold, since the deadline has passed while
     },
 )
 def test_a_slow_drain_under_the_policy_terminate(wait, action, now, expected):
-    assert told(escalation.escalate(wait, NO_LOSS, action, TERMINATE, now)) == expected
+    assert told(escalation.escalate(wait, NO_LOSS, Timing(action, TERMINATE, now))) == expected
 
 
 @table(
@@ -230,7 +236,7 @@ def test_a_slow_drain_under_the_policy_terminate(wait, action, now, expected):
 )
 def test_retain(action, expected):
     chosen = settings(on_drain_timeout="retain")
-    assert told(escalation.escalate(WAITING, RETAINING, action, chosen, 4600)) == expected
+    assert told(escalation.escalate(WAITING, RETAINING, Timing(action, chosen, 4600))) == expected
 
 
 @table(
@@ -251,7 +257,9 @@ def test_one_node_is_forced_at_a_time(others, expected):
     assert (
         told(
             escalation.escalate(
-                WAITING, Surroundings(forced=others, losses=()), termination(), TERMINATE, 4600
+                WAITING,
+                Surroundings(forced=others, losses=()),
+                Timing(termination(), TERMINATE, 4600),
             )
         )
         == expected
@@ -277,7 +285,7 @@ def test_one_node_is_forced_at_a_time(others, expected):
     },
 )
 def test_an_escalation_is_remembered(wait, action, now, memory):
-    assert remembered(escalation.escalate(wait, NO_LOSS, action, TERMINATE, now)) == memory
+    assert remembered(escalation.escalate(wait, NO_LOSS, Timing(action, TERMINATE, now))) == memory
 
 
 NO_AWS, NO_CLUSTER = wait_out(Unavailable("down"), 0), wait_out(ClusterUnavailable("down"), 0)
@@ -323,7 +331,7 @@ def in_outage(kind, **changes):
 def test_when_a_drain_is_forced(wait, surroundings, action, forced_at):
     def is_forced(now):
         chosen = settings(**action.overrides)
-        decision = escalation.escalate(wait, surroundings, action, chosen, now)
+        decision = escalation.escalate(wait, surroundings, Timing(action, chosen, now))
         return bool(decision) and "forced_at" in remembered(decision)
 
     assert (is_forced(forced_at - 1), is_forced(forced_at)) == (False, True)

@@ -1,8 +1,8 @@
 """Targets are taken out, but never the last healthy one while another can come."""
 
 from handover.decide.departure import deregister
-from handover.decide.departure.deregister import Leaving
-from handover.decide.departure.last_target import Host, LocalEndpoints
+from handover.decide.departure.leaving import Host, Leaving, LocalEndpoints
+from handover.decide.timing import Timing
 from handover.model.balancers import Kind, Owner
 from handover.model.controllers import DisruptionBudget
 from handover.model.drain_queue import Ahead
@@ -47,7 +47,9 @@ def decide(healths, target_group=None, action=None, read_at=1000, now=1010, **fa
         "readings": {WEB: reading(healths, read_at)},
         "delays": {WEB: 30},
     }
-    return deregister.decide(Leaving(**usual | facts), action or termination(), settings(), now)
+    return deregister.decide(
+        Leaving(**usual | facts), Timing(action or termination(), settings(), now)
+    )
 
 
 @table(

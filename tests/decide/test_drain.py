@@ -1,7 +1,8 @@
 """Pods are evicted, but never a replicated workload's last serving one."""
 
-from handover.decide.departure import drain
+from handover.decide.departure import drain, targets
 from handover.decide.departure.evictions import PodsOnNode
+from handover.decide.timing import Timing
 from handover.model.drain_queue import Ahead
 from handover.model.objects import Condition, Service
 from handover.model.workloads import Room, Shortfall, Workload
@@ -43,7 +44,7 @@ def evict(
         workloads={each.uid: workload for each in due if workload},
         address_readings=readings,
     )
-    return drain.move_pods(facts, termination(**action), settings(), now)
+    return drain.move_pods(facts, Timing(termination(**action), settings(), now))
 
 
 @table(
@@ -231,7 +232,7 @@ def test_when_the_drain_looks_again(due, facts, until):
 )
 def test_watch_targets(readings, expected):
     action = termination(departures=(departure(since=1000),))
-    assert told(drain.watch_targets(readings, action, settings(), 1030)) == expected
+    assert told(targets.watch(readings, Timing(action, settings(), 1030))) == expected
 
 
 @table(
@@ -243,7 +244,7 @@ def test_watch_targets(readings, expected):
 )
 def test_an_instance_without_a_node(drained, expected):
     action = termination(departures=(departure(drained=drained),))
-    assert told(drain.move_pods(PodsOnNode(), action, settings(), 1010)) == [expected]
+    assert told(drain.move_pods(PodsOnNode(), Timing(action, settings(), 1010))) == [expected]
 
 
 def test_a_single_replica_does_not_wait_for_another_pods_surge():

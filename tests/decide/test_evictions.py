@@ -1,6 +1,7 @@
 """The order in which pods leave a node, and when one is no longer awaited."""
 
 from handover.decide.departure import evictions, pods
+from handover.decide.timing import Timing
 from handover.decide.verdicts import Disposition
 from tests.decide.builders import LOCAL, departure, node, pod, settings, table, termination
 
@@ -13,7 +14,8 @@ def judged(*present, ready="True", drained=True, now=1010, **action):
     facts = evictions.PodsOnNode(node(ready), present, (LOCAL,))
     leaving = termination(departures=(departure(drained=drained),), **action)
     return {
-        verdict.pod.name: verdict for verdict in evictions.judge(facts, leaving, settings(), now)
+        verdict.pod.name: verdict
+        for verdict in evictions.judge(facts, Timing(leaving, settings(), now))
     }
 
 

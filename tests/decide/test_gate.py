@@ -7,6 +7,7 @@ from handover.decide.escalation import Surroundings, escalate
 from handover.decide.launch import fitness, health
 from handover.decide.launch.admission import Admitting, await_targets, enter_balancers, join
 from handover.decide.launch.readiness import LaggingDaemon
+from handover.decide.timing import Timing
 from handover.decide.verdicts import Next, Wait, wait_out
 from handover.errors import RateLimited, Unavailable
 from handover.model.action import Phase
@@ -51,7 +52,7 @@ def ending(facts, refreshing, action=None, **chosen):
     rule = join if isinstance(facts, fitness.Joining) else await_targets
     facts, action = replace(facts, refreshing=refreshing), action or launch(node_ready_at=1000)
     for seconds in range(0, 1200, 10):
-        decision = rule(facts, action, settings(**chosen), 1000 + seconds)
+        decision = rule(facts, Timing(action, settings(**chosen), 1000 + seconds))
         if decision.then == Next(Phase.CORDON):
             return "abandoned", seconds
         if not isinstance(decision.then, Wait):
@@ -188,11 +189,11 @@ def test_what_was_waived_is_not_awaited_again():
 def test_the_continue_policy_unmarks_and_registers_the_node_that_it_lets_in():
     given = node(taint="readiness.k8s.io/cni", labels={EXCLUSION_LABEL: EXCLUDED_AT_BIRTH})
     chosen = settings(on_launch_timeout="continue")
-    decision = join(joining(given), launch(), chosen, 1900)
+    decision = join(joining(given), Timing(launch(), chosen, 1900))
     assert decision.then == Next(Phase.ADMIT)
 
     action = launch(phase=Phase.ADMIT, **remembered(decision))
-    *effects, end = told(enter_balancers(Admitting(given, (OURS,)), action, chosen, 1900))
+    *effects, end = told(enter_balancers(Admitting(given, (OURS,)), Timing(action, chosen, 1900)))
     assert effects == ["remove Handover's marks from node n1", "register with target group web"]
     assert end.startswith("UnverifiedLaunch: let in unverified")
 
@@ -200,7 +201,7 @@ def test_the_continue_policy_unmarks_and_registers_the_node_that_it_lets_in():
 @table("node_port, registers", {"its own port": (80, True), "another": (30080, False)})
 def test_a_bound_group_is_filled_only_on_the_port_of_its_service(node_port, registers):
     bound = balancer(Owner.ATTACHED, service=Service(name="web", ports=[{"node_port": node_port}]))
-    decision = enter_balancers(Admitting(node(), (bound,)), launch(), settings(), 1010)
+    decision = enter_balancers(Admitting(node(), (bound,)), Timing(launch(), settings(), 1010))
     assert ("register with target group web" in told(decision)) is registers
 
 
@@ -227,20 +228,20 @@ LET_IN = "UnverifiedLaunch: let in unverified at the deadline while waiting for 
 def test_an_outage_of_ours_at_the_deadline(down_since, demand, alarmed, now, expected):
     wait = wait_out(Unavailable("down", "500"), now)
     action = launch(clock=clock(aws_down=down_since), alarmed=alarmed)
-    decision = escalate(wait, demand, action, settings(), now)
+    decision = escalate(wait, demand, Timing(action, settings(), now))
     assert (decision and told(decision)[-1]) == expected
 
 
 def test_an_outage_of_half_an_hour_stops_the_refresh_and_blames_no_node():
     wait, action = wait_out(Unavailable("down", "500"), 3700), launch(clock=clock(aws_down=1000))
-    decision = escalate(wait, SURPLUS, action, settings(), 3700)
+    decision = escalate(wait, SURPLUS, Timing(action, settings(), 3700))
     assert any(line.startswith("object to the instance refresh") for line in told(decision))
     assert "gave_up_at" not in remembered(decision)
 
 
 def test_a_wait_for_our_own_rate_limit_abandons_nothing():
     wait, action = wait_out(RateLimited("reads"), 1900), launch(phase=Phase.HEALTH)
-    assert escalate(wait, SCALE_OUT, action, settings(), 1900) is None
+    assert escalate(wait, SCALE_OUT, Timing(action, settings(), 1900)) is None
 
 
 def test_a_resource_that_is_dropped_on_purpose_holds_no_launch():

@@ -1,15 +1,10 @@
 """A launch: the node joins, is admitted, and turns healthy."""
 
-from handover.decide.launch.admission import (
-    Admitting,
-    await_targets,
-    enter_balancers,
-    enter_warm_pool,
-    join,
-)
+from handover.decide.launch.admission import Admitting, await_targets, enter_balancers, join
 from handover.decide.launch.fitness import Joining
 from handover.decide.launch.health import Gating
 from handover.decide.launch.readiness import LaggingDaemon
+from handover.decide.timing import Timing
 from handover.model.balancers import Owner
 from handover.model.selectors import Selector
 from tests.decide.builders import (
@@ -44,12 +39,8 @@ def lagging(**sibling):
     return (LaggingDaemon(daemon_set(), (pod("agent-2", **sibling),), has_pod_here=True),)
 
 
-def test_an_instance_bound_for_the_warm_pool_is_not_held():
-    assert told(enter_warm_pool()) == ["Warmed: entering the warm pool, not service"]
-
-
 def admit(given, target_group, action):
-    return enter_balancers(Admitting(given, (target_group,)), action, settings(), 1010)
+    return enter_balancers(Admitting(given, (target_group,)), Timing(action, settings(), 1010))
 
 
 @table(
@@ -80,7 +71,7 @@ def admit(given, target_group, action):
     },
 )
 def test_join(facts, expected):
-    assert told(join(facts, launch(), settings(), 1010)) == expected
+    assert told(join(facts, Timing(launch(), settings(), 1010))) == expected
 
 
 @table(
@@ -107,7 +98,7 @@ def gate(target_group, healths, given=None, pods=(), read_at=1000):
     workers = group("Pending:Wait", "InService")
     readings = {WEB: reading(healths, read_at)}
     facts = Gating(given or node(), pods, workers, (target_group,), readings)
-    return told(await_targets(facts, launch(), settings(), 1010))
+    return told(await_targets(facts, Timing(launch(), settings(), 1010)))
 
 
 @table(

@@ -2,7 +2,7 @@
 
 from handover.decide.launch import readiness
 from handover.model.objects import Pod
-from tests.decide.builders import daemon_set, node, pod, settings, table
+from tests.decide.builders import daemon_set, node, pod, table
 
 TAINTED = "waiting for node n1 to lose its startup taint "
 
@@ -94,22 +94,3 @@ def agent(**fields):
 )
 def test_a_daemon_set_lags(template, given, pods, lags):
     assert readiness.is_lagging(daemon_set(**template), given, tuple(pods)) is lags
-
-
-OLD_AND_FAILING = agent(ready=False, created_at=0)
-
-
-@table(
-    "elsewhere, has_pod_here, now, broken",
-    {
-        "old pods that all fail prove it": ([OLD_AND_FAILING], True, 1000, True),
-        "one Ready pod disproves it": ([OLD_AND_FAILING, agent()], True, 1000, False),
-        "young pods prove nothing": ([agent(ready=False, created_at=700)], True, 1000, False),
-        "no pod anywhere proves nothing at first": ([], False, 1300, False),
-        "but does after a third of the launch timeout": ([], False, 1301, True),
-        "its only pod, here, is awaited": ([], True, 1800, False),
-    },
-)
-def test_a_daemon_set_is_broken_everywhere(elsewhere, has_pod_here, now, broken):
-    daemon = readiness.LaggingDaemon(daemon_set(), tuple(elsewhere), has_pod_here)
-    assert readiness.is_broken_everywhere(daemon, 1000, settings(), now) is broken

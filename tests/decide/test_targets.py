@@ -1,13 +1,13 @@
 """When a target has drained. Unless a row says so, the delay is 30 s and propagation 20 s."""
 
 from handover.decide.departure import targets
-from tests.decide.builders import WEB, departure, fields_of, reading, settings, table
+from handover.decide.timing import Timing
+from tests.decide.builders import WEB, departure, fields_of, reading, settings, table, termination
 
 
 def review(given, health, now):
-    return targets.review(
-        given, reading({"i-1": health} if health else {}, now), "i-1", settings().durations, now
-    )
+    seen = reading({"i-1": health} if health else {}, now)
+    return targets.review(given, seen, Timing(termination(), settings(), now))
 
 
 @table(
@@ -120,7 +120,10 @@ def test_nothing_is_read_after_deregistering_for(propagation, look_at):
 def test_drained_and_unread_departures_are_not_reviewed():
     given = (departure(drained=True), departure(balancer="old"))
     readings = {WEB: reading({"i-1": "healthy"})}
-    assert targets.review_all(given, readings, "i-1", settings().durations, 1010) == (given, [])
+    assert (
+        targets.watch(readings, Timing(termination(deregistrations=given), settings(), 1010))
+        is None
+    )
 
 
 def test_the_wait_names_what_still_drains_and_ends_at_the_first_look():

@@ -1,10 +1,7 @@
 """The short phases of a termination."""
 
-from handover.decide.departure.termination import (
-    await_replacement,
-    conclusion,
-    mark_leaving,
-)
+from handover.decide.departure.termination import await_replacement, conclusion, mark_leaving
+from handover.decide.timing import Timing
 from tests.decide.builders import (
     group,
     launch,
@@ -36,7 +33,7 @@ from tests.decide.builders import (
     },
 )
 def test_cordon(given, action, expected, memory):
-    decision = mark_leaving(given, action, settings(), 1010)
+    decision = mark_leaving(given, Timing(action, settings(), 1010))
     assert (told(decision), remembered(decision)) == (expected, memory)
 
 
@@ -79,7 +76,7 @@ SHORT, LAUNCHING = group("Terminating:Wait"), group("Terminating:Wait", "Pending
     },
 )
 def test_a_replacement(workers, action, now, expected):
-    assert told(await_replacement(workers, action, settings(), now)) == expected
+    assert told(await_replacement(workers, Timing(action, settings(), now))) == expected
 
 
 @table(

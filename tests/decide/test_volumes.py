@@ -1,6 +1,7 @@
 """The wait for volumes."""
 
 from handover.decide.departure.volumes import UNSEEN, Detaching, await_detach, note
+from handover.decide.timing import Timing
 from handover.model.volumes import PersistentVolume
 from tests.decide.builders import node, remembered, settings, table, termination, told
 
@@ -34,7 +35,10 @@ DRAINED = "Drained: targets, pods and volumes have left node n1"
 )
 def test_an_attached_volume(ready, staying, now, expected):
     given = node(ready, volumes=[{"name": "ebs^vol-1"}])
-    assert told(await_detach(Detaching(given, staying), termination(), settings(), now)) == expected
+    assert (
+        told(await_detach(Detaching(given, staying), Timing(termination(), settings(), now)))
+        == expected
+    )
 
 
 @table(
@@ -55,17 +59,19 @@ def test_an_attached_volume(ready, staying, now, expected):
     },
 )
 def test_a_volume_that_the_node_no_longer_lists(facts, now, expected):
-    decision = await_detach(Detaching(node(), **facts), termination(volumes=["a"]), settings(), now)
+    decision = await_detach(
+        Detaching(node(), **facts), Timing(termination(volumes=["a"]), settings(), now)
+    )
     assert told(decision) == expected
 
 
 def test_volumes_are_noted_once_and_never_forgotten():
     given = node(volumes=[{"name": "attached"}], volumes_in_use=["attaching"])
-    noted = remembered(note(given, termination(volumes=["detaching"]), settings(), 1000))
+    noted = remembered(note(given, Timing(termination(volumes=["detaching"]), settings(), 1000)))
 
     assert noted == {"volumes": ("attached", "attaching", "detaching")}
-    assert note(given, termination(**noted), settings(), 1000) is None
-    assert note(None, termination(), settings(), 1000) is None
+    assert note(given, Timing(termination(**noted), settings(), 1000)) is None
+    assert note(None, Timing(termination(), settings(), 1000)) is None
 
 
 def pinned(key, *values):

@@ -30,7 +30,7 @@ def test_a_change_reaches_the_part_that_has_the_field():
 
 
 def test_every_stored_phase_has_its_place():
-    phases = list(dict.fromkeys(stage.phase for stage in lifecycle.LAUNCH + lifecycle.DEPARTURE))
+    phases = list(lifecycle.STAGES)
 
     assert [phase.following for phase in phases] == [*phases[1:], action.Phase.DONE]
     assert action.Phase.SURGE.following is action.Phase.DEREGISTER

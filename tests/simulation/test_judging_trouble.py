@@ -61,7 +61,7 @@ def test_a_budget_may_not_be_overridden_for_time_without_the_table():
 
 
 def test_a_hook_may_not_run_out_on_pods_that_were_never_stopped(monkeypatch):
-    monkeypatch.setattr("handover.decide.deadlines.LAST_CALL_SHARE", 0)
+    monkeypatch.setattr("handover.decide.timing.LAST_CALL_SHARE", 0)
     monkeypatch.setattr("handover.decide.escalation.EVICT_WITHOUT_HEARTBEATS", 2)
     with pytest.raises(Broken, match=r"11: .* pods not stopped"):
         play("forced-drain/autoscaling/40/late")

@@ -2,13 +2,13 @@
 
 import pytest
 
-from handover.decide import deadlines
+from handover.decide.timing import Timing
 from handover.engine import lifecycle
 from handover.kube.api import Answer
 from handover.model.action import Outcome, Phase
 from handover.model.drain_queue import QueuePosition, ahead_of
 from handover.names import EXCLUSION_LABEL, SURGE_ANNOTATION
-from tests.decide.builders import termination
+from tests.decide.builders import settings, termination
 from tests.simulation.exemptions import Waiver
 from tests.simulation.helpers import finish, leave, vault, warned, watch
 from tests.simulation.pods import deleting, set_ready
@@ -176,7 +176,8 @@ def test_heartbeats_of_a_hook_that_comes_late_are_timed_from_the_step_before_it(
     )
     hooked = lifecycle.terminating(early, "Terminating:Wait", now=3050)
 
-    assert [deadlines.needs_heartbeat(hooked, now) for now in (3099, 3100)] == [False, True]
+    are_due = [Timing(hooked, settings(), now).needs_heartbeat for now in (3099, 3100)]
+    assert are_due == [False, True]
 
 
 def test_a_step_that_runs_out_of_time_does_not_put_off_the_alarm():

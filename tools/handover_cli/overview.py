@@ -13,7 +13,7 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 
 from handover.aws.autoscaling import as_group, as_refresh
-from handover.decide import deadlines, escalation, losses
+from handover.decide import escalation, losses
 from handover.errors import HandoverError, Unavailable
 from handover.model.action import Action
 from handover.model.groups import RUNNING_REFRESH
@@ -193,9 +193,9 @@ def _failed_version(
 
 def _can_hold(services: Outside, action: Action, obstacle: str) -> bool:
     """The drain timeout neither forces this drain nor ends it."""
-    if not action.is_open or action.phase.is_launching or not deadlines.is_routine(action):
+    if not action.is_open or action.phase.is_launching or not action.is_routine:
         return False
-    policy = services.settings_for(action).on_drain_timeout
+    policy = services.timing(action).settings.on_drain_timeout
     if policy == "retain":
         return not any(g.retains_abandoned for g in services.autoscaling.groups([action.group]))
     return policy == "hold" or losses.IGNORE_DATA in obstacle
@@ -216,10 +216,10 @@ def _obstacle(action: Action) -> str:
 
 def _action(services: Outside, action: Action) -> Facts:
     now = services.clock()
-    deadline = deadlines.deadline(action, services.settings_for(action), now)
+    deadline = services.timing(action).deadline
     obstacle = _obstacle(action)
     if can_hold := _can_hold(services, action, obstacle):
-        deadline = deadlines.last_call(action)
+        deadline = services.timing(action).last_call
     held_since = action.launch.held_since if action.is_open and action.phase.is_launching else None
     # A held launch has passed its checks, so the launch timeout no longer applies to it.
     has_deadline = action.is_open and held_since is None

@@ -126,7 +126,7 @@ def _target_items(recorded: Recorder) -> list[Item]:
     balancers = {balancer.id: balancer for balancer in recorded.step.balancers()}
     items = []
     for leaving in recorded.step.action.drain.deregistrations:
-        balancer, seconds = balancers[leaving.balancer], max(leaving.delay, leaving.propagation)
+        balancer, seconds = balancers[leaving.balancer], leaving.seconds
         when = BEFORE_THE_HOOK if balancer.owner is Owner.ATTACHED else FIRST
         timing = f"delay {leaving.delay:.0f} s, propagation {leaving.propagation:.0f} s"
         note = f"{balancer.kind}, {balancer.owner}: {timing}"

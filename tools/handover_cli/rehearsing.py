@@ -61,6 +61,6 @@ def _skip_the_wait(recorder: Recorder, wait: Wait) -> None:
 def _note_cut_off(recorder: Recorder, pod: Pod) -> None:
     """A pod that is held still has its traffic to leave, once its turn has come."""
     step, eviction = recorder.step, do(Evict(pod), then=Again())
-    traffic = observe.cut_off.traffic(step, cut_off.would_stop(eviction, step.action, step.now))
+    traffic = observe.cut_off.traffic(step, cut_off.would_stop(eviction, step.timing))
     effects = cut_off.before_evictions(eviction, traffic, step.settings).effects
     recorder.writes += [(step.action.phase, e) for e in effects if isinstance(e, BeginCutOff)]

@@ -7,9 +7,8 @@ from typing import Any
 from unittest import mock
 
 from handover import names, sweep
-from handover.decide import deadlines, refresh_hold
+from handover.decide import refresh_hold, timing
 from handover.decide.departure import (
-    causes,
     cut_off,
     deregister,
     drain,
@@ -20,11 +19,14 @@ from handover.decide.departure import (
     replacement,
     surge,
 )
+from handover.decide.departure.leaving import TargetContext
 from handover.decide.effects import Evict
 from handover.decide.groups import overrides
 from handover.decide.launch import gate, health, readiness
+from handover.decide.timing import Timing
 from handover.inbox import verify
 from handover.model import placement
+from handover.model.action import Action
 from handover.model.drain_queue import Ahead, ahead_of
 from handover.model.objects import Pod
 from handover.observe import peers, step
@@ -48,9 +50,9 @@ def _only_targets_ahead(*arguments: Any) -> Ahead:
     return Ahead(instances=ahead_of(*arguments).instances)
 
 
-def _without_overtime(*arguments: Any, final_limit: Any = deadlines.final_limit) -> Any:
+def _without_overtime(at: Timing, final_limit: Any = Timing.final_limit) -> Any:
     """A forced drain loses the hour that it has after its deadline."""
-    return final_limit(*arguments) - 3600
+    return final_limit.fget(at) - 3600
 
 
 MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
@@ -67,8 +69,8 @@ MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     ],
     "pod-claims": [(step, "ahead_of", _only_targets_ahead)],
     "critical-last": [(Pod, "is_critical", False)],
-    "last-target": [(deregister, "is_last", lambda *_: False)],
-    "zone-floor": [(deregister, "is_last_in_zone", lambda *_: False)],
+    "last-target": [(TargetContext, "is_last", False)],
+    "zone-floor": [(TargetContext, "is_last_in_zone", False)],
     "local-budget": [(last_target, "keep_budget", lambda *_: None)],
     "last-pod": [(replacement, "is_last", lambda *_: False)],
     "shared-fault": [(health, "_blame", lambda _: (gate.Weight.UNFIT, ""))],
@@ -79,20 +81,20 @@ MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     "cut-off": [(cut_off, "ENDPOINT_SECONDS", 0)],
     "budget-claims": [(State, "reserve_disruption", lambda *_: True)],
     "daemon-address": [(cut_off, "before_the_end", lambda decision, *_: decision)],
-    "replacement-wait": [(causes, "TERMINATION", causes.Cause(is_routine=True))],
+    "replacement-wait": [(Action, "gives_up_place", False)],
     "budgets": [(drain, "removal", lambda pod, *_: Evict(pod, grace_seconds=30))],
     "scale-down-disabled": [(marks, "_disabling_scale_down", lambda _: {})],
     "sweep": [(sweep, "run", lambda *_: [])],
     "own-marks": [(names, "FOREIGN_CORDON", names.OUR_CORDON)],
-    "standby": [(replacement, "_starts_by", lambda _, case: case.now + 1)],
+    "standby": [(replacement, "_starts_by", lambda _, case: case.timing.now + 1)],
     "recovery": [
         (State, "save_recovery", lambda _, recovery: recovery),
         (refresh_hold, "decide", lambda *_: None),
     ],
     "placement": [(peers, "refused_by", lambda *_: ())],
-    "lasting-trouble": [(deadlines, "is_blocked", lambda *_: True)],
-    "overtime": [(deadlines, "final_limit", _without_overtime)],
-    "spot-budgets": [(deadlines, "STOPPING_SECONDS", 119)],
+    "lasting-trouble": [(Timing, "is_blocked", lambda *_: True)],
+    "overtime": [(Timing, "final_limit", property(_without_overtime))],
+    "spot-budgets": [(timing, "STOPPING_SECONDS", 119)],
     "group-tags": [(overrides, "of", lambda *_: overrides.Overrides())],
     "state-check": [
         (verify, "mismatch", lambda *_: None),

@@ -10,11 +10,10 @@ it has a short trial on an old one.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
-from handover.decide import deadlines
 from handover.decide.departure import pods, targets
 from handover.decide.effects import Share, remember
+from handover.decide.timing import Timing
 from handover.decide.verdicts import Again, Decision, do
 from handover.model.action import Action
 from handover.model.clock import Clock
@@ -33,25 +32,12 @@ SLOWDOWN = 3
 LONGEST_PAUSE = 300
 
 
-@dataclass(frozen=True)
-class Counting:
-    recovery: Recovery
-    counted: tuple[Awaited, ...] = ()
-    is_complete: bool = True
-
-
-def count(
-    facts: Counting | None, action: Action, settings: Settings, now: float
-) -> Decision | None:
-    if facts is None:
+def count(counted: Recovery | None, timing: Timing) -> Decision | None:
+    if counted is None:
         return None
-    recovery = facts.recovery.but(
-        awaited=facts.recovery.awaited + facts.counted,
-        is_counted=facts.is_complete,
-        due_at=now + settings.durations.between_checks,
-        expires_at=deadlines.outlasting_any_hook(action),
-    )
-    return do(Share(recovery), remember(is_counted=facts.is_complete), then=Again())
+    due_at = timing.now + timing.durations.between_checks
+    recovery = counted.but(due_at=due_at, expires_at=timing.outlasting_any_hook)
+    return do(Share(recovery), remember(is_counted=counted.is_counted), then=Again())
 
 
 def is_expected_back(pod: Pod) -> bool:
@@ -181,15 +167,9 @@ def has_left(departure: Action, group: Group) -> bool:
     return not (departure.is_open or (member and member.is_leaving))
 
 
-def scheduled(
-    recovery: Recovery,
-    departure: Action,
-    group: Group,
-    is_behind: bool,
-    settings: Settings,
-    now: float,
-) -> Recovery:
+def scheduled(recovery: Recovery, group: Group, is_behind: bool, timing: Timing) -> Recovery:
     """With the time of its next check, and that of its expiry."""
+    departure, settings, now = timing.action, timing.settings, timing.now
     pause: float = settings.durations.between_checks
     draining = None if departure.clock.stall else targets.waiting(departure.drain.deregistrations)
     if is_behind:

@@ -15,26 +15,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from handover.decide import deadlines
 from handover.decide.effects import CheckOldNodes, Hold, remember
 from handover.decide.launch import gate
+from handover.decide.timing import Timing
 from handover.decide.verdicts import Again, Decision, Next, Wait, do
 from handover.model.action import Action, Phase
 from handover.model.groups import Group, Machine, Refresh
 from handover.model.recovery import Recovery
 from handover.model.refreshes import KEEP_OUT_SECONDS, Course, RefreshRecord, Ruling
-from handover.settings import Settings
 
 # An instance that was still in service this long after a launch began is not why it was launched.
 SAME_BATCH_SECONDS = 30
 MOST_USUAL_WAITS = 10
-
-
-@dataclass(frozen=True)
-class Held:
-    """A refresh that Auto Scaling is running."""
-
-    ruling: Ruling
 
 
 @dataclass(frozen=True)
@@ -47,16 +39,14 @@ class Stopped:
     is_its_own: bool = True  # the launch began during the refresh
 
 
-def decide(
-    facts: Held | Stopped | None, action: Action, settings: Settings, now: float
-) -> Decision | None:
+def decide(facts: Ruling | Stopped | None, timing: Timing) -> Decision | None:
     """For a launch that has passed every check, now or earlier. None lets it in."""
-    is_held = action.launch.held_since is not None
-    if isinstance(facts, Stopped) and (withdrawal := withdraw(facts, action, now)):
+    is_held = timing.action.launch.held_since is not None
+    if isinstance(facts, Stopped) and (withdrawal := withdraw(facts, timing)):
         return withdrawal
-    has_time = action.hook.reclaim_at is None and now < deadlines.last_call(action)
-    if isinstance(facts, Held) and has_time and (wait := _wait(facts.ruling)):
-        return do(*(() if is_held else (Hold(), remember(held_since=now))), then=wait)
+    has_time = timing.action.hook.reclaim_at is None and timing.now < timing.last_call
+    if isinstance(facts, Ruling) and has_time and (wait := _wait(facts)):
+        return wait if is_held else wait.after(Hold(), remember(held_since=timing.now))
     # The node may have changed meanwhile, so it passes its checks again.
     return do(remember(held_since=None), then=Next(Phase.HEALTH)) if is_held else None
 
@@ -76,19 +66,15 @@ def unchecked(record: RefreshRecord) -> list[str]:
     return [] if check.is_complete else [why.removesuffix(": ")]
 
 
-def keep_rollback_possible(
-    facts: Held | None, action: Action, settings: Settings, now: float
-) -> Decision | None:
+def keep_rollback_possible(ruling: Ruling | None, timing: Timing) -> Decision | None:
     """After the last batch, its departures keep the refresh open. AWS is only reported to wait."""
-    wait = facts and now < deadlines.half_time(action, settings, now) and _wait(facts.ruling)
-    return do(then=wait) if wait else None
+    return _wait(ruling) if ruling and timing.now < timing.half_time else None
 
 
-def _wait(ruling: Ruling) -> Wait | None:
-    if ruling.course is Course.GO_ON:
-        return None
+def _wait(ruling: Ruling) -> Decision | None:
     awaited = "recovery" if ruling.course is Course.HOLD else "its refresh to stop"
-    return Wait(f"waiting for {awaited}: {ruling.why}")
+    wait = Wait(f"waiting for {awaited}: {ruling.why}")
+    return None if ruling.course is Course.GO_ON else do(then=wait)
 
 
 def obstacles(
@@ -106,12 +92,8 @@ def obstacles(
     """
     earlier = [at for at in record.batches if at < launch.started_at]
     due_by = earlier[-1] if len(earlier) > 1 else math.inf
-    leaving = {member.instance_id: member for member in group.members if member.is_leaving}
-    same_batch = {
-        instance_id
-        for instance_id, member in leaving.items()
-        if member.in_service_at > launch.started_at + SAME_BATCH_SECONDS
-    }
+    leaving = {m.instance_id: m.in_service_at for m in group.members if m.is_leaving}
+    same_batch = {key for key, at in leaving.items() if at > launch.started_at + SAME_BATCH_SECONDS}
     own = [each for each in recoveries if each.began_at >= since]
     missing = [
         awaited
@@ -123,22 +105,14 @@ def obstacles(
     ]
     missing.sort(key=lambda a: (not a.is_short, a.missing_since or math.inf, str(a)))
     counted = {each.instance_id for each in recoveries if each.is_counted}
-    usual = [
-        *(a.reason or f"{a} has yet to move" for a in missing if not a.is_short),
-        *(
-            f"instance {instance_id} has yet to begin its drain"
-            for instance_id in leaving
-            if instance_id not in counted and instance_id not in same_batch
-        ),
-    ]
+    unbegun = (each for each in leaving if each not in counted and each not in same_batch)
+    usual = [awaited.why for awaited in missing if not awaited.is_short]
+    usual += (f"instance {instance_id} has yet to begin its drain" for instance_id in unbegun)
     # Each launch of a batch would store this list at every step. The recoveries have all of it.
     if len(set(usual)) > MOST_USUAL_WAITS:
         usual = ["the pods and targets of the nodes that left before are still moving"]
-    return [
-        *(a.reason or f"{a} has yet to move" for a in missing if a.is_short),
-        *(why for each in own for why in each.on_trial.values()),
-        *usual,
-    ]
+    on_trial = (why for each in own for why in each.on_trial.values())
+    return [*(awaited.why for awaited in missing if awaited.is_short), *on_trial, *usual]
 
 
 def is_surplus(launch: Action, group: Group) -> bool:
@@ -147,26 +121,27 @@ def is_surplus(launch: Action, group: Group) -> bool:
     return group.in_service + sum(member.weight for member in ahead) >= group.desired
 
 
-def withdraw(facts: Stopped, action: Action, now: float) -> Decision | None:
-    refresh, group, stop = facts.refresh, facts.group, facts.record.stop
+def withdraw(facts: Stopped, timing: Timing) -> Decision | None:
+    refresh, group, stop, action = facts.refresh, facts.group, facts.record.stop, timing.action
     member = group.member(action.instance_id)
     if refresh.is_undone and member and member.template in group.configuration:
         return None  # The rollback itself has launched it.
     if not (facts.is_its_own and (is_surplus(action, group) or _is_in_the_way(facts, action))):
-        return _keep_out(facts, action, now)
+        return _keep_out(facts, timing)
     why = "because its refresh was stopped" + (f": {stop.why}" if stop else "")
-    return gate.withdraw(why, action, now).after(remember(is_surplus=not refresh.is_rolling_back))
+    return gate.withdraw(why, timing).after(remember(is_surplus=not refresh.is_rolling_back))
 
 
-def _keep_out(facts: Stopped, action: Action, now: float) -> Decision | None:
+def _keep_out(facts: Stopped, timing: Timing) -> Decision | None:
     """A group that has shrunk needs the node, and one with no good node has none to trade."""
     record, group, blame = facts.record, facts.group, facts.record.blame
-    member, image = group.member(action.instance_id), facts.machine and facts.machine.image
+    member, image = group.member(timing.action.instance_id), facts.machine and facts.machine.image
     if not (blame and member and member.template in record.passed and image in record.images):
         return None
     has_good_node = any(m.is_in_service and m.template not in record.passed for m in group.members)
-    if has_good_node and group.in_service >= blame.capacity and now < blame.at + KEEP_OUT_SECONDS:
-        return gate.withdraw(f"because pods fail on its image: {blame.why}", action, now)
+    is_recent = timing.now < blame.at + KEEP_OUT_SECONDS
+    if has_good_node and group.in_service >= blame.capacity and is_recent:
+        return gate.withdraw(f"because pods fail on its image: {blame.why}", timing)
     return None
 
 

@@ -234,7 +234,7 @@ def needs_rescheduling(awaited: Awaited, replicas: Sequence[Replica]) -> bool:
 
 def is_target(balancer: Balancer, reading: Reading, instance_id: str) -> bool:
     """Under policy Local health follows the pods, so there the controller's part is to register."""
-    healths = {target.health for target in reading.of(instance_id)} - {Health.DRAINING}
+    healths = reading.healths(instance_id) - {Health.DRAINING}
     return bool(healths) if balancer.local_service else Health.HEALTHY in healths
 
 
@@ -255,7 +255,7 @@ def review_targets(
     """`candidates` are the new nodes that the balancer should have: their names by instance id."""
     (everyone, staying), needed = count_targets(balancer, reading, group), awaited.before
     states = {
-        name: min((target.health for target in reading.of(instance_id)), default="not registered")
+        name: min(reading.healths(instance_id), default="not registered")
         for instance_id, name in candidates.items()
         if not is_target(balancer, reading, instance_id)
     }

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from handover import observe
-from handover.decide import deadlines, effects, escalation
+from handover.decide import effects, escalation
 from handover.decide.departure import cut_off, pods
 from handover.decide.groups import overrides
 from handover.decide.verdicts import Again, Decision, Finish, Next, Wait, WaitKind, wait_out
@@ -154,11 +154,11 @@ class Driver:
         step = self.step
         is_late = 0 < step.action.chain.due_at < step.now - cut_off.ENDPOINT_SECONDS
         for _ in range(MOST_DECISIONS):
-            was_overdue = self._is_overdue()
+            was_overdue = step.timing.is_overdue
             verdict = self._attempt(self._run_phase)
             if isinstance(verdict, Wait):
                 # The rules have their say at the deadline before it ends their wait.
-                is_stale = self._is_overdue() and not was_overdue
+                is_stale = step.timing.is_overdue and not was_overdue
                 verdict = Again() if is_stale else self._handle_wait(verdict)
             if isinstance(verdict, Wait) and is_late and self._waits_for_marks():
                 if step.without_aws:
@@ -174,10 +174,6 @@ class Driver:
         wait = self._out_of_time()
         verdict = self._attempt(partial(self._escalate, wait))
         return wait if isinstance(verdict, Again) else verdict
-
-    def _is_overdue(self) -> bool:
-        step = self.step
-        return step.now >= deadlines.deadline(step.action, step.settings, step.now)
 
     def _waits_for_marks(self) -> bool:
         """The one wait in a step. Behind a backlog, the kubelet would always undo a mark first."""
@@ -231,9 +227,7 @@ class Driver:
         step = self.step
         step.is_cluster_down = True
         step.forget_reads()
-        if step.without_cluster or not deadlines.goes_on_without_cluster(
-            step.action, step.settings, step.now
-        ):
+        if step.without_cluster or not step.timing.goes_on_without_cluster:
             return False
         self._warn("the cluster cannot be reached, so only the targets are drained")
         step.without_cluster = True
@@ -241,7 +235,7 @@ class Driver:
 
     def _evict_meanwhile(self, wait: Wait) -> Verdict:
         step = self.step
-        if not escalation.may_evict_meanwhile(wait, step.action, step.settings, step.now):
+        if not escalation.may_evict_meanwhile(wait, step.timing):
             return wait
         if wait.error is None:
             return self._attempt(partial(self._evict, wait))
@@ -257,12 +251,12 @@ class Driver:
 
     def _evict(self, wait: Wait) -> Verdict:
         with self.step.outside.time_limit.until(self.step.stop_by):
-            decision = lifecycle.evict_meanwhile(self.step)
+            decision = lifecycle.ask(self.step, lifecycle.MOVE_PODS)
         return self.apply(decision) if isinstance(decision.then, Again) else wait
 
     def _escalate(self, wait: Wait) -> Verdict:
         step, facts = self.step, observe.refresh.surroundings(self.step, wait)
-        decision = escalation.escalate(wait, facts, step.action, step.settings, step.now)
+        decision = escalation.escalate(wait, facts, step.timing)
         return self.apply(decision) if decision else wait
 
     def apply(self, decision: Decision) -> Verdict:
@@ -308,11 +302,9 @@ class Driver:
     def _pause(self, wait: Wait) -> None:
         step, is_new_reason = self.step, is_news(wait.reason, self.step.action.reason)
         action = lifecycle.waiting(step.action, wait, step.now)
-        jitter = step.outside.rng.uniform(1, 1.2)
-        seconds = deadlines.pause_seconds(wait, action, step.settings, step.now, jitter)
-        step.action = self.performer.save(
-            lifecycle.paused(action, wait, seconds, step.settings, step.now)
-        )
+        seconds = step.outside.timing(action).pause(wait, jitter=step.outside.rng.uniform(1, 1.2))
+        paused = lifecycle.paused(action, wait, seconds, step.settings, step.now)
+        step.action = self.performer.save(paused)
         self.performer.requeue(seconds)
         self._reporter.paused(seconds, is_new_reason=is_new_reason)
         self._reporter.held_by(wait)

@@ -13,8 +13,8 @@ answers with effects and a verdict: go on, look again, wait, or finish. Three th
 it. `redirect` notices that the action is in the wrong phase, `decide.escalation` that a wait has
 lasted too long, and `without_hook` that the hook is no longer open.
 
-A departure is one thing, whatever began it. Its cause is data, in `departure.causes`. A hook or a
-hard deadline that comes later attaches to the same action, so nothing it has done is forgotten.
+A departure is one thing, whatever began it. A hook or a hard deadline that comes later attaches to
+the same action, so nothing it has done is forgotten.
 
 A launch's own rules know whose fault a wait is, so they are what gives it up: see `launch.gate`. If
 the policy is to let it in all the same, they send it through ADMIT once more.
@@ -38,13 +38,14 @@ from handover.decide.departure import (
     deregister,
     drain,
     marks,
-    queueing,
     targets,
     termination,
     volumes,
 )
 from handover.decide.effects import remember
 from handover.decide.launch import admission, gate
+from handover.decide.launch.admission import Admitting
+from handover.decide.timing import Timing
 from handover.decide.verdicts import Decision, Finish, Next, Wait, do
 from handover.model.action import Action, Outcome, Phase, Transition
 from handover.model.action_parts import HookState
@@ -64,43 +65,41 @@ Facts = TypeVar("Facts")
 
 @dataclass(frozen=True)
 class Stage(Generic[Facts]):
-    phase: Phase
     observe: Callable[[Step], Facts]
-    rule: Callable[[Facts, Action, Settings, float], Decision | None]  # None: ask the next stage
+    rule: Callable[[Facts, Timing], Decision | None]  # None: ask the next stage
+
+    def __call__(self, step: Step) -> Decision | None:
+        return self.rule(self.observe(step), step.timing)
 
 
-LAUNCH: tuple[Stage[Any], ...] = (
-    Stage(Phase.JOIN, observe.launch.joining, admission.join),
-    Stage(Phase.ADMIT, observe.launch.admitting, admission.enter_balancers),
-    Stage(Phase.HEALTH, observe.launch.gating, admission.await_targets),
-)
-DEPARTURE: tuple[Stage[Any], ...] = (
-    Stage(Phase.CORDON, observe.departure.node, volumes.note),
-    Stage(Phase.CORDON, observe.departure.node, termination.mark_leaving),
-    Stage(Phase.REPLACEMENT, observe.departure.marked, marks.keep),
-    Stage(Phase.REPLACEMENT, observe.departure.group_of_node, termination.await_replacement),
-    Stage(Phase.DEREGISTER, observe.departure.marked, marks.keep),
-    Stage(Phase.DEREGISTER, observe.departure.node_name, queueing.enqueue),
-    Stage(Phase.DEREGISTER, observe.recovery.counting, recovery.count),
-    Stage(Phase.DEREGISTER, observe.departure.leaving, deregister.decide),
-    Stage(Phase.DRAIN, observe.departure.marked, marks.keep),
-    Stage(Phase.DRAIN, observe.departure.node_name, queueing.enqueue),
-    Stage(Phase.DRAIN, observe.recovery.counting, recovery.count),
-    Stage(Phase.DRAIN, observe.departure.due_readings, drain.watch_targets),
-    Stage(Phase.DRAIN, observe.departure.node, volumes.note),
-    Stage(Phase.DRAIN, observe.departure.pods_on_node, drain.move_pods),
-    Stage(Phase.VOLUMES, observe.departure.marked, marks.keep),
-    Stage(Phase.VOLUMES, observe.departure.node, volumes.note),
-    Stage(Phase.VOLUMES, observe.refresh.of_last_batch, refresh_hold.keep_rollback_possible),
-    Stage(Phase.VOLUMES, observe.volumes.detaching, volumes.await_detach),
-)
+KEEP_MARKS = Stage(lambda step: marks.Marked(step.node, frozenset(step.tried)), marks.keep)
+NOTE_VOLUMES = Stage(lambda step: step.node, volumes.note)
+ENQUEUE = Stage(lambda step: step.node_name, termination.enqueue)
+COUNT = Stage(observe.recovery.counting, recovery.count)
+ADMIT = Stage(lambda step: Admitting(step.node, step.balancers()), admission.enter_balancers)
+AWAIT_NODE = Stage(observe.departure.group_of_node, termination.await_replacement)
+DEREGISTER = Stage(observe.departure.leaving, deregister.decide)
+WATCH_TARGETS = Stage(observe.departure.due_readings, targets.watch)
+MOVE_PODS = Stage(observe.departure.pods_on_node, drain.move_pods)
+KEEP_ROLLBACK = Stage(observe.refresh.of_last_batch, refresh_hold.keep_rollback_possible)
+DETACH = Stage(observe.volumes.detaching, volumes.await_detach)
+HOLD = Stage(observe.refresh.before_letting_in, refresh_hold.decide)
+STAGES: dict[Phase, tuple[Stage[Any], ...]] = {
+    Phase.JOIN: (Stage(observe.launch.joining, admission.join),),
+    Phase.ADMIT: (ADMIT,),
+    Phase.HEALTH: (Stage(observe.launch.gating, admission.await_targets),),
+    Phase.CORDON: (NOTE_VOLUMES, Stage(lambda step: step.node, termination.mark_leaving)),
+    Phase.REPLACEMENT: (KEEP_MARKS, AWAIT_NODE),
+    Phase.DEREGISTER: (KEEP_MARKS, ENQUEUE, COUNT, DEREGISTER),
+    Phase.DRAIN: (KEEP_MARKS, ENQUEUE, COUNT, WATCH_TARGETS, NOTE_VOLUMES, MOVE_PODS),
+    Phase.VOLUMES: (KEEP_MARKS, NOTE_VOLUMES, KEEP_ROLLBACK, DETACH),
+}
 
 
 # How an action begins.
 
 
 def begin(notice: Notice, member: Member, sequence: int, now: float) -> Action:
-    stages = LAUNCH if notice.transition is Transition.LAUNCH else DEPARTURE
     return Action(
         instance_id=notice.instance_id,
         sequence=sequence,
@@ -108,7 +107,7 @@ def begin(notice: Notice, member: Member, sequence: int, now: float) -> Action:
         group=member.group,
         template=member.template,
         started_at=now,
-        phase=stages[0].phase,
+        phase=Phase.JOIN if notice.transition is Transition.LAUNCH else Phase.CORDON,
         phase_started_at=now,
         clock=Clock(started_at=now, runs_until=now),
         hook=HookState(
@@ -180,48 +179,23 @@ def inherit_from(incoming: Action, last: Action) -> Action:
 def decide(step: Step) -> Decision:
     if decision := redirect(step):
         return decision
-    decision = _sparing_traffic(step, lambda: ask_stages(step.action.phase, step))
+    decision = ask(step, *STAGES.get(step.action.phase, ()))
     is_launched = isinstance(decision.then, Finish) and decision.then.outcome is Outcome.LAUNCHED
-    if is_launched and (hold := _hold(step)):
+    if is_launched and (hold := HOLD(step)):
         decision = hold.after(*decision.effects)
     if step.action.phase.is_launching and isinstance(decision.then, Wait):
-        return admission.keep_from_scale_down(
-            decision, step.node, step.action, step.settings, step.now
-        )
+        return admission.keep_from_scale_down(decision, step.node, step.timing)
     return decision
 
 
-def evict_meanwhile(step: Step) -> Decision:
-    def move_pods() -> Decision:
-        facts = observe.departure.pods_on_node(step)
-        return drain.move_pods(facts, step.action, step.settings, step.now)
-
-    return _sparing_traffic(step, move_pods)
-
-
-def _sparing_traffic(step: Step, ask: Callable[[], Decision]) -> Decision:
+def ask(step: Step, *stages: Stage[Any]) -> Decision:
     """Whichever rule removes a pod, that pod leaves its traffic first."""
-    action, settings = step.action, step.settings
-    if decision := cut_off.carry_on(observe.cut_off.progress(step), action, settings, step.now):
+    if decision := cut_off.carry_on(observe.cut_off.progress(step), step.timing):
         return decision
-    decision = ask()
-    traffic = observe.cut_off.traffic(step, cut_off.would_stop(decision, action, step.now))
-    decision = cut_off.before_evictions(decision, traffic, settings)
-    daemons = observe.cut_off.daemons(step, decision)
-    return cut_off.before_the_end(decision, daemons, action, settings, step.now)
-
-
-def _hold(step: Step) -> Decision | None:
-    facts = observe.refresh.before_letting_in(step)
-    return refresh_hold.decide(facts, step.action, step.settings, step.now)
-
-
-def ask_stages(phase: Phase, step: Step) -> Decision:
-    for stage in (stage for stage in LAUNCH + DEPARTURE if stage.phase is phase):
-        facts = stage.observe(step)
-        if decision := stage.rule(facts, step.action, step.settings, step.now):
-            return decision
-    return do(then=Next())
+    decision = next(filter(None, (stage(step) for stage in stages)), do(then=Next()))
+    traffic = observe.cut_off.traffic(step, cut_off.would_stop(decision, step.timing))
+    decision = cut_off.before_evictions(decision, traffic, step.settings)
+    return cut_off.before_the_end(decision, observe.cut_off.daemons(step, decision), step.timing)
 
 
 def redirect(step: Step) -> Decision | None:
@@ -231,25 +205,23 @@ def redirect(step: Step) -> Decision | None:
     if is_decisive and action.has_hook and not step.is_still_waiting():
         return do(then=Wait(action.reason))
     if action.phase.is_launching:
-        if step.checks_old_nodes and (
-            check := refresh_hold.check_first(observe.refresh.unchecked(step), step.now)
-        ):
+        record = observe.refresh.unchecked(step) if step.checks_old_nodes else None
+        if check := refresh_hold.check_first(record, step.now):
             return check
         if action.launch.held_since is not None:
-            return _hold(step)
+            return HOLD(step)
         if action.hook.reclaim_at is not None:
-            return gate.withdraw("because Spot is reclaiming the instance", action, step.now)
+            return gate.withdraw("because Spot is reclaiming the instance", step.timing)
         if action.hook.wait_state == WARMING:
-            return admission.enter_warm_pool()
+            return do(then=Finish(Outcome.WARMED, "entering the warm pool, not service"))
         stopped = observe.refresh.stopped(step)
-        return refresh_hold.withdraw(stopped, action, step.now) if stopped else None
+        return refresh_hold.withdraw(stopped, step.timing) if stopped else None
     # A Node can join after its instance has begun to leave. It then starts from the top.
     if action.phase is not Phase.CORDON and action.drain.cordoned_at is None and step.node:
         return do(remember(queued_as_hurried=None, is_counted=False), then=Next(Phase.CORDON))
     # A mark had to be set again, so pods or traffic may have come back.
-    was_marked_again = (
-        action.drain.cordoned_at or 0
-    ) > action.phase_started_at or not action.drain.targets_drained
+    was_cordoned_again = (action.drain.cordoned_at or 0) > action.phase_started_at
+    was_marked_again = was_cordoned_again or not action.drain.targets_drained
     if action.phase is Phase.VOLUMES and was_marked_again and step.node:
         return do(remember(pods_left_behind=None), then=Next(Phase.DRAIN))
     if action.phase is Phase.DRAIN and step.is_dead:
@@ -285,10 +257,8 @@ def warned(action: Action, text: str, now: float) -> Action | None:
 
 def deregistered(action: Action, balancer_id: str, now: float) -> Action:
     stamped = tuple(
-        targets.after_deregistering(departure, now)
-        if departure.balancer == balancer_id
-        else departure
-        for departure in action.drain.deregistrations
+        targets.after_deregistering(each, now) if each.balancer == balancer_id else each
+        for each in action.drain.deregistrations
     )
     return action.but(deregistrations=stamped)
 
@@ -354,9 +324,6 @@ def _after_abandoning(action: Action, member: Member | None) -> tuple[Action, Wa
 
 def ended(action: Action, finish: Finish, now: float) -> Action:
     done = enter(action, Phase.DONE, now).but(
-        outcome=finish.outcome,
-        reason=finish.reason,
-        ended_at=now,
-        leased_until=0,
+        outcome=finish.outcome, reason=finish.reason, ended_at=now, leased_until=0
     )
     return done.noting(f"{finish.outcome}: {finish.reason}", now)

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import assert_never
 
-from handover.decide import deadlines, effects
-from handover.decide.departure import queueing
+from handover.decide import effects
 from handover.decide.verdicts import Decision, Finish
 from handover.engine import first_check, refresh_owner
 from handover.engine.report import Reporter
@@ -34,6 +33,8 @@ OBJECTIONS = {
 # A reservation that nobody has released lapses this long after its pod should have gone.
 RESERVATION_SECONDS = 900
 UNDO_SECONDS = 600
+# Readings of ELB are reused, so a finished node's targets go on counting as gone for a while.
+LINGER_SECONDS = 300
 # After these the pods stay where they are.
 CALLED_OFF = (Outcome.RETAINED, Outcome.TAKEN, Outcome.BYPASSED)
 
@@ -156,7 +157,7 @@ class Live:
         action = self.step.action
         # Without the table, only the message can say since when a launch has awaited its verdict.
         is_unjudged = action.phase.is_launching and action.launch.held_since is None
-        raised_at = deadlines.timed_from(action, self.step.now) if is_unjudged else None
+        raised_at = self.step.timing.timed_from if is_unjudged else None
         notice = replace(Notice.of(action), ticket=action.next_ticket, raised_at=raised_at)
         self.step.outside.queues.send(notice, seconds)
 
@@ -176,7 +177,11 @@ class Live:
     def clean_up(self, outcome: Outcome) -> None:
         step, state, action = self.step, self.step.outside.state, self.step.action
         if not action.phase.is_launching or action.sequence > 1:
-            state.put_position(queueing.final_position(action, step.now))
+            # A launch clears the position of an earlier departure.
+            until = step.now + (0 if action.phase.is_launching else LINGER_SECONDS)
+            state.put_position(
+                QueuePosition(instance_id=action.instance_id, node=action.node, expires_at=until)
+            )
         if not action.phase.is_launching:
             pause = step.durations.for_controller
             state.end_turn(action.instance_id, step.now + pause)

@@ -78,9 +78,7 @@ class _Check:
         record = recovery.reviewed(record, reviews, is_failing and self._can_try(watch), step.now)
         # Stored first, so that a launch which sees the refresh stopped also sees why.
         record = state.save_recovery(
-            recovery.scheduled(
-                record, step.action, step.group(), is_behind, step.settings, step.now
-            )
+            recovery.scheduled(record, step.group(), is_behind, step.timing)
         )
         timing = step.settings, step.now
         verdict = recovery.verdict(record, *timing)

@@ -88,7 +88,7 @@ class Recorder:
             self.lines.append(str(effect))
         if isinstance(effect, effects.BeginCutOff) and not effect.cut_off.stays:
             # Its waits are passed over.
-            return self.perform(drain.removal(effect.pod, step.action, step.now))
+            return self.perform(drain.removal(effect.pod, step.timing))
         return None
 
     def save(self, action: Action) -> Action:

@@ -84,14 +84,14 @@ class Reporter:
         step, outside, node = self.step, self.step.outside, self.step.node_as_read
         if step.is_rehearsal or isinstance(wait.error, ClusterUnavailable):
             return
-        due = obstacles.worth_telling(wait, step.action, step.settings, step.now)
+        due = obstacles.worth_telling(wait, step.timing)
         with outside.time_limit.until(step.stop_by):
             # The next step may begin when it is due, and a patch would then be in its way.
             with (
                 suppress(Unavailable, Conflict, OutOfTime),
                 outside.time_limit.until(step.action.chain.due_at),
             ):
-                for mark in marks.show_wait(node, step.action, step.settings) if node else ():
+                for mark in marks.show_wait(node, step.timing) if node else ():
                     outside.cluster.patch("nodes", mark.node, mark.patch)
             tell_teams(outside, self._with_budgets(due), f"node {step.action.node}")
 

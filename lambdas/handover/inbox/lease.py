@@ -57,7 +57,7 @@ def _carry_on(delivery: Delivery, action: Action, ends_at: float) -> None:
     now, poll_seconds = outside.clock(), outside.settings.poll_seconds
     is_copy = _is_duplicate(delivery.notice, action, poll_seconds, now)
     # This comes before the lease and every read, so that no other failure can silence the hook.
-    if not is_copy or action.is_lost(now, outside.settings.durations):
+    if not is_copy or outside.timing(action).is_step_lost:
         action = verify.keep_open(outside, action)
     if action.awaits_hook and delivery.notice.token and action.chain.leased_until > now:
         delivery.give_way()

@@ -54,7 +54,7 @@ def let_in_without_table(outside: Outside, notice: Notice, error: Unavailable) -
     facts = observe.refresh.surroundings(step, wait)
     live = _WithoutTable(step)
     for _ in range(2):  # the first decision may be to stop the refresh
-        decision = escalation.escalate(wait, facts, step.action, step.settings, step.now)
+        decision = escalation.escalate(wait, facts, step.timing)
         if decision is None or (isinstance(decision.then, Finish) and _is_seen_unready(step)):
             return False
         Driver(step, live).perform(decision.effects)

@@ -7,7 +7,6 @@ given up, a heartbeat asks whether the hook is open.
 from contextlib import suppress
 from dataclasses import dataclass
 
-from handover.decide import deadlines
 from handover.engine import lifecycle
 from handover.errors import Unavailable
 from handover.model.action import Action, Transition
@@ -57,7 +56,7 @@ def keep_open(outside: Outside, action: Action) -> Action:
     """Sends a heartbeat if one is due. A denial leaves doubt, which `still_open` then settles."""
     now = outside.clock()
     with suppress(Unavailable):
-        if deadlines.needs_heartbeat(action, now):
+        if outside.timing(action).needs_heartbeat:
             is_open = heartbeat(outside, Notice.of(action))
             return (
                 action.but(beat_at=now) if is_open else action.but(misses=action.hook.misses or 1)
@@ -82,7 +81,7 @@ def confirm(
     incoming = incoming.but(heartbeat_seconds=timeout or incoming.hook.heartbeat_seconds)
     # The state does not say which hook holds the instance. Ask where it may not be ours.
     is_in_doubt = is_repeat or timeout is None or member.state == WARMING
-    is_late = notice.raised_at is None or deadlines.needs_heartbeat(incoming, incoming.started_at)
+    is_late = notice.raised_at is None or outside.timing(incoming).needs_heartbeat
     if not (incoming.has_hook and (is_in_doubt or is_late)):
         return incoming
     if heartbeat(outside, notice):
@@ -115,21 +114,20 @@ def still_open(outside: Outside, action: Action) -> Action | Member | None:
     now = outside.clock()
     if member.state != action.hook.wait_state:
         action = lifecycle.terminating(action, member.state, now)
-    if _must_be_sure(action, outside, now):
+    if _must_be_sure(action, outside):
         if not heartbeat(outside, Notice.of(action)):
             return member
         action = action.but(beat_at=now)
     return action.but(misses=0, outcome=None)
 
 
-def _must_be_sure(action: Action, outside: Outside, now: float) -> bool:
+def _must_be_sure(action: Action, outside: Outside) -> bool:
     """Whether a reading that is some seconds old could make us disturb a node in service."""
     if not action.has_hook:
         return False
     if action.hook.misses or action.outcome or action.hook.wait_state not in ORDINARY_WAITS:
         return True
-    is_overdue = now >= deadlines.deadline(action, outside.settings_for(action), now)
-    is_ending = is_overdue or not action.phase.is_launching
+    is_ending = outside.timing(action).is_overdue or not action.phase.is_launching
     return action.transition is Transition.LAUNCH and is_ending
 
 

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from handover.durations import Durations
 from handover.model.action_parts import Chain, DrainProgress, HookState, LaunchProgress
 from handover.model.clock import Clock
 from handover.model.stored import Stored
@@ -151,6 +150,20 @@ class Action(Stored):
         return self.drain.forced_at is not None
 
     @property
+    def is_planned(self) -> bool:
+        """A departure that Spot has not hurried. The drain timeout's alarm and policy are its."""
+        return self.transition is not Transition.LAUNCH and self.hook.reclaim_at is None
+
+    @property
+    def is_routine(self) -> bool:
+        return self.is_planned and not self.is_forced
+
+    @property
+    def gives_up_place(self) -> bool:
+        """Its group launches another instance, and there is time to wait for that."""
+        return self.is_planned and not self.hook.wait_state.startswith("ReplacingRootVolume")
+
+    @property
     def is_hurried(self) -> bool:
         """No time is left to wait for a replacement of any kind."""
         return self.is_forced or self.hook.reclaim_at is not None
@@ -159,10 +172,6 @@ class Action(Stored):
     def next_ticket(self) -> str:
         """What the one live message of this action's chain carries."""
         return f"{self.sequence}.{self.chain.ticket}"
-
-    def is_lost(self, now: float, durations: Durations) -> bool:
-        """A step should have ended by now, so a message was lost or a worker died."""
-        return now > max(self.chain.due_at, self.started_at) + durations.until_lost
 
     def noting(self, text: str, now: float) -> Self:
         timeline = (*self.timeline, Entry(at=now, phase=self.phase, text=text))

@@ -61,6 +61,10 @@ class Deregistration(Stored):
     overdue: bool = False
     drained: bool = False
 
+    @property
+    def seconds(self) -> float:
+        return max(self.delay, self.propagation)
+
 
 class Address(NamedTuple):
     """A pod as a target of one IP target group."""
@@ -85,9 +89,6 @@ class CutOff(Stored):
     restarts: int = 0
     marks: int = 0
     has_new_mark: bool = False  # it was marked since its propagation time last began
-
-    def is_due(self, now: float) -> bool:
-        return now >= self.due_at
 
 
 class DrainProgress(Stored):

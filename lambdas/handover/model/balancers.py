@@ -78,6 +78,9 @@ class Reading:
     def of(self, target_id: str) -> list[Target]:
         return self._by_id.get(target_id, [])
 
+    def healths(self, *target_ids: str) -> set[Health]:
+        return {target.health for each in target_ids for target in self.of(each)}
+
     @cached_property
     def _by_id(self) -> dict[str, list[Target]]:
         by_id: dict[str, list[Target]] = {}

@@ -63,6 +63,10 @@ class Awaited(Stored):
         kind, namespace, name = self.workload
         return describe(self.balancer) if self.balancer else f"{kind} {namespace}/{name}"
 
+    @property
+    def why(self) -> str:
+        return self.reason or f"{self} has yet to move"
+
 
 class Recovery(Stored):
     """One for each departure. What has come back is dropped from `awaited`."""

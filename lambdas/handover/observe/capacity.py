@@ -3,7 +3,7 @@
 from functools import partial
 from itertools import islice
 
-from handover.decide.departure import pods, termination
+from handover.decide.departure import termination
 from handover.kube import workloads
 from handover.model import placement
 from handover.model.groups import Group
@@ -19,15 +19,14 @@ def room_for(step: Step, pod: Pod, replicas: int) -> Room:
     """A node is coming if a group is bringing one that suits, and there is time to wait for it."""
     if _has_node(step, pod):
         return Room.THERE
-    timing = step.action, step.settings, step.now
-    may_wait = step.keeps(LossKind.LAST_POD) or pods.is_early(*timing)
+    may_wait = step.keeps(LossKind.LAST_POD) or step.timing.is_early
     # Its siblings need its own group's next node, however long that takes.
     is_coming = is_owed_a_node(step) or any(
         (may_wait or replicas > 1)
         if group.name == step.action.group
         else (may_wait and _would_suit(step, group, pod))
         for group in step.groups()
-        if termination.is_supplying(group, *timing)
+        if termination.is_supplying(group, step.timing)
     )
     return Room.COMING if is_coming else Room.NONE
 
@@ -46,8 +45,7 @@ def is_owed_a_node(step: Step) -> bool:
 
 def is_stranded(step: Step, refused: list[Pod]) -> bool:
     """No node is left or coming: in the cluster or, once their group is emptied, for these pods."""
-    action = step.action
-    if any(termination.is_supplying(g, action, step.settings, step.now) for g in step.groups()):
+    if any(termination.is_supplying(g, step.timing) for g in step.groups()):
         return False
     if step.groups() and not step.group().desired and not any(_has_node(step, p) for p in refused):
         return True

@@ -6,33 +6,24 @@ Services are listed cluster-wide, and no benchmark scales their number.
 
 from dataclasses import replace
 
-from handover.decide import deadlines
-from handover.decide.departure import deregister, evictions, marks, termination
+from handover.decide.departure import deregister, evictions
+from handover.decide.departure.evictions import PodsOnNode
+from handover.decide.departure.leaving import Leaving, TargetContext
 from handover.decide.verdicts import Disposition
 from handover.model.balancers import Reading
 from handover.model.groups import Group
-from handover.model.objects import Node, Pod
+from handover.model.objects import Pod
 from handover.observe import capacity, endpoints, recovery, siblings
 from handover.observe.step import Step
 
 LOOK_SECONDS = 3
 
 
-def node(step: Step) -> Node | None:
-    return step.node
-
-
-def marked(step: Step) -> marks.Marked:
-    return marks.Marked(step.node, frozenset(step.tried))
-
-
-def node_name(step: Step) -> str | None:
-    return step.node_name
-
-
 def group_of_node(step: Step) -> Group | None:
     """A launch that is held for a recovery serves already, so it counts as in service."""
-    has_work = step.node and (step.node.is_ready or termination.still_serves(step.pods))
+    has_work = step.node and (
+        step.node.is_ready or any(pod.is_serving and not pod.stays_with_node for pod in step.pods)
+    )
     group = step.group() if has_work and not step.action.is_hurried else None
     if not (group and group.is_short and group.launching(besides=step.action.instance_id)):
         return group
@@ -44,7 +35,7 @@ def group_of_node(step: Step) -> Group | None:
     return replace(group, members=tuple(members))
 
 
-def leaving(step: Step) -> deregister.Leaving:
+def leaving(step: Step) -> Leaving:
     elb, node, balancers = step.outside.balancers, step.node, step.balancers()
     # Delays are read first because they stay cached. Readings age, and would use up the rate limit
     # again at each try.
@@ -55,7 +46,7 @@ def leaving(step: Step) -> deregister.Leaving:
     movable = [b for b in local_endpoints.values() if b.here and b.selects_replacements]
     obstacles = siblings.surge_obstacles(step, ((b.here[0], b.workload) for b in movable))
     lingering = {uid: evictions.lingering(name) for uid, name in step.asked.items()}
-    facts = deregister.Leaving(
+    facts = Leaving(
         node=node,
         ahead=step.ahead(),
         groups=step.groups(),
@@ -69,9 +60,10 @@ def leaving(step: Step) -> deregister.Leaving:
         services=elb.services(step.action.started_at) if node else (),
         can_surge=frozenset(uid for uid, obstacle in obstacles.items() if obstacle is None),
     )
-    alone = (b.id for b in left if deregister.is_last_in_zone(b, facts, step.action))
+    contexts = [TargetContext(balancer, facts, step.timing) for balancer in left]
+    alone = (context.balancer.id for context in contexts if context.is_last_in_zone)
     zonal = frozenset(balancer_id for balancer_id in alone if not elb.crosses_zones(balancer_id))
-    if any(deregister.is_last(balancer, facts, step.action) for balancer in left):
+    if any(context.is_last for context in contexts):
         unrecovered = recovery.unrecovered_balancers(step)
         is_kept = node and capacity.is_owed_a_node(step)
         facts = replace(facts, unrecovered=unrecovered, pods=step.pods if is_kept else ())
@@ -84,10 +76,10 @@ def due_readings(step: Step) -> dict[str, Reading]:
     return step.outside.balancers.read_some(list(due), len(draining), max(due.values(), default=0))
 
 
-def pods_on_node(step: Step) -> evictions.PodsOnNode:
+def pods_on_node(step: Step) -> PodsOnNode:
     if step.node is None:
-        return evictions.PodsOnNode()
-    facts = evictions.PodsOnNode(
+        return PodsOnNode()
+    facts = PodsOnNode(
         node=step.node,
         pods=step.pods,
         services=step.outside.balancers.services(step.action.started_at),
@@ -95,14 +87,14 @@ def pods_on_node(step: Step) -> evictions.PodsOnNode:
         asked=frozenset(step.asked),
         losses=step.losses(),
     )
-    verdicts = evictions.judge(facts, step.action, step.settings, step.now)
+    verdicts = evictions.judge(facts, step.timing)
     due = tuple(verdict.pod for verdict in verdicts if verdict.disposition is Disposition.GOES)
     refused = [verdict.pod for verdict in verdicts if verdict.pod.uid in step.refusals]
     if refused:
         facts = replace(facts, is_stranded=capacity.is_stranded(step, refused))
     facts = _with_siblings(step, facts, due)
     if any(verdict.disposition is Disposition.LAST for verdict in verdicts):
-        verdicts = evictions.judge(facts, step.action, step.settings, step.now)
+        verdicts = evictions.judge(facts, step.timing)
         waiting = (verdict.pod for verdict in verdicts if verdict.disposition is Disposition.LAST)
         facts = _with_siblings(
             step, facts, tuple(pod for pod in waiting if evictions.may_overtake(pod, verdicts))
@@ -110,15 +102,13 @@ def pods_on_node(step: Step) -> evictions.PodsOnNode:
     asking = [p for p in step.pods if p.uid in step.refusals or p.uid in facts.workloads]
     obstacles = siblings.surge_obstacles(step, ((p, facts.workloads.get(p.uid)) for p in asking))
     facts = replace(facts, surge_obstacles=obstacles)
-    if deadlines.may_sound_alarm(step.action, step.settings, step.now):
+    if step.timing.may_sound_alarm:
         members = [p for p in due if (w := facts.workloads.get(p.uid)) and w.moves_one_by_one]
         facts = replace(facts, moved_at=siblings.last_moved_at(step, (*refused, *members)))
     return facts
 
 
-def _with_siblings(
-    step: Step, facts: evictions.PodsOnNode, pods: tuple[Pod, ...]
-) -> evictions.PodsOnNode:
+def _with_siblings(step: Step, facts: PodsOnNode, pods: tuple[Pod, ...]) -> PodsOnNode:
     if not pods:
         return facts
     # In short rounds, so that one failed read does not waste many.

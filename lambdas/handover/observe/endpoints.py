@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from handover.decide.departure.last_target import Host, LocalEndpoints
+from handover.decide.departure.leaving import Host, LocalEndpoints
 from handover.kube import workloads
 from handover.model.balancers import Balancer, Health, Reading
 from handover.model.objects import Pod, Service

@@ -1,6 +1,6 @@
 """Fetches the facts that each rule of a launch needs. Nothing here writes."""
 
-from handover.decide.launch import admission, fitness, health, readiness
+from handover.decide.launch import fitness, health, readiness
 from handover.model.controllers import Controller
 from handover.model.objects import REVISION_LABELS, Lease, Node, Pod
 from handover.model.selectors import Selector
@@ -11,7 +11,7 @@ from handover.observe.step import Step
 
 def joining(step: Step) -> fitness.Joining:
     node = step.node
-    if node is None or fitness.unready(node, step.action, step.settings):
+    if node is None or fitness.unready(node, step.timing):
         return fitness.Joining(node)
     sample = peers.sample(step, node)
     daemon_sets = step.outside.cache.local(
@@ -25,10 +25,6 @@ def joining(step: Step) -> fitness.Joining:
     )
     seen_at, refused = _kubelet_seen_at(step, node), peers.refused_by(step, node)
     return fitness.Joining(node, lagging, seen_at, sample, step.is_in_refresh(), refused)
-
-
-def admitting(step: Step) -> admission.Admitting:
-    return admission.Admitting(step.node, step.balancers())
 
 
 def gating(step: Step) -> health.Gating:

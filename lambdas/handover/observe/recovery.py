@@ -8,7 +8,6 @@ from typing import NamedTuple
 from handover.decide import recovery
 from handover.decide import shortfall as shortfalls
 from handover.decide.launch import health
-from handover.decide.recovery import Counting
 from handover.decide.shortfall import Circumstances
 from handover.kube import workloads
 from handover.model.action import Outcome, Transition
@@ -35,24 +34,24 @@ class Listed(NamedTuple):
     is_cordoned: bool
 
 
-def counting(step: Step) -> Counting | None:
+def counting(step: Step) -> Recovery | None:
     """Counts in short rounds, each of which is stored. None once the count is complete."""
     if step.action.drain.is_counted:
         return None
     record, counted = _own_recovery(step), list[Awaited]()
     if step.action.is_hurried or step.node is None:
-        return Counting(record)
+        return record.but(is_counted=True)
     until = step.now + min(COUNTING_SECONDS, (step.stop_by - step.now) / 2)
     known = {awaited.workload for awaited in record.awaited}
     for pod in filter(recovery.is_expected_back, step.pods):
         if (key := workloads.lineage(pod)) and key not in known:
             if counted and step.now > until:
-                return Counting(record, tuple(counted), is_complete=False)
+                return record.but(awaited=(*record.awaited, *counted), is_counted=False)
             known.add(key)
             counted.append(_count_workload(step, pod, key))
     listed = {awaited.balancer for awaited in record.awaited}
     counted += [awaited for awaited in _count_targets(step) if awaited.balancer not in listed]
-    return Counting(record, tuple(counted))
+    return record.but(awaited=(*record.awaited, *counted), is_counted=True)
 
 
 def shortfall(step: Step, pod: Pod, siblings: Iterable[Pod], replicas: int) -> Shortfall:

@@ -2,17 +2,17 @@
 
 from contextlib import suppress
 
-from handover.decide import deadlines, escalation, refresh_hold
 from handover.decide import refresh as rules
+from handover.decide import refresh_hold
 from handover.decide.escalation import Surroundings
-from handover.decide.refresh_hold import Held, Stopped, is_surplus, obstacles
+from handover.decide.refresh_hold import Stopped, is_surplus, obstacles
 from handover.decide.verdicts import Wait
 from handover.errors import Unavailable
 from handover.model.action import Transition
 from handover.model.clock import StallKind
 from handover.model.groups import Refresh
 from handover.model.recovery import Recovery
-from handover.model.refreshes import KEEP_OUT_SECONDS, RefreshRecord
+from handover.model.refreshes import KEEP_OUT_SECONDS, RefreshRecord, Ruling
 from handover.observe.step import Step
 
 # A node is let in on no older a word than this that its refresh still runs.
@@ -39,7 +39,7 @@ def stopped(step: Step, read_since: float = 0) -> Stopped | None:
     return None
 
 
-def before_letting_in(step: Step) -> Stopped | Held | None:
+def before_letting_in(step: Step) -> Stopped | Ruling | None:
     """None for a launch that is no part of a refresh."""
     step.outside.groups.fresh()
     # Only a launch that may have to go is worth a fresh reading.
@@ -56,7 +56,7 @@ def before_letting_in(step: Step) -> Stopped | Held | None:
     counted = step.outside.state.first_count
     missing += [why for workload, why in elsewhere.items() if counted(refresh.id, workload)]
     missing += refresh_hold.unchecked(record)
-    return Held(rules.rule(record, refresh, step.group(), step.settings, missing))
+    return rules.rule(record, refresh, step.group(), step.settings, missing)
 
 
 def unchecked(step: Step) -> RefreshRecord | None:
@@ -67,7 +67,7 @@ def unchecked(step: Step) -> RefreshRecord | None:
     return record_of(step, refresh) if refresh and refresh.is_running else None
 
 
-def of_last_batch(step: Step) -> Held | None:
+def of_last_batch(step: Step) -> Ruling | None:
     """None unless the departure's refresh could roll back, and has no launch left to hold."""
     action = step.action
     if action.transition is not Transition.TERMINATE or action.is_hurried or step.node is None:
@@ -80,7 +80,7 @@ def of_last_batch(step: Step) -> Held | None:
         return None
     others = (r for r in _recoveries(step) if r.instance_id != action.instance_id)
     missing = [
-        awaited.reason or f"{awaited} has yet to move"
+        awaited.why
         for each in filter(None, (step.own_recovery(), *others))
         for awaited in each.awaited
         if each.began_at >= refresh.started_at and not awaited.needs_node_gone
@@ -88,12 +88,12 @@ def of_last_batch(step: Step) -> Held | None:
     ]
     if not missing:
         return None
-    return Held(rules.rule(record_of(step, refresh), refresh, group, step.settings, missing))
+    return rules.rule(record_of(step, refresh), refresh, group, step.settings, missing)
 
 
 def surroundings(step: Step, wait: Wait) -> Surroundings:
-    action, settings, now = step.action, step.settings, step.now
-    is_overdue = now >= deadlines.deadline(escalation.as_timed(wait, action), settings, now)
+    action, timing = step.action, step.timing
+    is_overdue = timing.during(wait).is_overdue
     group, is_refreshing, forced = None, True, None
     if is_overdue or action.is_forced or wait.stall is StallKind.STRANDED:
         with suppress(Unavailable):
@@ -102,7 +102,7 @@ def surroundings(step: Step, wait: Wait) -> Surroundings:
     if is_overdue and not (action.phase.is_launching or action.is_hurried):
         forced = step.outside.state.forced_node()
     losses = None
-    is_last_call = group is not None and now >= deadlines.last_call(action)
+    is_last_call = group is not None and timing.now >= timing.last_call
     if not action.phase.is_launching and (is_last_call or not wait.is_undecided):
         with suppress(Unavailable):
             losses = step.losses()

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from handover import names
-from handover.decide import deadlines, effects, losses, recovery, shortfall
+from handover.decide import effects, losses, recovery, shortfall
 from handover.decide.departure import cut_off
+from handover.decide.timing import Timing
 from handover.durations import Durations
 from handover.errors import GroupMissing, Unavailable
 from handover.kube import workloads
@@ -46,8 +47,12 @@ class Step:
     _groups: tuple[Group, ...] = ()
 
     @property
+    def timing(self) -> Timing:
+        return self.outside.timing(self.action)
+
+    @property
     def settings(self) -> Settings:
-        return self.outside.settings_for(self.action)
+        return self.outside.settings.overridden(self.action.overrides)
 
     @property
     def durations(self) -> Durations:
@@ -143,10 +148,11 @@ class Step:
 
     def _keeps_for_now(self, kind: LossKind) -> bool:
         """The policy `terminate` accepts it only at the deadline, so a rollback comes in time."""
-        due = deadlines.deadline(self.action, self.settings, self.now)
         tag = self.known_group.tags.get(names.IGNORE_CHECKS, "")
         is_waived = kind in self._waived or losses.is_listed(kind, [tag])
-        return self.keeps(kind) or not (is_waived or self.action.is_forced or self.now >= due)
+        return self.keeps(kind) or not (
+            is_waived or self.action.is_forced or self.timing.is_overdue
+        )
 
     def _cannot_be_spared(self) -> list[Loss]:
         """A rollback has to get its nodes through, so there only a last pod stays."""

@@ -14,7 +14,6 @@ from functools import partial
 from typing import TypeVar
 
 from handover import names
-from handover.decide import deadlines
 from handover.decide.departure import marks
 from handover.decide.effects import PatchNode
 from handover.decide.groups import overrides
@@ -122,13 +121,9 @@ class _Sweep:
         self._has_all_actions = True
 
     def _overdue(self) -> list[Action]:
-        outside, now = self._outside, self._outside.clock()
-        return [
-            action
-            for action in self._actions
-            if action.is_lost(now, outside.settings.durations)
-            and not verify.foreign(outside, Notice.of(action))  # its group may be ours no longer
-        ]
+        lost = (action for action in self._actions if self._outside.timing(action).is_step_lost)
+        # Its group may be ours no longer.
+        return [action for action in lost if not verify.foreign(self._outside, Notice.of(action))]
 
     def _revive_overdue_actions(self) -> None:
         stalled = [a for a in self._overdue() if self._outside.clock() > a.chain.leased_until]
@@ -164,20 +159,13 @@ class _Sweep:
 
     def _keep_hooks_open(self) -> None:
         """Heartbeats for actions stuck in a queue, since the workers may be dead."""
-        outside, now = self._outside, self._outside.clock()
-
-        def is_worth_it(action: Action) -> bool:
-            due = deadlines.deadline(
-                deadlines.by_the_wall(action), outside.settings_for(action), now
-            )
-            return now < due or deadlines.is_routine(action) or not self._can_workers_act
-
         silent = [
-            action
+            Notice.of(action)
             for action in self._overdue()
-            if deadlines.needs_heartbeat(action, now) and is_worth_it(action)
+            if (timing := self._outside.timing(action).by_the_wall()).needs_heartbeat
+            if action.is_routine or not (timing.is_overdue and self._can_workers_act)
         ]
-        self._heartbeat(list(map(Notice.of, silent)), MOST_HEARTBEATS)
+        self._heartbeat(silent, MOST_HEARTBEATS)
 
     def _heartbeat(self, notices: list[Notice], most: int) -> None:
         for notice in self._share_for_this_minute(notices, most):
@@ -198,9 +186,8 @@ class _Sweep:
     def _switch_back_retention(self) -> None:
         """A group that retains cannot be force-deleted, so the policy must not linger."""
         outside, now = self._outside, self._outside.clock()
-        needing = {
-            a.group for a in self._actions if now + RETENTION_SECONDS > deadlines.last_call(a)
-        }
+        soon = now + RETENTION_SECONDS
+        needing = {a.group for a in self._actions if soon > outside.timing(a).last_call}
         for name, at in outside.state.retentions().items() if self._has_all_actions else ():
             if name not in needing and now > at + RETENTION_SECONDS:
                 if any(group.name == name for group in outside.groups.all()):

@@ -13,11 +13,10 @@ A DaemonSet would replace its pod at once, so that is only deregistered, and the
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from handover.decide import deadlines
-from handover.decide.departure import drain, order, pods
+from handover.decide.departure import drain, order
 from handover.decide.effects import (
     BeginCutOff,
     DeregisterAddresses,
@@ -27,6 +26,7 @@ from handover.decide.effects import (
     MarkUnready,
     Warn,
 )
+from handover.decide.timing import Timing
 from handover.decide.verdicts import Again, Decision, Finish, Next, Wait, do
 from handover.model.action import Action, Phase
 from handover.model.action_parts import Address, CutOff
@@ -68,45 +68,33 @@ def is_behind(pod: Pod, balancer: Balancer) -> bool:
     return not (pod.spec.host_network or pod.stays_with_node)
 
 
-def would_stop(decision: Decision, action: Action, now: float) -> list[Pod]:
+def would_stop(decision: Decision, timing: Timing) -> list[Pod]:
     """The serving pods that it removes, and whose requests could go to another."""
-    removals = (effect for effect in decision.effects if isinstance(effect, Evict))
-    return [
-        effect.pod
-        for effect in (() if deadlines.is_out_of_time(action, now) else removals)
-        if effect.pod.is_serving and not effect.at_once and effect.pod.uid not in action.drain.asked
+    removed = [e.pod for e in decision.effects if isinstance(e, Evict) and not e.at_once]
+    serving = [
+        pod for pod in removed if pod.is_serving and pod.uid not in timing.action.drain.asked
     ]
+    return [] if timing.is_out_of_time else serving
 
 
-def before_evictions(
-    decision: Decision, traffic: Iterable[Traffic], settings: Settings
-) -> Decision:
-    plans = {each.pod.uid: plan for each in traffic if (plan := _plan(each, settings))}
-    effects = (
-        BeginCutOff(effect.pod, plans[effect.pod.uid])
-        if isinstance(effect, Evict) and effect.pod.uid in plans
-        else effect
-        for effect in decision.effects
-    )
+def before_evictions(decision: Decision, traffic: list[Traffic], settings: Settings) -> Decision:
+    begun = {t.pod.uid: BeginCutOff(t.pod, plan) for t in traffic if (plan := _plan(t, settings))}
+    effects = (begun.get(e.pod.uid, e) if isinstance(e, Evict) else e for e in decision.effects)
     return replace(decision, effects=tuple(effects))
 
 
-def before_the_end(
-    decision: Decision, daemons: Iterable[Traffic], action: Action, settings: Settings, now: float
-) -> Decision:
+def before_the_end(decision: Decision, daemons: list[Traffic], timing: Timing) -> Decision:
     """Cuts off the pods that go down with the node, and keeps the hook open until that is over."""
-    begun, waits = (
-        [],
-        [f"pod {c.name} to leave its traffic" for c in action.drain.cut_offs if not c.is_due(now)],
-    )
+    action, now, begun = timing.action, timing.now, []
+    waits = [f"pod {c.name} to leave its traffic" for c in action.drain.cut_offs if now < c.due_at]
     for each in daemons:
-        pod, plan = each.pod, _plan(each, settings, stays=True)
+        pod, plan = each.pod, _plan(each, timing.settings, stays=True)
         is_next = pod.is_daemon and order.daemon_set_of(pod) in action.drain.stopped_daemons
-        if plan and each.is_last_target and pods.is_early(action, settings, now):
+        if plan and each.is_last_target and timing.is_early:
             waits.append(f"another healthy target in {each.groups[0][0]}")
         elif plan:
             begun.append(BeginCutOff(pod, plan))
-        elif is_next and now < pod.created_at + settings.durations.for_controller:
+        elif is_next and now < pod.created_at + timing.durations.for_controller:
             waits.append(f"pod {pod}, which may yet be registered")
     if begun:
         return replace(decision, effects=(*decision.effects, *begun), then=Again())
@@ -144,11 +132,11 @@ def _plan(traffic: Traffic, settings: Settings, *, stays: bool = False) -> CutOf
     )
 
 
-def carry_on(facts: Progress, action: Action, settings: Settings, now: float) -> Decision | None:
-    effects: list[Effect] = []
+def carry_on(facts: Progress, timing: Timing) -> Decision | None:
+    action, now, effects = timing.action, timing.now, list[Effect]()
     addresses: dict[str, list[Address]] = defaultdict(list)
     # Whatever is left of its wait, a pod needs a moment to stop before Spot takes its node.
-    is_pressed = now >= deadlines.last_seconds(action, now) - 2 * settings.poll_seconds
+    is_pressed = now >= timing.last_seconds - 2 * timing.durations.poll
     for cut_off in action.drain.cut_offs:
         pod = facts.pods.get(cut_off.pod)
         if pod is None or pod.is_deleting or pod.is_finished:
@@ -157,13 +145,13 @@ def carry_on(facts: Progress, action: Action, settings: Settings, now: float) ->
             effects.append(EndCutOff(cut_off, is_called_off=True))
         elif cut_off.stays and action.phase in (Phase.CORDON, Phase.REPLACEMENT):
             continue  # An earlier action began it, and the pod may serve until a replacement does.
-        elif facts.has_aws and (left := _registered(cut_off, pod, facts, settings, now)):
+        elif facts.has_aws and (left := _registered(cut_off, pod, facts, timing)):
             for address in left:
                 addresses[address.balancer].append(address)
         elif cut_off.stays:
             continue
-        elif cut_off.is_due(now) or (is_pressed and (pod.is_ready or not cut_off.marks)):
-            effects += _next_step(cut_off, pod, action, now)
+        elif now >= cut_off.due_at or (is_pressed and (pod.is_ready or not cut_off.marks)):
+            effects += _next_step(cut_off, pod, timing)
     for arn, left in addresses.items():
         reading = facts.readings.get(arn)
         served = reading.having(Health.HEALTHY) if reading else set()
@@ -171,28 +159,26 @@ def carry_on(facts: Progress, action: Action, settings: Settings, now: float) ->
     return do(*effects, then=Again()) if effects else None
 
 
-def _registered(
-    cut_off: CutOff, pod: Pod, facts: Progress, settings: Settings, now: float
-) -> list[Address]:
+def _registered(cut_off: CutOff, pod: Pod, facts: Progress, timing: Timing) -> list[Address]:
     def is_registered(address: Address) -> bool:
         asked_at = cut_off.asked_at.get(address.balancer)
         if asked_at is None:
             return True
         # A controller registers a pod whose mark is undone, and it may serve before ELB shows it.
         is_undone = cut_off.has_new_mark and pod.is_ready
-        if is_undone and now > max(cut_off.due_at, asked_at) + ENDPOINT_SECONDS:
+        if is_undone and timing.now > max(cut_off.due_at, asked_at) + ENDPOINT_SECONDS:
             return True
         reading = facts.readings.get(address.balancer)
-        is_news = reading and reading.read_at >= asked_at + STALE_POLLS * settings.poll_seconds
+        is_news = reading and reading.read_at >= asked_at + STALE_POLLS * timing.durations.poll
         targets = reading.of(address.id) if reading and is_news else ()
         return any(t.port == address.port and t.health is not Health.DRAINING for t in targets)
 
     return list(filter(is_registered, cut_off.addresses))
 
 
-def _next_step(cut_off: CutOff, pod: Pod, action: Action, now: float) -> list[Effect]:
-    removal = drain.removal(pod, action, now)
-    if not (cut_off.turns_unready and pod.is_ready) or deadlines.is_out_of_time(action, now):
+def _next_step(cut_off: CutOff, pod: Pod, timing: Timing) -> list[Effect]:
+    removal = drain.removal(pod, timing)
+    if not (cut_off.turns_unready and pod.is_ready) or timing.is_out_of_time:
         return [removal]
     if cut_off.marks < MOST_TRIES:
         return [MarkUnready(pod)]
@@ -206,14 +192,12 @@ def noted(action: Action, effect: Effect, is_done: bool, now: float) -> Action:
         match effect:
             case EndCutOff(ended) if ended.pod == cut_off.pod:
                 return None
+            case MarkUnready(pod) if pod.uid == cut_off.pod and not is_done:
+                return cut_off.but(turns_unready=False)
             case MarkUnready(pod) if pod.uid == cut_off.pod:
-                marked = cut_off.but(marks=cut_off.marks + 1, due_at=now + ENDPOINT_SECONDS)
-                return (
-                    marked.but(has_new_mark=True) if is_done else cut_off.but(turns_unready=False)
-                )
-            case DeregisterAddresses(arn, addresses, served) if own := {*addresses} & {
-                *cut_off.addresses
-            }:
+                due_at = now + ENDPOINT_SECONDS
+                return cut_off.but(marks=cut_off.marks + 1, due_at=due_at, has_new_mark=True)
+            case DeregisterAddresses(arn, some, served) if own := {*some} & {*cut_off.addresses}:
                 # ELB's readings lag, so an address that was registered again may have had traffic,
                 # unless that followed from the kubelet undoing a mark only a moment ago.
                 is_first = arn not in cut_off.asked_at

@@ -1,20 +1,18 @@
 """What becomes of each pod on a leaving node. The first filter that has a verdict decides."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from handover.decide import deadlines
 from handover.decide.departure import order, pods, replacement
 from handover.decide.departure.replacement import AddressReadings
+from handover.decide.timing import Timing
 from handover.decide.verdicts import Disposition, Verdict
-from handover.model.action import Action, Phase
+from handover.model.action import Phase
 from handover.model.drain_queue import Ahead
 from handover.model.losses import Loss, LossKind
 from handover.model.objects import Node, Pod, Service
 from handover.model.workloads import Room, Workload
-from handover.settings import Settings
 
 # A pod with one of these dispositions can stay until the deadline.
 STALLED = (Disposition.HELD, Disposition.FINISHING, Disposition.LAST)
@@ -44,38 +42,24 @@ class PodsOnNode:
 
 
 @dataclass(frozen=True)
-class DrainContext:
+class DrainContext(Timing):
     facts: PodsOnNode
-    action: Action
-    settings: Settings
-    now: float
     earlier: list[Verdict]  # on the pods that were judged before this one
 
-    @property
-    def is_out_of_time(self) -> bool:
-        return deadlines.is_out_of_time(self.action, self.now)
 
-    @property
-    def is_overdue(self) -> bool:
-        return self.now >= deadlines.deadline(self.action, self.settings, self.now)
-
-
-Filter = Callable[[Pod, DrainContext], Verdict | None]
-
-
-def judge(facts: PodsOnNode, action: Action, settings: Settings, now: float) -> tuple[Verdict, ...]:
-    return apply(WHEN + WHETHER, DrainContext(facts, action, settings, now, []))
-
-
-def apply(filters: tuple[Filter, ...], context: DrainContext) -> tuple[Verdict, ...]:
-    facts, action = context.facts, context.action
+def judge(facts: PodsOnNode, timing: Timing) -> tuple[Verdict, ...]:
+    action, context = timing.action, DrainContext(**vars(timing), facts=facts, earlier=[])
     # Each step starts with another pod, so that slow answers for some cannot starve the rest.
     first = action.chain.ticket % max(1, len(facts.pods))
     in_turn = facts.pods[first:] + facts.pods[:first]
     for pod in sorted(in_turn, key=lambda pod: (order.of(pod), pod.uid not in action.drain.asked)):
-        verdicts = (verdict for rule in filters if (verdict := rule(pod, context)))
+        verdicts = (verdict for rule in FILTERS if (verdict := rule(pod, context)))
         context.earlier.append(next(verdicts, Verdict(pod, Disposition.GOES)))
     return tuple(context.earlier)
+
+
+def _left_behind(pod: Pod, why: str) -> Verdict:
+    return Verdict(pod, Disposition.LEFT_BEHIND, f"pod {pod} is left behind: {why}")
 
 
 def _stays_with_node(pod: Pod, context: DrainContext) -> Verdict | None:
@@ -88,41 +72,31 @@ def _stays_with_node(pod: Pod, context: DrainContext) -> Verdict | None:
 def _is_stopping(pod: Pod, context: DrainContext) -> Verdict | None:
     if not (pod.is_deleting and context.facts.node):
         return None
-    outlasts = (pod.deletion_due or 0) > deadlines.final_limit(context.action, context.now)
+    outlasts = (pod.deletion_due or 0) > context.final_limit
     if context.is_out_of_time and outlasts and pod.uid not in context.facts.asked:
         return Verdict(pod, Disposition.GOES, f"pod {pod} cannot have its whole grace period")
     if context.now < pods.give_up_at(pod, context.facts.node):
         return Verdict(pod, Disposition.STOPPING, f"waiting for pod {pod} to stop")
     holder = f"finalizer {pod.finalizers[0]}" if pod.finalizers else "its kubelet"
-    return Verdict(
-        pod, Disposition.LEFT_BEHIND, f"pod {pod} is left behind: {holder} has not let it go"
-    )
+    return _left_behind(pod, f"{holder} has not let it go")
 
 
 def _keeps_arriving(pod: Pod, context: DrainContext) -> Verdict | None:
     if pods.arrived_late(pod, context.action) and pods.late_pod_limit_reached(context.action):
-        why = "pods keep arriving despite the cordon"
-        return Verdict(pod, Disposition.LEFT_BEHIND, f"pod {pod} is left behind: {why}")
+        return _left_behind(pod, "pods keep arriving despite the cordon")
     return None
 
 
 def _asks_to_finish(pod: Pod, context: DrainContext) -> Verdict | None:
-    can_run = context.facts.node and not context.facts.node.has_dead_kubelet
-    if (
-        can_run
-        and not context.action.is_forced
-        and pods.may_finish(pod, context.settings, context.now)
-        and context.now < _end_of_patience(pod, context)
-    ):
+    node, settings, now = context.facts.node, context.settings, context.now
+    can_run = node and not (node.has_dead_kubelet or context.action.is_forced)
+    if not (can_run and pods.may_finish(pod, settings, now)):
+        return None
+    # Where the deadline ends a drain, it also decides about work that has asked to finish.
+    is_left_to_deadline = settings.on_drain_timeout != "hold" and pods.asks_to_finish(pod, now)
+    if is_left_to_deadline or not context.is_overdue:
         return Verdict(pod, Disposition.FINISHING, f"waiting for pod {pod} to finish")
     return None
-
-
-def _end_of_patience(pod: Pod, context: DrainContext) -> float:
-    """Where the deadline ends a drain, it also decides about work that has asked to finish."""
-    if context.settings.on_drain_timeout != "hold" and pods.asks_to_finish(pod, context.now):
-        return math.inf
-    return deadlines.deadline(context.action, context.settings, context.now)
 
 
 def _would_be_lost(pod: Pod, context: DrainContext) -> Verdict | None:
@@ -160,11 +134,7 @@ def may_overtake(pod: Pod, verdicts: Sequence[Verdict]) -> bool:
 def _still_before(pod: Pod, verdicts: Sequence[Verdict]) -> list[Verdict]:
     number = order.of(pod)
     lower = takewhile(lambda verdict: order.of(verdict.pod) < number, verdicts)
-    return [
-        verdict
-        for verdict in lower
-        if verdict.disposition not in (Disposition.STAYS, Disposition.LEFT_BEHIND)
-    ]
+    return [v for v in lower if v.disposition not in (Disposition.STAYS, Disposition.LEFT_BEHIND)]
 
 
 def _takes_local_traffic(pod: Pod, context: DrainContext) -> Verdict | None:
@@ -184,8 +154,7 @@ def _was_refused(pod: Pod, context: DrainContext) -> Verdict | None:
     is_down = not pod.is_ready and context.now >= pod.unready_since + pods.PATIENCE_SECONDS
     is_lost = is_down and context.facts.node is not None and context.facts.node.has_dead_kubelet
     if is_lost and context.settings.on_drain_timeout != "retain":
-        why = "it is down already, on a node whose kubelet is dead"
-        return Verdict(pod, Disposition.LEFT_BEHIND, f"pod {pod} is left behind: {why}")
+        return _left_behind(pod, "it is down already, on a node whose kubelet is dead")
     return Verdict(pod, Disposition.HELD, refusal, blocked=True)
 
 
@@ -213,13 +182,13 @@ def _is_last_of_workload(pod: Pod, context: DrainContext) -> Verdict | None:
         return None
     ahead = [other for other in workload.pods if other.spec.node_name in facts.ahead.nodes]
     gone = {*action.drain.asked, *facts.asked}
-    may_wait_for_it = _was_dropped(pod, context) and not workload.moves_one_by_one
+    # No target counts on a pod that gets no traffic, and one may be waiting for it to move.
+    is_local = any(service.is_local and service.selects(pod) for service in facts.services)
+    may_wait_for_it = is_local and action.drain.deregistrations and not workload.moves_one_by_one
     staying = workload.targets_ahead if may_wait_for_it else ()
     gone |= {other.uid for other in ahead if other.spec.node_name not in staying}
-    gone |= {
-        verdict.pod.uid for verdict in context.earlier if verdict.disposition is Disposition.GOES
-    }
-    case = replacement.Case(pod, workload, facts.ahead.nodes, action, context.settings, context.now)
+    gone |= {v.pod.uid for v in context.earlier if v.disposition is Disposition.GOES}
+    case = replacement.Case(pod, workload, facts.ahead.nodes, context)
     if replacement.is_last(pod, workload, gone, facts.address_readings):
         awaited, outlook = "another pod", None if action.is_forced else replacement.outlook(case)
         if not outlook and pod.uid in facts.can_surge:
@@ -240,29 +209,18 @@ def _is_last_of_workload(pod: Pod, context: DrainContext) -> Verdict | None:
     return Verdict(pod, Disposition.HELD, reason, outlook.is_blocked, no_node_until=until)
 
 
-def _was_dropped(pod: Pod, context: DrainContext) -> bool:
-    """No target counts on a pod that gets no traffic, and one may be waiting for it to move."""
-    is_local = any(service.is_local and service.selects(pod) for service in context.facts.services)
-    return is_local and bool(context.action.drain.deregistrations)
-
-
-def _is_cut_short(pod: Pod, context: DrainContext) -> Verdict | None:
-    if pods.runs_to_completion(pod) and pod.controller:
+def _does_not_come_back(pod: Pod, context: DrainContext) -> Verdict | None:
+    if not (pod.controller or pod.surged_from):
+        warning = f"pod {pod} has no controller, so nothing will replace it"
+        return Verdict(pod, Disposition.GOES, warning)
+    if pod.controller and pods.runs_to_completion(pod):
         owner = f"{pod.controller.kind} {pod.namespace}/{pod.controller.name}"
         return Verdict(pod, Disposition.GOES, f"pod {pod} of {owner} is cut short")
     return None
 
 
-def _has_no_controller(pod: Pod, context: DrainContext) -> Verdict | None:
-    if pod.controller is None and not pod.surged_from:
-        return Verdict(
-            pod, Disposition.GOES, f"pod {pod} has no controller, so nothing will replace it"
-        )
-    return None
-
-
-# The first filters ask whether a pod's turn has come, and the second whether it can go.
-WHEN: tuple[Filter, ...] = (
+FILTERS = (
+    # Has the pod's turn come?
     _stays_with_node,
     _is_stopping,
     _would_be_lost,
@@ -270,12 +228,10 @@ WHEN: tuple[Filter, ...] = (
     _asks_to_finish,
     _awaits_its_turn,
     _takes_local_traffic,
-)
-WHETHER: tuple[Filter, ...] = (
+    # Can it go?
     _was_refused,
     _was_asked,
     _is_unread,
     _is_last_of_workload,
-    _is_cut_short,
-    _has_no_controller,
+    _does_not_come_back,
 )

@@ -6,10 +6,10 @@ from typing import Any
 from handover import names
 from handover.decide.departure import targets
 from handover.decide.effects import PatchNode
+from handover.decide.timing import Timing
 from handover.decide.verdicts import Again, Decision, do
-from handover.model.action import Action, Phase
+from handover.model.action import Phase
 from handover.model.objects import Node
-from handover.settings import Settings
 from handover.text import brief
 
 # The cloud provider's service controller takes these values to mean "not excluded".
@@ -24,28 +24,25 @@ class Marked:
     tried: frozenset[str] = frozenset()  # the purposes of this step's patches
 
 
-def keep(facts: Marked, action: Action, settings: Settings, now: float) -> Decision | None:
+def keep(facts: Marked, timing: Timing) -> Decision | None:
     """Sets a mark again that has gone, and distrusts what happened without it."""
-    if facts.node is None:
+    if not (node := facts.node):
         return None
+    action, drain, now = timing.action, timing.action.drain, timing.now
     is_out = action.phase in (Phase.DRAIN, Phase.VOLUMES)
-    reopened = tuple(
-        targets.reopened(deregistration, now) for deregistration in action.drain.deregistrations
-    )
+    # Nothing will hold a hurried node, and controllers can start while ELB is still being read.
+    is_going = action.phase is Phase.DEREGISTER and action.is_hurried
+    reopened = tuple(targets.reopened(each, now) for each in drain.deregistrations)
     wanted: list[tuple[list[PatchNode], dict[str, object]]] = [
-        (cordon(facts.node), {"cordoned_at": now, "late_rounds": 0}),
-        (exclude(facts.node) if is_out else [], {"deregistrations": reopened}),
-        (disable_scale_down(facts.node), {}),
+        (cordon(node), {"cordoned_at": now, "late_rounds": 0}),
+        (exclude(node) if is_out else [], {"deregistrations": reopened}),
+        ([*(exclude(node) if is_going else ()), *disable_scale_down(node)], {}),
     ]
-    if action.phase is Phase.DEREGISTER and action.is_hurried:
-        # Nothing will hold it, and controllers can start while ELB is still being read.
-        wanted[1] = exclude(facts.node), {}
     for patches, changes in wanted:
-        if patches and patches[0].purpose not in facts.tried:
-            is_counted = bool(changes) and action.drain.marks_reapplied < MOST_MARKS_REAPPLIED
-            changes["marks_reapplied"] = action.drain.marks_reapplied + 1
-            again = replace(patches[0], once_done=changes if is_counted else None)
-            return do(again, then=Again())
+        for patch in (patch for patch in patches if patch.purpose not in facts.tried):
+            is_counted = bool(changes) and drain.marks_reapplied < MOST_MARKS_REAPPLIED
+            changes["marks_reapplied"] = drain.marks_reapplied + 1
+            return do(replace(patch, once_done=changes if is_counted else None), then=Again())
     return None
 
 
@@ -84,16 +81,14 @@ def exclude(node: Node) -> list[PatchNode]:
     return [PatchNode(node, {"metadata": metadata}, "set the exclusion label on")]
 
 
-def show_wait(node: Node, action: Action, settings: Settings) -> list[PatchNode]:
+def show_wait(node: Node, timing: Timing) -> list[PatchNode]:
     """Every controller that watches the Node hears of a patch, so they are few.
 
     After the first, only a pause that runs into the drain's next minute gets one.
     """
+    action, period = timing.action, timing.durations.for_controller
     text, shown = brief(action.reason), node.annotations.get(names.WAITING_ANNOTATION)
-    since, period = (
-        action.drain.cordoned_at or action.started_at,
-        settings.durations.for_controller,
-    )
+    since = action.drain.cordoned_at or action.started_at
     begins, ends = ((at - since) // period for at in (action.chain.stepped_at, action.chain.due_at))
     is_due = begins != ends or (shown is None and begins == 0)
     if not (is_due and node.is_marked_leaving) or text == shown or action.outcome:

@@ -4,12 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from handover.decide import losses
+from handover.decide.timing import Timing
 from handover.decide.verdicts import Disposition, Verdict, Wait, WaitKind
-from handover.model.action import Action
-from handover.model.clock import StallKind
 from handover.model.losses import Loss, Obstacle
 from handover.model.objects import Pod
-from handover.settings import Settings
 
 MOST_IN_NAMESPACE, MOST_AT_ONCE = 5, 50
 BUDGET = "waiting for PodDisruptionBudget"
@@ -38,12 +36,11 @@ def among(verdicts: Iterable[Verdict], found: Sequence[Loss]) -> Iterator[Obstac
             yield of_pod(verdict.pod, verdict.reason)
 
 
-def worth_telling(wait: Wait, action: Action, settings: Settings, now: float) -> list[Obstacle]:
+def worth_telling(wait: Wait, timing: Timing) -> list[Obstacle]:
     """A budget that is shut for a moment is no news."""
-    blocked_for = action.clock.stalled_for(StallKind.BLOCKED, now)
-    lasted = blocked_for if wait.blocked else now - action.phase_started_at
+    lasted = timing.waited(is_blocked=wait.blocked)
     # With no node left to move to, no team is to blame.
-    is_due = lasted >= settings.durations.until_blocked and wait.kind is not WaitKind.STRANDED
+    is_due = lasted >= timing.durations.until_blocked and wait.kind is not WaitKind.STRANDED
     return [obstacle for obstacle in wait.obstacles if is_due or obstacle.is_lasting]
 
 

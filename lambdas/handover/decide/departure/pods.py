@@ -4,7 +4,6 @@ import math
 import re
 
 from handover import names
-from handover.decide import deadlines
 from handover.model.action import Action
 from handover.model.objects import Node, Pod, Service
 from handover.model.selectors import Taint
@@ -110,10 +109,6 @@ def may_finish(pod: Pod, settings: Settings, now: float) -> bool:
     is_endless = pod.controller is not None and pod.controller.kind == "InstanceManager"
     is_work = pod.has_run and not (is_endless or is_safe_to_evict(pod))
     return asks_to_finish(pod, now) or (settings.wait_for_jobs == "all" and is_work)
-
-
-def is_early(action: Action, settings: Settings, now: float) -> bool:
-    return now < deadlines.timed_from(action, now) + settings.durations.for_replacement
 
 
 def _annotation(pod: Pod, key: str) -> str:

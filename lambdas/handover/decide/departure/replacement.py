@@ -13,15 +13,14 @@ import math
 from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 
-from handover.decide import deadlines, losses
+from handover.decide import losses
 from handover.decide.departure import pods
-from handover.model.action import Action
+from handover.decide.timing import Timing
 from handover.model.balancers import Health, Reading
 from handover.model.drain_queue import behind
 from handover.model.objects import Pod, Service
 from handover.model.selectors import Selector
 from handover.model.workloads import Room, Workload
-from handover.settings import Settings
 
 NEVER, EXPECTED = 0.0, math.inf
 
@@ -35,19 +34,11 @@ class Case:
     pod: Pod
     workload: Workload
     nodes_ahead: frozenset[str]
-    action: Action
-    settings: Settings
-    now: float
+    timing: Timing
 
     @property
     def siblings(self) -> list[Pod]:
         return [p for p in self.workload.pods if p.uid != self.pod.uid and not p.is_finished]
-
-    @property
-    def patience(self) -> float:
-        """The end of the wait for what may never come."""
-        started_at = deadlines.timed_from(self.action, self.now)
-        return started_at + self.settings.durations.for_replacement
 
     @property
     def is_kept_for_a_node(self) -> bool:
@@ -87,16 +78,16 @@ def outlook(case: Case, scope: Scope = lambda _: EXPECTED) -> Outlook | None:
     if pod.surged_from and workload.replicas == 1:
         # It stays for its replacement, unless that has landed out of scope or has to run beside it.
         awaited = [other for other in live if scope(other) and not _is_kept_out(other, case)]
-        surged_at = case.action.drain.surged_at or pod.created_at
-        at_most = surged_at + case.settings.durations.for_replacement
+        surged_at = case.timing.action.drain.surged_at or pod.created_at
+        at_most = surged_at + case.timing.durations.for_replacement
         if awaited or not live:
             until = EXPECTED if workload.shortfall.is_kept else at_most
     until = EXPECTED if case.is_kept_for_a_node else min(until, room_until(case))
-    if case.now >= until:
+    if case.timing.now >= until:
         return None
     # If a pod on a node ahead cannot move, it is that node that is blocked.
     ahead = behind(p for p in case.siblings if p.spec.node_name in case.nodes_ahead and scope(p))
-    is_soon = workload.room is Room.COMING and case.now < case.patience
+    is_soon = workload.room is Room.COMING and case.timing.is_early
     return Outlook(until, until == EXPECTED and not (ahead or is_soon), ahead)
 
 
@@ -104,39 +95,34 @@ def of_members(case: Case, gone: Container[str]) -> Outlook | None:
     """Members may form a quorum. One that was down before any node left is not awaited."""
     workload, shortfall = case.workload, replace(case.workload.shortfall, is_kept=False)
     spared = replace(case, workload=replace(workload, shortfall=shortfall))
-    moving = [
-        other
-        for other in case.siblings
-        if other.is_deleting or (pods.is_ready_but_for_mark(other) and other.uid in gone)
-    ]
-    is_starting = any(
-        case.now < _starts_by(other, spared)
-        for other in case.siblings
-        if not (other.is_ready or losses.is_broken(other, case.settings, case.now))
-    )
+    siblings, settings, now = case.siblings, case.timing.settings, case.timing.now
+    healthy = {other.uid for other in siblings if pods.is_ready_but_for_mark(other)}
+    moving = [p for p in siblings if p.is_deleting or (p.uid in healthy and p.uid in gone)]
+    down = (p for p in siblings if not (p.is_ready or losses.is_broken(p, settings, now)))
+    is_starting = any(now < _starts_by(other, spared) for other in down)
     if workload.room is Room.NONE or not (moving or is_starting or shortfall.is_short):
         return None
     ahead = behind(other for other in moving if other.spec.node_name in case.nodes_ahead)
     # Nobody has to act while a member's startup probe still allows it time.
-    has_time = any(other.is_starting(case.now) for other in case.siblings)
+    has_time = any(other.is_starting(now) for other in siblings)
     return Outlook(EXPECTED, not (moving or has_time), ahead)
 
 
 def room_until(case: Case) -> float:
     """With no node in sight, a rollback may bring one, or a Pending pod make an autoscaler."""
-    workload, settings = case.workload, case.settings
+    workload, timing = case.workload, case.timing
     if workload.room is not Room.NONE or workload.shortfall.in_refresh:
         return EXPECTED
     if workload.replicas <= 1:
         return NEVER
     if workload.unread_until:  # the pod goes only once its siblings have been read again
-        return max(workload.unread_until, case.now + 1)
+        return max(workload.unread_until, timing.now + 1)
     pending = (other.created_at for other in case.siblings if not other.spec.node_name)
-    return min(min(pending, default=case.now) + settings.durations.for_autoscaler, case.patience)
+    return min(min(pending, default=timing.now) + timing.durations.for_autoscaler, timing.patience)
 
 
 def _starts_by(sibling: Pod, case: Case) -> float:
-    shortfall, settings, now = case.workload.shortfall, case.settings, case.now
+    shortfall, settings, now = case.workload.shortfall, case.timing.settings, case.timing.now
     if pods.is_ready_but_for_mark(sibling):
         return EXPECTED
     if sibling.is_starting(now):
@@ -150,7 +136,7 @@ def _starts_by(sibling: Pod, case: Case) -> float:
     if shortfall.is_short or (shortfall.is_kept and is_omen):
         return EXPECTED
     to_start = min(settings.recovery_timeout_seconds, settings.durations.for_replacement)
-    return case.patience if is_failing else min(case.patience, sibling.unready_since + to_start)
+    return min(case.timing.patience, math.inf if is_failing else sibling.unready_since + to_start)
 
 
 def _is_kept_out(sibling: Pod, case: Case) -> bool:

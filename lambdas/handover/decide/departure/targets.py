@@ -7,9 +7,9 @@ deregistration says when it is next worth reading.
 
 from collections.abc import Mapping
 
-from handover.decide.effects import Deregister
-from handover.decide.verdicts import Wait, WaitKind
-from handover.durations import Durations
+from handover.decide.effects import Deregister, remember
+from handover.decide.timing import Timing
+from handover.decide.verdicts import Again, Decision, Wait, WaitKind, do
 from handover.model.action_parts import Deregistration
 from handover.model.balancers import Health, Reading, describe, is_classic
 from handover.text import joined
@@ -20,17 +20,13 @@ LATENESS_SECONDS = 10
 REACTION_SECONDS = 0.5
 
 
-def controller_pass_seconds(groups: int) -> float:
-    return max(2.0, groups / 2)
-
-
 def left_to_controller(departure: Deregistration, groups: int, now: float) -> Deregistration:
     """Lets the controller deregister first, since it takes many nodes out in one call.
 
     ELB refills four writes a second, so one pass over its groups takes a while, and it makes
     several when many nodes leave. Stepping in early would only take those writes from it.
     """
-    one_pass = controller_pass_seconds(groups)
+    one_pass = max(2.0, groups / 2)
     return departure.but(look_at=now + one_pass, step_in_at=now + max(one_pass, 2 * groups - 4))
 
 
@@ -41,26 +37,24 @@ def reopened(departure: Deregistration, now: float) -> Deregistration:
 
 
 def after_deregistering(departure: Deregistration, now: float) -> Deregistration:
-    quiet = max(departure.delay, departure.propagation)
-    return departure.but(since=now, look_at=now + quiet, overdue=False)
+    return departure.but(since=now, look_at=now + departure.seconds, overdue=False)
 
 
 def review(
-    departure: Deregistration, reading: Reading, instance_id: str, durations: Durations, now: float
+    departure: Deregistration, reading: Reading | None, timing: Timing
 ) -> tuple[Deregistration, Deregister | None]:
-    if reading.read_at < departure.look_at:
+    if reading is None or departure.drained or reading.read_at < departure.look_at:
         return departure, None
-    targets = reading.of(instance_id)
+    targets = reading.of(timing.action.instance_id)
     # Before anyone is known to have deregistered it, `unhealthy.draining` may be registered still.
     leaving = {Health.DRAINING, Health.UNHEALTHY_DRAINING} if departure.since else {Health.DRAINING}
     if ports := tuple(target.port for target in targets if target.health not in leaving):
-        if departure.since is None and now < departure.step_in_at:
-            return departure.but(
-                look_at=min(departure.step_in_at, now + durations.between_target_looks)
-            ), None
+        if departure.since is None and timing.now < departure.step_in_at:
+            next_look = timing.now + timing.durations.between_target_looks
+            return departure.but(look_at=min(departure.step_in_at, next_look)), None
         return departure.but(ports=ports), Deregister(departure.balancer, ports)
     if targets:
-        return _still_draining(departure, reading.read_at, durations, now), None
+        return _still_draining(departure, reading.read_at, timing), None
 
     since = departure.since
     if since is None or departure.overdue:
@@ -71,9 +65,7 @@ def review(
     return departure.but(since=since, look_at=quiet_at, overdue=False, drained=drained), None
 
 
-def _still_draining(
-    departure: Deregistration, read_at: float, durations: Durations, now: float
-) -> Deregistration:
+def _still_draining(departure: Deregistration, read_at: float, timing: Timing) -> Deregistration:
     if departure.since is None:
         # A controller that reacted at all most likely did so at once.
         gone_at = departure.asked_at + REACTION_SECONDS + departure.delay
@@ -83,25 +75,17 @@ def _still_draining(
         return departure.but(look_at=departure.since + departure.delay)
     # Classic drains for as long as it has connections, so lateness says nothing there.
     overdue = late > LATENESS_SECONDS and not is_classic(departure.balancer)
-    return departure.but(
-        overdue=overdue, look_at=now + min(max(1, late / 2), durations.longest_backoff)
-    )
+    pause = min(max(1, late / 2), timing.durations.longest_backoff)
+    return departure.but(overdue=overdue, look_at=timing.now + pause)
 
 
-def review_all(
-    departures: tuple[Deregistration, ...],
-    readings: Mapping[str, Reading],
-    instance_id: str,
-    durations: Durations,
-    now: float,
-) -> tuple[tuple[Deregistration, ...], list[Deregister]]:
-    reviewed = [
-        review(departure, readings[departure.balancer], instance_id, durations, now)
-        if departure.balancer in readings and not departure.drained
-        else (departure, None)
-        for departure in departures
-    ]
-    return tuple(pair[0] for pair in reviewed), [pair[1] for pair in reviewed if pair[1]]
+def watch(readings: Mapping[str, Reading], timing: Timing) -> Decision | None:
+    """Takes in fresh readings, and steps in where the node is still registered."""
+    before = timing.action.drain.deregistrations
+    reviews = [review(each, readings.get(each.balancer), timing) for each in before]
+    after, again = tuple(pair[0] for pair in reviews), [pair[1] for pair in reviews if pair[1]]
+    is_news = again or after != before
+    return do(remember(deregistrations=after), *again, then=Again()) if is_news else None
 
 
 def stale_readings(now: float) -> Wait:
@@ -111,9 +95,5 @@ def stale_readings(now: float) -> Wait:
 
 def waiting(departures: tuple[Deregistration, ...]) -> Wait | None:
     pending = [departure for departure in departures if not departure.drained]
-    if not pending:
-        return None
-    reason = joined(
-        [f"waiting for {describe(departure.balancer)} to drain" for departure in pending]
-    )
-    return Wait(reason, until=min(departure.look_at for departure in pending))
+    reason = joined(f"waiting for {describe(each.balancer)} to drain" for each in pending)
+    return Wait(reason, until=min(each.look_at for each in pending)) if pending else None

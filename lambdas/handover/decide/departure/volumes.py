@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from handover.decide.departure.termination import conclusion
 from handover.decide.effects import Warn, remember
+from handover.decide.timing import Timing
 from handover.decide.verdicts import Again, Decision, Wait, do
-from handover.model.action import Action, Outcome
+from handover.model.action import Outcome
 from handover.model.objects import Node
-from handover.settings import Settings
 
 DETACH_SECONDS = 300
 DEAD_KUBELET_DETACH_SECONDS = 60
@@ -38,25 +38,27 @@ class Detaching:
         return self.leaving(volume.name for volume in self.node.volumes) if self.node else []
 
 
-def note(node: Node | None, action: Action, settings: Settings, now: float) -> Decision | None:
+def note(node: Node | None, timing: Timing) -> Decision | None:
     # A volume that is still attaching is in use, and not yet listed as attached.
     seen = {*node.volumes_in_use, *(volume.name for volume in node.volumes)} if node else set()
-    if seen.issubset(action.drain.volumes):
+    if seen.issubset(timing.action.drain.volumes):
         return None
-    return do(remember(volumes=tuple(sorted(seen.union(action.drain.volumes)))), then=Again())
+    return do(
+        remember(volumes=tuple(sorted(seen.union(timing.action.drain.volumes)))), then=Again()
+    )
 
 
-def await_detach(facts: Detaching, action: Action, settings: Settings, now: float) -> Decision:
+def await_detach(facts: Detaching, timing: Timing) -> Decision:
     """An instance that stops with a volume attached delays the pod's next start by minutes."""
     node, attached = facts.node, next(iter(facts.listed), facts.attachment)
     if facts.is_forbidden:
-        return do(Warn(UNSEEN), then=conclusion(action, node))
+        return do(Warn(UNSEEN), then=conclusion(timing.action, node))
     if node is None or attached is None:
-        ending = conclusion(action, node)
+        ending = conclusion(timing.action, node)
         is_lost = ending.outcome is Outcome.SUPERSEDED
         return do(*([Warn(ending.reason)] if is_lost else []), then=ending)
     patience = DEAD_KUBELET_DETACH_SECONDS if node.has_dead_kubelet else DETACH_SECONDS
-    if now < action.phase_started_at + patience:
+    if timing.waited(is_blocked=False) < patience:
         return do(then=Wait(f"waiting for volume {attached} to detach"))
     warning = Warn(f"volume {attached} is still attached after {patience} s")
-    return do(warning, then=conclusion(action, node, attached))
+    return do(warning, then=conclusion(timing.action, node, attached))

@@ -1,14 +1,13 @@
 """The checks that a new node must pass before any load balancer has tried it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from handover.decide.launch import readiness
-from handover.decide.launch.gate import LaunchAssessment, Objection, Weight
+from handover.decide.launch.gate import Objection, Weight
 from handover.decide.launch.readiness import LaggingDaemon
-from handover.model.action import Action
+from handover.decide.timing import Timing
 from handover.model.objects import Node
-from handover.settings import Settings
 
 # Each keeps ordinary pods off the node. A condition comes a moment before its taint.
 PRESSURES = {
@@ -29,16 +28,14 @@ class Joining:
     refused: tuple[tuple[str, str], ...] = ()  # what would have no node after the refresh, and why
 
 
-def assess(facts: Joining, action: Action, settings: Settings, now: float) -> LaunchAssessment:
-    objections = unready(facts.node, action, settings)
-    if facts.node and not objections:
-        objections += _against_ready(facts.node, facts, action, settings, now)
-    return LaunchAssessment(objections, action, settings, now)
+def assess(facts: Joining, timing: Timing) -> list[Objection]:
+    objections = unready(facts.node, timing)
+    return objections if objections or not facts.node else [*_against(facts.node, facts, timing)]
 
 
-def unready(node: Node | None, action: Action, settings: Settings) -> list[Objection]:
-    absent = f"waiting for instance {action.instance_id} to join the cluster"
-    reason = readiness.unreadiness(node, settings.startup_taints) if node else absent
+def unready(node: Node | None, timing: Timing) -> list[Objection]:
+    absent = f"waiting for instance {timing.action.instance_id} to join the cluster"
+    reason = readiness.unreadiness(node, timing.settings.startup_taints) if node else absent
     return [Objection(Weight.UNFIT, reason)] if reason else []
 
 
@@ -55,17 +52,15 @@ def _takes_no_pods(node: Node, why: str) -> Objection:
     return Objection(Weight.IMPAIRED, reason, f"node {node} cannot take pods: {why}")
 
 
-def _against_ready(
-    node: Node, facts: Joining, action: Action, settings: Settings, now: float
-) -> Iterator[Objection]:
-    if facts.kubelet_seen_at is not None and facts.kubelet_seen_at < action.started_at:
+def _against(node: Node, facts: Joining, timing: Timing) -> Iterator[Objection]:
+    if facts.kubelet_seen_at is not None and facts.kubelet_seen_at < timing.action.started_at:
         # Its Ready condition may date from before it left.
         yield Objection(Weight.UNFIT, f"waiting for the kubelet of node {node} to report again")
     yield from under_pressure(node)
     # On a node that comes back, the cordon is ours or was there before it left.
     if node.unschedulable and not node.is_marked_leaving:
         yield _takes_no_pods(node, "it is cordoned")
-    for resource in sorted(_lacking(node, facts.peers) - set(settings.ignore_resources)):
+    for resource in sorted(_lacking(node, facts.peers) - set(timing.settings.ignore_resources)):
         reason = f"waiting for node {node} to offer {resource}"
         yield Objection(Weight.IMPAIRED, reason, f"node {node} lacks {resource}, unlike its peers")
     for what, why in facts.refused:
@@ -73,7 +68,7 @@ def _against_ready(
         yield Objection(Weight.IMPAIRED, reason, f"node {node} does not suit {what}: {why}")
     for daemon in facts.lagging:
         name = f"DaemonSet {daemon.daemon_set}"
-        weight, why = _blame(daemon, node, action, settings, now)
+        weight, why = _blame(daemon, node, timing)
         reason = f"waiting for {name} to be Ready on node {node}"
         yield Objection(weight, reason, f"{name} {why}, so it is not awaited")
 
@@ -84,15 +79,14 @@ def _lacking(node: Node, peers: tuple[Node, ...]) -> set[str]:
     return set.intersection(*alike) - node.extended_resources if alike else set()
 
 
-def _blame(
-    daemon: LaggingDaemon, node: Node, action: Action, settings: Settings, now: float
-) -> tuple[Weight, str]:
+def _blame(daemon: LaggingDaemon, node: Node, timing: Timing) -> tuple[Weight, str]:
     witnesses = daemon.on_peers or daemon.elsewhere
     if daemon.is_unplaced:
         return Weight.UNLIKELY, f"has a pod that the scheduler cannot place on node {node}"
     if witnesses and not any(pod.is_ready for pod in witnesses):
-        witnessed = replace(daemon, elsewhere=witnesses)
-        is_sure = readiness.is_broken_everywhere(witnessed, action.started_at, settings, now)
+        # Young pods prove nothing: their nodes may be starting alongside this one.
+        long_ago = timing.now - timing.durations.for_first_pods
+        is_sure = any(pod.created_at < long_ago for pod in witnesses)
         return Weight.EXCUSED if is_sure else Weight.UNPROVEN, "is broken on other nodes too"
     if not daemon.has_pod_here:
         return Weight.UNPROVEN, f"has put no pod on node {node}"

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 from handover.decide.departure import marks
 from handover.decide.launch import fitness
-from handover.decide.launch.gate import LaunchAssessment, Objection, Weight
+from handover.decide.launch.gate import Objection, Weight
 from handover.model.action import Action
 from handover.model.balancers import Balancer, Health, Reading
 from handover.model.groups import Group
 from handover.model.objects import Node, Pod
-from handover.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -36,18 +35,14 @@ class HealthContext:
     facts: Gating
     own: set[Health]
 
-    def states_of(self, instance_ids: frozenset[str]) -> set[Health]:
-        targets = self.facts.readings[self.balancer.id].targets
-        return {target.health for target in targets if target.id in instance_ids}
-
     @property
     def witnesses(self) -> set[Health]:
+        facts, healths = self.facts, self.facts.readings[self.balancer.id].healths
         # Under policy Local a node without a pod is unhealthy, so the peers alone prove nothing.
-        others = self.facts.cluster if self.balancer.local_service else frozenset()
+        others = facts.cluster if self.balancer.local_service else frozenset()
         # A node on its way in or out can show that the group works, though not that it fails.
-        passing = self.states_of(frozenset(m.instance_id for m in self.facts.group.members))
-        works = passing & {Health.HEALTHY}
-        return self.states_of(self.facts.peers | others) | works
+        passing = healths(*(member.instance_id for member in facts.group.members))
+        return healths(*facts.peers, *others) | (passing & {Health.HEALTHY})
 
     @property
     def is_unregistered(self) -> bool:
@@ -63,23 +58,15 @@ class HealthContext:
         )
 
 
-def assess(facts: Gating, action: Action, settings: Settings, now: float) -> LaunchAssessment:
-    # A flap delays the launch. It never takes the node out again.
-    objections = fitness.unready(facts.node, action, settings)
-    if facts.node and not objections:
-        objections += fitness.under_pressure(facts.node)
-        failing = (each for each in contexts(facts, action) if each.own != {Health.HEALTHY})
-        objections += (context.objection() for context in failing)
-    return LaunchAssessment(objections, action, settings, now)
+def assess(facts: Gating, gates: list[HealthContext]) -> list[Objection]:
+    failing = (gate.objection() for gate in gates if gate.own != {Health.HEALTHY})
+    return [*(fitness.under_pressure(facts.node) if facts.node else ()), *failing]
 
 
 def contexts(facts: Gating, action: Action) -> list[HealthContext]:
+    gates = (balancer for balancer in facts.balancers if _gates(balancer, facts))
     return [
-        HealthContext(
-            balancer, facts, {t.health for t in facts.readings[balancer.id].of(action.instance_id)}
-        )
-        for balancer in facts.balancers
-        if _gates(balancer, facts)
+        HealthContext(b, facts, facts.readings[b.id].healths(action.instance_id)) for b in gates
     ]
 
 
@@ -114,8 +101,7 @@ def _gates(balancer: Balancer, facts: Gating) -> bool:
     if facts.node is None or not could_gate(balancer, facts.node, facts.pods):
         return False
     alike = facts.peers | {member.instance_id for member in facts.group.members}
-    targets = facts.readings[balancer.id].targets
-    return is_ours_to_fill(balancer) or any(target.id in alike for target in targets)
+    return is_ours_to_fill(balancer) or bool(facts.readings[balancer.id].healths(*alike))
 
 
 def _blame(context: HealthContext) -> tuple[Weight, str]:

@@ -6,7 +6,6 @@ from handover.model import placement
 from handover.model.controllers import Controller
 from handover.model.objects import Node, Pod
 from handover.model.selectors import Toleration
-from handover.settings import Settings
 
 # The DaemonSet controller adds these to every pod that it makes.
 DAEMON_TOLERATIONS = tuple(
@@ -57,15 +56,3 @@ def is_refused_by(node: Node, pod: Pod) -> bool:
     """Until a DaemonSet's pod is placed, only its node affinity says where it belongs."""
     is_meant = any(node.name in r.values for t in pod.spec.node_terms for r in t.match_fields)
     return is_meant and any((c.type, c.status) == ("PodScheduled", "False") for c in pod.conditions)
-
-
-def is_broken_everywhere(
-    daemon: LaggingDaemon, started_at: float, settings: Settings, now: float
-) -> bool:
-    # Young pods prove nothing: their nodes may be starting alongside this one.
-    long_ago = now - settings.durations.for_first_pods
-    if not daemon.elsewhere:
-        # With no pod anywhere, a quota or an admission rule is refusing them all.
-        return not daemon.has_pod_here and started_at < long_ago
-    none_ready = not any(pod.is_ready for pod in daemon.elsewhere)
-    return none_ready and any(pod.created_at < long_ago for pod in daemon.elsewhere)
