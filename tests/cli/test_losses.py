@@ -51,7 +51,7 @@ def host_of(world, app):
 
 
 def waived(world, key):
-    return Simulated(world).services().state.waived("workers", key)
+    return Simulated(world).services().state.waivers.of("workers").all().get(key, [])
 
 
 def held_by_a_bare_pod():

@@ -18,7 +18,7 @@ def store(world, instance_id=OLD, *, overdue=False, is_back=False, **changes):
     state = Simulated(world).services().state
     shop = Awaited(before=3, workload=("Deployment", "default", "shop"), reason=REASON)
     shop = shop.but(is_overdue=overdue, holds_refresh=False)
-    recovery = state.recovery(instance_id) or Recovery(
+    recovery = state.recoveries.get(instance_id) or Recovery(
         instance_id=instance_id,
         sequence=1,
         group="workers",

@@ -39,7 +39,7 @@ def complete(world, instance_id):
 
 def release(world, instance_id):
     complete(world, instance_id)
-    Simulated(world).services().state.note_release(instance_id)
+    Simulated(world).services().state.releases.put(instance_id, world.now)
 
 
 def bypass(world, _=None):

@@ -5,7 +5,7 @@ from itertools import permutations
 from greenlet import getcurrent, greenlet
 
 from handover.model.drain_queue import QueuePosition, ahead_of
-from handover.store.drain_queue import DrainQueue
+from handover.store import State
 from tests.decide.builders import table
 
 
@@ -40,7 +40,10 @@ def test_however_two_nodes_interleave_they_never_both_count_on_each_other():
         def __init__(self):
             self.items = {}
 
-        def overwrite(self, item, expires_at):
+        def clock(self):
+            return 0
+
+        def overwrite(self, item):
             getcurrent().parent.switch()
             self.items[item.sk] = item
 
@@ -50,10 +53,10 @@ def test_however_two_nodes_interleave_they_never_both_count_on_each_other():
 
     def leave(name, claims, ahead):
         claims.enqueue(place(name, None))
-        ahead[name] = ahead_of(name, claims.drain_queue()).instances
+        ahead[name] = ahead_of(name, claims.drain_queue.all().values()).instances
 
     for order in set(permutations("aaaabbbb")):
-        claims, ahead = DrainQueue(table := PausingTable(), lambda: 0), {}
+        claims, ahead = State(table := PausingTable()), {}
         nodes = {name: greenlet(leave) for name in "ab"}
         for name in nodes:
             nodes[name].switch(name, claims, ahead)

@@ -21,7 +21,7 @@ HOUR = 3600
 
 def counted_as_gone(world, rank=10**6):
     """What another leaving node, with this rank in the line, would not count on."""
-    line = Process(world).services.state.drain_queue()
+    line = Process(world).services.state.drain_queue.all().values()
     return ahead_of(
         "i-other", [*line, QueuePosition(instance_id="i-other", rank=rank, expires_at=0)]
     )

@@ -190,7 +190,8 @@ def _record_releases(connection: Connection, instance_ids: list[str]) -> None:
     """Records releases in the table. This comes last, so that a table outage delays no hook."""
     try:
         for instance_id in instance_ids:
-            connection.services().state.note_release(instance_id)
+            services = connection.services()
+            services.state.releases.put(instance_id, services.clock())
     except Unavailable as error:
         output.complain(f"Expect the alarm CompletedElsewhere: the table was not told ({error}).")
 

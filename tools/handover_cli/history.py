@@ -248,7 +248,7 @@ class GroupHistory:
     def _read_recoveries(self) -> None:
         self._recoveries = {
             recovery.instance_id: recovery
-            for recovery in self._services.state.recoveries()
+            for recovery in self._services.state.recoveries.all().values()
             if recovery.group == self.group.name and self._concerns(recovery)
         }
         for recovery in self._recoveries.values():

@@ -64,5 +64,7 @@ def _in_cluster(services: Outside, name: str) -> str | None:
 
 
 def _in_table(services: Outside, name: str) -> str | None:
-    underway = (action.instance_id for action in services.state.each_open() if action.node == name)
-    return next(underway, None) or services.state.departed_as(name)
+    underway = (
+        action.instance_id for action in services.state.open_actions() if action.node == name
+    )
+    return next(underway, None) or services.state.departures.of(name).get()

@@ -11,6 +11,7 @@ from handover.model.losses import Loss, LossKind
 from handover.model.objects import Node, Pod
 from handover.observe.losses import Inspector
 from handover.outside import Outside
+from handover.settings import AWS_HOOK_LIMIT_SECONDS, OVERTIME_SECONDS
 
 CHECK_IDS = frozenset(map(str, LossKind))
 
@@ -63,5 +64,10 @@ def acceptance(checks: Iterable[str]) -> list[str]:
 def waive(services: Outside, group: str, refresh_or_instance: str, checks: Iterable[str]) -> None:
     """Tells the Lambdas of those checks that they make too, and keeps what they were told."""
     if accepted := CHECK_IDS.intersection(checks):
-        earlier = services.state.waived(group, refresh_or_instance)
-        services.state.waive(group, refresh_or_instance, accepted.union(earlier))
+        waivers = services.state.waivers.of(group)
+        checks = sorted(accepted.union(waivers.all().get(refresh_or_instance, ())))
+        # An instance's id can come back from a warm pool, so its waiver outlasts one hook only.
+        until = services.clock() + AWS_HOOK_LIMIT_SECONDS + OVERTIME_SECONDS
+        waivers.put(
+            refresh_or_instance, checks, until if refresh_or_instance.startswith("i-") else 0
+        )

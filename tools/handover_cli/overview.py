@@ -13,6 +13,7 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 
 from handover.aws.autoscaling import as_group, as_refresh
+from handover.aws.table import KEEP_SECONDS
 from handover.decide import escalation, losses
 from handover.errors import HandoverError, Unavailable
 from handover.model.action import Action
@@ -20,7 +21,6 @@ from handover.model.groups import RUNNING_REFRESH
 from handover.model.recovery import Recovery
 from handover.model.refreshes import RefreshRecord
 from handover.outside import Outside
-from handover.store.table_store import KEEP_SECONDS
 from handover_cli import dead_letters, output, recoveries, templates
 from handover_cli.connection import Connection, whereabouts
 from handover_cli.overview_text import draw_overview, draw_timeline
@@ -101,7 +101,7 @@ def overview(services: Outside) -> Facts:
 def timeline(services: Outside, instance_id: str) -> Facts:
     if not (actions := services.state.history(instance_id)):
         raise HandoverError(f"Handover has no record of {instance_id}; it keeps them for 14 days.")
-    recovery = services.state.recovery(instance_id)
+    recovery = services.state.recoveries.get(instance_id)
     is_current = recovery and recovery.expires_at > services.clock()
     return {
         **whereabouts(services),
@@ -124,7 +124,9 @@ def _notable_recoveries(services: Outside) -> list[Recovery]:
     recent = services.clock() - WARNING_SHOWN_SECONDS
     return [
         recovery
-        for recovery in sorted(services.state.recoveries(), key=lambda recovery: recovery.began_at)
+        for recovery in sorted(
+            services.state.recoveries.all().values(), key=lambda recovery: recovery.began_at
+        )
         if (recoveries.is_open(recovery) and recovery.awaited)
         or (recovery.warnings and recovery.began_at >= recent)
     ]

@@ -64,7 +64,7 @@ def run(
             # The waiver would otherwise apply to whatever takes this instance away next.
             with suppress(Unavailable):
                 if losses.acceptance(waived):
-                    services.state.waive(member.group, member.instance_id, ())
+                    services.state.waivers.of(member.group).put(member.instance_id, [])
             raise
         return _follow(follower, history, member)
 
@@ -97,7 +97,7 @@ def _check_losses(
 def _after_departure(follower: Follower, departed: AlreadyDrained) -> dict[str, Any]:
     """A second run gives the verdict that the first would have given."""
     services, last = follower.services, departed.last
-    recovery = services.state.recovery(last.instance_id)
+    recovery = services.state.recoveries.get(last.instance_id)
     is_recovering = (
         recovery and recoveries.is_open(recovery) and recovery.expires_at > services.clock()
     )

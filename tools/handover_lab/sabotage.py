@@ -74,7 +74,7 @@ MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     "local-budget": [(last_target, "keep_budget", lambda *_: None)],
     "last-pod": [(replacement, "is_last", lambda *_: False)],
     "shared-fault": [(health, "_blame", lambda _: (gate.Weight.UNFIT, ""))],
-    "reservation": [(State, "drain_queue", lambda *_: [])],
+    "reservation": [(step.Step, "drain_queue", lambda *_: [])],
     "surge": [(surge, "is_needed", lambda *_: False)],
     "address-health": [(replacement, "is_last", _without_addresses)],
     "address-deregistration": [(cut_off, "is_behind", lambda *_: False)],

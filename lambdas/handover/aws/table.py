@@ -1,9 +1,7 @@
 """The DynamoDB table, as a store of JSON documents with revisions."""
 
-import base64
 import uuid
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +10,7 @@ from handover.errors import Conflict, TableUnavailable, Unavailable, ignoring
 
 # Prefer an optional field. Raise this only when an older reader would misread an item.
 FORMAT = 1
+KEEP_SECONDS = 14 * 24 * 3600
 # The second half makes it safe for the SDK to retry a write whose answer was lost.
 UNCHANGED = "revision = :revision OR write_id = :write_id"
 ABSENT = "attribute_not_exists(pk) OR write_id = :write_id"
@@ -22,21 +21,19 @@ CONDITION_FAILED = "ConditionalCheckFailedException"
 class Item:
     pk: str
     sk: str
-    body: str
+    body: str = ""  # empty if it was never stored, or is not ours to read
     revision: int = 0  # 0 until it is first stored
-    format: int = FORMAT
-    expires_at: int = 0  # as it was read
-
-    @property
-    def is_newer(self) -> bool:
-        """A later release wrote it before a rollback, so its body is not ours to read or change."""
-        return self.format > FORMAT
+    expires_at: float = 0
 
 
 class Table:
-    def __init__(self, aws: Aws, name: str) -> None:
+    """A later release's item, as after a rollback, is left alone. Ours then lives beside it."""
+
+    def __init__(self, aws: Aws, name: str, clock: Callable[[], float]) -> None:
         self._aws = aws
         self._name = name
+        self.clock = clock
+        self._displaced: set[tuple[str, str]] = set()
 
     def call(self, service: str, operation: str, /, **parameters: Any) -> Reply:
         """Marks the table's errors, since a worker without its table can store no wait."""
@@ -45,10 +42,14 @@ class Table:
         except Unavailable as error:
             raise TableUnavailable(str(error), error.code) from error
 
-    def get(self, pk: str, sk: str) -> Item | None:
-        key = {"pk": {"S": pk}, "sk": {"S": sk}}
-        reply = self.call("dynamodb", "GetItem", Key=key, ConsistentRead=True)
-        return _item(reply["Item"]) if "Item" in reply else None
+    def get(self, pk: str, sk: str) -> Item:
+        raw = self.call("dynamodb", "GetItem", Key=self._key(pk, sk), ConsistentRead=True).get(
+            "Item"
+        )
+        if raw and _is_newer(raw) and (pk, sk) not in self._displaced:
+            self._displaced.add((pk, sk))
+            return self.get(pk, sk)
+        return _item(raw) if raw else Item(pk, sk)
 
     def newest_first(self, pk: str, page: int = 5000) -> Iterator[Item]:
         items = listing(
@@ -58,13 +59,13 @@ class Table:
         )  # fmt: skip
         return map(_item, items)
 
-    def put(self, item: Item, expires_at: float) -> int:
+    def put(self, item: Item) -> int:
         """Stores it only if nobody has since `item.revision`, and returns the new revision."""
         write_id = {"S": uuid.uuid4().hex}
         values = {":write_id": write_id}
         if item.revision:
             values[":revision"] = {"N": str(item.revision)}
-        stored = _attributes(item, expires_at) | {"write_id": write_id}
+        stored = self._attributes(item) | {"write_id": write_id}
         with ignoring(CONDITION_FAILED):
             self.call(
                 "dynamodb", "PutItem", Item=stored, ExpressionAttributeValues=values,
@@ -73,39 +74,35 @@ class Table:
             return item.revision + 1
         raise Conflict(f"item {item.pk} changed since it was read")
 
-    def overwrite(self, item: Item, expires_at: float) -> None:
-        self.call("dynamodb", "PutItem", Item=_attributes(item, expires_at))
+    def overwrite(self, item: Item) -> None:
+        self.call("dynamodb", "PutItem", Item=self._attributes(item))
 
-    def delete(self, pk: str, sk: str, *, if_expired_by: float | None = None) -> None:
+    def delete(self, pk: str, sk: str, *, only_if_expired: bool = False) -> None:
         condition: dict[str, Any] = {}
-        if if_expired_by is not None:
+        if only_if_expired:
             condition["ConditionExpression"] = "expires_at < :moment"
-            condition["ExpressionAttributeValues"] = {":moment": {"N": str(int(if_expired_by))}}
-        key = {"pk": {"S": pk}, "sk": {"S": sk}}
+            condition["ExpressionAttributeValues"] = {":moment": {"N": str(int(self.clock()))}}
         with ignoring(CONDITION_FAILED):
-            self.call("dynamodb", "DeleteItem", Key=key, **condition)
+            self.call("dynamodb", "DeleteItem", Key=self._key(pk, sk), **condition)
+
+    def _key(self, pk: str, sk: str) -> Reply:
+        suffix = f"/format-{FORMAT}" if (pk, sk) in self._displaced else ""
+        return {"pk": {"S": pk}, "sk": {"S": sk + suffix}}
+
+    def _attributes(self, item: Item) -> Reply:
+        return self._key(item.pk, item.sk) | {
+            "format": {"N": str(FORMAT)},
+            "revision": {"N": str(item.revision + 1)},
+            "body": {"S": item.body},
+            "expires_at": {"N": str(int(item.expires_at or self.clock() + KEEP_SECONDS))},
+        }
 
 
-def compressed(text: str) -> str:
-    return base64.b64encode(zlib.compress(text.encode())).decode()
-
-
-def decompressed(body: str) -> str:
-    return zlib.decompress(base64.b64decode(body)).decode()
-
-
-def _attributes(item: Item, expires_at: float) -> Reply:
-    return {
-        "pk": {"S": item.pk},
-        "sk": {"S": item.sk},
-        "format": {"N": str(FORMAT)},
-        "revision": {"N": str(item.revision + 1)},
-        "body": {"S": item.body},
-        "expires_at": {"N": str(int(expires_at))},
-    }
+def _is_newer(raw: Reply) -> bool:
+    return int(raw["format"]["N"]) > FORMAT
 
 
 def _item(raw: Reply) -> Item:
-    body, revision = raw.get("body", {}).get("S", ""), int(raw.get("revision", {}).get("N", 0))
-    expires_at = int(raw.get("expires_at", {}).get("N", 0))
-    return Item(raw["pk"]["S"], raw["sk"]["S"], body, revision, int(raw["format"]["N"]), expires_at)
+    body = "" if _is_newer(raw) else raw.get("body", {}).get("S", "")
+    numbers = (int(raw.get(name, {}).get("N", 0)) for name in ("revision", "expires_at"))
+    return Item(raw["pk"]["S"], raw["sk"]["S"], body, *numbers)

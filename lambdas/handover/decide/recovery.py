@@ -25,6 +25,7 @@ from handover.settings import OVERTIME_SECONDS, Settings
 from handover.text import joined, printable
 
 LONGEST_REASON = 400
+COUNTED = {"before", "workload", "selector", "revisions", "address_groups", "took"}
 # A settled recovery is kept for the command to show.
 KEPT_SECONDS = 900
 # An overdue recovery is checked this many times less often.
@@ -83,14 +84,11 @@ def behind_addresses(replicas: Sequence[Replica], healthy: Mapping[str, set[str]
     return list(map(judged, replicas))
 
 
-def on_record(awaited: Awaited, first: Awaited | None) -> Awaited:
+def highest_count(awaited: Awaited, first: Awaited | None) -> Awaited:
     """`first` is the workload as its refresh has counted it so far."""
-    first = first or awaited
-    return awaited.but(
-        before=max(awaited.before, first.before),
-        revisions=tuple(sorted({*awaited.revisions, *first.revisions})),
-        is_on_record=True,
-    )
+    first = first or Awaited(**awaited.model_dump(include=COUNTED))
+    revisions = tuple(sorted({*awaited.revisions, *first.revisions}))
+    return first.but(before=max(awaited.before, first.before), revisions=revisions)
 
 
 def resumed(recovery: Recovery, settings: Settings, now: float) -> Recovery:

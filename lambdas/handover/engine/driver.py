@@ -64,10 +64,9 @@ class Driver:
         step = self.step
         step.action, verdict = lifecycle.without_hook(step.action, member)
         was_taken = isinstance(verdict, Finish) and verdict.outcome is Outcome.TAKEN
-        if was_taken and step.outside.state.was_released(step.action):
-            verdict = Finish(
-                Outcome.BYPASSED, f"released by an operator while {step.action.reason}"
-            )
+        action, releases = step.action, step.outside.state.releases
+        if was_taken and (releases.get(action.instance_id) or 0) >= action.started_at:
+            verdict = Finish(Outcome.BYPASSED, f"released by an operator while {action.reason}")
         self.end_step(verdict)
 
     def end_step(self, verdict: Wait | Finish) -> None:

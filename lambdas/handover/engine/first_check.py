@@ -31,7 +31,9 @@ def take_round(step: Step) -> None:
     if step.now < record.first_check.due_at:
         return
     claimed = record.first_check.but(due_at=step.now + ROUND_SECONDS)
-    step.outside.state.save_refresh(record.but(first_check=claimed))
+    step.outside.state.refreshes.of(record.group).save(
+        record.id, record.but(first_check=claimed), record.revision
+    )
     check, found = _round(step, refresh, record.first_check.through)
     found = [each for each in found if each[1].kind in NEVER_BROKEN or not record.is_way_back]
     if lasting := [loss for _, loss in found]:
@@ -57,7 +59,7 @@ def _round(
             old = dict(_old_nodes(step, refresh))
             leaving = frozenset(node.name for node in old.values())
             inspector = Inspector(step.outside, step.group(), leaving, refresh.started_at)
-            waived = step.outside.state.waived(step.action.group, refresh.id)
+            waived = step.outside.state.waivers.of(step.action.group).get(refresh.id) or ()
             for instance_id in sorted(each for each in old if each > through):
                 losses = inspector.losses_on(node := old[instance_id])
                 found += (

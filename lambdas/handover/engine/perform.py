@@ -80,12 +80,12 @@ class Live:
             case effects.Share(value):
                 self._share(value)
             case effects.Hold():
-                outside.state.note_held(action.group, action.instance_id)
+                outside.state.held.of(action.group).put(action.instance_id, None)
             case effects.CheckOldNodes():
                 first_check.take_round(step)
             case effects.Retain():
                 # Noted first, so that the sweep switches it back even if this worker dies.
-                outside.state.note_retention(action.group)
+                outside.state.retentions.put(action.group, step.now)
                 outside.autoscaling.set_retention(action.group, retains=True)
                 outside.groups.refresh()
             case effects.ObjectToRefresh(ground, why):
@@ -179,17 +179,17 @@ class Live:
         if not action.phase.is_launching or action.sequence > 1:
             # A launch clears the position of an earlier departure.
             until = step.now + (0 if action.phase.is_launching else LINGER_SECONDS)
-            state.put_position(
-                QueuePosition(instance_id=action.instance_id, node=action.node, expires_at=until)
-            )
-        if not action.phase.is_launching:
-            pause = step.durations.for_controller
-            state.end_turn(action.instance_id, step.now + pause)
+            left = QueuePosition(instance_id=action.instance_id, node=action.node, expires_at=until)
+            state.drain_queue.put(action.instance_id, left, until)
+        if action.fault and (forced := state.forced_node()).instance_id == action.instance_id:
+            # The pods of one forced drain start elsewhere before the next begins.
+            with suppress(Conflict):
+                state.take_turn(forced.but(expires_at=step.now + step.durations.for_controller))
         if action.node and not action.phase.is_launching:
             with suppress(Unavailable):
-                state.note_departure(action.node, action.instance_id)
+                state.departures.of(action.node).put("-", action.instance_id)
         if action.transition is Transition.LAUNCH:
-            state.forget_held(action.group, action.instance_id)
+            state.held.of(action.group).delete(action.instance_id)
         if outcome is Outcome.LAUNCHED:
             refresh_owner.note_passed_launch(step)
         elif outcome in OBJECTIONS:

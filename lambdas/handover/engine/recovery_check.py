@@ -6,7 +6,7 @@ chain that has ended early, so a check that meets an error just ends.
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from handover import observe
 from handover.decide import recovery, shortfall
@@ -26,7 +26,7 @@ from handover.outside import Outside
 
 
 def run(outside: Outside, instance_id: str, stop_by: float) -> None:
-    record = outside.state.recovery(instance_id)
+    record = outside.state.recoveries.get(instance_id)
     # A copy of a message finds that the next check is not due yet.
     if not (record and record.needs_check) or outside.clock() < record.due_at - 1:
         return
@@ -72,7 +72,7 @@ class _Check:
             for awaited in record.awaited if record.is_followed else ():
                 reviews.append(review := self._review(awaited, elsewhere))
                 if record.refresh_id and review and _is_newly_short(review, awaited):
-                    state.note_shortfall(record.refresh_id, review)
+                    state.shortfalls.of(record.refresh_id).put(str(review), review.reason)
         is_behind = record.is_followed and len(reviews) < len(record.awaited)
         is_failing = any(review and review.is_overdue for review in reviews)
         record = recovery.reviewed(record, reviews, is_failing and self._can_try(watch), step.now)
@@ -116,8 +116,9 @@ class _Check:
             # A pod that another group's refresh has lost was not down before.
             theirs = (a.before for a in elsewhere if a.workload == awaited.workload)
             awaited = awaited.but(before=max([awaited.before, *theirs]))
-            first = step.outside.state.note_count(refresh_id, awaited)
-            awaited = recovery.on_record(awaited, first)
+            counts, name = step.outside.state.counts.of(refresh_id), "/".join(awaited.workload)
+            first = counts.update(name, partial(recovery.highest_count, awaited))
+            awaited = awaited.but(before=first.before, revisions=first.revisions, is_on_record=True)
         replicas = observe.recovery.replicas(step, awaited)
         if shortfall.is_back(awaited, replicas, self.record.node):
             return None

@@ -15,7 +15,6 @@ from handover.errors import GroupMissing, TableUnavailable, Unavailable
 from handover.model.groups import Refresh
 from handover.model.refreshes import Course, Ground, Objection, RefreshRecord, Ruling
 from handover.observe.step import Step
-from handover.store.table_store import despite_conflicts
 from handover.telemetry import Metric
 from handover.text import storable
 
@@ -68,13 +67,10 @@ def _refresh_of(step: Step, read_since: float) -> Refresh | None:
 def note(
     step: Step, refresh: Refresh, change: Callable[[RefreshRecord], RefreshRecord]
 ) -> RefreshRecord:
-    def attempt() -> RefreshRecord:
-        before = observe.refresh.record_of(step, refresh)
-        if (after := _ruled(step, refresh, change(before))) != before:
-            step.outside.state.save_refresh(after)
-        return after
+    def changed(stored: RefreshRecord | None) -> RefreshRecord:
+        return _ruled(step, refresh, change(stored or observe.refresh.record_of(step, refresh)))
 
-    return despite_conflicts(attempt)
+    return step.outside.state.refreshes.of(step.action.group).update(refresh.id, changed)
 
 
 def _ruled(step: Step, refresh: Refresh, record: RefreshRecord) -> RefreshRecord:

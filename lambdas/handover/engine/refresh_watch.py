@@ -62,7 +62,9 @@ class Watch:
         )
         theirs = (short.workload for short in elsewhere if self.is_running)
         keys = sorted({key for key in (*failing, *theirs) if key and key not in awaited})
-        counts = filter(None, (step.outside.state.first_count(refresh_id, key) for key in keys))
+        counts = filter(
+            None, map(step.outside.state.counts.of(refresh_id).get, map("/".join, keys))
+        )
         return [first.but(is_on_record=True) for first in islice(counts, self.MOST_AWAITED)]
 
     def move_stuck_pods(self) -> None:

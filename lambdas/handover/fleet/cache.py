@@ -3,15 +3,15 @@
 The table only saves calls here, so trouble with it is not an error.
 """
 
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from handover.aws.table import Item, Table, compressed, decompressed
+from handover.aws.table import Table
 from handover.errors import Unavailable
 from handover.kube.cluster import is_pause
+from handover.store.partition import Partition
 
 KEEP_SECONDS = 3600
 # A read that takes this long would leave steps little time for their work, if each repeated it.
@@ -73,20 +73,19 @@ class Cache:
 
     def newest(self, key: str) -> Cached | None:
         with suppress(Unavailable):
-            item = self.table.get(f"cache/{key}", "-") if self.table else None
-            if item and not item.is_newer:
-                shared = Cached(*json.loads(decompressed(item.body)))
-                if not self._has(key, shared.read_at):
-                    self._entries[key] = shared
+            stored = self.table and self._partition(self.table, key).get()
+            if stored and not self._has(key, stored[1]):
+                self._entries[key] = Cached(*stored)
         return self.held(key)
 
     def put(self, key: str, value: Any, read_at: float) -> None:
         self._entries[key] = Cached(value, read_at)
         if self.table:
-            # DynamoDB charges by the kilobyte, and a list of a thousand targets packs well.
-            body = compressed(json.dumps([value, read_at]))
             with suppress(Unavailable):
-                self.table.overwrite(Item(f"cache/{key}", "-", body), read_at + KEEP_SECONDS)
+                self._partition(self.table, key).put("-", (value, read_at), read_at + KEEP_SECONDS)
+
+    def _partition(self, table: Table, key: str) -> Partition[tuple[Any, float]]:
+        return Partition(table, f"cache/{key}", tuple[Any, float], is_packed=True)
 
     def forget(self, key: str) -> None:
         self._entries.pop(key, None)

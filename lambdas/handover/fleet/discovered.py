@@ -1,6 +1,6 @@
 """The groups that were found by their tag. It remembers them once the tag has gone."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -29,23 +29,20 @@ class Discovery:
 @dataclass(frozen=True)
 class DiscoveredGroups:
     table: Table
-    clock: Callable[[], float]
     exists: bool = True  # `doctor` also runs before there is a table
 
     def read(self) -> Discovery:
-        if not self.exists:
-            return Discovery()
-        items = self.table.newest_first(KEY)
-        bodies = {item.sk: "" if item.is_newer else item.body for item in items}
-        return Discovery(
-            DiscoveryMode(bodies.pop(DISCOVERY_MODE, "") or DiscoveryMode.NAMED), bodies
-        )
+        bodies = {i.sk: i.body for i in self.table.newest_first(KEY)} if self.exists else {}
+        mode = DiscoveryMode(bodies.pop(DISCOVERY_MODE, "") or DiscoveryMode.NAMED)
+        return Discovery(mode, bodies)
 
     def set_mode(self, mode: DiscoveryMode) -> None:
         self.add(DISCOVERY_MODE, mode)
 
     def add(self, group: str, hook_fingerprint: str) -> None:
-        self.table.overwrite(Item(KEY, group, hook_fingerprint), self.clock() + KEEP_SECONDS)
+        self.table.overwrite(
+            Item(KEY, group, hook_fingerprint, 0, self.table.clock() + KEEP_SECONDS)
+        )
 
     def remove(self, group: str) -> None:
         self.table.delete(KEY, group)

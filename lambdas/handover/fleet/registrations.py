@@ -59,8 +59,8 @@ class Registrations:
     def _ask(self, group: str, instance_id: str) -> None:
         if table := self._cache.table:
             with suppress(Unavailable):
-                item = Item(self._partition(group), instance_id, "")
-                table.overwrite(item, self._clock() + KEEP_SECONDS)
+                until = self._clock() + KEEP_SECONDS
+                table.overwrite(Item(self._partition(group), instance_id, expires_at=until))
 
     def _asking(self, group: str) -> list[str]:
         if table := self._cache.table:

@@ -1,13 +1,12 @@
 """A token bucket in the table, which keeps all workers together under an API's rate limit."""
 
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from handover.aws.table import Item, Table
+from handover.aws.table import Table
 from handover.errors import Conflict, RateLimited, Unavailable
-from handover.fleet.cache import KEEP_SECONDS
+from handover.store.partition import Partition
 
 MOST_TRIES = 3
 # A worker that finds the bucket full is alone, and takes tokens for a second's calls at once.
@@ -34,16 +33,15 @@ class TokenBucket:
             self._in_hand = max(0, self._in_hand - 1)
 
     def _take_from(self, table: Table) -> int:
-        key = f"cache/ration/{self.name}"
+        stored = Partition(table, f"cache/ration/{self.name}", tuple[float, float])
         for _ in range(MOST_TRIES):
-            item, now = table.get(key, "-"), self.clock()
-            tokens, counted_at = json.loads(item.body) if item and not item.is_newer else (0, 0)
+            (last, revision), now = stored.read(), self.clock()
+            tokens, counted_at = last or (0, 0)
             tokens = min(self.burst, tokens + max(0, now - counted_at) * self.per_second)
             if tokens < 1:
                 return 0
             taken = HANDFUL if tokens == self.burst else 1
             with suppress(Conflict):
-                body = json.dumps([tokens - taken, now])
-                table.put(Item(key, "-", body, item.revision if item else 0), now + KEEP_SECONDS)
+                stored.save("-", (tokens - taken, now), revision)
                 return taken
         return 0

@@ -34,5 +34,9 @@ class Notification:
     refresh_id: str = ""
 
     @property
+    def key(self) -> str:
+        return f"{self.kind}/{self.instance_id or self.refresh_id}"
+
+    @property
     def is_of_whole_refresh(self) -> bool:
         return self.kind.startswith(("refresh", "rollback"))

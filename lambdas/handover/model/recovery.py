@@ -92,7 +92,7 @@ class Recovery(Stored):
     is_reported: bool = False
     due_at: float = 0  # of its next check
     clock: Clock | None = None  # None until the first check
-    revision: int = 0
+    revision: int = Field(default=0, exclude=True)
 
     @property
     def is_settled(self) -> bool:

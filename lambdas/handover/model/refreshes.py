@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from pydantic import Field
+
 from handover.model.stored import Stored
 
 # For this long after pods have failed on a refresh's nodes, stuck pods are moved off them.
@@ -77,7 +79,7 @@ class RefreshRecord(Stored):
     abandoned: tuple[str, ...] = ()  # the instances that were abandoned since the last of those
     left_behind: tuple[str, ...] = ()  # the versions that a stopped refresh before it had let in
     stop: Ruling | None = None  # stored before it is carried out, and never changed
-    revision: int = 0
+    revision: int = Field(default=0, exclude=True)
 
     @property
     def is_way_back(self) -> bool:

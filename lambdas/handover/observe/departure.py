@@ -27,7 +27,7 @@ def group_of_node(step: Step) -> Group | None:
     group = step.group() if has_work and not step.action.is_hurried else None
     if not (group and group.is_short and group.launching(besides=step.action.instance_id)):
         return group
-    held = step.outside.state.held_launches(group.name)
+    held = step.outside.state.held.of(group.name).all()
     members = (
         replace(m, state="InService") if m.is_launching and m.instance_id in held else m
         for m in group.members

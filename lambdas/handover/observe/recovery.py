@@ -137,7 +137,7 @@ def circumstances_of(step: Step, record: Recovery) -> tuple[Circumstances, dict[
     assert record.new_since is not None
     members = {member.instance_id: member for member in step.group().members}
     is_launching = step.group().launching(record.instance_id)
-    held = step.outside.state.held_launches(record.group) if is_launching else set()
+    held = set(step.outside.state.held.of(record.group).all() if is_launching else ())
     new = {
         node.instance_id: node.name
         for node in nodes(step)

@@ -53,8 +53,8 @@ def before_letting_in(step: Step) -> Stopped | Ruling | None:
     missing = obstacles(step.group(), _recoveries(step), step.action, record, refresh.started_at)
     # Groups share workloads, and only one of them may have seen a pod fail.
     elsewhere = {awaited.workload: awaited.reason for awaited in step.short_in_other_groups()}
-    counted = step.outside.state.first_count
-    missing += [why for workload, why in elsewhere.items() if counted(refresh.id, workload)]
+    counted = step.outside.state.counts.of(refresh.id).get
+    missing += [why for workload, why in elsewhere.items() if counted("/".join(workload))]
     missing += refresh_hold.unchecked(record)
     return rules.rule(record, refresh, step.group(), step.settings, missing)
 

@@ -201,9 +201,8 @@ class Step:
     def _waived(self) -> set[str]:
         refresh, keys = None if self.without_aws else self.refresh(), [self.action.instance_id]
         keys += [refresh.id] if refresh and refresh.was_under_way_at(self.began_at) else []
-        return {
-            check for key in keys for check in self.outside.state.waived(self.action.group, key)
-        }
+        waivers = self.outside.state.waivers.of(self.action.group).all()
+        return {check for key in keys for check in waivers.get(key, ())}
 
     def as_seen(self, pods: Iterable[Pod]) -> list[Pod]:
         return [cut_off.as_stopping(pod, self.action, self.now) for pod in self.as_listed(pods)]
@@ -219,17 +218,18 @@ class Step:
         return self._ahead
 
     def drain_queue(self) -> list[QueuePosition]:
-        return self.outside.state.drain_queue()
+        return list(self.outside.state.drain_queue.all().values())
 
     def own_recovery(self) -> Recovery | None:
-        return self.outside.state.recovery(self.action.instance_id)
+        return self.outside.state.recoveries.get(self.action.instance_id)
 
     def recoveries(self, *, afresh: bool = False) -> list[Recovery]:
         """Of all groups, as this worker read them a moment ago."""
         if afresh:
             self.outside.cache.forget("recoveries")
         not_before = self.now - self.durations.brief_reuse
-        return self.outside.cache.local("recoveries", not_before, self.outside.state.recoveries)
+        read = self.outside.state.recoveries.all
+        return list(self.outside.cache.local("recoveries", not_before, read).values())
 
     def refresh(self) -> Refresh | None:
         """Its group's latest, and so the one that the action is part of, if any."""

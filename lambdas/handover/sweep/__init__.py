@@ -116,7 +116,7 @@ class _Sweep:
     def _read_actions(self) -> None:
         # One by one, so that running out of time keeps those that were read.
         with self._needed_by_workers():
-            for action in self._outside.state.each_open():
+            for action in self._outside.state.open_actions():
                 self._actions.append(action)
         self._has_all_actions = True
 
@@ -175,7 +175,7 @@ class _Sweep:
     def _revive_recovery_checks(self) -> None:
         outside = self._outside
         lost_by = outside.clock() - outside.settings.durations.until_lost
-        self._recoveries = outside.state.recoveries(prunes=True)
+        self._recoveries = list(outside.state.recoveries.all(prunes=True).values())
         lost = [
             (Errand(Task.RECOVERY_CHECK, recovery.instance_id), 0)
             for recovery in self._recoveries
@@ -188,11 +188,11 @@ class _Sweep:
         outside, now = self._outside, self._outside.clock()
         soon = now + RETENTION_SECONDS
         needing = {a.group for a in self._actions if soon > outside.timing(a).last_call}
-        for name, at in outside.state.retentions().items() if self._has_all_actions else ():
+        for name, at in outside.state.retentions.all().items() if self._has_all_actions else ():
             if name not in needing and now > at + RETENTION_SECONDS:
                 if any(group.name == name for group in outside.groups.all()):
                     outside.autoscaling.set_retention(name, retains=False)
-                outside.state.forget_retention(name)
+                outside.state.retentions.delete(name)
 
     def _check_hooks(self) -> None:
         groups, due = self._outside.groups, self._due_for_a_check()
@@ -234,7 +234,7 @@ class _Sweep:
 
     def _prune(self) -> None:
         with suppress(OutOfTime):
-            self._outside.state.prune_drain_queue()
+            self._outside.state.drain_queue.all(prunes=True)
             self._outside.state.prune_markers(self._actions)
 
     def _announce_refreshes(self) -> None:

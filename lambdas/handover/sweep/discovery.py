@@ -15,7 +15,7 @@ def set_mode(outside: Outside, mode: DiscoveryMode) -> list[Problem]:
         return []
     reconciler.add(due=())  # one that was tagged a moment ago may have declared hooks
     outside.groups.refresh()
-    actions = outside.state.open_actions()
+    actions = list(outside.state.open_actions())
     reconciler.remove(actions)
     unserved = {group.name for group in outside.groups.all() if group.is_untagged}
     busy = {*reconciler.busy, *(action.group for action in actions if action.group in unserved)}

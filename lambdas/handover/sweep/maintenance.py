@@ -23,8 +23,8 @@ def replace_one(outside: Outside) -> None:
     due = [event for event in outside.ec2.scheduled_events() if event.instance_id in ours]
     if not due:
         return
-    instance_id, name, at, revision = outside.state.last_replacement()
-    if _is_under_way(outside, instance_id, name, at):
+    last, revision = outside.state.replaced.read("maintenance")
+    if last and _is_under_way(outside, *last):
         return
     for event in due:
         group = outside.group(ours[event.instance_id], since=outside.clock() - 1)
@@ -35,7 +35,8 @@ def replace_one(outside: Outside) -> None:
             text = f"sweep: cannot replace it ahead of its {event.code} yet: {why_not}"
             log(outside, logging.WARNING, text, event.instance_id, group=group.name)
             continue
-        outside.state.note_replacement(member, revision)
+        replaced = member.instance_id, group.name, outside.clock()
+        outside.state.replaced.save("maintenance", replaced, revision)
         outside.autoscaling.replace(member.instance_id)
         text = f"sweep: replacing it ahead of its {event.code}"
         log(outside, logging.INFO, text, event.instance_id, group=group.name)

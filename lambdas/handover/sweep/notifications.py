@@ -16,11 +16,11 @@ from handover.outside import Outside
 
 def send(outside: Outside) -> None:
     state, now = outside.state, outside.clock()
-    if not outside.topic or not (unsent := state.unsent()):
+    if not outside.topic or not (unsent := state.outbox.all().values()):
         return
     wiring = outside.wiring
     place = digest.Place(outside.settings.cluster_name, wiring.account, wiring.region)
-    sent_at = digest.remembered(state.last_sent(), now)
+    sent_at = digest.remembered(state.sent.get("told") or {}, now)
     for lot in digest.due(unsent, sent_at, now):
         matters = digest.by_matter(_with_refresh(outside, item) for item in lot)
         fresh = [alike for key, alike in matters.items() if key not in sent_at]
@@ -28,8 +28,9 @@ def send(outside: Outside) -> None:
             message, attributes = digest.message(some, place), digest.attributes(some, place)
             topic.publish(outside.aws, outside.topic, message, attributes)
             sent_at |= {digest.matter(alike[0]): now for alike in some}
-            state.note_sent(sent_at)
-        state.discard(lot)
+            state.sent.put("told", sent_at)
+        for notification in lot:
+            state.outbox.delete(notification.key)
 
 
 def _with_refresh(outside: Outside, notification: Notification) -> Notification:
@@ -38,7 +39,7 @@ def _with_refresh(outside: Outside, notification: Notification) -> Notification:
         return notification
     with suppress(Unavailable):  # The news matters more than the id.
         if notification.kind == Kind.RECOVERY_OVERDUE:
-            recovery = outside.state.recovery(notification.instance_id)
+            recovery = outside.state.recoveries.get(notification.instance_id)
             return replace(notification, refresh_id=(recovery and recovery.refresh_id) or "")
         if notification.kind == Kind.REFRESH_STOPPED:
             refresh = outside.groups.latest_refresh(notification.group)

@@ -30,7 +30,7 @@ class Announcer:
     recoveries: Sequence[Recovery]
 
     def __post_init__(self) -> None:
-        self._following = self.outside.state.following()
+        self._following = self.outside.state.following.all()
         for group in self.groups:
             if group.name not in self._following:
                 self._note(group, Following(since=self.outside.clock() - RECENT_SECONDS))
@@ -72,5 +72,5 @@ class Announcer:
 
     def _note(self, group: Group, following: Following) -> None:
         if following != self._following.get(group.name):
-            self.outside.state.note_following(group.name, following)
+            self.outside.state.following.put(group.name, following)
             self._following[group.name] = following

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from handover.aws.table import KEEP_SECONDS
 from handover.errors import Unavailable
 from handover.model.action import Action, Transition
 from handover.model.groups import REFRESHING
 from handover.model.refreshes import RefreshRecord
 from handover.outside import Outside
-from handover.store.table_store import KEEP_SECONDS
 from handover_cli import output
 from handover_cli.connection import whereabouts
 from handover_cli.history import GroupHistory, name_of
@@ -101,8 +101,10 @@ class Report:
             )
         try:
             record = state.refresh(self.history.group.name, refresh_id)
-            before = {str(count): count.before for count in state.counts(refresh_id)}
-            shortfalls = state.shortfalls(refresh_id)
+            before = {
+                str(count): count.before for count in state.counts.of(refresh_id).all().values()
+            }
+            shortfalls = state.shortfalls.of(refresh_id).all()
         except Unavailable as error:
             self._gaps.append(f"Its cause and its workloads could not be read: {error}")
             return None, []

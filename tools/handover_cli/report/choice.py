@@ -8,9 +8,9 @@ from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from handover.aws.api import listing
+from handover.aws.table import KEEP_SECONDS
 from handover.errors import HandoverError
 from handover.outside import Outside
-from handover.store.table_store import KEEP_SECONDS
 from handover_cli import output
 from handover_cli.report import times
 
