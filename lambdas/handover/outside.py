@@ -4,6 +4,7 @@ import os
 import random
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import boto3
@@ -24,7 +25,9 @@ from handover.fleet.registrations import Registrations
 from handover.kube.api import EksKube, Kube
 from handover.kube.cluster import Cluster
 from handover.model.action import Action
+from handover.model.controllers import DisruptionBudget, Selecting
 from handover.model.groups import Group
+from handover.model.objects import Node, Pod
 from handover.settings import SETTINGS_VARIABLE, WIRING_VARIABLE, Settings, Wiring
 from handover.store import State
 from handover.telemetry import Powertools, Telemetry
@@ -60,11 +63,11 @@ class Outside:
         self.state = State(self.table)
         shared = self.table if shares_reads else None
         self.cache = cache = Cache(shared, clock, patience=self.rng.uniform(1, 2))
-        self.nodes = Nodes(self.cluster, cache, clock)
+        self.nodes = Nodes(self.cluster, cache)
         discovered = DiscoveredGroups(self.table, exists=bool(wiring.table))
-        self.groups = Groups(self.autoscaling, cache, settings, clock, discovered, wiring)
-        self.balancers = Balancers(aws, self.cluster, cache, settings, clock, self.rng)
-        self.registrations = Registrations(self.balancers, cache, clock)
+        self.groups = Groups(self.autoscaling, cache, settings, discovered, wiring)
+        self.balancers = Balancers(aws, self.cluster, cache, settings, self.rng)
+        self.registrations = Registrations(self.balancers, cache)
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -85,6 +88,14 @@ class Outside:
 
     def group(self, name: str, since: float = 0) -> Group:
         return self.groups.get(name, since)
+
+    def node_of(self, instance_id: str, since: float = 0) -> Node | None:
+        return self.nodes.find(instance_id, self.ec2.machine(instance_id), since)
+
+    def budgets_of(self, pod: Pod, since: float) -> tuple[DisruptionBudget, ...]:
+        listed = partial(self.cluster.each, DisruptionBudget, "poddisruptionbudgets", pod.namespace)
+        budgets = self.cache.local(f"budgets/{pod.namespace}", since, lambda: Selecting(listed()))
+        return budgets.of(pod)
 
 
 def connect(session: boto3.Session, aws: Aws, cluster_name: str) -> Kube:

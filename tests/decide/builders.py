@@ -89,7 +89,7 @@ def group(*states, desired=1, **fields):
 
 
 def balancer(owner=Owner.NAMED, kind=Kind.APPLICATION, **fields):
-    return Balancer(WEB, kind, owner, port=80, **fields)
+    return Balancer(WEB, kind, owner, ports=(80,), **fields)
 
 
 def reading(healths, at=1000):

@@ -44,7 +44,7 @@ def test_a_selector_is_tried_only_on_the_pods_that_have_its_labels():
     world = DoctorCluster(apps, {app.name: "ingress" for app in apps})
     with (
         patch.object(Service, "selects", autospec=True, side_effect=Service.selects) as selects,
-        patch.object(Budget, "covers", autospec=True, side_effect=Budget.covers) as covers,
+        patch.object(Budget, "selects", autospec=True, side_effect=Budget.selects) as covers,
     ):
         said(world)
 

@@ -68,7 +68,7 @@ def test_an_empty_page_is_not_the_last_page():
 def test_a_group_with_no_targets_has_to_say_so_twice():
     target = {"Target": {"Id": "i-1", "Port": 80}, "TargetHealth": {"State": "draining"}}
     aws = Scripted({"TargetHealthDescriptions": []}, {"TargetHealthDescriptions": [target]})
-    balancers = Balancers(aws, None, Cache(None, lambda: 0), None, lambda: 0, random.Random())
+    balancers = Balancers(aws, None, Cache(None, lambda: 0), None, random.Random())
 
     assert balancers.read([ARN])[ARN].having(Health.DRAINING) == {"i-1"}
 
@@ -101,7 +101,7 @@ def test_classic_states(state, description, health):
 )
 def test_only_the_api_servers_own_not_found_means_that_a_node_is_gone(answer):
     with pytest.raises(ClusterUnavailable):
-        Nodes(Cluster(Scripted(answer)), None, None).again("a", "i-1")
+        Nodes(Cluster(Scripted(answer)), None).again("a", "i-1")
     with pytest.raises(ClusterUnavailable):
         Cluster(Scripted(answer)).pods_on(Node(name="a"))
 
@@ -109,7 +109,7 @@ def test_only_the_api_servers_own_not_found_means_that_a_node_is_gone(answer):
 def test_a_node_name_that_another_instance_has_taken_is_not_ours():
     node = {"metadata": {"name": "a"}, "spec": {"providerID": "aws:///eu-west-1a/i-2"}}
 
-    assert Nodes(Cluster(Scripted(Answer(200, node))), None, None).again("a", "i-1") is None
+    assert Nodes(Cluster(Scripted(Answer(200, node))), None).again("a", "i-1") is None
 
 
 def test_kubernetes_lists_are_read_through_empty_pages():

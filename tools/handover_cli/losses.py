@@ -35,7 +35,7 @@ def foresee(
     # What on_drain_timeout=terminate accepts still costs the drain timeout, so it is looked for.
     holding = replace(group, tags={**group.tags, f"{names.PREFIX}on_drain_timeout": "hold"})
     leaving = frozenset(node.name for node in nodes)
-    inspector = Inspector(services, holding, leaving, services.clock())
+    inspector = Inspector(services, holding, leaving.__contains__, services.clock())
     for node in nodes:
         for loss in inspector.losses_on(node, None if pods is None else pods.get(node.name, ())):
             is_kept = not losses.is_accepted(loss.kind, settings, ())
@@ -43,8 +43,7 @@ def foresee(
 
 
 def node_of(services: Outside, member: Member) -> Node | None:
-    machine = services.ec2.machine(member.instance_id)
-    return services.nodes.find(member.instance_id, machine, services.clock())
+    return services.node_of(member.instance_id, services.clock())
 
 
 def on_instance(services: Outside, member: Member) -> list[Foreseen]:

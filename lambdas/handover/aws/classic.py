@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from handover.aws.api import Aws, listing
 from handover.errors import Unavailable, ignoring
-from handover.model.balancers import Health, Target
+from handover.model.balancers import Balancer, Health, Kind, Target
 
 if TYPE_CHECKING:
     from types_boto3_elb.type_defs import (
@@ -27,6 +28,13 @@ class ClassicBalancers:
         """Balancers that do not exist are left out."""
         read = partial(self._unless_gone, "DescribeLoadBalancers", "LoadBalancerDescriptions")
         return {name: raw for name in names for raw in read(LoadBalancerNames=[name])}
+
+    def balancers(self, names: list[str]) -> dict[str, Balancer]:
+        found = {}
+        for name, raw in self.describe(names).items():
+            ports = tuple(each["Listener"]["InstancePort"] for each in raw["ListenerDescriptions"])
+            found[name] = Balancer(name, Kind.CLASSIC, ports=ports)
+        return found
 
     def targets(self, name: str) -> tuple[Target, ...]:
         states: list[InstanceStateTypeDef] = self._unless_gone(
@@ -48,12 +56,12 @@ class ClassicBalancers:
         attributes: LoadBalancerAttributesOutputTypeDef = reply["LoadBalancerAttributes"]
         return attributes["CrossZoneLoadBalancing"]["Enabled"]
 
-    def register_all(self, name: str, instance_ids: list[str]) -> None:
+    def register(self, name: str, instance_ids: list[str]) -> None:
         self._change("RegisterInstancesWithLoadBalancer", name, instance_ids)
 
-    def deregister(self, name: str, instance_id: str, ports: tuple[int, ...]) -> None:
+    def deregister(self, name: str, targets: Iterable[tuple[str, int]]) -> None:
         with ignoring(GONE, "InvalidInstance"):
-            self._change("DeregisterInstancesFromLoadBalancer", name, [instance_id])
+            self._change("DeregisterInstancesFromLoadBalancer", name, list(dict(targets)))
 
     def _change(self, operation: str, name: str, instance_ids: list[str]) -> None:
         instances = [{"InstanceId": instance_id} for instance_id in instance_ids]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from handover.aws.api import Aws, batches, listing
 from handover.errors import Unavailable, ignoring
-from handover.model.balancers import Health, Kind, Target
+from handover.model.balancers import Balancer, Health, Kind, Target
 
 if TYPE_CHECKING:
     from types_boto3_elbv2.type_defs import (
@@ -23,6 +23,7 @@ CROSS_ZONE = "load_balancing.cross_zone.enabled"
 GONE = "TargetGroupNotFound"
 # A binding can hold any text where an ARN belongs.
 NOT_A_GROUP = (GONE, "ValidationError")
+NO_TARGET = (GONE, "InvalidTarget")
 
 
 class TargetGroups:
@@ -51,6 +52,19 @@ class TargetGroups:
         if len(described) < len(arns):
             raise Unavailable("elbv2 DescribeTargetGroups: the reply is incomplete", "EmptyReply")
         return described
+
+    def balancers(self, arns: list[str]) -> dict[str, Balancer]:
+        return {
+            arn: Balancer(
+                arn,
+                kind_of(raw),
+                ports=(raw["Port"],),
+                by_address=raw.get("TargetType") == "ip",
+                in_use=bool(raw.get("LoadBalancerArns")),
+            )
+            for arn, raw in self.describe(arns).items()
+            if raw.get("TargetType", "instance") in ("instance", "ip")
+        }
 
     def targets(self, arn: str) -> tuple[Target, ...]:
         """Reads all targets, because an instance can be registered on any number of ports."""
@@ -94,21 +108,13 @@ class TargetGroups:
             return {attribute["Key"]: attribute["Value"] for attribute in attributes}
         return {}
 
-    def register_all(self, arn: str, instance_ids: list[str]) -> None:
-        targets = [{"Id": instance_id} for instance_id in instance_ids]
+    def register(self, arn: str, ids: list[str], **port: int) -> None:
+        targets = [{"Id": target_id, **port} for target_id in ids]
         self._aws.call("elbv2", "RegisterTargets", TargetGroupArn=arn, Targets=targets)
 
-    def register_addresses(self, arn: str, ids_and_ports: list[tuple[str, int]]) -> None:
+    def deregister(self, arn: str, ids_and_ports: Iterable[tuple[str, int]]) -> None:
         targets = [{"Id": target_id, "Port": port} for target_id, port in ids_and_ports]
-        with ignoring(GONE, "InvalidTarget"):
-            self._aws.call("elbv2", "RegisterTargets", TargetGroupArn=arn, Targets=targets)
-
-    def deregister(self, arn: str, instance_id: str, ports: tuple[int, ...]) -> None:
-        self.deregister_all(arn, [(instance_id, port) for port in ports])
-
-    def deregister_all(self, arn: str, ids_and_ports: list[tuple[str, int]]) -> None:
-        targets = [{"Id": target_id, "Port": port} for target_id, port in ids_and_ports]
-        with ignoring(GONE, "InvalidTarget"):
+        with ignoring(*NO_TARGET):
             self._aws.call("elbv2", "DeregisterTargets", TargetGroupArn=arn, Targets=targets)
 
 

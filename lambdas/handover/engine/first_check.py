@@ -58,7 +58,9 @@ def _round(
         with step.outside.time_limit.until(step.stop_by):
             old = dict(_old_nodes(step, refresh))
             leaving = frozenset(node.name for node in old.values())
-            inspector = Inspector(step.outside, step.group(), leaving, refresh.started_at)
+            inspector = Inspector(
+                step.outside, step.group(), leaving.__contains__, refresh.started_at
+            )
             waived = step.outside.state.waivers.of(step.action.group).get(refresh.id) or ()
             for instance_id in sorted(each for each in old if each > through):
                 losses = inspector.losses_on(node := old[instance_id])
@@ -90,8 +92,6 @@ def _old_nodes(step: Step, refresh: Refresh) -> Iterator[tuple[str, Node]]:
             continue
         node = nodes.get(member.instance_id)
         if node is None and "" in nodes:  # A Node with no providerID is found by its name.
-            node = outside.nodes.find(
-                member.instance_id, outside.ec2.machine(member.instance_id), 0
-            )
+            node = outside.node_of(member.instance_id)
         if node and node.created_at < refresh.started_at:
             yield member.instance_id, node

@@ -99,14 +99,14 @@ class Live:
             case effects.Register(balancer, since):
                 outside.registrations.ensure(balancer.id, action.group, action.instance_id, since)
             case effects.Deregister(balancer_id, ports):
-                outside.balancers.deregister(balancer_id, action.instance_id, ports)
+                outside.balancers.deregister(balancer_id, ((action.instance_id, p) for p in ports))
             case effects.BeginCutOff(pod, cut_off):
                 return self._reserve(pod, cut_off)
             case effects.DeregisterAddresses(arn, addresses):
-                outside.balancers.set_addresses(arn, addresses, are_registered=False)
+                outside.balancers.deregister(arn, ((each.id, each.port) for each in addresses))
             case effects.EndCutOff(cut_off, is_called_off):
                 for each in cut_off.addresses if is_called_off else ():
-                    outside.balancers.set_addresses(each.balancer, [each], are_registered=True)
+                    outside.balancers.register_again(each)
                 if cut_off.budget:
                     outside.state.release_disruption(cut_off.budget, cut_off.pod)
             case effects.Evict(pod):

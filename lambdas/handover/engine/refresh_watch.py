@@ -56,7 +56,8 @@ class Watch:
         failing = (
             workloads.lineage(pod)
             for node in (*nodes[:OLDEST_NODES], *drawn)
-            for pod in self._pods_on(node)
+            for pod in step.outside.cluster.pods_on(node.name)
+            if not pod.is_finished
             if (replica := recovery.as_replica(pod, step.settings, step.now)).is_crashing
             or replica.was_ready
         )
@@ -117,12 +118,6 @@ class Watch:
             for patch in marks.cordon(node) if node else ():
                 Live(self.step).perform(patch)
         return True
-
-    def _pods_on(self, node: Listed) -> Iterator[Pod]:
-        pods = self.step.outside.cluster.each(
-            Pod, "pods", fieldSelector=f"spec.nodeName={node.name}"
-        )
-        return (pod for pod in pods if not pod.is_finished)
 
     @cached_property
     def _others(self) -> list[Recovery]:

@@ -6,7 +6,7 @@ The table only saves calls here, so trouble with it is not an error.
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from handover.aws.table import Table
 from handover.errors import Unavailable
@@ -40,7 +40,7 @@ class Cache:
     ) -> None:
         """Processes differ in `patience`, so that one renews a reading before the rest need to."""
         self.table = table
-        self._clock = clock
+        self.clock = clock
         self._patience = patience
         self._entries: dict[str, Cached] = {}
         self._paused: dict[str, Cached] = {}
@@ -50,42 +50,40 @@ class Cache:
         if not self._has(key, not_before) and key in self._paused:
             self._read(key, self._paused.pop(key), read)
         if not self._has(key, not_before):
-            self._read(key, Cached(None, self._clock()), read)
-        value: T = self._entries[key].value
-        return value
+            self._read(key, Cached(None, self.clock()), read)
+        return cast(T, self._entries[key].value)
 
-    def shared(self, key: str, not_before: float, read: Callable[[], Any]) -> Cached:
-        """For JSON values."""
+    def shared(self, key: str, not_before: float, read: Callable[[], T], shape: Any) -> T:
+        """`shape` is the type of the value, by which it is stored."""
         if not self._has(key, not_before):
-            self.newest(key)
+            self.newest(key, shape)
         if not self._has(key, not_before):
-            now = self._clock()
-            self.put(key, read(), now)
-        return self._entries[key]
+            self.put(key, self.clock(), read(), shape)
+        return cast(T, self._entries[key].value)
 
     def ago(self, seconds: float) -> float:
         """The `not_before` of a reading that every worker wants, and one should renew."""
-        return self._clock() - seconds * self._patience
+        return self.clock() - seconds * self._patience
 
     def held(self, key: str) -> Cached | None:
         """What this worker has, without asking the table."""
         return self._entries.get(key)
 
-    def newest(self, key: str) -> Cached | None:
+    def newest(self, key: str, shape: Any) -> Cached | None:
         with suppress(Unavailable):
-            stored = self.table and self._partition(self.table, key).get()
+            stored = self.table and _partition(self.table, key, shape).get()
             if stored and not self._has(key, stored[1]):
                 self._entries[key] = Cached(*stored)
         return self.held(key)
 
-    def put(self, key: str, value: Any, read_at: float) -> None:
+    def put(self, key: str, read_at: float, value: object, shape: Any = None) -> None:
+        """Without a shape, it stays in this process."""
         self._entries[key] = Cached(value, read_at)
-        if self.table:
-            with suppress(Unavailable):
-                self._partition(self.table, key).put("-", (value, read_at), read_at + KEEP_SECONDS)
-
-    def _partition(self, table: Table, key: str) -> Partition[tuple[Any, float]]:
-        return Partition(table, f"cache/{key}", tuple[Any, float], is_packed=True)
+        with suppress(Unavailable):
+            if self.table and shape:
+                _partition(self.table, key, shape).put(
+                    "-", (value, read_at), read_at + KEEP_SECONDS
+                )
 
     def forget(self, key: str) -> None:
         self._entries.pop(key, None)
@@ -94,7 +92,7 @@ class Cache:
         return key in self._entries and self._entries[key].is_usable(not_before)
 
     def _read(self, key: str, entry: Cached, read: Callable[[], object]) -> None:
-        started_at = self._clock()
+        started_at = self.clock()
         try:
             entry.value = read()
         except Exception as error:
@@ -102,5 +100,10 @@ class Cache:
                 self._paused[key] = entry
             raise
         finally:
-            entry.seconds += self._clock() - started_at
+            entry.seconds += self.clock() - started_at
         self._entries[key] = entry
+
+
+def _partition(table: Table, key: str, shape: Any) -> Partition[tuple[Any, float]]:
+    # The number goes up when any shape changes, so that releases do not read each other's readings.
+    return Partition(table, f"cache/v4/{key}", tuple[shape, float], is_packed=True)

@@ -11,13 +11,13 @@ the tag and the sweep has yet to store it.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 from handover import names
 from handover.aws.autoscaling import AutoScaling, as_refresh
 from handover.decide.groups import hooks
 from handover.errors import GroupMissing, Unavailable
-from handover.fleet.cache import Cache, Cached
+from handover.fleet.cache import Cache
 from handover.fleet.discovered import DiscoveredGroups, Discovery, DiscoveryMode
 from handover.fleet.token_bucket import TokenBucket
 from handover.model.groups import Group, Hook, Member, Refresh
@@ -32,8 +32,7 @@ REFRESH_REUSE_POLLS = 4
 TAG_REUSE_SECONDS = 30
 # A group that is missing from a reading, and each sweep, reads the discovered groups again.
 DISCOVERY_REUSE_SECONDS = 120
-# The number goes up when the shape changes, so that releases do not read each other's readings.
-KEY = "groups/v5"
+GROUPS, HOOKS = tuple[Group, ...], dict[str, Hook]
 
 
 @dataclass
@@ -41,22 +40,17 @@ class Groups:
     _autoscaling: AutoScaling
     _cache: Cache
     _settings: Settings
-    _clock: Callable[[], float]
     discovered: DiscoveredGroups
     _wiring: Wiring
 
     def __post_init__(self) -> None:
         self._newly_tagged: dict[str, float] = {}  # when each was last seen to have the tag
-        table = self._cache.table
-        self.completions = TokenBucket("Auto Scaling", *COMPLETION_LIMIT, table, self._clock)
-        self._reading: Cached | None = None
-        self._groups: dict[str, Group] = {}
-        self._members: dict[str, Member] = {}
+        self.completions = TokenBucket("Auto Scaling", *COMPLETION_LIMIT, self._cache.table)
 
     def is_ours(self, name: str) -> bool:
         if name in self._settings.auto_scaling_groups or name in self.discovery().groups:
             return True
-        since = self._clock() - TAG_REUSE_SECONDS
+        since = self._cache.clock() - TAG_REUSE_SECONDS
         return self._settings.discover_groups and self._has_our_tag(name, since)
 
     def _has_our_tag(self, name: str, since: float) -> bool:
@@ -64,7 +58,7 @@ class Groups:
 
     def names(self) -> tuple[str, ...]:
         """The names of our groups, including those that no longer exist."""
-        since = self._clock() - 2 * TAG_REUSE_SECONDS
+        since = self._cache.clock() - 2 * TAG_REUSE_SECONDS
         newly_tagged = (name for name, seen_at in self._newly_tagged.items() if seen_at >= since)
         discovered = {*self.discovery().groups, *newly_tagged}
         if self._settings.discover_groups and not self._cache.held("discovery"):
@@ -79,7 +73,7 @@ class Groups:
         return [group for group in groups if hooks.is_tagged(group, self._settings)]
 
     def discovery(self, *, fresh: bool = False) -> Discovery:
-        not_before = math.inf if fresh else self._clock() - DISCOVERY_REUSE_SECONDS
+        not_before = math.inf if fresh else self._cache.clock() - DISCOVERY_REUSE_SECONDS
         try:
             return self._cache.local("discovery", not_before, self.discovered.read)
         except Unavailable:
@@ -92,23 +86,26 @@ class Groups:
     def all(self, since: float = 0) -> tuple[Group, ...]:
         """One that does not exist is left out. The sweep raises the alarm for that."""
         not_before = max(since, self._cache.ago(REUSE_POLLS * self._settings.poll_seconds))
-        self._adopt(self._cache.shared(KEY, not_before, self._describe))
-        return tuple(self._groups.values())
+        return self._cache.shared("groups", not_before, self._describe, GROUPS)
 
     def fresh(self) -> tuple[Group, ...]:
         return self.all(self._cache.ago(min(FRESH_SECONDS, self._settings.poll_seconds)))
 
+    def refresh(self) -> tuple[Group, ...]:
+        """Reads the groups afresh, and which they are."""
+        if last := self._cache.held("discovery"):
+            last.read_at = 0
+        self._cache.put("groups", self._cache.clock(), groups := self._describe(), GROUPS)
+        return groups
+
     def get(self, name: str, since: float = 0) -> Group:
-        self.all(since)
-        if name not in self._groups:
-            self.refresh()
-        if name not in self._groups:
-            raise GroupMissing(name)
-        return self._groups[name]
+        for read in (partial(self.all, since), self.refresh):
+            for group in (group for group in read() if group.name == name):
+                return group
+        raise GroupMissing(name)
 
     def member(self, instance_id: str, confirms: Callable[[Member], bool]) -> Member | None:
-        self.all()
-        member = self._members.get(instance_id)
+        member = _member_of(self.all(), instance_id)
         if member and confirms(member):
             return member
         if member is None:
@@ -116,46 +113,33 @@ class Groups:
             member = self._autoscaling.member(instance_id)
             if member is None or member.state.startswith("Warmed:"):
                 return member
-        self.refresh()
-        return self._members.get(instance_id) or self._autoscaling.member(instance_id)
+        return _member_of(self.refresh(), instance_id) or self._autoscaling.member(instance_id)
 
     def latest_refresh(self, name: str, since: float = 0) -> Refresh | None:
-        def read() -> list[dict[str, Any]]:
-            listed = self._autoscaling.latest_refreshes(name, 2)
-            return [vars(as_refresh(r, self._clock(), self._wiring.rollback_alarm)) for r in listed]
+        def read() -> Refresh | None:
+            latest, alarm = None, self._wiring.rollback_alarm
+            for raw in reversed(self._autoscaling.latest_refreshes(name, 2)):
+                latest = replace(as_refresh(raw, self._cache.clock(), alarm), previous=latest)
+            return latest
 
-        reuse = REFRESH_REUSE_POLLS * self._settings.poll_seconds
-        not_before, latest = max(since, self._cache.ago(reuse)), None
-        for fields in reversed(self._cache.shared(f"refreshes/v3/{name}", not_before, read).value):
-            latest = Refresh(**fields | {"previous": latest})
-        return latest
+        not_before = max(since, self._cache.ago(REFRESH_REUSE_POLLS * self._settings.poll_seconds))
+        return self._cache.shared(f"refresh/{name}", not_before, read, Refresh | None)
 
-    def hook_timeouts(self, name: str) -> dict[str, int]:
-        """The heartbeat timeout of each of our hooks that the group has, by name."""
-        present = self.known_hook_timeouts(name)
-        return present or {hook.name: hook.seconds for hook in self.read_hooks(name).values()}
-
-    def known_hook_timeouts(self, name: str) -> dict[str, int] | None:
-        """The timeouts as the sweep last saw them, or None if that was too long ago."""
-        known = self._cache.newest(f"hooks/{name}")
-        is_recent = known and known.is_usable(self._clock() - HOOK_REUSE_SECONDS)
-        return dict(known.value) if known and is_recent else None
+    def known_hooks(self, name: str) -> dict[str, Hook] | None:
+        """Those with our names, as the sweep last saw them. None if that was too long ago."""
+        known = self._cache.newest(f"hooks/{name}", HOOKS)
+        return (
+            known.value
+            if known and known.read_at > self._cache.clock() - HOOK_REUSE_SECONDS
+            else None
+        )
 
     def read_hooks(self, name: str) -> dict[str, Hook]:
         self.note_hooks(name, present := self._autoscaling.our_hooks(name))
         return present
 
     def note_hooks(self, name: str, present: dict[str, Hook]) -> None:
-        timeouts = {hook.name: hook.seconds for hook in present.values()}
-        self._cache.put(f"hooks/{name}", timeouts, self._clock())
-
-    def refresh(self) -> None:
-        """Reads the groups afresh, and which they are."""
-        if last := self._cache.held("discovery"):
-            last.read_at = 0
-        now = self._clock()
-        self._cache.put(KEY, self._describe(), now)
-        self.all(now)
+        self._cache.put(f"hooks/{name}", self._cache.clock(), present, HOOKS)
 
     def _is_newly_tagged(self, name: str) -> bool:
         groups = self._autoscaling.groups([name])
@@ -163,46 +147,30 @@ class Groups:
             return False
         if hooks.other_deployment(self.read_hooks(name).values(), self._wiring.name):
             return False
-        self._newly_tagged[name] = self._clock()
+        self._newly_tagged[name] = self._cache.clock()
         return True
 
-    def _describe(self) -> list[dict[str, Any]]:
+    def _describe(self) -> tuple[Group, ...]:
         settings, described = self._settings, self._autoscaling.groups(self.names())
         is_withdrawing = self.discovery().mode is DiscoveryMode.WITHDRAWING
 
-        def is_served(group: Group) -> bool:
-            is_named = group.name in settings.auto_scaling_groups
-            return not is_withdrawing and (is_named or hooks.is_tagged(group, settings))
+        def as_seen(group: Group) -> Group:
+            is_wanted = group.name in settings.auto_scaling_groups or hooks.is_tagged(
+                group, settings
+            )
+            members = tuple(self._dated(m) if m.is_leaving else m for m in group.members)
+            return replace(group, members=members, is_untagged=is_withdrawing or not is_wanted)
 
-        if last := self._cache.held(KEY):
-            self._adopt(last)
-        dated = (replace(g, members=tuple(map(self._dated, g.members))) for g in described)
-        return [_packed(replace(group, is_untagged=not is_served(group))) for group in dated]
+        return tuple(map(as_seen, described))
 
-    def _dated(self, member: Member) -> Member:
+    def _dated(self, leaving: Member) -> Member:
         """Auto Scaling does not say since when an instance has been leaving."""
-        last = self._members.get(member.instance_id)
-        if not (member.is_leaving and last and self._reading):
-            return member
-        seen_at = self._reading.read_at if last.is_in_service else last.in_service_at
-        return replace(member, in_service_at=seen_at)
-
-    def _adopt(self, reading: Cached) -> None:
-        if reading is not self._reading:
-            self._reading, groups = reading, list(map(_unpacked, reading.value))
-            self._groups = {group.name: group for group in groups}
-            self._members = {m.instance_id: m for group in groups for m in group.members}
+        reading = self._cache.held("groups")
+        if not (reading and (last := _member_of(reading.value, leaving.instance_id))):
+            return leaving
+        seen_at = reading.read_at if last.is_in_service else last.in_service_at
+        return replace(leaving, in_service_at=seen_at)
 
 
-def _packed(group: Group) -> dict[str, Any]:
-    members = [
-        (m.instance_id, m.state, m.weight, m.protected, m.zone, m.template, m.in_service_at)
-        for m in group.members
-    ]
-    return vars(group) | {"members": members}
-
-
-def _unpacked(packed: dict[str, Any]) -> Group:
-    fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in packed.items()}
-    fields["members"] = tuple(Member(m[0], packed["name"], *m[1:]) for m in packed["members"])
-    return Group(**fields)
+def _member_of(groups: tuple[Group, ...], instance_id: str) -> Member | None:
+    return next(filter(None, (group.member(instance_id) for group in groups)), None)

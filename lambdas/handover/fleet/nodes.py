@@ -4,7 +4,8 @@ A Node with a custom name is found only by listing all Nodes, which read 5 MB fo
 process keeps that list, and reads it again only for an instance that is not on it.
 """
 
-from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 from handover.errors import Unavailable
 from handover.fleet.cache import Cache
@@ -15,18 +16,15 @@ from handover.model.objects import Node
 IDENTITY_REUSE_SECONDS = 60
 
 
+@dataclass(frozen=True)
 class Nodes:
-    def __init__(self, cluster: Cluster, cache: Cache, clock: Callable[[], float]) -> None:
-        self._cluster = cluster
-        self._clock = clock
-        self._cache = cache
+    _cluster: Cluster
+    _cache: Cache
 
     def named(self, name: str) -> Node | None:
         """A cached Node, for facts that do not change, such as its instance and its zone."""
-        since = self._clock() - IDENTITY_REUSE_SECONDS
-        return self._cache.local(
-            f"node/{name}", since, lambda: self._cluster.get(Node, "nodes", name)
-        )
+        read = partial(self._cluster.get, Node, "nodes", name)
+        return self._cache.local(f"node/{name}", self._cache.clock() - IDENTITY_REUSE_SECONDS, read)
 
     def again(self, name: str, instance_id: str) -> Node | None:
         """The Node that was found before, unless a later instance has taken its name."""
@@ -34,13 +32,12 @@ class Nodes:
         return node if node and node.instance_id in (instance_id, "") else None
 
     def find(self, instance_id: str, machine: Machine | None, since: float) -> Node | None:
-        """A custom name is found only by listing every Node. That is done again only on a miss."""
         usual_names = [machine.private_dns_name if machine else "", instance_id]
         for name in filter(None, usual_names):
             if (node := self.again(name, instance_id)) and not _is_leftover(node, machine):
                 return node
         for not_before in (0, since):
-            names = self._cache.local("names", not_before, self._cluster.node_names)
+            names = self._cache.local("names", not_before, self._names)
             node = self.again(names[instance_id], instance_id) if instance_id in names else None
             if node and node.provider_id:
                 return node
@@ -48,6 +45,10 @@ class Nodes:
             why = "a Node has no providerID, and EC2 does not give the name to compare it with"
             raise Unavailable(f"cannot tell whether {instance_id} has a Node: {why}")
         return None
+
+    def _names(self) -> dict[str, str]:
+        """The API cannot select on providerID."""
+        return {node.instance_id: node.name for node in self._cluster.each(Node, "nodes", page=100)}
 
 
 def _is_leftover(node: Node, machine: Machine | None) -> bool:

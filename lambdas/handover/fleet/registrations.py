@@ -4,13 +4,15 @@ A launch that finds no write left says so in the table. Whichever launch of its 
 write then registers both. All of this only saves calls, so trouble with the table is no error.
 """
 
-from collections.abc import Callable
+import math
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 
 from handover.aws.table import Item
 from handover.errors import RateLimited, Unavailable
 from handover.fleet.balancers import Balancers
-from handover.fleet.cache import KEEP_SECONDS, Cache, Cached
+from handover.fleet.cache import Cache, Cached
 
 # A launch that stops asking, perhaps because it has been given up, is left out after this long.
 ASKING_SECONDS = 30
@@ -19,32 +21,37 @@ MOST_PER_CALL = 200
 BAD_INSTANCE = ("InvalidTarget", "InvalidInstance", "TooManyTargets")
 
 
+@dataclass(frozen=True)
 class Registrations:
-    def __init__(self, balancers: Balancers, cache: Cache, clock: Callable[[], float]) -> None:
-        self._balancers = balancers
-        self._cache = cache
-        self._clock = clock
+    _balancers: Balancers
+    _cache: Cache
 
     def ensure(self, balancer_id: str, group: str, instance_id: str, since: float) -> None:
         """Does nothing if the instance has been registered there after `since`."""
-        key = f"registered/{balancer_id}"
-        for read in (self._cache.held, self._cache.newest):
-            done = self._times(read(key))
-            if instance_id in done and done[instance_id] >= since:
+        key, table = f"registered/{balancer_id}", self._cache.table
+        newest = partial(self._cache.newest, shape=dict[str, float])
+        for read in (self._cache.held, newest):
+            if (done := self._times(read(key))).get(instance_id, -math.inf) >= since:
                 return
+        asking = f"cache/unregistered/{group}/{int(self._cache.clock() // ASKING_SECONDS)}"
         try:
             self._balancers.writes.take()
         except RateLimited:
-            self._ask(group, instance_id)
+            with suppress(Unavailable):
+                if table:
+                    table.overwrite(Item(asking, instance_id))
             raise
-        others = [other for other in self._asking(group) if other not in (instance_id, *done)]
-        batch = self._register(balancer_id, [instance_id, *others][:MOST_PER_CALL])
-        now = self._clock()
-        self._cache.put(key, self._times(self._cache.newest(key)) | dict.fromkeys(batch, now), now)
+        batch = [instance_id]
+        with suppress(Unavailable):
+            others = (item.sk for item in table.newest_first(asking)) if table else ()
+            batch += (other for other in others if other not in (instance_id, *done))
+        batch, now = self._register(balancer_id, batch[:MOST_PER_CALL]), self._cache.clock()
+        times = self._times(newest(key)) | dict.fromkeys(batch, now)
+        self._cache.put(key, now, times, dict[str, float])
 
     def _register(self, balancer_id: str, batch: list[str]) -> list[str]:
         try:
-            self._balancers.adapter(balancer_id).register_all(balancer_id, batch)
+            self._balancers.adapter(balancer_id).register(balancer_id, batch)
         except Unavailable as error:
             # One instance that has died fails the whole call.
             if len(batch) == 1 or error.code not in BAD_INSTANCE:
@@ -53,20 +60,5 @@ class Registrations:
         return batch
 
     def _times(self, entry: Cached | None) -> dict[str, float]:
-        oldest = self._clock() - REMEMBERED_SECONDS
+        oldest = self._cache.clock() - REMEMBERED_SECONDS
         return {name: at for name, at in entry.value.items() if at > oldest} if entry else {}
-
-    def _ask(self, group: str, instance_id: str) -> None:
-        if table := self._cache.table:
-            with suppress(Unavailable):
-                until = self._clock() + KEEP_SECONDS
-                table.overwrite(Item(self._partition(group), instance_id, expires_at=until))
-
-    def _asking(self, group: str) -> list[str]:
-        if table := self._cache.table:
-            with suppress(Unavailable):
-                return [item.sk for item in table.newest_first(self._partition(group))]
-        return []
-
-    def _partition(self, group: str) -> str:
-        return f"cache/unregistered/{group}/{int(self._clock() // ASKING_SECONDS)}"

@@ -137,8 +137,9 @@ def is_seen_terminating(notice: Notice, member: Member) -> bool:
 
 
 def _hook_timeout(outside: Outside, notice: Notice) -> int | None:
-    with suppress(Unavailable):
-        return outside.groups.hook_timeouts(notice.group).get(notice.hook)
+    with suppress(Unavailable, KeyError):
+        hooks = outside.groups.known_hooks(notice.group) or outside.groups.read_hooks(notice.group)
+        return hooks[notice.hook].seconds
     return None
 
 

@@ -124,12 +124,14 @@ class Cluster:
             limit = int(listing.query["limit"])
             listing.query |= {"continue": token, "limit": max(limit, min(4 * limit, PAGE))}
 
-    def node_names(self) -> dict[str, str]:
-        """By instance id. The API cannot select on providerID, so this reads every Node."""
-        return {node.instance_id: node.name for node in self.each(Node, "nodes", page=100)}
+    def pods(
+        self, namespace: str = "", labels: object = "", fields: str = "", page: int = PAGE
+    ) -> Iterator[Pod]:
+        selectors = {"labelSelector": str(labels), "fieldSelector": fields}
+        return self.each(Pod, "pods", namespace, page, **{k: v for k, v in selectors.items() if v})
 
-    def pods_on(self, node: Node) -> tuple[Pod, ...]:
-        return tuple(self.each(Pod, "pods", fieldSelector=f"spec.nodeName={node.name}"))
+    def pods_on(self, node: Node | str) -> tuple[Pod, ...]:
+        return tuple(self.pods(fields=f"spec.nodeName={node}"))
 
     def services(self) -> tuple[Service, ...]:
         return tuple(self.each(Service, "services"))

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
 
 from handover import names
 from handover.kube.cluster import Cluster
 from handover.model import placement
-from handover.model.controllers import Controller, DisruptionBudget
+from handover.model.controllers import Controller
 from handover.model.objects import REVISION_LABELS, Node, Pod
 from handover.model.recovery import WorkloadKey
 from handover.model.selectors import Requirement, Selector
@@ -27,6 +26,7 @@ ROLE = re.compile("role|leader|primary|master|active")
 RESOURCES = {"ReplicaSet": "replicasets", "StatefulSet": "statefulsets"}
 READABLE = RESOURCES | {"Deployment": "deployments"}
 MOST_KNOWN_SELECTORS = 10_000
+RUNNING, PENDING = "status.phase=Running", "status.phase=Pending"
 
 
 def owner_key(pod: Pod) -> tuple[str, str, str] | None:
@@ -38,13 +38,12 @@ def owner_key(pod: Pod) -> tuple[str, str, str] | None:
     return (owner.kind, pod.namespace, owner.name) if owner and is_built_in else None
 
 
-def top_owner(cluster: Cluster, pod: Pod) -> tuple[str, Controller] | None:
-    """The kind and object of the workload. For a Rollout, that is the pod's own ReplicaSet."""
-    if not (key := owner_key(pod)):
-        return None
-    for kind, namespace, name in dict.fromkeys((lineage(pod) or key, key)):
+def top_owner(cluster: Cluster, pod: Pod) -> Controller | None:
+    """Its workload. For a Rollout, that is the pod's own ReplicaSet."""
+    key = owner_key(pod)
+    for kind, namespace, name in dict.fromkeys((lineage(pod) or key, key)) if key else ():
         if kind in READABLE and (owner := cluster.get(Controller, READABLE[kind], name, namespace)):
-            return kind, owner
+            return owner
     return None
 
 
@@ -93,8 +92,8 @@ def selector_of(cluster: Cluster, pod: Pod) -> Selector:
     if len(known) >= MOST_KNOWN_SELECTORS:
         known.clear()
     # Argo makes a ReplicaSet's selector from the Rollout's, by adding the hash.
-    labels = {k: v for k, v in owner[1].selector.match_labels.items() if k not in REVISION_LABELS}
-    known[key] = owner[1].selector.model_copy(update={"match_labels": labels})
+    labels = {k: v for k, v in owner.selector.match_labels.items() if k not in REVISION_LABELS}
+    known[key] = owner.selector.model_copy(update={"match_labels": labels})
     return known[key]
 
 
@@ -111,33 +110,15 @@ def _selector_from_labels(pod: Pod) -> Selector:
     )
 
 
-def sample(
-    cluster: Cluster,
-    namespace: str,
-    selector: Selector,
-    leaving: set[str],
-    *,
-    running_only: bool = False,
-    enough: float = ENOUGH_SIBLINGS,
-    counts: Callable[[Pod], bool] = lambda pod: True,
-) -> list[Pod]:
-    """Matching pods: all of them, or enough that serve on nodes which are not `leaving`."""
-    pods, staying = [], 0
-    selectors = {"labelSelector": str(selector)}
-    if running_only:
-        selectors["fieldSelector"] = "status.phase=Running"
-    for pod in filter(counts, cluster.each(Pod, "pods", namespace, SMALL_PAGE, **selectors)):
-        pods.append(pod)
+def sample(pods: Iterable[Pod], leaving: set[str], enough: float = ENOUGH_SIBLINGS) -> list[Pod]:
+    """All of them, or enough that serve on nodes which are not `leaving`."""
+    taken, staying = [], 0
+    for pod in pods:
+        taken.append(pod)
         staying += pod.is_serving and pod.spec.node_name not in leaving
         if staying >= enough:
             break
-    return pods
-
-
-def pending(cluster: Cluster, namespace: str, selector: Selector) -> Iterable[Pod]:
-    """A few of the matching pods that are Pending."""
-    selectors = {"labelSelector": str(selector), "fieldSelector": "status.phase=Pending"}
-    return islice(cluster.each(Pod, "pods", namespace, SMALL_PAGE, **selectors), SMALL_PAGE)
+    return taken
 
 
 def has_room(
@@ -148,7 +129,8 @@ def has_room(
 ) -> bool:
     """Some other node could run it now. Unless given, its volumes are those that outlive it."""
     if volumes is None:
-        volumes = bound_to(cluster, pod.namespace, (v.claim for v in pod.spec.volumes if v.claim))
+        lasting = {volume.claim for volume in pod.spec.volumes}
+        volumes = [volume for volume in volumes_of(cluster, pod) if volume.claim_name in lasting]
     candidates = cluster.each(
         Node, "nodes", page=SMALL_PAGE, fieldSelector="spec.unschedulable=false",
         labelSelector=str(Selector(match_labels=pod.spec.node_selector)),
@@ -162,27 +144,14 @@ def has_room(
     return False
 
 
-def budgets_of(cluster: Cluster, pod: Pod) -> list[DisruptionBudget]:
-    budgets = cluster.each(DisruptionBudget, "poddisruptionbudgets", pod.namespace)
-    return [budget for budget in budgets if budget.covers(pod)]
-
-
 def claims_of(cluster: Cluster, pod: Pod) -> tuple[VolumeClaim, ...]:
-    return tuple(_claims(cluster, pod.namespace, pod.claims))
+    read = (
+        cluster.get(VolumeClaim, "persistentvolumeclaims", n, pod.namespace) for n in pod.claims
+    )
+    return tuple(filter(None, read))
 
 
-def bound_to(cluster: Cluster, namespace: str, claims: Iterable[str]) -> list[PersistentVolume]:
-    bound = (claim.volume for claim in _claims(cluster, namespace, claims) if claim.volume)
+def volumes_of(cluster: Cluster, pod: Pod) -> list[PersistentVolume]:
+    bound = (claim.volume for claim in claims_of(cluster, pod) if claim.volume)
     volumes = (cluster.get(PersistentVolume, "persistentvolumes", name) for name in bound)
     return [volume for volume in volumes if volume]
-
-
-def volume_handles(cluster: Cluster, pods: Iterable[Pod]) -> set[str]:
-    """How the pods' volumes end their names in a Node's list of attached volumes."""
-    volumes = (volume for pod in pods for volume in bound_to(cluster, pod.namespace, pod.claims))
-    return {volume.csi_handle or volume.ebs_id.rpartition("/")[2] for volume in volumes} - {""}
-
-
-def _claims(cluster: Cluster, namespace: str, claims: Iterable[str]) -> Iterable[VolumeClaim]:
-    read = (cluster.get(VolumeClaim, "persistentvolumeclaims", name, namespace) for name in claims)
-    return filter(None, read)

@@ -38,8 +38,8 @@ class Health(StrEnum):
 class Balancer:
     id: str  # a target group's ARN, or a Classic balancer's name
     kind: Kind
-    owner: Owner
-    port: int = 0
+    owner: Owner = Owner.CONTROLLER
+    ports: tuple[int, ...] = ()  # of its targets. Only a Classic balancer has several.
     by_address: bool = False
     in_use: bool = True
     service: Service | None = None
@@ -47,6 +47,10 @@ class Balancer:
 
     def __str__(self) -> str:
         return describe(self.id)
+
+    @property
+    def port(self) -> int:
+        return next(iter(self.ports), 0)
 
     @property
     def is_ours(self) -> bool:

@@ -1,8 +1,10 @@
 """Views of what runs pods, and of the budgets that limit their disruption."""
 
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, Generic, TypeVar
 
-from handover.model.objects import Condition, Moment, Object, Pod, PodSpec
+from handover.model.objects import Condition, Moment, Object, Pod, PodSpec, Service
 from handover.model.selectors import Selector, at
 
 
@@ -59,6 +61,31 @@ class DisruptionBudget(Object):
         is_healthy = 0 < self.desired_healthy <= self.current_healthy
         return self.is_shut and self.unready_policy != "AlwaysAllow" and not is_healthy
 
-    def covers(self, pod: Pod) -> bool:
+    def selects(self, pod: Pod) -> bool:
         selected = self.selector is not None and self.selector.matches(pod.labels)
         return selected and pod.namespace == self.namespace
+
+
+T = TypeVar("T", bound=Service | DisruptionBudget)
+
+
+class Selecting(Generic[T]):
+    """Services or budgets, by one label that each asks for, since there may be thousands."""
+
+    def __init__(self, objects: Iterable[T]) -> None:
+        self.all = tuple(objects)
+        self._by_label: dict[object, list[T]] = defaultdict(list)
+        for each in self.all:
+            selector = each.selector or {}
+            labels = selector.match_labels if isinstance(selector, Selector) else selector
+            self._by_label[each.namespace, max(labels.items(), default=None)].append(each)
+
+    def of(self, *pods: Pod) -> tuple[T, ...]:
+        found = {
+            id(each): each
+            for pod in pods
+            for label in (None, *pod.labels.items())
+            for each in self._by_label.get((pod.namespace, label), ())
+            if each.selects(pod)
+        }
+        return tuple(found.values())

@@ -364,6 +364,10 @@ class Service(Object):
         return self.traffic_policy == "Local"
 
     @property
+    def node_ports(self) -> set[int]:
+        return {port.node_port for port in self.ports}
+
+    @property
     def target_nodes(self) -> Selector | None:
         pairs = self.annotations.get(TARGET_NODES_ANNOTATION, "").split(",")
         rules = [

@@ -25,6 +25,11 @@ class PersistentVolume(Object):
     storage_class: str = at("spec.storageClassName", "")
 
     @property
+    def handle(self) -> str:
+        """How its name ends in a Node's list of attached volumes."""
+        return self.csi_handle or self.ebs_id.rpartition("/")[2]
+
+    @property
     def pinned_to(self) -> set[str]:
         """The values that could be a node's name. A zone is none, and may have thousands."""
         rules = (r for t in self.node_terms for r in (*t.match_expressions, *t.match_fields))

@@ -60,9 +60,7 @@ def _would_suit(step: Step, group: Group, pod: Pod) -> bool:
     """Judges by the nodes that the group has. A group with none is assumed to suit the pod."""
     members = sorted(group.members, key=lambda member: not member.is_in_service)
     for member in islice(members, NODES_ASKED):
-        machine = step.outside.ec2.machine(member.instance_id)
-        if node := step.outside.nodes.find(member.instance_id, machine, since=0):
-            return placement.can_run(
-                pod.spec, placement.settled(node, step.settings.startup_taints)
-            )
+        if node := step.outside.node_of(member.instance_id):
+            settled = placement.settled(node, step.settings.startup_taints)
+            return placement.can_run(pod.spec, settled)
     return True

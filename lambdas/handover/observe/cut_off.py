@@ -1,6 +1,5 @@
 """Fetches how requests reach a pod, and how far it has left them. Nothing here writes."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,7 +9,7 @@ from handover.decide.verdicts import Again, Decision
 from handover.errors import RateLimited, Unavailable
 from handover.kube import workloads
 from handover.model.action import Phase
-from handover.model.balancers import Balancer, Reading
+from handover.model.balancers import Reading
 from handover.model.objects import Pod
 from handover.model.selectors import Selector
 from handover.model.workloads import Workload
@@ -31,15 +30,7 @@ def progress(step: Step) -> Progress:
 
 
 def traffic(step: Step, pods: list[Pod]) -> list[Traffic]:
-    found, groups = [], step.balancers(by_address=True) if pods else ()
-    for pod in pods:
-        services = step.outside.balancers.services(step.action.started_at)
-        each = replace(
-            _by_address(step, pod, groups), has_service=any(s.selects(pod) for s in services)
-        )
-        budgets = step.budgets_of(pod) if each.has_service or each.groups else ()
-        found.append(replace(each, budget=next(iter(budgets), None)))
-    return found
+    return [_traffic(step, pod, has_service=bool(step.services_of(pod))) for pod in pods]
 
 
 def daemons(step: Step, decision: Decision) -> list[Traffic]:
@@ -49,16 +40,16 @@ def daemons(step: Step, decision: Decision) -> list[Traffic]:
         return []
     begun = {each.pod for each in step.action.drain.cut_offs}
     staying = (v.pod for v in decision.verdicts if v.pod.stays_with_node and v.pod.uid not in begun)
-    running = [pod for pod in staying if not (pod.is_deleting or pod.is_finished)]
-    groups = step.balancers(by_address=True) if running else ()
-    found = (_by_address(step, pod, groups) for pod in running)
+    found = (_traffic(step, pod) for pod in staying if not (pod.is_deleting or pod.is_finished))
     return [replace(t, is_last_target=_is_last_target(step, t)) for t in found if t.groups]
 
 
-def _by_address(step: Step, pod: Pod, groups: Iterable[Balancer]) -> Traffic:
-    behind = [b for b in groups if cut_off.is_behind(pod, b)]
+def _traffic(step: Step, pod: Pod, *, has_service: bool = False) -> Traffic:
+    behind = [b for b in step.balancers(by_address=True) if cut_off.is_behind(pod, b)]
     readings = step.outside.balancers.read(balancer.id for balancer in behind)
-    return Traffic(pod, groups=[(balancer, readings[balancer.id]) for balancer in behind])
+    budgets = step.budgets_of(pod) if has_service or (behind and not pod.stays_with_node) else ()
+    groups = [(balancer, readings[balancer.id]) for balancer in behind]
+    return Traffic(pod, has_service, groups, next(iter(budgets), None))
 
 
 def _is_last_target(step: Step, traffic: Traffic) -> bool:
@@ -66,8 +57,8 @@ def _is_last_target(step: Step, traffic: Traffic) -> bool:
     if step.action.is_hurried or not (service and step.known_group.desired):
         return False
     leaving = {pod.spec.node_name, *step.ahead().nodes}
-    selector = Selector(match_labels=service.selector)
-    pods = workloads.sample(step.outside.cluster, pod.namespace, selector, leaving)
+    selector, page = Selector(match_labels=service.selector), workloads.SMALL_PAGE
+    pods = workloads.sample(step.outside.cluster.pods(pod.namespace, selector, page=page), leaving)
     gone = {other.uid for other in pods if other.spec.node_name in leaving}
     readings = tuple((balancer.service, reading) for balancer, reading in traffic.groups)
     return replacement.is_last(pod, Workload(str(service), len(pods), tuple(pods)), gone, readings)

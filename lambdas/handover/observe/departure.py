@@ -39,7 +39,7 @@ def leaving(step: Step) -> Leaving:
     elb, node, balancers = step.outside.balancers, step.node, step.balancers()
     # Delays are read first because they stay cached. Readings age, and would use up the rate limit
     # again at each try.
-    delays = elb.delays(balancer.id for balancer in balancers)
+    delays = elb.delays([balancer.id for balancer in balancers])
     readings = elb.read((balancer.id for balancer in balancers), since=step.action.started_at)
     left = [b for b in balancers if deregister.must_leave(b, readings[b.id], node, step.action)]
     local_endpoints = endpoints.behind(step, left, readings)
@@ -57,7 +57,7 @@ def leaving(step: Step) -> Leaving:
         refusals=step.refusals | lingering,
         skips_target_waits=step.skips_target_waits,
         losses=step.losses(),
-        services=elb.services(step.action.started_at) if node else (),
+        services=step.services_of(*step.pods) if node else (),
         can_surge=frozenset(uid for uid, obstacle in obstacles.items() if obstacle is None),
     )
     contexts = [TargetContext(balancer, facts, step.timing) for balancer in left]
@@ -82,7 +82,7 @@ def pods_on_node(step: Step) -> PodsOnNode:
     facts = PodsOnNode(
         node=step.node,
         pods=step.pods,
-        services=step.outside.balancers.services(step.action.started_at),
+        services=step.services_of(*step.pods),
         refusals=step.refusals,
         asked=frozenset(step.asked),
         losses=step.losses(),

@@ -16,20 +16,13 @@ from handover.observe.step import Step
 def behind(
     step: Step, balancers: list[Balancer], readings: dict[str, Reading]
 ) -> dict[str, LocalEndpoints]:
-    if step.node is None:
-        return {}
-    by_service: dict[str, list[Balancer]] = {}
-    for balancer in balancers:
-        # A Service without a selector has endpoints that say nothing about its pods.
-        if (service := balancer.local_service) and service.selector:
-            by_service.setdefault(str(service), []).append(balancer)
+    # A Service without a selector has endpoints that say nothing about its pods.
+    local = {b.id: s for b in balancers if step.node and (s := b.local_service) and s.selector}
     by_balancer: dict[str, LocalEndpoints] = {}
-    for sharing in by_service.values():
-        assert sharing[0].service
-        healthy = [readings[b.id].having(Health.HEALTHY) for b in sharing if b.id in readings]
-        by_balancer |= dict.fromkeys(
-            (b.id for b in sharing), _local_endpoints(step, sharing[0].service, healthy)
-        )
+    for service in {str(service): service for service in local.values()}.values():
+        sharing = [balancer_id for balancer_id, other in local.items() if other is service]
+        healthy = [readings[balancer_id].having(Health.HEALTHY) for balancer_id in sharing]
+        by_balancer |= dict.fromkeys(sharing, _local_endpoints(step, service, healthy))
     return by_balancer
 
 
@@ -43,13 +36,13 @@ def _local_endpoints(step: Step, service: Service, healthy: list[set[str]]) -> L
     selector = Selector(match_labels=service.selector)
     pods = _pods(step, service.namespace, selector)
     elsewhere = [pod for pod in pods if pod.spec.node_name != step.node_name]
-    budgets = workloads.budgets_of(step.outside.cluster, here[0])
+    budgets = step.outside.budgets_of(here[0], since=step.now - 1)
     budget = max(budgets, key=lambda budget: budget.desired_healthy, default=None)
     hosts = _hosts(step, elsewhere, healthy, budget.desired_healthy if budget else 0)
     staying = {pod.spec.node_name for pod in elsewhere if pod.is_serving} - step.ahead().nodes
     # The controller deregisters an unready node before ELB, or the node's pods, show it.
     serving = {hosts[name].instance_id for name in staying & hosts.keys() if hosts[name].is_ready}
-    _, owner = workloads.top_owner(step.outside.cluster, here[0]) or ("", None)
+    owner = workloads.top_owner(step.outside.cluster, here[0])
     # A Service for one pod, such as a broker or a primary, selects on a label that others lack.
     shared = owner is not None and service.selector.items() <= owner.template_labels.items()
     # It may also select the pods of other owners. One that stops on a leaving node is made anew.
@@ -71,7 +64,7 @@ def _local_endpoints(step: Step, service: Service, healthy: list[set[str]]) -> L
 
 
 def _pods(step: Step, namespace: str, selector: Selector) -> list[Pod]:
-    listed = step.outside.cluster.each(Pod, "pods", namespace, labelSelector=str(selector))
+    listed = step.outside.cluster.pods(namespace, selector)
     return [pod for pod in step.as_seen(listed) if not pod.is_finished]
 
 
@@ -94,7 +87,5 @@ def _hosts(step: Step, pods: list[Pod], healthy: list[set[str]], needed: int) ->
 
 def _by_name(step: Step, node_name: str, instance_ids: set[str]) -> str:
     """Finds the instance of a Node with no providerID. Empty if it is none of these."""
-    for instance_id in sorted(instance_ids):
-        if node_name in (instance_id, step.outside.ec2.machine(instance_id).private_dns_name):
-            return instance_id
-    return ""
+    machine, ids = step.outside.ec2.machine, sorted(instance_ids)
+    return next((each for each in ids if node_name in (each, machine(each).private_dns_name)), "")

@@ -1,6 +1,7 @@
 """Counts what a departure takes, and fetches what has become of it. Nothing here writes."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 from statistics import median_low
 from typing import NamedTuple
@@ -97,39 +98,31 @@ def unrecovered_balancers(step: Step) -> frozenset[str]:
     )
 
 
-def replicas(step: Step, awaited: Awaited, *, running_only: bool = False) -> list[Replica]:
-    key, cache = awaited.workload, step.outside.cache
+def replicas(step: Step, awaited: Awaited, phase: str = "") -> list[Replica]:
+    key, is_large = awaited.workload, awaited.before > LARGE_WORKLOAD
+    listed = partial(step.outside.cluster.pods, key[1], awaited.selector, phase)
 
-    def listed(page: int) -> Iterator[Pod]:
-        phase = {"fieldSelector": "status.phase=Running"} if running_only else {}
-        cluster, selector = step.outside.cluster, awaited.selector
-        return cluster.each(Pod, "pods", key[1], page, labelSelector=selector, **phase)
+    def condensed(pods: Iterable[Pod]) -> list[Replica]:
+        return [recovery.as_replica(pod, step.settings, step.now) for pod in _own(step, key, pods)]
 
-    def own(pods: Iterable[Pod]) -> list[Pod]:
-        return [p for p in step.as_seen(pods) if workloads.lineage(p) == key and not p.is_finished]
-
-    def condensed(pods: list[Pod]) -> list[Replica]:
-        return [recovery.as_replica(pod, step.settings, step.now) for pod in pods]
-
-    is_large = awaited.before > LARGE_WORKLOAD
     first = [] if is_large else list(islice(listed(LARGE_WORKLOAD + 1), LARGE_WORKLOAD + 1))
     if is_large or len(first) > LARGE_WORKLOAD:
-        not_before = step.now - step.durations.reuse_of_lists
-        name = "/".join(("running" if running_only else "replicas", "v2", *key))
-        shared = cache.shared(name, not_before, lambda: condensed(own(listed(2 * LARGE_WORKLOAD))))
-        all_of_them = [Replica(*fields) for fields in shared.value]
+        name, since = "/".join(("replicas", *key, phase)), step.now - step.durations.reuse_of_lists
+        every = step.outside.cache.shared(name, since, lambda: condensed(listed()), list[Replica])
     else:
-        step.counted[key] = step.now, (pods := own(first))
-        all_of_them = condensed(pods)
+        step.counted[key], every = (step.now, _own(step, key, first)), condensed(first)
     readings = step.outside.balancers.read(awaited.address_groups)
     healthy = {describe(name): reading.having(Health.HEALTHY) for name, reading in readings.items()}
-    return recovery.behind_addresses(all_of_them, healthy)
+    return recovery.behind_addresses(every, healthy)
 
 
 def pods_of(step: Step, awaited: Awaited) -> list[Pod]:
-    cluster, key = step.outside.cluster, awaited.workload
-    pods = cluster.each(Pod, "pods", key[1], labelSelector=awaited.selector)
-    return [pod for pod in pods if workloads.lineage(pod) == key and not pod.is_finished]
+    listed = step.outside.cluster.pods(awaited.workload[1], awaited.selector)
+    return _own(step, awaited.workload, listed)
+
+
+def _own(step: Step, key: WorkloadKey, pods: Iterable[Pod]) -> list[Pod]:
+    return [p for p in step.as_seen(pods) if workloads.lineage(p) == key and not p.is_finished]
 
 
 def circumstances_of(step: Step, record: Recovery) -> tuple[Circumstances, dict[str, str]]:
@@ -186,7 +179,7 @@ def nodes(step: Step) -> list[Listed]:
         return [n._replace(instance_id=n.instance_id or by_name.get(n.name, "")) for n in listed]
 
     cache, every = step.outside.cache, step.durations.reuse_of_lists
-    return [Listed(*fields) for fields in cache.shared("nodes/v2", cache.ago(every), read).value]
+    return cache.shared("nodes", cache.ago(every), read, list[Listed])
 
 
 def _own_recovery(step: Step) -> Recovery:
@@ -220,9 +213,7 @@ def _count_workload(step: Step, pod: Pod, key: WorkloadKey) -> Awaited:
     )
     selector = str(workloads.selector_of(step.outside.cluster, pod))
     awaited = Awaited(before=0, workload=key, selector=selector, address_groups=address_groups)
-    serving = [
-        replica for replica in replicas(step, awaited, running_only=True) if replica.is_serving
-    ]
+    serving = [each for each in replicas(step, awaited, workloads.RUNNING) if each.is_serving]
     revisions = tuple(sorted({pod.revision, *(replica.revision for replica in serving)}))
     took = median_low([replica.took for replica in serving] or [0])
     return awaited.but(

@@ -6,10 +6,12 @@ staying.
 
 import math
 from collections.abc import Iterable
+from itertools import islice
 
 from handover.decide.departure import surge
 from handover.decide.departure.replacement import AddressReadings
 from handover.kube import workloads
+from handover.kube.workloads import SMALL_PAGE
 from handover.model.objects import Pod
 from handover.model.recovery import WorkloadKey
 from handover.model.selectors import Selector
@@ -42,13 +44,8 @@ def workloads_within(
 
 def address_readings(step: Step, pods: tuple[Pod, ...]) -> AddressReadings:
     serving = [pod for pod in pods if pod.is_serving and pod.uid not in step.refusals]
-    if not serving:
-        return ()
-    relevant = [
-        balancer
-        for balancer in step.balancers(by_address=True)
-        if balancer.service is None or any(map(balancer.service.selects, serving))
-    ]
+    groups = step.balancers(by_address=True) if serving else ()
+    relevant = [b for b in groups if b.service is None or any(map(b.service.selects, serving))]
     readings = step.outside.balancers.read(balancer.id for balancer in relevant)
     return tuple((balancer.service, readings[balancer.id]) for balancer in relevant)
 
@@ -62,7 +59,7 @@ def surge_obstacles(
         may_ask = pod.uid not in step.tried and not (workload and workload.room is Room.NONE)
         is_single = workload is not None and workload.replicas <= 1
         if may_ask and surge.is_needed(pod, is_single, step.budgets_of(pod)):
-            _, owner = workloads.top_owner(cluster, pod) or ("", None)
+            owner = workloads.top_owner(cluster, pod)
             claims = workloads.claims_of(cluster, pod)
             found[pod.uid] = surge.obstacle(pod, owner, claims, step.settings)
     return found
@@ -72,10 +69,9 @@ def last_moved_at(step: Step, pods: Iterable[Pod]) -> float:
     """When the workload that has stood still for longest last had a pod that was starting."""
 
     def moved_at(namespace: str, selector: str) -> float:
-        twins = step.outside.cluster.each(Pod, "pods", namespace, labelSelector=selector)
-        return max(
-            (step.now if p.is_starting(step.now) else p.created_at for p in twins), default=0
-        )
+        twins = step.outside.cluster.pods(namespace, selector)
+        times = (step.now if twin.is_starting(step.now) else twin.created_at for twin in twins)
+        return max(times, default=0)
 
     selectors = {(pod.namespace, str(workloads.twin_selector(pod))) for pod in pods}
     return min((moved_at(*selected) for selected in selectors if selected[1]), default=0)
@@ -89,16 +85,16 @@ def _workload(step: Step, pod: Pod, lineage: WorkloadKey) -> Workload | None:
     if step.now < until and capacity.room_for(step, pod, 2) is Room.NONE:
         return Workload(name, 2, (pod,), Room.NONE, unread_until=until)
 
-    one_by_one = _is_member_without_budget(step, pod)
+    key = workloads.owner_key(pod)
+    one_by_one = (not key or key[0] == "StatefulSet") and not step.budgets_of(pod)
     enough = math.inf if one_by_one else workloads.ENOUGH_SIBLINGS
 
     def siblings(selector: Selector, running_only: bool = True) -> tuple[Pod, ...]:
+        phase = workloads.RUNNING if running_only and not one_by_one else ""
+        listed = cluster.pods(pod.namespace, selector, phase, SMALL_PAGE)
         # Selectors can overlap. Only the owner says whose a pod is.
-        return tuple(step.as_seen(workloads.sample(
-            cluster, pod.namespace, selector, leaving,
-            running_only=running_only and not one_by_one, enough=enough,
-            counts=lambda other: workloads.lineage(other) == lineage,
-        )))  # fmt: skip
+        own = (other for other in listed if workloads.lineage(other) == lineage)
+        return tuple(step.as_seen(workloads.sample(own, leaving, enough)))
 
     def one_stays(pods: Iterable[Pod]) -> bool:
         return any(other.is_serving and other.spec.node_name not in leaving for other in pods)
@@ -110,37 +106,27 @@ def _workload(step: Step, pod: Pod, lineage: WorkloadKey) -> Workload | None:
     if one_stays(pods) and not (pod.surged_from or one_by_one):
         return Workload(name, max(2, len(pods)), pods)
     owner = workloads.top_owner(cluster, pod)
-    wanted = owner[1].replicas if owner else 0
-    is_whole_rollout = lineage[0] == "Rollout" and not (wanted > 1 and _has_own_service(step, pod))
-    if is_whole_rollout or not workloads.owner_key(pod):  # only its pods show what it wishes
+    wanted = owner.replicas if owner else 0
+    # If a Service selects its revision alone, a Rollout's preview pods cannot stand in for it.
+    is_apart = wanted > 1 and any(ROLLOUT_HASH_LABEL in s.selector for s in step.services_of(pod))
+    if (lineage[0] == "Rollout" and not is_apart) or not key:  # only its pods show what it wishes
         pods = siblings(workloads.selector_of(cluster, pod), running_only=False)
         live = sum(not other.is_finished for other in pods)
         replicas = max(wanted, live, recovery.most_counted(step, lineage))
     elif owner:
-        name, replicas = "{} {}".format(*owner), owner[1].replicas
+        replicas = wanted
         # Pending siblings say why none serves, but a large workload can have thousands.
-        pods = siblings(owner[1].selector, running_only=replicas > SMALL_WORKLOAD)
+        pods = siblings(owner.selector, running_only=replicas > SMALL_WORKLOAD)
         if replicas > SMALL_WORKLOAD and not one_stays(pods):
-            pods += tuple(workloads.pending(cluster, pod.namespace, owner[1].selector))
+            pending = cluster.pods(pod.namespace, owner.selector, workloads.PENDING, SMALL_PAGE)
+            pods += tuple(islice(pending, SMALL_PAGE))
     else:
         return None
     room = Room.THERE if one_stays(pods) else capacity.room_for(step, pod, replicas)
     shortfall = recovery.shortfall(step, pod, pods, replicas)
     ahead = {other.spec.node_name for other in pods} & step.ahead().nodes
-    nodes = (
-        map(step.outside.nodes.named, sorted(ahead)) if step.action.drain.deregistrations else ()
+    nodes = map(
+        step.outside.nodes.named, sorted(ahead if step.action.drain.deregistrations else ())
     )
     targets = frozenset(node.name for node in nodes if node and not node.is_excluded)
     return Workload(name, replicas, pods, room, shortfall, one_by_one, targets)
-
-
-def _has_own_service(step: Step, pod: Pod) -> bool:
-    """A Service selects its revision alone, so a Rollout's preview pods cannot stand in for it."""
-    services = step.outside.balancers.services(step.action.started_at)
-    return any(ROLLOUT_HASH_LABEL in s.selector and s.selects(pod) for s in services)
-
-
-def _is_member_without_budget(step: Step, pod: Pod) -> bool:
-    key = workloads.owner_key(pod)
-    is_member = not key or key[0] == "StatefulSet"
-    return is_member and not workloads.budgets_of(step.outside.cluster, pod)

@@ -18,7 +18,7 @@ from handover.model.controllers import DisruptionBudget
 from handover.model.drain_queue import Ahead, QueuePosition, ahead_of
 from handover.model.groups import REFRESHING, Group, Machine, Refresh
 from handover.model.losses import Loss, LossKind
-from handover.model.objects import Node, Pod
+from handover.model.objects import Node, Pod, Service
 from handover.model.recovery import Awaited, Recovery, WorkloadKey
 from handover.observe.losses import Inspector
 from handover.outside import Outside
@@ -127,12 +127,12 @@ class Step:
     def pods(self) -> tuple[Pod, ...]:
         return tuple(self.as_seen(self.listed_pods))
 
-    def budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
+    def budgets_of(self, pod: Pod) -> tuple[DisruptionBudget, ...]:
         """Their counts of healthy pods may be a minute old, since a namespace can have many."""
-        cluster, since = self.outside.cluster, self.now - self.durations.for_controller
-        listed = cluster.each(DisruptionBudget, "poddisruptionbudgets", pod.namespace)
-        budgets = self.outside.cache.local(f"budgets/{pod.namespace}", since, lambda: list(listed))
-        return [budget for budget in budgets if budget.covers(pod)]
+        return self.outside.budgets_of(pod, self.now - self.durations.for_controller)
+
+    def services_of(self, *pods: Pod) -> tuple[Service, ...]:
+        return self.outside.balancers.services(self.action.started_at).of(*pods)
 
     def losses(self) -> tuple[Loss, ...]:
         """What would be lost if its node left now. Nothing is kept from a node that has no time."""
@@ -194,7 +194,7 @@ class Step:
 
     @cached_property
     def _inspector(self) -> Inspector:
-        about = self.known_group, self.ahead().nodes, self.action.started_at
+        about = self.known_group, lambda name: name in self.ahead().nodes, self.action.started_at
         return Inspector(self.outside, *about, looks_ahead=False, settings=self.settings)
 
     @cached_property
@@ -257,11 +257,10 @@ class Step:
         return self._groups
 
     def balancers(self, *, by_address: bool = False) -> tuple[Balancer, ...]:
-        if self.without_aws:
-            return ()
-        balancers = self.outside.balancers.of(
-            self.group(),
-            self.action.started_at,
-            ask_cluster=not (self.without_cluster or self.is_dead),
-        )
-        return tuple(balancer for balancer in balancers if balancer.by_address == by_address)
+        known = () if self.without_aws else self._balancers
+        return tuple(balancer for balancer in known if balancer.by_address == by_address)
+
+    @cached_property
+    def _balancers(self) -> tuple[Balancer, ...]:
+        has_node = not (self.without_cluster or self.is_dead)
+        return self.outside.balancers.of(self.group(), self.action.started_at, ask_cluster=has_node)

@@ -97,8 +97,7 @@ class _Sweep:
         return self._problems
 
     def _read_groups(self) -> None:
-        self._outside.groups.refresh()
-        self._groups = self._outside.groups.all()
+        self._groups = self._outside.groups.refresh()
         existing = {group.name for group in self._groups}
         for name in self._outside.settings.auto_scaling_groups:
             if name not in existing:
@@ -199,7 +198,7 @@ class _Sweep:
         named = self._outside.settings.auto_scaling_groups
         for name in (g.name for g in self._groups if g.name in named and not g.is_untagged):
             with self._noting_trouble():
-                present = groups.known_hook_timeouts(name)
+                present = groups.known_hooks(name)
                 is_incomplete = present is not None and not set(HOOKS.values()) <= set(present)
                 if name in due or is_incomplete:
                     for hook in sorted({*HOOKS.values()} - groups.read_hooks(name).keys()):

@@ -14,10 +14,9 @@ def set_mode(outside: Outside, mode: DiscoveryMode) -> list[Problem]:
     if mode is DiscoveryMode.DISCOVERING:
         return []
     reconciler.add(due=())  # one that was tagged a moment ago may have declared hooks
-    outside.groups.refresh()
+    unserved = {group.name for group in outside.groups.refresh() if group.is_untagged}
     actions = list(outside.state.open_actions())
     reconciler.remove(actions)
-    unserved = {group.name for group in outside.groups.all() if group.is_untagged}
     busy = {*reconciler.busy, *(action.group for action in actions if action.group in unserved)}
     return [*map(_busy, sorted(busy)), *map(_stranded, reconciler.declaring)]
 

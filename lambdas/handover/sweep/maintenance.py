@@ -68,9 +68,9 @@ def _objection(outside: Outside, member: Member, group: Group) -> str | None:
 def _lasting_loss(outside: Outside, member: Member, group: Group) -> str | None:
     """The event may do less harm than a replacement, as a reboot does to a node's disk."""
     now, instance_id = outside.clock(), member.instance_id
-    if not (node := outside.nodes.find(instance_id, outside.ec2.machine(instance_id), now)):
+    if not (node := outside.node_of(instance_id, now)):
         return None
-    losses = Inspector(outside, group, frozenset([node.name]), now).losses_on(node)
+    losses = Inspector(outside, group, lambda name: name == node.name, now).losses_on(node)
     if not (why := summary([str(loss) for loss in losses if loss.is_lasting])):
         return None
     tell_teams(outside, (loss.obstacle for loss in losses if loss.is_lasting), f"node {node}")

@@ -107,7 +107,9 @@ class Survey:
     def under(self, budget: Budget) -> list[tuple[App, Pod]]:
         labels = budget.selector.match_labels if budget.selector else {}
         nearby = self._candidates(budget.namespace, labels)
-        return [(app, pod) for app, pod in nearby if budget.covers(pod) and not pod.stays_with_node]
+        return [
+            (app, pod) for app, pod in nearby if budget.selects(pod) and not pod.stays_with_node
+        ]
 
     def spare_pods(self, budget: Budget) -> int:
         """How many of its pods may be down, once those that are being replaced are back."""

@@ -93,7 +93,7 @@ def keep_budget(context: TargetContext) -> Remedy | None:
     budget, endpoints = context.endpoints.budget, context.endpoints
     if budget is None or endpoints.workload.room is Room.NONE:
         return None
-    own = [pod for pod in endpoints.here if budget.covers(pod)]
+    own = [pod for pod in endpoints.here if budget.selects(pod)]
     others = [pod for pod in endpoints.budgeted if pod.uid not in {own_pod.uid for own_pod in own}]
     staying = sum(not _is_cut_off(pod, context) for pod in others)
     if staying >= budget.desired_healthy or pods.late_pod_limit_reached(context.timing.action):

@@ -72,7 +72,7 @@ def contexts(facts: Gating, action: Action) -> list[HealthContext]:
 
 def is_ours_to_fill(balancer: Balancer) -> bool:
     """A controller registers its Service's node port, and the group's own may lead nowhere."""
-    node_ports = [port.node_port for port in balancer.service.ports] if balancer.service else []
+    node_ports = balancer.service.node_ports if balancer.service else set()
     return balancer.is_ours and (balancer.port in node_ports or not node_ports)
 
 
