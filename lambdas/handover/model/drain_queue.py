@@ -43,6 +43,7 @@ class Ahead:
 
     instances: frozenset[str] = frozenset()
     nodes: frozenset[str] = frozenset()
+    nodes_behind: frozenset[str | None] = frozenset()  # these leave too, but keep what it needs
 
 
 def behind(pods_ahead: Iterable[Pod]) -> str:
@@ -56,4 +57,5 @@ def ahead_of(instance_id: str, queue: Iterable[QueuePosition]) -> Ahead:
     own = others.pop(instance_id, None)
     gone = [position for position in others.values() if not (own and own.can_count_on(position))]
     nodes = frozenset(position.node for position in gone if position.node)
-    return Ahead(frozenset(position.instance_id for position in gone), nodes)
+    later = frozenset(position.node for position in others.values()) - nodes
+    return Ahead(frozenset(position.instance_id for position in gone), nodes, later)

@@ -12,6 +12,7 @@ from handover.decide.departure import surge
 from handover.decide.departure.replacement import AddressReadings
 from handover.kube import workloads
 from handover.kube.workloads import SMALL_PAGE
+from handover.model.action import Phase
 from handover.model.objects import Pod
 from handover.model.recovery import WorkloadKey
 from handover.model.selectors import Selector
@@ -125,8 +126,6 @@ def _workload(step: Step, pod: Pod, lineage: WorkloadKey) -> Workload | None:
     room = Room.THERE if one_stays(pods) else capacity.room_for(step, pod, replicas)
     shortfall = recovery.shortfall(step, pod, pods, replicas)
     ahead = {other.spec.node_name for other in pods} & step.ahead().nodes
-    nodes = map(
-        step.outside.nodes.named, sorted(ahead if step.action.drain.deregistrations else ())
-    )
+    nodes = map(step.outside.nodes.named, sorted(ahead if step.action.phase is Phase.DRAIN else ()))
     targets = frozenset(node.name for node in nodes if node and not node.is_excluded)
     return Workload(name, replicas, pods, room, shortfall, one_by_one, targets)

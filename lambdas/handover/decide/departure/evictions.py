@@ -184,7 +184,7 @@ def _is_last_of_workload(pod: Pod, context: DrainContext) -> Verdict | None:
     gone = {*action.drain.asked, *facts.asked}
     # No target counts on a pod that gets no traffic, and one may be waiting for it to move.
     is_local = any(service.is_local and service.selects(pod) for service in facts.services)
-    may_wait_for_it = is_local and action.drain.deregistrations and not workload.moves_one_by_one
+    may_wait_for_it = is_local and action.phase is Phase.DRAIN and not workload.moves_one_by_one
     staying = workload.targets_ahead if may_wait_for_it else ()
     gone |= {other.uid for other in ahead if other.spec.node_name not in staying}
     gone |= {v.pod.uid for v in context.earlier if v.disposition is Disposition.GOES}

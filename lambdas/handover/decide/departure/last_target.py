@@ -22,6 +22,7 @@ from handover.model.drain_queue import behind
 from handover.model.losses import Obstacle
 from handover.model.objects import Pod
 from handover.model.workloads import Room
+from handover.names import TEMPLATE_HASH_LABEL
 from handover.text import joined
 
 
@@ -79,7 +80,9 @@ def _is_target_by(context: TargetContext, sibling: Pod | None) -> float:
     healths = context.reading.healths(host.instance_id) if host else set()
     is_checked = healths & {Health.INITIAL, Health.UNHEALTHY, Health.UNHEALTHY_DRAINING}
     is_moving = not sibling.is_serving or name in context.facts.ahead.nodes
-    if is_moving or is_checked or context.awaits_new_targets:
+    # A later node keeps no Deployment's pod that gets no traffic, so this one must keep its own.
+    is_dropped = name in context.facts.ahead.nodes_behind and TEMPLATE_HASH_LABEL in sibling.labels
+    if is_moving or is_checked or is_dropped or context.awaits_new_targets:
         return EXPECTED
     # Its node has yet to be registered, or there is no telling which target is its.
     is_joining = host and context.is_launching(host.instance_id) and not host.is_cordoned
