@@ -79,7 +79,7 @@ class Deregister:
 class DeregisterAddresses:
     balancer: str
     addresses: tuple[Address, ...]
-    healthy: frozenset[str] = frozenset()  # the group's addresses that were last seen to be so
+    healthy: frozenset[str] = frozenset()  # the group's addresses that may be so
 
     def __str__(self) -> str:
         addresses = ", ".join(address.id for address in self.addresses)

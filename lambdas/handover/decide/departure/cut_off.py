@@ -134,7 +134,7 @@ def _plan(traffic: Traffic, settings: Settings, *, stays: bool = False) -> CutOf
 
 def carry_on(facts: Progress, timing: Timing) -> Decision | None:
     action, now, effects = timing.action, timing.now, list[Effect]()
-    addresses: dict[str, list[Address]] = defaultdict(list)
+    addresses, served = defaultdict[str, list[Address]](list), set[str]()
     # Whatever is left of its wait, a pod needs a moment to stop before Spot takes its node.
     is_pressed = now >= timing.last_seconds - 2 * timing.durations.poll
     for cut_off in action.drain.cut_offs:
@@ -148,14 +148,16 @@ def carry_on(facts: Progress, timing: Timing) -> Decision | None:
         elif facts.has_aws and (left := _registered(cut_off, pod, facts, timing)):
             for address in left:
                 addresses[address.balancer].append(address)
+            # If its mark still holds, it was registered again before that, at any time.
+            served |= set() if pod.is_ready else pod.addresses
         elif cut_off.stays:
             continue
         elif now >= cut_off.due_at or (is_pressed and (pod.is_ready or not cut_off.marks)):
             effects += _next_step(cut_off, pod, timing)
     for arn, left in addresses.items():
         reading = facts.readings.get(arn)
-        served = reading.having(Health.HEALTHY) if reading else set()
-        effects.append(DeregisterAddresses(arn, tuple(left), frozenset(served)))
+        healthy = reading.having(Health.HEALTHY) if reading else set()
+        effects.append(DeregisterAddresses(arn, tuple(left), frozenset(healthy | served)))
     return do(*effects, then=Again()) if effects else None
 
 
