@@ -4,6 +4,7 @@ Each step reads its Node and that Node's pods, so a long wait costs more reads f
 Services are listed cluster-wide, and no benchmark scales their number.
 """
 
+import math
 from dataclasses import replace
 
 from handover.decide.departure import deregister, evictions
@@ -115,10 +116,13 @@ def _with_siblings(step: Step, facts: PodsOnNode, pods: tuple[Pod, ...]) -> Pods
     seconds = min(LOOK_SECONDS, (step.stop_by - step.now) / 2)
     workloads, unread = siblings.workloads_within(step, pods, step.now + seconds)
     readings = () if step.action.is_forced else siblings.address_readings(step, pods)
+    is_any_down = any(not pod.is_ready for each in workloads.values() for pod in each.pods)
+    refresh = step.refresh() if is_any_down and not step.without_aws else None
     return replace(
         facts,
         workloads={**facts.workloads, **workloads},
         unread=facts.unread | unread,
         ahead=step.ahead(),
         address_readings=facts.address_readings + readings,
+        refreshing_since=refresh.started_at if refresh and refresh.is_running else math.inf,
     )

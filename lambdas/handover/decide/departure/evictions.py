@@ -1,5 +1,6 @@
 """What becomes of each pod on a leaving node. The first filter that has a verdict decides."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -29,6 +30,7 @@ class PodsOnNode:
     workloads: Mapping[str, Workload] = field(default_factory=dict)  # by pod UID
     address_readings: AddressReadings = ()
     ahead: Ahead = field(default_factory=Ahead)
+    refreshing_since: float = math.inf
     unread: frozenset[str] = frozenset()  # UIDs of the pods that this step had no time for
     asked: frozenset[str] = frozenset()  # UIDs of the pods that this step has evicted
     surge_obstacles: Mapping[str, str | None] = field(default_factory=dict)  # of those that need it
@@ -175,6 +177,23 @@ def _is_unread(pod: Pod, context: DrainContext) -> Verdict | None:
     return None
 
 
+def _has_failing_sibling(pod: Pod, context: DrainContext) -> Verdict | None:
+    """A recovery takes a while to find a pod that fails later, and these could be the last."""
+    workload, since = context.facts.workloads.get(pod.uid), context.facts.refreshing_since
+    if (
+        not (workload and context.is_early)
+        or context.action.is_hurried
+        or pods.waives_keep_last(pod)
+    ):
+        return None
+    recently = context.now - context.durations.until_checks_are_down
+    for other in (p for p in workload.pods if p.revision == pod.revision and p.created_at >= since):
+        is_down = not (other.is_deleting or pods.is_ready_but_for_mark(other))
+        if is_down and pods.was_ready(other) and other.unready_since > recently:
+            return Verdict(pod, Disposition.HELD, f"waiting for pod {other} to be Ready again")
+    return None
+
+
 def _is_last_of_workload(pod: Pod, context: DrainContext) -> Verdict | None:
     facts, action = context.facts, context.action
     workload = facts.workloads.get(pod.uid)
@@ -232,6 +251,7 @@ FILTERS = (
     _was_refused,
     _was_asked,
     _is_unread,
+    _has_failing_sibling,
     _is_last_of_workload,
     _does_not_come_back,
 )
