@@ -63,7 +63,16 @@ class Conflict(HandoverError):
 
 
 class LeaseLost(HandoverError):
-    """Another worker has taken over this action."""
+    def __init__(self) -> None:
+        super().__init__("another worker has this action")
+
+
+class Denied(HandoverError):
+    """What a message claims is not so."""
+
+    def __init__(self, why: str, *, is_certain: bool = True) -> None:
+        super().__init__(why)
+        self.is_certain = is_certain  # or else AWS may only be lagging
 
 
 class OutOfTime(Exception):

@@ -52,7 +52,7 @@ class Outside:
         self.wiring = wiring
         self.time_limit = aws = kube = TimeLimit(aws, kube, clock)
         self.aws = aws
-        self.telemetry = telemetry
+        self.log, self.measure = telemetry.log, telemetry.measure
         self.clock, self.sleep = clock, sleep
         self.rng = rng or random.Random()
         self.autoscaling = AutoScaling(aws)

@@ -114,8 +114,8 @@ def usage(world):
     messages += sum(
         Task.RECOVERY_CHECK in entry["MessageBody"]
         for _, _, operation, parameters in world.calls
-        if operation == "SendMessageBatch"
-        for entry in parameters["Entries"]
+        if operation.startswith("SendMessage")
+        for entry in parameters.get("Entries", [parameters])
     )
     # Lambda receives and deletes each message.
     used = Counter(steps=sweeps + messages, queue_requests=2 * messages)

@@ -74,8 +74,11 @@ def test_other_events_are_irrelevant_not_malformed(message):
         (json.dumps(FLAT | {"LifecycleTransition": "x\x1b[2J"}), r"unknown value x\\x1b\[2J"),
         (json.dumps(FLAT | {"Handover": {"attempt": -1}}), "attempt: "),
         (json.dumps(FLAT | {"padding": "x" * 256 * 1024}), "over the limit of 256 KB"),
-        ('{"a":' * 33 + "1" + "}" * 33, "nested deeper than 32 levels"),
-        (json.dumps({"Type": "Notification", "Message": "[" * 100_000}), "nested deeper"),
+        ('{"a":' * 300 + "1" + "}" * 300, "recursion limit exceeded"),
+        (
+            json.dumps({"Type": "Notification", "Message": "[" * 100_000}),
+            "recursion limit exceeded",
+        ),
         ('"' + '\\"' * 120_000, "not JSON"),
         ('{"a": ' + "9" * 100_000 + "}", "not JSON"),
     ],

@@ -39,7 +39,7 @@ def test_the_alias_refuses_all_but_the_self_test(monkeypatch, name, event):
 @pytest.mark.parametrize("name", WORKERS)
 def test_a_self_test_through_the_alias_cannot_silence_the_sweeps_alarm(monkeypatch, name):
     measured = []
-    outside = SimpleNamespace(telemetry=SimpleNamespace(measure=measured.append))
+    outside = SimpleNamespace(measure=measured.append)
     monkeypatch.setattr(worker, "outside", lambda: outside)
     monkeypatch.setattr(worker.checks, "self_test", lambda *_: [])
 

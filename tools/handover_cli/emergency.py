@@ -7,6 +7,7 @@ from dataclasses import replace
 from handover.decide.groups import hooks
 from handover.errors import HandoverError, Unavailable
 from handover.model.groups import HOOKS, REFRESHING, WAIT_STATES, Group, Hook, Member
+from handover.model.notice import Notice
 from handover.names import BYPASS_TAG, CLUSTER_TAG
 from handover.text import summary
 from handover_cli import losses, output
@@ -156,8 +157,9 @@ def _waiting(connection: Connection, groups: Sequence[Group]) -> list[Member]:
     return [member for member in members if _hooks_of(member)]
 
 
-def _hooks_of(member: Member) -> list[str]:
-    return [hook for transition, hook in HOOKS.items() if member.state in WAIT_STATES[transition]]
+def _hooks_of(member: Member) -> list[Notice]:
+    waits = (transition for transition in HOOKS if member.state in WAIT_STATES[transition])
+    return [Notice(each, member.instance_id, member.group, HOOKS[each]) for each in waits]
 
 
 def _consequence(member: Member) -> str:
@@ -173,12 +175,7 @@ def _complete(connection: Connection, members: list[Member]) -> dict[str, str]:
             time.sleep(1)  # AWS has been seen to deny, once, that an open action exists
         for member in pending:
             try:
-                done = any(
-                    connection.autoscaling.complete(
-                        member.group, hook, member.instance_id, "CONTINUE"
-                    )
-                    for hook in _hooks_of(member)
-                )
+                done = any(map(connection.autoscaling.complete, _hooks_of(member)))
                 results[member.instance_id] = "released" if done else "not held by Handover's hooks"
             except Unavailable as error:
                 results[member.instance_id] = f"failed: {error}"

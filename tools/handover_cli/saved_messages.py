@@ -12,7 +12,9 @@ from handover.inbox import parse as message_parser
 from handover.model.notice import Irrelevant, Notice
 
 LARGEST_INPUT_BYTES = 10 * 1024 * 1024
-WRAPPER_LEVELS = 4
+DEEPEST_NESTING = 40
+# The closing quote is optional, so that an unterminated string is scanned only once.
+STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
 # Where Lambda events and the AWS CLI keep their messages, and a message's text.
 LISTS = ("Records", "Messages")
 BODIES = ("body", "Body", "Sns")
@@ -44,7 +46,7 @@ def parse(data: bytes) -> list[Saved]:
     if len(data) > LARGEST_INPUT_BYTES:
         raise MalformedMessage("it is over the limit of 10 MB")
     text = _decode(data).replace("\r\n", "\n").replace("\r", "\n")
-    message_parser.refuse_deep_nesting(text, message_parser.DEEPEST_NESTING + WRAPPER_LEVELS)
+    _refuse_deep_nesting(text)
     messages = [saved for line, value in _values(text) for saved in _unwrap(value, f"line {line}")]
     if not messages:
         raise MalformedMessage("it holds no message")
@@ -59,6 +61,16 @@ def _decode(data: bytes) -> str:
         line = data[: error.start].count(b"\n") + 1
         place = f"line {line}, byte {error.start + 1}"
         raise MalformedMessage(f"{place}: not {encoding.upper()} text; save it as UTF-8") from None
+
+
+def _refuse_deep_nesting(text: str) -> None:
+    depth = 0
+    for match in STRING_OR_BRACKET.finditer(text):
+        first = text[match.start()]
+        depth += (first in "[{") - (first in "]}")
+        if depth > DEEPEST_NESTING:
+            line = text.count("\n", 0, match.start()) + 1
+            raise MalformedMessage(f"nested deeper than {DEEPEST_NESTING} levels at line {line}")
 
 
 def _values(text: str) -> Iterator[tuple[int, object]]:

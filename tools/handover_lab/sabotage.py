@@ -7,6 +7,7 @@ from typing import Any
 from unittest import mock
 
 from handover import names, sweep
+from handover.aws.autoscaling import AutoScaling
 from handover.decide import refresh_hold, timing
 from handover.decide.departure import (
     cut_off,
@@ -98,7 +99,7 @@ MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     "group-tags": [(overrides, "of", lambda *_: overrides.Overrides())],
     "state-check": [
         (verify, "mismatch", lambda *_: None),
-        (verify, "heartbeat", lambda *_: True),
+        (AutoScaling, "heartbeat", lambda *_: True),
     ],
 }
 

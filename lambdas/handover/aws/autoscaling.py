@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from handover.aws.api import Aws, batches, listing
 from handover.errors import GroupMissing, Unavailable, ignoring
 from handover.model.groups import HOOKS, RUNNING_REFRESH, Group, Hook, Member, Refresh
+from handover.model.notice import Notice
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import (
@@ -93,15 +94,12 @@ class AutoScaling:
     def delete_hook(self, group: str, hook: str) -> None:
         self._change("DeleteLifecycleHook", group, LifecycleHookName=hook)
 
-    def heartbeat(self, group: str, hook: str, instance_id: str, token: str | None = None) -> bool:
+    def heartbeat(self, hook: Notice) -> bool:
         """False if AWS says that no such action is open, which it sometimes says wrongly."""
-        return self._act("RecordLifecycleActionHeartbeat", group, hook, instance_id, token)
+        return self._act("RecordLifecycleActionHeartbeat", hook)
 
-    def complete(
-        self, group: str, hook: str, instance_id: str, result: str, token: str | None = None
-    ) -> bool:
-        operation = "CompleteLifecycleAction"
-        return self._act(operation, group, hook, instance_id, token, LifecycleActionResult=result)
+    def complete(self, hook: Notice, result: str = "CONTINUE") -> bool:
+        return self._act("CompleteLifecycleAction", hook, LifecycleActionResult=result)
 
     def replace(self, instance_id: str) -> None:
         """Terminates the instance through its hooks. The group launches another at once."""
@@ -153,12 +151,11 @@ class AutoScaling:
             return True
         return False
 
-    def _act(
-        self, operation: str, group: str, hook: str, instance: str, token: str | None, **more: str
-    ) -> bool:
-        more |= {"LifecycleActionToken": token} if token else {}
+    def _act(self, operation: str, hook: Notice, **more: str) -> bool:
+        more |= {"LifecycleHookName": hook.hook, "InstanceId": hook.instance_id}
+        more |= {"LifecycleActionToken": hook.token} if hook.token else {}
         try:
-            self._change(operation, group, LifecycleHookName=hook, InstanceId=instance, **more)
+            self._change(operation, hook.group, **more)
         except Unavailable as error:
             if error.code == "ValidationError" and "No active Lifecycle Action found" in str(error):
                 return False

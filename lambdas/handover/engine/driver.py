@@ -8,7 +8,7 @@ import logging
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from handover import observe
@@ -34,17 +34,13 @@ MOST_DECISIONS = 40
 Verdict = Wait | Finish | Again
 
 
-@dataclass(frozen=True)
 class Driver:
-    step: Step
-    performer: Live | Recorder
+    def __init__(self, step: Step, performer: Live | Recorder | None = None) -> None:
+        self.step, self.performer, self._reporter = step, performer or Live(step), Reporter(step)
 
-    @property
-    def _reporter(self) -> Reporter:
-        return Reporter(self.step)
-
-    def run(self) -> Wait | Finish:
-        """The caller holds the action's lease, and has just seen that its hook is open."""
+    def run(self, confirmed: Action | None = None) -> Wait | Finish:
+        """The caller holds the lease, and Auto Scaling has just confirmed that the hook is open."""
+        self.step.action = confirmed or self.step.action
         self._read_tags()
         verdict = self._advance()
         if isinstance(verdict, Finish) and self.step.action.awaits_hook:
@@ -53,11 +49,6 @@ class Driver:
             verdict = self._complete_hook(verdict)
         self.end_step(verdict)
         return verdict
-
-    def resume(self, confirmed: Action) -> None:
-        """`confirmed` is the action as Auto Scaling has just brought it up to date."""
-        self.step.action = confirmed
-        self.run()
 
     def end_without_hook(self, member: Member | None) -> None:
         """Auto Scaling says that the hook is not open."""

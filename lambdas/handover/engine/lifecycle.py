@@ -140,12 +140,6 @@ def terminating(action: Action, state: str, now: float) -> Action:
     return moved.but(raised_at=now, clock=clock).noting(f"the instance is now {state}", now)
 
 
-def overtaken(current: Action, incoming: Action) -> Finish:
-    if current.outcome:
-        return Finish(current.outcome, current.reason)
-    return Finish(Outcome.SUPERSEDED, f"overtaken by a {incoming.transition}")
-
-
 def inherit_from(incoming: Action, last: Action) -> Action:
     """What the last action did to the node, and has not undone, still holds for the next."""
     if last.transition is Transition.LAUNCH and last.outcome is not Outcome.LAUNCHED:

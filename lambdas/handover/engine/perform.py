@@ -16,7 +16,6 @@ from handover.model.action import Action, Outcome, Transition
 from handover.model.action_parts import CutOff
 from handover.model.controllers import DisruptionBudget
 from handover.model.drain_queue import ForcedNode, QueuePosition
-from handover.model.groups import HOOKS
 from handover.model.notice import Errand, Notice, Task
 from handover.model.objects import Pod
 from handover.model.recovery import Recovery
@@ -42,7 +41,7 @@ CALLED_OFF = (Outcome.RETAINED, Outcome.TAKEN, Outcome.BYPASSED)
 def ask_for_check(outside: Outside, recovery: Recovery) -> None:
     if recovery.needs_check:
         delay = max(1, math.ceil(recovery.due_at - outside.clock()))
-        outside.queues.send_errands([(Errand(Task.RECOVERY_CHECK, recovery.instance_id), delay)])
+        outside.queues.send(Errand(Task.RECOVERY_CHECK, recovery.instance_id), delay)
 
 
 @dataclass(frozen=True)
@@ -168,11 +167,8 @@ class Live:
         if finish.outcome is Outcome.UNVERIFIED:
             # Sent first, so that a worker which dies in between cannot lose it.
             admission = Errand(Task.LATE_ADMISSION, action.instance_id, action.group)
-            outside.queues.send_errands([(admission, outside.settings.poll_seconds)])
-        return outside.autoscaling.complete(
-            action.group, HOOKS[action.transition], action.instance_id,
-            finish.outcome.hook_result, action.hook.token,
-        )  # fmt: skip
+            outside.queues.send(admission, outside.settings.poll_seconds)
+        return outside.autoscaling.complete(Notice.of(action), finish.outcome.hook_result)
 
     def clean_up(self, outcome: Outcome) -> None:
         step, state, action = self.step, self.step.outside.state, self.step.action

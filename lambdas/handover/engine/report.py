@@ -20,6 +20,7 @@ from handover.text import brief
 
 # Kubernetes forgets an Event after an hour, and a hold can last for two days.
 RETELL_SECONDS = 45 * 60
+LOGGED = {"instance_id", "group", "transition", "phase", "node"}
 QUIET_OUTCOMES = (Outcome.LAUNCHED, Outcome.WARMED, Outcome.DRAINED, Outcome.SUPERSEDED)
 NOTIFIED_OUTCOMES = {
     Outcome.FORCED: Kind.DRAIN_FORCED,
@@ -27,13 +28,6 @@ NOTIFIED_OUTCOMES = {
     Outcome.ABANDONED: Kind.LAUNCH_ABANDONED,
     Outcome.UNVERIFIED: Kind.LAUNCH_UNVERIFIED,
 }
-
-
-def log(outside: Outside, level: int, text: str, instance_id: str = "", **fields: object) -> None:
-    """For what happens outside any action."""
-    outside.telemetry.log(
-        level, text, **({"instance_id": instance_id} if instance_id else {}), **fields
-    )
 
 
 def tell_teams(outside: Outside, found: Iterable[Obstacle], held: str) -> None:
@@ -55,13 +49,13 @@ class Reporter:
 
     def log(self, level: int, text: str, **more: object) -> None:
         if not self.step.is_rehearsal:
-            about = self.step.action.model_dump(include={"group", "transition", "phase", "node"})
+            about = self.step.action.model_dump(include=LOGGED)
             about |= {key: brief(str(v)) if key == "reason" else v for key, v in more.items()}
-            log(self.step.outside, level, brief(text), self.step.action.instance_id, **about)
+            self.step.outside.log(level, brief(text), **about)
 
     def measure(self, name: str, value: float = 1) -> None:
         if not self.step.is_rehearsal:
-            self.step.outside.telemetry.measure(name, value)
+            self.step.outside.measure(name, value)
 
     def left(self, phase: Phase, seconds: float) -> None:
         self.measure(phase_metric(phase), seconds)

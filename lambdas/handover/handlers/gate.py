@@ -16,6 +16,8 @@ from handover.aws.functions import INVOKE_CONFIG
 from handover.decide.groups.hooks import is_near_a_hook
 from handover.errors import GroupMissing, HandoverError, Unavailable
 from handover.fleet.discovered import DiscoveryMode
+from handover.model.action import Transition
+from handover.model.notice import Notice
 from handover.names import LAUNCH_HOOK
 from handover.selftest import checks, ownership
 from handover.selftest.checks import Fault, Problem
@@ -142,7 +144,9 @@ def _complete_launch_hooks(aws: Aws, properties: dict[str, Any], seconds: float)
             members = autoscaling.members(autoscaling.group(name))
             launching = [m for m in members if "Pending" in m.state and is_near_a_hook(m)]
             for member in launching:
-                autoscaling.complete(name, LAUNCH_HOOK, member.instance_id, "CONTINUE")
+                autoscaling.complete(
+                    Notice(Transition.LAUNCH, member.instance_id, name, LAUNCH_HOOK)
+                )
         except GroupMissing:
             return []
         except Unavailable as error:

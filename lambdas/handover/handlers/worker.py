@@ -14,7 +14,6 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from handover import inbox
 from handover import sweep as sweeping
-from handover.engine.report import log
 from handover.errors import HandoverError
 from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Transition
@@ -42,7 +41,7 @@ def sweep(event: Event, context: LambdaContext) -> object:
         answer = checks.report(checks.self_test(outside(), "sweep"))
         if not (answer["problems"] or _is_by_alias(context)):
             # A new stack's alarm would otherwise go off before the first sweep.
-            outside().telemetry.measure(Metric.SWEEP_SUCCEEDED)
+            outside().measure(Metric.SWEEP_SUCCEEDED)
         return answer
     if DISCOVERY_MODE in event:
         return checks.report(discovery.set_mode(outside(), DiscoveryMode(event[DISCOVERY_MODE])))
@@ -71,7 +70,7 @@ def _consume(event: Event, context: LambdaContext, role: Transition) -> object:
             inbox.receive(outside(), record.body, role, left / 1000, has_time=left > half_of_it)
         except Exception as error:
             text = f"SQS will deliver this message again after {type(error).__name__}: {error}"
-            log(outside(), logging.ERROR, text, message_id=record.message_id)
+            outside().log(logging.ERROR, text, message_id=record.message_id)
             raise
 
     processor = BatchProcessor(EventType.SQS, raise_on_entire_batch_failure=False)

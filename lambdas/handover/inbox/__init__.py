@@ -1,24 +1,35 @@
-"""A message's way in: parse it, see that it is ours and true, lease its action, take a step."""
+"""A message's way in: parse it, see that it is ours and true, lease its action, take a step.
+
+Without the table, the message itself waits and carries the time of the first failure, and the sweep
+sends heartbeats in place of more messages. Handover then gives no node up, and lets none in that it
+sees to be unready.
+"""
 
 import logging
+import zlib
 from contextlib import suppress
+from dataclasses import replace
 
+from handover.durations import LONGEST_PAUSE_SECONDS
 from handover.engine import recovery_check
-from handover.engine.report import log
+from handover.engine.lifecycle import MOST_MISSES
 from handover.errors import (
     Conflict,
+    Denied,
     LeaseLost,
     MalformedMessage,
     OutOfTime,
     RateLimited,
-    TableUnavailable,
     Unavailable,
 )
 from handover.inbox import bypass, lease, parse, terminating_scan, unverified, verify
-from handover.inbox.requeue import MOST_ATTEMPTS, Delivery
 from handover.model.action import Transition
 from handover.model.notice import Errand, Irrelevant, Notice, Task
 from handover.outside import Outside
+
+# After this many failures in a row, leave the message to SQS's retries and its dead-letter queue.
+MOST_ATTEMPTS = 400
+ATTEMPTS_PER_HEARTBEAT = 8
 
 
 def receive(
@@ -28,13 +39,13 @@ def receive(
     try:
         notice = parse.parse(body)
     except MalformedMessage as error:
-        log(outside, logging.ERROR, f"malformed message: {error}", cause=str(error))
+        outside.log(logging.ERROR, f"malformed message: {error}", cause=str(error))
         outside.queues.dead_letter(body, str(error))
         return
     if isinstance(notice, Errand):
         _run_errand(outside, notice, outside.clock() + seconds_left / 3)
     elif isinstance(notice, Irrelevant):
-        log(outside, logging.INFO, f"ignored: {notice.why}")
+        outside.log(logging.INFO, f"ignored: {notice.why}")
     elif has_time and outside.queues.url_for(notice.transition) == outside.queues.url_for(role):
         handle(outside, notice, seconds_left)
     else:
@@ -43,24 +54,54 @@ def receive(
 
 
 def handle(outside: Outside, notice: Notice, seconds_left: float) -> None:
-    delivery, is_ours = Delivery(outside, notice), False
+    is_ours = False
     try:
         if why := verify.foreign(outside, notice):
-            delivery.ignore(why)
-            return
+            raise Denied(why)
         is_ours = True
-        if not bypass.wave_through(delivery):
-            lease.take_step(delivery, seconds_left)
-    except LeaseLost:
-        delivery.give_way()
+        if not bypass.wave_through(outside, notice):
+            lease.take_step(outside, notice, seconds_left)
+    except Denied as denial:
+        tries = 0 if denial.is_certain else MOST_MISSES
+        _send_back(outside, notice, denial, tries, outside.settings.poll_seconds)
+    except LeaseLost as error:
+        # One from outside the chain may carry a new deadline. It comes back at a random time, or
+        # it could meet the chain's step on every try.
+        tries = 0 if notice.ticket else MOST_ATTEMPTS
+        _send_back(outside, notice, error, tries, outside.rng.randint(1, 3))
     except (Unavailable, Conflict) as error:
-        if is_ours and isinstance(error, TableUnavailable):
-            with suppress(Unavailable, RateLimited):
-                if unverified.let_in_without_table(outside, notice, error):
-                    return
+        with suppress(Unavailable, RateLimited):
+            if is_ours and unverified.let_in_without_table(outside, notice, error):
+                return
         if notice.attempt >= MOST_ATTEMPTS:
             raise
-        delivery.outlast(error, is_ours=is_ours)
+        _outlast(outside, notice, error, is_ours)
+
+
+def _send_back(outside: Outside, notice: Notice, why: Exception, tries: int, delay: int) -> None:
+    if notice.attempt >= tries:
+        outside.log(logging.INFO, f"ignored: {why}", **notice.about)
+        return
+    again = replace(notice, attempt=notice.attempt + 1)
+    outside.queues.send(again, min(delay, LONGEST_PAUSE_SECONDS))
+    outside.log(logging.DEBUG, f"will look again: {why}", **notice.about)
+
+
+def _outlast(outside: Outside, notice: Notice, error: Exception, is_ours: bool) -> None:
+    """No wait can be stored, so the message itself waits, and keeps the hook open."""
+    outside.log(logging.WARNING, f"waiting out an error: {error}", **notice.about)
+    # Instances take turns, so that many of them do not use up Auto Scaling's rate limit.
+    turn = notice.attempt + zlib.crc32(notice.instance_id.encode())
+    if is_ours and notice.hook and turn % ATTEMPTS_PER_HEARTBEAT == 0:
+        with suppress(Unavailable):
+            outside.autoscaling.heartbeat(notice)
+    if not notice.is_reminder:
+        durations, since = outside.settings.durations, notice.failing_since or outside.clock()
+        delay = durations.backoff(notice.attempt * durations.outage_per_attempt)
+        delay = min(round(delay * outside.rng.uniform(0.8, 1)), LONGEST_PAUSE_SECONDS)
+        # Without its ticket it is an original event again, which is always valid.
+        again = replace(notice, attempt=notice.attempt + 1, ticket=None, failing_since=since)
+        outside.queues.send(again, delay)
 
 
 def _run_errand(outside: Outside, errand: Errand, stop_by: float) -> None:
@@ -77,4 +118,6 @@ def _run_errand(outside: Outside, errand: Errand, stop_by: float) -> None:
     except Conflict:
         pass  # A copy of the message got there first.
     except (Unavailable, OutOfTime) as error:
-        log(outside, logging.WARNING, f"{errand.why} failed: {error!r}", errand.instance_id)
+        outside.log(
+            logging.WARNING, f"{errand.why} failed: {error!r}", instance_id=errand.instance_id
+        )

@@ -1,11 +1,10 @@
 """Reads a queue message, in any of the forms in which AWS sends one."""
 
-import json
-import re
 from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import from_json
 
 from handover.errors import MalformedMessage, first_problem
 from handover.model.action import Transition
@@ -23,10 +22,6 @@ from handover.model.notice import (
 from handover.text import printable
 
 LARGEST_MESSAGE_BYTES = 256 * 1024
-DEEPEST_NESTING = 32
-
-# The closing quote is optional, so that an unterminated string is scanned only once.
-_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
 
 
 class _Chain(BaseModel):
@@ -61,23 +56,12 @@ def parse(body: str) -> Notice | Irrelevant:
         raise MalformedMessage(printable(first_problem(error))) from None
 
 
-def refuse_deep_nesting(text: str, deepest: int = DEEPEST_NESTING) -> None:
-    depth = 0
-    for match in _STRING_OR_BRACKET.finditer(text):
-        first = text[match.start()]
-        depth += (first in "[{") - (first in "]}")
-        if depth > deepest:
-            line = text.count("\n", 0, match.start()) + 1
-            raise MalformedMessage(f"nested deeper than {deepest} levels at line {line}")
-
-
 def _load(body: str) -> dict[str, Any]:
-    size = len(body.encode(errors="replace"))
-    if size > LARGEST_MESSAGE_BYTES:
-        raise MalformedMessage(f"{size} bytes, which is over the limit of 256 KB")
-    refuse_deep_nesting(body)
+    data = body.removeprefix("\ufeff").encode(errors="replace")
+    if len(data) > LARGEST_MESSAGE_BYTES:
+        raise MalformedMessage(f"{len(data)} bytes, which is over the limit of 256 KB")
     try:
-        message = json.loads(body.removeprefix("\ufeff"))
+        message = from_json(data)  # Unlike the standard parser, it limits the depth.
     except ValueError as error:
         raise MalformedMessage(f"not JSON: {error}") from None
     if not isinstance(message, dict):
@@ -87,33 +71,27 @@ def _load(body: str) -> dict[str, Any]:
 
 def _interpret(message: dict[str, Any]) -> Notice | Irrelevant:
     chain = _Chain.model_validate(message.get("Handover", {}))
-    kind = message.get("detail-type")
+    kind, detail = message.get("detail-type"), message.get("detail")
     if message.get("Event") == "autoscaling:TEST_NOTIFICATION":
         return Irrelevant("a test notification")
     if kind == Task.SCAN:
         return Errand(Task.SCAN)
+    if isinstance(kind, str) and kind not in (*Task, SPOT_WARNING, *DETAIL_TYPES.values()):
+        return Irrelevant(f"an event of type {printable(kind, 100)}")
+    if (kind or "detail" in message) and not isinstance(detail, dict):
+        raise MalformedMessage("detail: an EventBridge event needs an object here")
     if kind in (Task.RECOVERY_CHECK, Task.LATE_ADMISSION):
-        subject = _Instance.model_validate(_detail(message))
+        subject = _Instance.model_validate(detail)
         return Errand(Task(kind), subject.instance_id, subject.group, chain.attempt)
     if kind == SPOT_WARNING:
-        spot = _Instance.model_validate(_detail(message))
+        spot = _Instance.model_validate(detail)
         return Notice(Transition.INTERRUPT, spot.instance_id, **chain.model_dump())
-    if isinstance(kind, str) and kind not in DETAIL_TYPES.values():
-        return Irrelevant(f"an event of type {printable(kind, 100)}")
-
-    hook = _Hook.model_validate(_detail(message) if kind or "detail" in message else message)
+    hook = _Hook.model_validate(message if detail is None else detail)
     for transition, spelling in AWS_TRANSITIONS.items():
         if hook.transition == spelling:
             fields = hook.model_dump(exclude={"transition"}) | chain.model_dump()
             return Notice(transition, **fields, raised_at=_time(message))
     raise MalformedMessage(f"LifecycleTransition: unknown value {printable(hook.transition, 100)}")
-
-
-def _detail(envelope: dict[str, Any]) -> dict[str, Any]:
-    detail = envelope.get("detail")
-    if not isinstance(detail, dict):
-        raise MalformedMessage("detail: an EventBridge event needs an object here")
-    return detail
 
 
 def _time(message: dict[str, Any]) -> float | None:

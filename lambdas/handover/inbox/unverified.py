@@ -11,14 +11,14 @@ from dataclasses import replace
 from handover import observe
 from handover.decide import escalation
 from handover.decide.groups import overrides
-from handover.decide.launch import health, readiness
+from handover.decide.launch import fitness, health
 from handover.decide.verdicts import Finish, Wait, wait_out
 from handover.durations import LONGEST_PAUSE_SECONDS
 from handover.engine import lifecycle
 from handover.engine.driver import Driver
 from handover.engine.lifecycle import MOST_MISSES
 from handover.engine.perform import Live
-from handover.engine.report import Reporter, log
+from handover.engine.report import Reporter
 from handover.errors import (
     ClusterUnavailable,
     LeaseLost,
@@ -38,9 +38,10 @@ class _WithoutTable(Live):
         return action
 
 
-def let_in_without_table(outside: Outside, notice: Notice, error: Unavailable) -> bool:
+def let_in_without_table(outside: Outside, notice: Notice, error: Exception) -> bool:
     """Applies the same rule as in any other outage. True if the hook has been completed."""
-    if notice.transition is not Transition.LAUNCH or notice.raised_at is None:
+    is_launch = notice.transition is Transition.LAUNCH
+    if not (is_launch and notice.raised_at and isinstance(error, TableUnavailable)):
         return False
     tags = overrides.of(outside.group(notice.group), outside.settings).values
     timeout = outside.settings.overridden(tags).launch_timeout_seconds
@@ -51,8 +52,7 @@ def let_in_without_table(outside: Outside, notice: Notice, error: Unavailable) -
     wait = wait_out(error, outside.clock())
     clock = action.clock.stalled(wait.stall, notice.failing_since or outside.clock())
     step = Step(outside, action.but(overrides=tags, clock=clock))
-    facts = observe.refresh.surroundings(step, wait)
-    live = _WithoutTable(step)
+    facts, live = observe.refresh.surroundings(step, wait), _WithoutTable(step)
     for _ in range(2):  # the first decision may be to stop the refresh
         decision = escalation.escalate(wait, facts, step.timing)
         if decision is None or (isinstance(decision.then, Finish) and _is_seen_unready(step)):
@@ -67,7 +67,7 @@ def let_in_without_table(outside: Outside, notice: Notice, error: Unavailable) -
 
 def _is_seen_unready(step: Step) -> bool:
     with suppress(ClusterUnavailable):
-        return not step.node or bool(readiness.unreadiness(step.node, step.settings.startup_taints))
+        return bool(fitness.unready(step.node, step.timing))
     return False
 
 
@@ -81,13 +81,13 @@ def admit_late(outside: Outside, message: Errand) -> None:
         wait = Wait(str(error))
     if wait is None:
         return
-    log(outside, logging.WARNING, f"late admission: {wait.reason}", message.instance_id)
+    outside.log(logging.WARNING, f"late admission: {wait.reason}", instance_id=message.instance_id)
     if message.attempt < MOST_ADMISSION_ATTEMPTS:
         settings, attempt = outside.settings, message.attempt + 1
         # Once the table is back, this must get there before a step takes the hook for lost.
         polls = MOST_MISSES - 1 if isinstance(wait.error, TableUnavailable) else attempt
         delay = min(polls * settings.poll_seconds, LONGEST_PAUSE_SECONDS)
-        outside.queues.send_errands([(replace(message, attempt=attempt), delay)])
+        outside.queues.send(replace(message, attempt=attempt), delay)
 
 
 def _admit(outside: Outside, message: Errand) -> Wait | None:
@@ -96,29 +96,19 @@ def _admit(outside: Outside, message: Errand) -> Wait | None:
     member = outside.groups.member(message.instance_id, lambda listed: listed.is_in_service)
     if member and member.is_launching:
         return Wait("waiting for the instance to enter service")
-    if not (member and member.is_in_service and member.group == message.group):
-        _record_outcome(outside, message.instance_id)
-        return None
-    notice = Notice(Transition.LAUNCH, member.instance_id, member.group)
-    step = Step(outside, lifecycle.begin(notice, member, 1, outside.clock()))
     # Auto Scaling registers the node with attached load balancers itself.
-    if named := outside.settings.target_group_arns:
-        if not step.node or readiness.unreadiness(step.node, step.settings.startup_taints):
+    named = outside.settings.target_group_arns
+    if named and member and member.is_in_service and member.group == message.group:
+        notice = Notice(Transition.LAUNCH, member.instance_id, member.group)
+        step = Step(outside, lifecycle.begin(notice, member, 1, outside.clock()))
+        if not step.node or fitness.unready(step.node, step.timing):
             return Wait("waiting for the node to be Ready")
         for balancer in () if step.node.is_marked_leaving else step.balancers():
             if balancer.id in named and balancer.in_use and health.is_ours_to_fill(balancer):
                 outside.registrations.ensure(balancer.id, member.group, member.instance_id, 0)
-    _record_outcome(outside, member.instance_id)
-    return None
-
-
-def _record_outcome(outside: Outside, instance_id: str) -> None:
-    """The table may have been down when the hook was completed."""
-    latest = outside.state.latest(instance_id)
-    if (
-        latest
-        and latest.transition is Transition.LAUNCH
-        and latest.outcome in (None, Outcome.TAKEN)
-    ):
+    # The table may have been down when the hook was completed.
+    last = outside.state.latest(message.instance_id)
+    if last and last.transition is Transition.LAUNCH and last.outcome in (None, Outcome.TAKEN):
         finish = Finish(Outcome.UNVERIFIED, "let in unverified while the table was down")
-        outside.state.save(lifecycle.ended(latest, finish, outside.clock()))
+        outside.state.save(lifecycle.ended(last, finish, outside.clock()))
+    return None

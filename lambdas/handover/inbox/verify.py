@@ -5,10 +5,9 @@ given up, a heartbeat asks whether the hook is open.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
 
 from handover.engine import lifecycle
-from handover.errors import Unavailable
+from handover.errors import Denied, Unavailable
 from handover.model.action import Action, Transition
 from handover.model.groups import HOOKS, LEAVING, WAIT_STATES, WARMING, Member
 from handover.model.notice import Notice
@@ -16,12 +15,6 @@ from handover.outside import Outside
 
 # From the other waits an instance can come back into service under the same id.
 ORDINARY_WAITS = ("Pending:Wait", "Terminating:Wait")
-
-
-@dataclass(frozen=True)
-class Denied:
-    why: str
-    certain: bool  # or else AWS may only be lagging
 
 
 def foreign(outside: Outside, notice: Notice) -> str | None:
@@ -45,56 +38,35 @@ def mismatch(notice: Notice, member: Member | None) -> str | None:
     return None
 
 
-def heartbeat(outside: Outside, notice: Notice) -> bool:
-    """The only way to ask whether a hook is open."""
-    return outside.autoscaling.heartbeat(
-        notice.group, notice.hook, notice.instance_id, notice.token
-    )
-
-
-def keep_open(outside: Outside, action: Action) -> Action:
-    """Sends a heartbeat if one is due. A denial leaves doubt, which `still_open` then settles."""
-    now = outside.clock()
-    with suppress(Unavailable):
-        if outside.timing(action).needs_heartbeat:
-            is_open = heartbeat(outside, Notice.of(action))
-            return (
-                action.but(beat_at=now) if is_open else action.but(misses=action.hook.misses or 1)
-            )
-    return action
-
-
-def confirm(
-    outside: Outside, notice: Notice, last: Action | None, sequence: int
-) -> Action | Denied:
-    """The action that the message announces, if AWS agrees."""
+def confirm(outside: Outside, notice: Notice, last: Action | None, sequence: int) -> Action:
+    """The action that the message announces. Raises `Denied` unless AWS agrees."""
     if notice.transition is Transition.INTERRUPT:
-        member = outside.autoscaling.member(notice.instance_id)
-        return _confirm_interruption(outside, notice, member, last, sequence)
+        return _confirm_interruption(outside, notice, last, sequence)
     is_repeat = last is not None and not last.is_open and last.transition is notice.transition
-    member = member_for(outside, notice)
+    member, hook = member_for(outside, notice), None
     why_not = mismatch(notice, member)
     if member is None or (why_not and not is_seen_terminating(notice, member)):
-        return Denied(why_not or "", certain=is_repeat)
+        raise Denied(why_not or "", is_certain=is_repeat)
     incoming = lifecycle.begin(notice, member, sequence, outside.clock())
-    timeout = _hook_timeout(outside, notice)
-    incoming = incoming.but(heartbeat_seconds=timeout or incoming.hook.heartbeat_seconds)
+    with suppress(Unavailable):
+        hooks = outside.groups.known_hooks(notice.group) or outside.groups.read_hooks(notice.group)
+        if hook := hooks.get(notice.hook):
+            incoming = incoming.but(heartbeat_seconds=hook.seconds)
     # The state does not say which hook holds the instance. Ask where it may not be ours.
-    is_in_doubt = is_repeat or timeout is None or member.state == WARMING
+    is_in_doubt = is_repeat or hook is None or member.state == WARMING
     is_late = notice.raised_at is None or outside.timing(incoming).needs_heartbeat
     if not (incoming.has_hook and (is_in_doubt or is_late)):
         return incoming
-    if heartbeat(outside, notice):
-        return incoming.but(beat_at=incoming.started_at)
-    return Denied("its action has finished", certain=is_repeat)
+    if not outside.autoscaling.heartbeat(notice):
+        raise Denied("its action has finished", is_certain=is_repeat)
+    return incoming.but(beat_at=incoming.started_at)
 
 
 def member_for(outside: Outside, notice: Notice) -> Member | None:
     def confirms(member: Member) -> bool:
         # An event with a token says that the hook has come, which an older reading cannot know.
-        return not mismatch(notice, member) or (
-            is_seen_terminating(notice, member) and not notice.token
-        )
+        is_early = is_seen_terminating(notice, member) and not notice.token
+        return is_early or not mismatch(notice, member)
 
     outside.groups.fresh()
     return outside.groups.member(notice.instance_id, confirms)
@@ -102,11 +74,11 @@ def member_for(outside: Outside, notice: Notice) -> Member | None:
 
 def still_open(outside: Outside, action: Action) -> Action | Member | None:
     """The action, brought up to date, if Auto Scaling still holds its instance. Else the member."""
-    states = {
-        action.hook.wait_state,
-        *(WAIT_STATES[action.transition] if action.awaits_hook else ()),
-    }
+    if action.transition is Transition.INTERRUPT:
+        return action
+    states = {action.hook.wait_state}
     if action.awaits_hook:
+        states.update(WAIT_STATES[action.transition])
         outside.groups.fresh()
     member = outside.groups.member(action.instance_id, lambda listed: listed.state in states)
     if member is None or member.state not in states:
@@ -114,8 +86,8 @@ def still_open(outside: Outside, action: Action) -> Action | Member | None:
     now = outside.clock()
     if member.state != action.hook.wait_state:
         action = lifecycle.terminating(action, member.state, now)
-    if _must_be_sure(action, outside):
-        if not heartbeat(outside, Notice.of(action)):
+    if action.has_hook and _must_be_sure(action, outside):
+        if not outside.autoscaling.heartbeat(Notice.of(action)):
             return member
         action = action.but(beat_at=now)
     return action.but(misses=0, outcome=None)
@@ -123,8 +95,6 @@ def still_open(outside: Outside, action: Action) -> Action | Member | None:
 
 def _must_be_sure(action: Action, outside: Outside) -> bool:
     """Whether a reading that is some seconds old could make us disturb a node in service."""
-    if not action.has_hook:
-        return False
     if action.hook.misses or action.outcome or action.hook.wait_state not in ORDINARY_WAITS:
         return True
     is_ending = outside.timing(action).is_overdue or not action.phase.is_launching
@@ -136,24 +106,17 @@ def is_seen_terminating(notice: Notice, member: Member) -> bool:
     return is_ours and member.state == LEAVING
 
 
-def _hook_timeout(outside: Outside, notice: Notice) -> int | None:
-    with suppress(Unavailable, KeyError):
-        hooks = outside.groups.known_hooks(notice.group) or outside.groups.read_hooks(notice.group)
-        return hooks[notice.hook].seconds
-    return None
-
-
 def _confirm_interruption(
-    outside: Outside, notice: Notice, member: Member | None, last: Action | None, sequence: int
-) -> Action | Denied:
+    outside: Outside, notice: Notice, last: Action | None, sequence: int
+) -> Action:
+    member = outside.autoscaling.member(notice.instance_id)
     if member is None or not outside.groups.is_ours(member.group):
-        return Denied("not an instance of our groups", certain=True)
+        raise Denied("not an instance of our groups")
     if outside.settings.dry_run or not outside.group(member.group).is_served:
-        return Denied("Handover is bypassed or in a dry run", certain=True)
+        raise Denied("Handover is bypassed or in a dry run")
     request = outside.ec2.machine(notice.instance_id).spot_request
-    reclaim_at = outside.ec2.reclaim_time(request) if request else None
-    if reclaim_at is None:
-        return Denied("EC2 does not confirm the interruption", certain=request is None)
+    if not (reclaim_at := request and outside.ec2.reclaim_time(request)):
+        raise Denied("EC2 does not confirm the interruption", is_certain=request is None)
     if last and last.hook.reclaim_at == reclaim_at:
-        return Denied("this interruption is known", certain=True)
+        raise Denied("this interruption is known")
     return lifecycle.begin(notice, member, sequence, outside.clock()).but(reclaim_at=reclaim_at)

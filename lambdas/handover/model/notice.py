@@ -1,7 +1,7 @@
 """What a queue message says. It is only a hint: nothing in it is trusted until AWS agrees."""
 
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, Self
@@ -43,8 +43,9 @@ class Notice:
         hook = HOOKS.get(action.transition, "")
         return cls(action.transition, action.instance_id, action.group, hook, action.hook.token)
 
-    def again(self) -> Self:
-        return replace(self, attempt=self.attempt + 1)
+    @property
+    def about(self) -> dict[str, str]:
+        return {"instance_id": self.instance_id, "group": self.group, "transition": self.transition}
 
     def to_json(self) -> str:
         """A message in AWS's own form, plus the chain's fields."""
@@ -91,6 +92,11 @@ class Errand(Irrelevant):
     instance_id: str = ""
     group: str = ""
     attempt: int = 0
+
+    @property
+    def transition(self) -> Transition:
+        """Whose queue it takes. A scan must not wait behind a backlog of launches."""
+        return Transition.TERMINATE if self.why is Task.SCAN else Transition.LAUNCH
 
     def to_json(self) -> str:
         about = {"instance-id": self.instance_id, "group": self.group}

@@ -14,7 +14,6 @@ from handover.aws import eks
 from handover.aws.api import Aws
 from handover.aws.functions import invoke
 from handover.aws.target_groups import TargetGroups
-from handover.engine.report import log
 from handover.errors import Unavailable, ignoring
 from handover.kube.api import TLS_FAILED
 from handover.kube.cluster import require
@@ -94,7 +93,7 @@ def self_test(outside: Outside, worker: str) -> list[Problem]:
     apis = (_aws(outside.aws, list(calls)) for _, calls in by_service)
     found = _side_by_side(_kubernetes(outside), *apis, _topic(outside), _groups(outside, worker))
     for warning in (problem for problem in found if problem.only_warns):
-        log(outside, logging.WARNING, warning.text)
+        outside.log(logging.WARNING, warning.text)
     return found
 
 

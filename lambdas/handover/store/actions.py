@@ -56,7 +56,7 @@ class Actions:
         try:
             revision = self._table.put(item)
         except Conflict as error:
-            raise LeaseLost("another worker has this action") from error
+            raise LeaseLost from error
         if not action.is_open:
             with suppress(Unavailable):  # the sweep removes what is left
                 self._markers.delete(_key(action))

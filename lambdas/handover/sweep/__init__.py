@@ -18,7 +18,6 @@ from handover.decide.departure import marks
 from handover.decide.effects import PatchNode
 from handover.decide.groups import overrides
 from handover.decide.launch import readiness
-from handover.engine.report import log
 from handover.errors import Conflict, OutOfTime, Unavailable
 from handover.inbox import terminating_scan, verify
 from handover.model.action import Action
@@ -91,9 +90,9 @@ class _Sweep:
         with self._noting_trouble(), outside.time_limit.until(stop_by):
             self._keep_discovered_hooks()
 
-        outside.telemetry.measure(Metric.MISSING, self._missing)
+        outside.measure(Metric.MISSING, self._missing)
         if not self._problems:
-            outside.telemetry.measure(Metric.SWEEP_SUCCEEDED)
+            outside.measure(Metric.SWEEP_SUCCEEDED)
         return self._problems
 
     def _read_groups(self) -> None:
@@ -104,12 +103,12 @@ class _Sweep:
                 self._note_missing(f"Auto Scaling reports no group named {name}")
         for group in self._groups:
             for text in overrides.of(group, self._outside.settings).problems:
-                log(self._outside, logging.WARNING, f"sweep: {text}")
+                self._outside.log(logging.WARNING, f"sweep: {text}")
 
     def _watch_for_departures(self) -> None:
         if terminating_scan.watched(self._outside):
             delays = terminating_scan.SCAN_AFTER_SECONDS
-            self._outside.queues.send_errands((Errand(Task.SCAN), delay) for delay in delays)
+            self._outside.queues.send_all([Errand(Task.SCAN)] * len(delays), delays)
             terminating_scan.scan(self._outside)
 
     def _read_actions(self) -> None:
@@ -130,7 +129,7 @@ class _Sweep:
         with self._needed_by_workers():
             self._outside.queues.send_all(replace(Notice.of(a), is_reminder=True) for a in stalled)
         for action in stalled:
-            self._outside.telemetry.measure(Metric.REVIVED)
+            self._outside.measure(Metric.REVIVED)
             self._log(f"revived an overdue {action.transition}", action.instance_id)
 
     def _start_lost_actions(self) -> None:
@@ -169,18 +168,15 @@ class _Sweep:
     def _heartbeat(self, notices: list[Notice], most: int) -> None:
         for notice in self._share_for_this_minute(notices, most):
             with self._noting_trouble():
-                verify.heartbeat(self._outside, notice)
+                self._outside.autoscaling.heartbeat(notice)
 
     def _revive_recovery_checks(self) -> None:
         outside = self._outside
         lost_by = outside.clock() - outside.settings.durations.until_lost
         self._recoveries = list(outside.state.recoveries.all(prunes=True).values())
-        lost = [
-            (Errand(Task.RECOVERY_CHECK, recovery.instance_id), 0)
-            for recovery in self._recoveries
-            if recovery.needs_check and recovery.due_at < lost_by
-        ]
-        outside.queues.send_errands(self._share_for_this_minute(lost, MOST_REMINDERS))
+        lost = [r.instance_id for r in self._recoveries if r.needs_check and r.due_at < lost_by]
+        share = self._share_for_this_minute(lost, MOST_REMINDERS)
+        outside.queues.send_all(Errand(Task.RECOVERY_CHECK, instance_id) for instance_id in share)
 
     def _switch_back_retention(self) -> None:
         """A group that retains cannot be force-deleted, so the policy must not linger."""
@@ -312,7 +308,7 @@ class _Sweep:
     def _problem(self, text: str) -> None:
         if text not in self._problems:
             self._problems.append(text)
-            log(self._outside, logging.ERROR, f"sweep: {text}")
+            self._outside.log(logging.ERROR, f"sweep: {text}")
 
     def _log(self, text: str, instance_id: str) -> None:
-        log(self._outside, logging.INFO, f"sweep: {text}", instance_id=instance_id)
+        self._outside.log(logging.INFO, f"sweep: {text}", instance_id=instance_id)

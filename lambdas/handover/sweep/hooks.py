@@ -15,7 +15,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from handover.decide.groups import hooks
-from handover.engine.report import log
 from handover.errors import GroupMissing, Unavailable, try_all
 from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Action
@@ -124,4 +123,4 @@ class HookReconciler:
         return hooks.mark(self.outside.wiring.name, hooks.BY_SWEEP)
 
     def _log(self, text: str, group: str) -> None:
-        log(self.outside, logging.INFO, f"sweep: {text}", group=group)
+        self.outside.log(logging.INFO, f"sweep: {text}", group=group)

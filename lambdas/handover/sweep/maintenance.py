@@ -3,7 +3,7 @@
 import logging
 
 from handover.decide.groups import replacing
-from handover.engine.report import log, tell_teams
+from handover.engine.report import tell_teams
 from handover.model.groups import HOOKS, REFRESHING, Group, Member
 from handover.model.notifications import Kind, Notification
 from handover.observe.losses import Inspector
@@ -33,13 +33,13 @@ def replace_one(outside: Outside) -> None:
             continue
         if why_not := _objection(outside, member, group):
             text = f"sweep: cannot replace it ahead of its {event.code} yet: {why_not}"
-            log(outside, logging.WARNING, text, event.instance_id, group=group.name)
+            outside.log(logging.WARNING, text, instance_id=event.instance_id, group=group.name)
             continue
         replaced = member.instance_id, group.name, outside.clock()
         outside.state.replaced.save("maintenance", replaced, revision)
         outside.autoscaling.replace(member.instance_id)
         text = f"sweep: replacing it ahead of its {event.code}"
-        log(outside, logging.INFO, text, event.instance_id, group=group.name)
+        outside.log(logging.INFO, text, instance_id=event.instance_id, group=group.name)
         return
 
 
