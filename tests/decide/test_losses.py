@@ -2,7 +2,7 @@
 
 from handover.decide import losses
 from handover.model.controllers import Controller, DisruptionBudget
-from handover.model.losses import Budgeted, Contents, Disk, Resident
+from handover.model.losses import Contents, Disk, Resident
 from handover.model.objects import Node
 from handover.model.volumes import PersistentVolume, VolumeClaim
 from tests.decide import builders
@@ -46,7 +46,7 @@ def under(desired, *others, own=None, owners=(), **status):
         name="b", selector={}, desired_healthy=desired, expected_pods=1 + len(others),
         owners=owners, **status,
     )  # fmt: skip
-    return Resident(own, budgets=(Budgeted(budget, (own, *others)),))
+    return Resident(own, budgets=(budget,), budgeted=(own, *others))
 
 
 IGNORES_EVICTIONS = [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]

@@ -14,7 +14,8 @@ from rich.live import Live
 
 from handover.aws.autoscaling import as_group, as_refresh
 from handover.aws.table import KEEP_SECONDS
-from handover.decide import escalation, losses
+from handover.decide import losses
+from handover.decide.departure.obstacles import remedy_for
 from handover.errors import HandoverError, Unavailable
 from handover.model.action import Action
 from handover.model.groups import RUNNING_REFRESH
@@ -211,7 +212,7 @@ def _obstacle(action: Action) -> str:
         return action.reason
     if not action.alarmed:
         return ""
-    if remedy := next((text for sign, text in escalation.REMEDIES if sign in action.reason), ""):
+    if remedy := remedy_for(action.reason):
         return f"{action.reason} {REMEDY}{remedy})"
     return next((text for text in reversed(action.warnings) if REMEDY in text), "")
 

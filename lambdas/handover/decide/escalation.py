@@ -7,8 +7,8 @@ reach one, it holds the hook too, and objects to the refresh if the doubt lasts.
 
 from dataclasses import dataclass, replace
 
-from handover.decide import losses
 from handover.decide.departure import termination
+from handover.decide.departure.obstacles import with_remedy
 from handover.decide.effects import Alarm, Effect, ObjectToRefresh, Retain, Share, Warn, remember
 from handover.decide.launch import gate
 from handover.decide.timing import Timing
@@ -19,20 +19,13 @@ from handover.model.groups import Group
 from handover.model.losses import Loss
 from handover.model.refreshes import Ground
 from handover.settings import OVERTIME_SECONDS
-from handover.text import SEPARATOR, joined, storable
+from handover.text import joined, storable
 
 # While the old node is still there, a launch can sit out a long outage of ours.
 OUTAGE_IN_REFRESH_SECONDS = 1800
 # While heartbeats fail, a drain starts evicting at this share of the hook's heartbeat timeout.
 EVICT_WITHOUT_HEARTBEATS = 1 / 2
 NO_CLUSTER = "ResourceNotFoundException"
-# For the obstacles that a drain meets as it goes, by a sign in the reason for its wait.
-REMEDIES = (
-    ("PodDisruptionBudget", "mend the pods that are down, or change the budget"),
-    ("waiting for another healthy target", "find out why no other node turns healthy there"),
-    ("waiting for another pod", f"let a replacement start, or {losses.ACCEPT_GAP}"),
-    ("waiting for the other members", f"mend the member that is down, or {losses.ACCEPT_GAP}"),
-)
 
 
 @dataclass(frozen=True)
@@ -93,13 +86,13 @@ def _cause_for_alarm(wait: Wait, facts: Surroundings, timing: Timing) -> str | N
     if certain := [str(loss) for loss in facts.losses or () if loss.is_lasting or is_overdue]:
         return joined(certain)
     if now >= timing.half_time and timing.is_blocked(wait):
-        return f"blocked with half the drain timeout gone, {_with_remedy(wait.reason)}"
+        return f"blocked with half the drain timeout gone, {with_remedy(wait.reason)}"
     # Any wait may turn out to be endless, and a drain that is held has no other end.
     changed_at = action.timeline[-1].at if action.timeline and wait.reason == action.reason else now
     moved_at = max(changed_at, action.chain.shrunk_at, wait.moved_at)
     stands_still = now >= moved_at + timing.durations.until_blocked
     if is_overdue and stands_still and timing.settings.on_drain_timeout == "hold":
-        return f"blocked with the drain timeout gone, {_with_remedy(wait.reason)}"
+        return f"blocked with the drain timeout gone, {with_remedy(wait.reason)}"
     return None
 
 
@@ -176,13 +169,3 @@ def _overdue_launch(wait: Wait, facts: Surroundings, timing: Timing) -> Decision
     if settings.strict_launches or ((facts.is_refreshing or action.alarmed) and not is_needed):
         return None
     return gate.let_in_unverified(wait.reason, None)
-
-
-def _with_remedy(reason: str) -> str:
-    """The clause that has a remedy comes first, so that people see it in a brief text too."""
-    clauses = reason.split(SEPARATOR)
-    for sign, remedy in REMEDIES:
-        if clause := next((clause for clause in clauses if sign in clause), None):
-            clauses.remove(clause)
-            return SEPARATOR.join([f"{clause} (to go on, {remedy})", *clauses])
-    return reason

@@ -195,7 +195,7 @@ class Driver:
 
     def _run_phase(self) -> Verdict:
         step = self.step
-        with step.outside.time_limit.until(step.stop_by):
+        with step.in_time():
             decision = lifecycle.decide(step)
         step.action = step.action.but(node=step.node_name)
         return self.apply(decision)
@@ -240,7 +240,7 @@ class Driver:
                 break
 
     def _evict(self, wait: Wait) -> Verdict:
-        with self.step.outside.time_limit.until(self.step.stop_by):
+        with self.step.in_time():
             decision = lifecycle.ask(self.step, lifecycle.MOVE_PODS)
         return self.apply(decision) if isinstance(decision.then, Again) else wait
 

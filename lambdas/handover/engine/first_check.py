@@ -13,6 +13,7 @@ from handover.engine.report import Reporter, tell_teams
 from handover.errors import OutOfTime, Unavailable
 from handover.model.groups import Refresh
 from handover.model.losses import Loss, LossKind
+from handover.model.notifications import Kind
 from handover.model.objects import Node
 from handover.model.refreshes import FirstCheck, Ground
 from handover.observe.losses import Inspector
@@ -38,15 +39,15 @@ def take_round(step: Step) -> None:
     found = [each for each in found if each[1].kind in NEVER_BROKEN or not record.is_way_back]
     if lasting := [loss for _, loss in found]:
         why = joined([str(loss) for loss in lasting])
-        Reporter(step).loss_ahead(why, found[0][0])
+        Reporter(step).raise_alarm(Kind.LOSS_AHEAD, why, found[0][0])
         refresh_owner.object_to(step, Ground.LASTING_LOSS, why)
     elif check.trouble and step.now > refresh.started_at + OUTAGE_IN_REFRESH_SECONDS:
         why = f"the old nodes cannot be checked for what they would lose: {check.trouble}"
         refresh_owner.object_to(step, Ground.UNCHECKED_LAUNCH, why)
     refresh_owner.note(step, refresh, lambda record: record.but(first_check=check))
-    with step.outside.time_limit.until(step.stop_by):
+    with step.in_time():
         held = f"the nodes of group {step.action.group}"
-        tell_teams(step.outside, (loss.obstacle for loss in lasting), held)
+        tell_teams(step.outside, lasting, held)
 
 
 def _round(
@@ -55,7 +56,7 @@ def _round(
     found: list[tuple[Node, Loss]] = []
     until = min(step.now + ROUND_SECONDS, (step.now + step.stop_by) / 2)
     try:
-        with step.outside.time_limit.until(step.stop_by):
+        with step.in_time():
             old = dict(_old_nodes(step, refresh))
             leaving = frozenset(node.name for node in old.values())
             inspector = Inspector(

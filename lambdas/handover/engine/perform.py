@@ -17,6 +17,7 @@ from handover.model.action_parts import CutOff
 from handover.model.controllers import DisruptionBudget
 from handover.model.drain_queue import ForcedNode, QueuePosition
 from handover.model.notice import Errand, Notice, Task
+from handover.model.notifications import Kind
 from handover.model.objects import Pod
 from handover.model.recovery import Recovery
 from handover.model.refreshes import Ground
@@ -90,7 +91,7 @@ class Live:
             case effects.ObjectToRefresh(ground, why):
                 refresh_owner.object_to(step, ground, why)
             case effects.Alarm(why):
-                Reporter(step).blocked(why)
+                Reporter(step).raise_alarm(Kind.DRAIN_BLOCKED, why)
             case effects.Warn(text):
                 Reporter(step).warned(text)
             case effects.PatchNode(node, patch):

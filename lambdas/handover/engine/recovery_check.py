@@ -4,6 +4,7 @@ The checks are a chain of messages of their own, since they outlive the hook. Th
 chain that has ended early, so a check that meets an error just ends.
 """
 
+import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -20,6 +21,7 @@ from handover.engine.refresh_watch import Watch
 from handover.engine.report import Reporter
 from handover.errors import Conflict, OutOfTime, RateLimited
 from handover.kube import workloads
+from handover.model.notifications import Kind
 from handover.model.recovery import Awaited, Recovery
 from handover.observe.step import Step
 from handover.outside import Outside
@@ -66,7 +68,7 @@ class _Check:
         record = self.record.but(watches=watch.is_its_turn())
         elsewhere = step.short_in_other_groups() if record.refresh_id else []
         reviews: list[Awaited | None] = []
-        with suppress(OutOfTime, RateLimited), step.outside.time_limit.until(step.stop_by):
+        with suppress(OutOfTime, RateLimited), step.in_time():
             if record.watches and len(record.awaited) < watch.MOST_AWAITED:
                 record = record.but(awaited=(*record.awaited, *watch.newly_failing(elsewhere)))
             for awaited in record.awaited if record.is_followed else ():
@@ -83,13 +85,15 @@ class _Check:
         timing = step.settings, step.now
         verdict = recovery.verdict(record, *timing)
         if verdict and not recovery.awaits_other_verdict(record, step.recoveries(), *timing):
-            Reporter(step).overdue(verdict[1], in_refresh=record.refresh_id is not None)
             if record.refresh_id:
+                Reporter(step).raise_alarm(Kind.RECOVERY_OVERDUE, verdict[1])
                 refresh_owner.object_to(step, *verdict)
+            else:
+                Reporter(step).log(logging.ERROR, f"overdue: {verdict[1]}", reason=verdict[1])
             record = state.save_recovery(record.but(is_reported=True, on_trial={}))
         ask_for_check(step.outside, record)
         if record.watches:
-            with suppress(Conflict, OutOfTime), step.outside.time_limit.until(step.stop_by):
+            with suppress(Conflict, OutOfTime), step.in_time():
                 Watch(step, record).move_stuck_pods()
 
     def _can_try(self, watch: Watch) -> bool:

@@ -13,6 +13,7 @@ from handover.decide import refresh as rules
 from handover.engine.report import Reporter
 from handover.errors import GroupMissing, TableUnavailable, Unavailable
 from handover.model.groups import Refresh
+from handover.model.notifications import Kind
 from handover.model.refreshes import Course, Ground, Objection, RefreshRecord, Ruling
 from handover.observe.step import Step
 from handover.telemetry import Metric
@@ -24,13 +25,8 @@ STOPS = (Course.CANCEL, Course.ROLL_BACK)
 def object_to(step: Step, ground: Ground, why: str) -> None:
     if not (refresh := _refresh_of(step, read_since=step.now)):
         return
-    objection = Objection(
-        ground=ground,
-        instance_id=step.action.instance_id,
-        why=storable(why),
-        at=step.now,
-        capacity=step.outside.group(step.action.group).desired,
-    )
+    own, capacity, why = step.action.instance_id, step.known_group.desired, storable(why)
+    objection = Objection(ground=ground, instance_id=own, why=why, at=step.now, capacity=capacity)
     try:
         record = note(step, refresh, lambda record: rules.with_objection(record, objection))
     except TableUnavailable:
@@ -84,7 +80,7 @@ def _carry_out(step: Step, refresh: Refresh, ruling: Ruling) -> bool:
     try:
         is_undone = ruling.course is Course.ROLL_BACK and autoscaling.roll_back_refresh(group)
         if is_undone or autoscaling.stop_refresh(group, refresh.id):
-            Reporter(step).refresh_stopped(ruling.why)
+            Reporter(step).raise_alarm(Kind.REFRESH_STOPPED, ruling.why)
     except Unavailable as error:
         if not error.code.startswith("AccessDenied"):
             raise

@@ -1,10 +1,11 @@
 """Turns what happens into logs, metrics, Events and notifications."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 from handover.decide.departure import marks, obstacles
 from handover.decide.verdicts import Wait
@@ -27,6 +28,13 @@ NOTIFIED_OUTCOMES = {
     Outcome.RETAINED: Kind.NODE_RETAINED,
     Outcome.ABANDONED: Kind.LAUNCH_ABANDONED,
     Outcome.UNVERIFIED: Kind.LAUNCH_UNVERIFIED,
+}
+
+ALARMS = {
+    Kind.DRAIN_BLOCKED: (Metric.BLOCKED_DRAIN, logging.DEBUG, ""),  # The drain warns of it too.
+    Kind.LOSS_AHEAD: (Metric.BLOCKED_DRAIN, logging.ERROR, ""),
+    Kind.RECOVERY_OVERDUE: (Metric.RECOVERY_OVERDUE, logging.ERROR, "overdue: "),
+    Kind.REFRESH_STOPPED: (Metric.REFRESH_STOPPED, logging.WARNING, "stopped the refresh: "),
 }
 
 
@@ -78,45 +86,26 @@ class Reporter:
         step, outside, node = self.step, self.step.outside, self.step.node_as_read
         if step.is_rehearsal or isinstance(wait.error, ClusterUnavailable):
             return
-        due = obstacles.worth_telling(wait, step.timing)
-        with outside.time_limit.until(step.stop_by):
-            # The next step may begin when it is due, and a patch would then be in its way.
-            with (
-                suppress(Unavailable, Conflict, OutOfTime),
-                outside.time_limit.until(step.action.chain.due_at),
-            ):
-                for mark in marks.show_wait(node, step.timing) if node else ():
-                    outside.cluster.patch("nodes", mark.node, mark.patch)
-            tell_teams(outside, self._with_budgets(due), f"node {step.action.node}")
+        # The next step may begin when it is due, and a patch would then be in its way.
+        with suppress(Unavailable, Conflict, OutOfTime), step.in_time(step.action.chain.due_at):
+            for mark in marks.show_wait(node, step.timing) if node else ():
+                outside.cluster.patch("nodes", mark.node, mark.patch)
+        due = chain.from_iterable(map(self._addressed, obstacles.worth_telling(wait, step.timing)))
+        with step.in_time():
+            tell_teams(outside, due, f"node {step.action.node}")
 
-    def _with_budgets(self, found: list[Obstacle]) -> Iterator[Obstacle]:
+    def _addressed(self, obstacle: Obstacle) -> list[Obstacle]:
         """An eviction's refusal does not give its budget's UID."""
-        for obstacle in found:
-            if obstacle.is_of_budget and isinstance(pod := obstacle.holder, Pod):
-                yield from (replace(obstacle, holder=each) for each in self.step.budgets_of(pod))
-            else:
-                yield obstacle
+        if obstacles.BUDGET in obstacle.text and isinstance(pod := obstacle.holder, Pod):
+            return [replace(obstacle, holder=budget) for budget in self.step.budgets_of(pod)]
+        return [obstacle]
 
-    def blocked(self, why: str) -> None:
-        self.measure(Metric.BLOCKED_DRAIN)
-        self._notify(Kind.DRAIN_BLOCKED, why)
-
-    def loss_ahead(self, why: str, node: Node) -> None:
-        """It is about an old node, and not about the launch that has checked it."""
-        self.log(logging.ERROR, why, reason=why)
-        self.measure(Metric.BLOCKED_DRAIN)
-        self._notify(Kind.LOSS_AHEAD, why, node)
-
-    def overdue(self, why: str, *, in_refresh: bool) -> None:
-        self.log(logging.ERROR, f"overdue: {why}", reason=why)
-        if in_refresh:
-            self.measure(Metric.RECOVERY_OVERDUE)
-            self._notify(Kind.RECOVERY_OVERDUE, why)
-
-    def refresh_stopped(self, why: str) -> None:
-        self._notify(Kind.REFRESH_STOPPED, why)
-        self.measure(Metric.REFRESH_STOPPED)
-        self.log(logging.WARNING, f"stopped the instance refresh: {why}")
+    def raise_alarm(self, kind: Kind, why: str, node: Node | None = None) -> None:
+        """With a node, it is about that one, and not about the launch that has checked it."""
+        metric, level, heading = ALARMS[kind]
+        self.log(level, heading + why, reason=why)
+        self.measure(metric)
+        self._notify(kind, why, node)
 
     def ended(self, outcome: Outcome) -> None:
         action, reason = self.step.action, self.step.action.reason
@@ -134,7 +123,7 @@ class Reporter:
         """An Event is never worth a failed step, nor a wait for a cluster that is down."""
         step, outside, action = self.step, self.step.outside, self.step.action
         if action.node and not (step.is_rehearsal or step.is_cluster_down):
-            with suppress(Unavailable, OutOfTime), outside.time_limit.until(step.stop_by):
+            with suppress(Unavailable, OutOfTime), step.in_time():
                 reason = f"Handover{action.phase.capitalize()}"
                 outside.cluster.record_event(action.node, reason, brief(text), warning, step.now)
 
@@ -144,5 +133,5 @@ class Reporter:
         if outside.topic and not step.is_rehearsal:
             own = action.instance_id, action.node or action.instance_id
             about = action.group, *((other.instance_id, other.name) if other else own)
-            with suppress(Unavailable, OutOfTime), outside.time_limit.until(step.stop_by):
+            with suppress(Unavailable, OutOfTime), step.in_time():
                 outside.state.post(Notification(kind, *about, brief(why), step.now))

@@ -25,41 +25,24 @@ class LossKind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Loss:
-    kind: LossKind
-    subject: str  # a kind and a name, such as "PersistentVolumeClaim shop/data"
-    text: str  # what would be lost, as a clause
-    remedy: str  # an imperative
-    pod: Pod | None = None  # the one that has to stay
-    is_lasting: bool = True  # waiting cannot cure it
-    waivable_on: tuple[Object, ...] = ()
-    holder: Object | None = None  # the claim or the budget that is in the way, if not the pod
-
-    def __str__(self) -> str:
-        return f"blocked by {self.subject}: {self.text} (to go on, {self.remedy})"
-
-    @property
-    def obstacle(self) -> "Obstacle":
-        holder = self.holder or self.pod
-        assert holder
-        return Obstacle(holder, self.text, self.remedy, self.is_lasting)
-
-
-@dataclass(frozen=True)
 class Obstacle:
     """What a team has to hear about one of its objects."""
 
     holder: Object
-    text: str
-    remedy: str
-    is_lasting: bool = False
-    is_of_budget: bool = False  # the holder is a pod, and its budget is what is in the way
+    text: str  # what is in the way, or would be lost, as a clause
+    remedy: str  # an imperative
+    is_lasting: bool = False  # waiting cannot cure it
 
 
-@dataclass(frozen=True)
-class Budgeted:
-    budget: DisruptionBudget
-    pods: tuple[Pod, ...] = ()  # all that it covers, read only if it allows no eviction
+@dataclass(frozen=True, kw_only=True)
+class Loss(Obstacle):
+    kind: LossKind
+    subject: str  # a kind and a name, such as "PersistentVolumeClaim shop/data"
+    pod: Pod | None = None  # the one that has to stay
+    waivable_on: tuple[Object, ...] = ()
+
+    def __str__(self) -> str:
+        return f"blocked by {self.subject}: {self.text} (to go on, {self.remedy})"
 
 
 @dataclass(frozen=True)
@@ -69,7 +52,8 @@ class Resident:
     pod: Pod
     owner: Controller | None = None  # its workload or its Job, read only if something is at stake
     stranded_volume: PersistentVolume | None = None  # no node that stays could use it for this pod
-    budgets: tuple[Budgeted, ...] = ()
+    budgets: tuple[DisruptionBudget, ...] = ()
+    budgeted: tuple[Pod, ...] = ()  # all under its budget, read only if that allows no eviction
     siblings: tuple[Pod, ...] = ()  # read only if one of them is known to be broken
     claims: tuple[VolumeClaim, ...] = ()  # read with its owner
 

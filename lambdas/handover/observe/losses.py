@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ from handover.fleet.cache import Cache
 from handover.kube import workloads
 from handover.model.controllers import Controller
 from handover.model.groups import Group
-from handover.model.losses import Budgeted, Contents, Disk, Loss, Resident
+from handover.model.losses import Contents, Disk, Loss, Resident
 from handover.model.objects import Node, Object, Pod
 from handover.model.selectors import Selector
 from handover.model.volumes import PersistentVolume, VolumeClaim
@@ -44,6 +44,7 @@ class Inspector:
     def __post_init__(self) -> None:
         self._cluster, self._began_at = self.outside.cluster, self.outside.clock()
         self._cache = Cache(None, self.outside.clock)
+        self._settings = self.settings or overrides.settings_for(self.group, self.outside.settings)
 
     def losses_on(self, node: Node, pods: Iterable[Pod] | None = None) -> list[Loss]:
         """Looking ahead, a broken pod here can also reveal a last pod on another leaving node."""
@@ -65,18 +66,14 @@ class Inspector:
         found = losses.of(replace(contents, residents=tuple(owned)), settings, now)
         return list({str(loss): loss for loss in found}.values())
 
-    @cached_property
-    def _settings(self) -> Settings:
-        return self.settings or overrides.settings_for(self.group, self.outside.settings)
-
     def _resident(self, node: Node, pod: Pod) -> Resident:
         if pod.stays_with_node or pod.is_finished or pod.is_deleting:
             return Resident(pod)
         zonal = (v for v in self._volumes_of(pod) if v.node_terms and not v.is_stored_on(node))
         stranded = next((v for v in zonal if pod.is_serving and not self._has_room(pod, v)), None)
         budgets = self.outside.budgets_of(pod, self._began_at) if self.looks_ahead else ()
-        covered = (self._pods(b.namespace, b.selector) if b.is_shut else () for b in budgets)
-        return Resident(pod, None, stranded, tuple(map(Budgeted, budgets, covered)))
+        budgeted = (self._pods(b.namespace, b.selector) for b in budgets if b.is_shut)
+        return Resident(pod, None, stranded, budgets, next(budgeted, ()))
 
     def _has_room(self, pod: Pod, volume: PersistentVolume) -> bool:
         def read() -> bool:

@@ -1,7 +1,8 @@
 """One worker's turn at one action: what it has read so far. Nothing here writes."""
 
+import math
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -29,7 +30,7 @@ from handover.settings import Settings
 class Step:
     outside: Outside
     action: Action  # only the driver changes this
-    stop_by: float = float("inf")
+    stop_by: float = math.inf
     acts: bool = True  # a recovery's check only looks, so an older reading of the groups will do
     is_cluster_down: bool = False
     without_cluster: bool = False  # it goes on as if there were no Node
@@ -61,6 +62,9 @@ class Step:
     @property
     def now(self) -> float:
         return self.outside.clock()
+
+    def in_time(self, until: float = math.inf) -> AbstractContextManager[None]:
+        return self.outside.time_limit.until(min(until, self.stop_by))
 
     def forget_reads(self) -> None:
         self.__dict__.pop("node", None)

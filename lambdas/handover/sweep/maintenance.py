@@ -71,12 +71,10 @@ def _lasting_loss(outside: Outside, member: Member, group: Group) -> str | None:
     if not (node := outside.node_of(instance_id, now)):
         return None
     losses = Inspector(outside, group, lambda name: name == node.name, now).losses_on(node)
-    if not (why := summary([str(loss) for loss in losses if loss.is_lasting])):
-        return None
-    tell_teams(outside, (loss.obstacle for loss in losses if loss.is_lasting), f"node {node}")
-    if outside.topic:
+    lasting = [loss for loss in losses if loss.is_lasting]
+    tell_teams(outside, lasting, f"node {node}")
+    if (why := summary(list(map(str, lasting)))) and outside.topic:
         text = f"EC2 has scheduled an event for it, and its replacement is {why}"
-        outside.state.post(
-            Notification(Kind.LOSS_AHEAD, group.name, instance_id, node.name, text, now)
-        )
+        news = Notification(Kind.LOSS_AHEAD, group.name, instance_id, node.name, text, now)
+        outside.state.post(news)
     return why

@@ -49,7 +49,7 @@ def _keep_serving(facts: Leaving, last_of: list[TargetContext]) -> Iterator[last
     """A pod that stays on the node goes on being served."""
     for loss in facts.losses:
         if loss.pod and loss.pod.is_serving and pods.takes_local_traffic(loss.pod, facts.services):
-            yield last_target.Remedy(str(loss), blocked=True, obstacle=loss.obstacle)
+            yield last_target.Remedy(str(loss), blocked=True, obstacle=loss)
     remaining = any(
         pod.is_serving
         and not (pod.stays_with_node or pods.takes_local_traffic(pod, facts.services))

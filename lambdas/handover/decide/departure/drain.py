@@ -86,5 +86,5 @@ def _wait(verdicts: tuple[Verdict, ...], facts: PodsOnNode, timing: Timing) -> W
     elif held or finishing or data:
         moments.append(now + durations.backoff(timing.waited(is_blocked=blocked)))
     kind = WaitKind.STRANDED if is_stranded else WaitKind.ORDINARY
-    found = tuple(obstacles.among((*held, *finishing), facts.losses))
+    found = obstacles.among((*held, *finishing), facts.losses)
     return Wait(joined(reasons), min(moments), blocked, kind, None, facts.moved_at, found)
