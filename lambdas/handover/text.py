@@ -1,7 +1,6 @@
 """Text is stored complete and shown brief. What comes from outside is inert in both."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 LONGEST_TEXT = 1000
@@ -12,7 +11,7 @@ SEPARATOR = "; "
 # Five or more names, as in "a, b, c, d and e". The groups are the first three, and the others.
 MANY_NAMES = re.compile(r"(?<!\S)((?:[^\s,]+, ){2}[^\s,]+)((?:, [^\s,]+)+) and [^\s,]+")
 LEFT_OUT = re.compile(r"; and \d+ more\b")
-WAIT_FOR_PODS = re.compile(r"waiting for pods? (.+) to (stop|finish)")
+WORD = re.compile(r"[^\s,;]+")
 
 
 def shortened(text: str, limit: int = LONGEST_TEXT) -> str:
@@ -34,36 +33,22 @@ def storable(text: str) -> str:
 
 
 def joined(reasons: Iterable[str]) -> str:
-    """All of them, each once. Pods that are awaited for the same thing share a clause."""
-    clauses: dict[str, list[str]] = defaultdict(list)
-    for reason in dict.fromkeys(reasons):
-        wait = WAIT_FOR_PODS.fullmatch(reason)
-        clauses[wait[2] if wait else reason] += [wait[1]] if wait else []
-    return SEPARATOR.join(_for_pods(pods, key) if pods else key for key, pods in clauses.items())
+    return SEPARATOR.join(dict.fromkeys(reasons))
 
 
-def _for_pods(pods: list[str], verb: str) -> str:
-    *others, last = pods
-    names = f"pods {', '.join(others)} and {last}" if others else f"pod {last}"
-    return f"waiting for {names} to {verb}"
-
-
-def _reasons_in(text: str) -> set[str]:
-    reasons = set()
-    for clause in text.split(SEPARATOR):
-        if wait := WAIT_FOR_PODS.fullmatch(clause):
-            reasons |= {_for_pods([pod], wait[2]) for pod in re.split(", | and ", wait[1])}
-        else:
-            reasons.add(clause)
-    return reasons
+def waiting_for_pods(pods: Sequence[object], verb: str) -> list[str]:
+    """Pods that are awaited for the same thing share a clause."""
+    names = " and ".join(filter(None, [", ".join(map(str, pods[:-1])), *map(str, pods[-1:])]))
+    return [f"waiting for {'pods' if pods[1:] else 'pod'} {names} to {verb}"] if pods else []
 
 
 def is_news(text: str, before: str) -> bool:
     """It differs, and by more than that a list which is still long has shrunk."""
-    reasons, clauses = _reasons_in(text), text.count(SEPARATOR) + 1
-    has_shrunk = len(reasons) > MOST_SHOWN and reasons <= _reasons_in(before)
+    clauses = text.count(SEPARATOR) + 1
+    is_long = clauses + text.count(", ") + text.count(" and ") > MOST_SHOWN
     is_same_wait = clauses > MOST_SHOWN or clauses == before.count(SEPARATOR) + 1
-    return text != before and not (has_shrunk and is_same_wait)
+    has_shrunk = {*WORD.findall(text)} <= {*WORD.findall(before)}
+    return text != before and not (is_long and is_same_wait and has_shrunk)
 
 
 def fitted(texts: Sequence[str], room: int = LONGEST_STORED) -> list[str]:

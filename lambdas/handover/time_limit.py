@@ -1,12 +1,12 @@
 """Ends work in time for its invocation, however slow or many its calls are."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from handover.aws.api import Aws, Reply
 from handover.errors import OutOfTime
-from handover.kube.api import Answer, Kube
+from handover.kube.api import Answer, Fields, Kube
 
 # A call that starts just inside a limit can take this long.
 LONGEST_CALL_SECONDS = 15
@@ -33,13 +33,7 @@ class TimeLimit:
         self._check()
         return self._aws.call(service, operation, **parameters)
 
-    def request(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, str | int] | None = None,
-        body: Mapping[str, Any] | None = None,
-    ) -> Answer:
+    def request(self, method: str, path: str, query: Fields = None, body: Fields = None) -> Answer:
         self._check()
         return self._kube.request(method, path, query, body)
 

@@ -1,7 +1,7 @@
 """Targets are taken out, but never the last healthy one while another can come."""
 
 from handover.decide.departure import deregister
-from handover.decide.departure.leaving import Host, Leaving, LocalEndpoints
+from handover.decide.departure.leaving import Leaving, LocalEndpoints
 from handover.decide.timing import Timing
 from handover.model.balancers import Kind, Owner
 from handover.model.controllers import DisruptionBudget
@@ -329,7 +329,7 @@ def on(node_name, name, **fields):
 
 
 HERE = node(labels={"topology.kubernetes.io/zone": "a"})
-HOSTS = {"n2": Host("i-2", "b"), "n3": Host("i-3", "a")}
+HOSTS = {"n2": node(provider_id="aws:///b/i-2"), "n3": node(provider_id="aws:///a/i-3")}
 IN_B = on("n2", "web-2")
 ZONE = "waiting for another healthy target in zone a of target group web"
 GAP = "warn that zone a of target group web loses its last healthy target"

@@ -12,7 +12,7 @@ from handover.kube.cluster import Cluster
 from handover.model.objects import TARGET_NODES_ANNOTATION, Pod, Service
 from handover.model.selectors import Requirement
 from handover.settings import Settings
-from handover.text import brief, fitted, is_news, joined
+from handover.text import brief, fitted, is_news, joined, waiting_for_pods
 from handover_cdk.settings import StackSettings
 from tests.handover.scripted import Scripted
 
@@ -152,7 +152,7 @@ def test_people_get_the_first_few_and_a_count_of_the_rest(text, shown):
 
 
 def stopping(pods, *others):
-    return joined([*others, *(f"waiting for pod {pod} to stop" for pod in pods)])
+    return joined([*others, *waiting_for_pods(list(pods), "stop")])
 
 
 def test_pods_that_are_awaited_alike_share_a_clause():

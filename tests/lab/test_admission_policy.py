@@ -130,8 +130,8 @@ async def assert_warns_once(lab, worker, view, resource, name):
     stored = await lab.admin.get(resource, name)
     target = view.model_validate(stored)
     for _ in range(2):
-        event = f"node-handover.{target.uid}.1", "HandoverBlocked", "Mend it.", 0
-        await asyncio.to_thread(worker.cluster.warn_on, target, *event)
+        event, name = (target, "HandoverBlocked", "Mend it.", 0), f"node-handover.{target.uid}.1"
+        await asyncio.to_thread(worker.cluster.post_event, *event, kind="Warning", name=name)
 
     # These are the fields by which `kubectl describe` looks for Events.
     about = {"kind": stored["kind"], "name": name, "namespace": target.namespace, "uid": target.uid}
@@ -160,7 +160,8 @@ async def test_handover_can_mark_a_node_and_change_nothing_else_of_it(lab):
         noted = annotations({names.WAITING_ANNOTATION: "waiting for pod default/web to stop"})
         assert await worker.refusal("nodes", machine.name, noted, query="") == ""
         await apply(marks.clear)
-        await asyncio.to_thread(worker.cluster.record_event, machine.name, "Drained", "", False, 0)
+        event = Node(name=machine.name), "Drained", "", 0
+        await asyncio.to_thread(worker.cluster.post_event, *event, kind="Normal")
 
     node = await lab.admin.get("nodes", machine.name)
     assert node["metadata"]["labels"][names.EXCLUSION_LABEL] == "false"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -13,15 +13,10 @@ from handover.model.groups import HOOKS, RUNNING_REFRESH, Group, Hook, Member, R
 from handover.model.notice import Notice
 
 if TYPE_CHECKING:
-    from types_boto3_autoscaling.type_defs import (
-        AutoScalingGroupTypeDef,
-        AutoScalingInstanceDetailsTypeDef,
-        DesiredConfigurationOutputTypeDef,
-        InstanceRefreshTypeDef,
-        InstanceTypeDef,
-        LaunchTemplateSpecificationTypeDef,
-        LifecycleHookTypeDef,
-    )
+    from types_boto3_autoscaling import type_defs as shapes
+
+    Configured = shapes.AutoScalingGroupTypeDef | shapes.DesiredConfigurationOutputTypeDef
+    Instance = shapes.InstanceTypeDef | shapes.AutoScalingInstanceDetailsTypeDef
 
 NO_ROLLBACK = ("ActiveInstanceRefreshNotFound", "IrreversibleInstanceRefresh", "ValidationError")
 MOST_GROUPS_PER_CALL = 100
@@ -33,12 +28,11 @@ class AutoScaling:
         self._list = partial(listing, aws, "autoscaling")
 
     def member(self, instance_id: str) -> Member | None:
-        instances: Iterator[AutoScalingInstanceDetailsTypeDef] = self._list(
-            "DescribeAutoScalingInstances", "AutoScalingInstances", InstanceIds=[instance_id]
-        )
+        which = {"InstanceIds": [instance_id]}
+        instances = self._list("DescribeAutoScalingInstances", "AutoScalingInstances", **which)
         return next((_member(raw, raw["AutoScalingGroupName"]) for raw in instances), None)
 
-    def described(self, **selection: Any) -> list[AutoScalingGroupTypeDef]:
+    def described(self, **selection: Any) -> list[shapes.AutoScalingGroupTypeDef]:
         selection["MaxRecords"] = MOST_GROUPS_PER_CALL
         return list(self._list("DescribeAutoScalingGroups", "AutoScalingGroups", **selection))
 
@@ -51,7 +45,7 @@ class AutoScaling:
         """Those that do not exist are left out."""
         return list(map(as_group, self.named(names)))
 
-    def named(self, names: Sequence[str]) -> list[AutoScalingGroupTypeDef]:
+    def named(self, names: Sequence[str]) -> list[shapes.AutoScalingGroupTypeDef]:
         lots = batches(names, MOST_GROUPS_PER_CALL)
         return [raw for lot in lots for raw in self.described(AutoScalingGroupNames=lot)]
 
@@ -68,7 +62,7 @@ class AutoScaling:
         instances = self._list("DescribeWarmPool", "Instances", AutoScalingGroupName=group)
         return [_member(raw, group) for raw in instances]
 
-    def hooks(self, group: str) -> dict[str, LifecycleHookTypeDef]:
+    def hooks(self, group: str) -> dict[str, shapes.LifecycleHookTypeDef]:
         hooks = self._list("DescribeLifecycleHooks", "LifecycleHooks", AutoScalingGroupName=group)
         return {hook["LifecycleHookName"]: hook for hook in hooks}
 
@@ -114,15 +108,15 @@ class AutoScaling:
         policy = {"RetentionTriggers": triggers}
         self._change("UpdateAutoScalingGroup", group, InstanceLifecyclePolicy=policy)
 
-    def latest_refreshes(self, group: str, most: int) -> list[InstanceRefreshTypeDef]:
+    def latest_refreshes(self, group: str, most: int) -> list[shapes.InstanceRefreshTypeDef]:
         which = {"AutoScalingGroupName": group, "MaxRecords": most}
         refreshes = self._list("DescribeInstanceRefreshes", "InstanceRefreshes", **which)
         return list(islice(refreshes, most))
 
-    def latest_refresh(self, group: str) -> InstanceRefreshTypeDef | None:
+    def latest_refresh(self, group: str) -> shapes.InstanceRefreshTypeDef | None:
         return next(iter(self.latest_refreshes(group, 1)), None)
 
-    def running_refresh(self, group: str) -> InstanceRefreshTypeDef | None:
+    def running_refresh(self, group: str) -> shapes.InstanceRefreshTypeDef | None:
         """The group's running refresh. One that is being cancelled or rolled back is left out."""
         refresh = self.latest_refresh(group)
         return refresh if refresh and refresh["Status"] in RUNNING_REFRESH else None
@@ -166,7 +160,7 @@ class AutoScaling:
         self._aws.call("autoscaling", operation, AutoScalingGroupName=group, **parameters)
 
 
-def as_refresh(raw: InstanceRefreshTypeDef, now: float, rollback_alarm: str = "") -> Refresh:
+def as_refresh(raw: shapes.InstanceRefreshTypeDef, now: float, rollback_alarm: str = "") -> Refresh:
     preferences = raw.get("Preferences", {})
     alarms = preferences.get("AlarmSpecification", {}).get("Alarms", ())
     return Refresh(
@@ -182,24 +176,20 @@ def as_refresh(raw: InstanceRefreshTypeDef, now: float, rollback_alarm: str = ""
     )
 
 
-def _configuration(
-    raw: AutoScalingGroupTypeDef | DesiredConfigurationOutputTypeDef,
-) -> tuple[str, ...]:
+def _configuration(raw: Configured) -> tuple[str, ...]:
     """The main launch template comes first."""
     mixed = raw.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
     overrides = mixed.get("Overrides", ())
-    specifications = [
-        raw.get("LaunchTemplate"),
-        mixed.get("LaunchTemplateSpecification"),
-        *(override.get("LaunchTemplateSpecification") for override in overrides),
-    ]
+    specifications = [raw.get("LaunchTemplate"), mixed.get("LaunchTemplateSpecification")]
+    specifications += (override.get("LaunchTemplateSpecification") for override in overrides)
     types = (override["InstanceType"] for override in overrides if "InstanceType" in override)
     return (*map(_template, filter(None, specifications)), *types)
 
 
-def as_group(raw: AutoScalingGroupTypeDef) -> Group:
+def as_group(raw: shapes.AutoScalingGroupTypeDef) -> Group:
     name = raw["AutoScalingGroupName"]
     triggers = raw.get("InstanceLifecyclePolicy", {}).get("RetentionTriggers", {})
+    suspended = (process["ProcessName"] for process in raw.get("SuspendedProcesses", ()))
     is_being_deleted = "Status" in raw  # it has no other status
     return Group(
         name=name,
@@ -214,17 +204,15 @@ def as_group(raw: AutoScalingGroupTypeDef) -> Group:
         zones=tuple(raw.get("AvailabilityZones", ())),
         has_warm_pool="WarmPoolConfiguration" in raw,
         retains_abandoned=triggers.get("TerminateHookAbandon") == "retain",
-        launches_suspended=any(
-            process["ProcessName"] == "Launch" for process in raw.get("SuspendedProcesses", ())
-        ),
+        launches_suspended="Launch" in suspended,
     )
 
 
-def _template(specification: LaunchTemplateSpecificationTypeDef) -> str:
+def _template(specification: shapes.LaunchTemplateSpecificationTypeDef) -> str:
     return f"{specification.get('LaunchTemplateId', '')}/{specification.get('Version', '')}"
 
 
-def _member(raw: InstanceTypeDef | AutoScalingInstanceDetailsTypeDef, group: str) -> Member:
+def _member(raw: Instance, group: str) -> Member:
     return Member(
         instance_id=raw["InstanceId"],
         group=group,

@@ -11,11 +11,7 @@ from handover.errors import Unavailable, ignoring
 from handover.model.balancers import Balancer, Health, Kind, Target
 
 if TYPE_CHECKING:
-    from types_boto3_elb.type_defs import (
-        InstanceStateTypeDef,
-        LoadBalancerAttributesOutputTypeDef,
-        LoadBalancerDescriptionTypeDef,
-    )
+    from types_boto3_elb import type_defs as shapes
 
 GONE = "LoadBalancerNotFound"
 
@@ -24,7 +20,7 @@ class ClassicBalancers:
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
 
-    def describe(self, names: list[str]) -> dict[str, LoadBalancerDescriptionTypeDef]:
+    def describe(self, names: list[str]) -> dict[str, shapes.LoadBalancerDescriptionTypeDef]:
         """Balancers that do not exist are left out."""
         read = partial(self._unless_gone, "DescribeLoadBalancers", "LoadBalancerDescriptions")
         return {name: raw for name in names for raw in read(LoadBalancerNames=[name])}
@@ -37,7 +33,7 @@ class ClassicBalancers:
         return found
 
     def targets(self, name: str) -> tuple[Target, ...]:
-        states: list[InstanceStateTypeDef] = self._unless_gone(
+        states: list[shapes.InstanceStateTypeDef] = self._unless_gone(
             "DescribeInstanceHealth", "InstanceStates", LoadBalancerName=name
         )
         healths = {raw["InstanceId"]: _health(raw) for raw in states}
@@ -49,12 +45,9 @@ class ClassicBalancers:
 
     def crosses_zones(self, name: str) -> bool:
         reply = self._aws.call("elb", "DescribeLoadBalancerAttributes", LoadBalancerName=name)
-        if "LoadBalancerAttributes" not in reply:
-            raise Unavailable(
-                "elb DescribeLoadBalancerAttributes: the reply is empty", "EmptyReply"
-            )
-        attributes: LoadBalancerAttributesOutputTypeDef = reply["LoadBalancerAttributes"]
-        return attributes["CrossZoneLoadBalancing"]["Enabled"]
+        if not (attributes := reply.get("LoadBalancerAttributes")):
+            raise Unavailable(f"elb: the attributes of {name} are missing", "EmptyReply")
+        return bool(attributes["CrossZoneLoadBalancing"]["Enabled"])
 
     def register(self, name: str, instance_ids: list[str]) -> None:
         self._change("RegisterInstancesWithLoadBalancer", name, instance_ids)
@@ -73,7 +66,7 @@ class ClassicBalancers:
         return []
 
 
-def _health(raw: InstanceStateTypeDef) -> Health | None:
+def _health(raw: shapes.InstanceStateTypeDef) -> Health | None:
     # The state alone misleads: a draining instance still reads InService.
     description = raw.get("Description", "").lower()
     if "not currently registered" in description:

@@ -1,7 +1,5 @@
 """Whether an instance is alive, whether Spot is taking it back, and what EC2 plans for it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -10,11 +8,7 @@ from handover.errors import Unavailable
 from handover.model.groups import Machine, ScheduledEvent
 
 if TYPE_CHECKING:
-    from types_boto3_ec2.type_defs import (
-        InstanceStatusTypeDef,
-        ReservationTypeDef,
-        SpotInstanceRequestTypeDef,
-    )
+    from types_boto3_ec2 import type_defs as shapes
 
 SPOT_NOTICE_SECONDS = 120
 EVENT_CODES = (
@@ -30,7 +24,7 @@ class Ec2:
         self._aws = aws
 
     def machine(self, instance_id: str) -> Machine:
-        reservations: Iterator[ReservationTypeDef] = listing(
+        reservations: Iterator[shapes.ReservationTypeDef] = listing(
             self._aws, "ec2", "DescribeInstances", "Reservations", InstanceIds=[instance_id]
         )
         raw = next((raw for reservation in reservations for raw in reservation["Instances"]), None)
@@ -45,7 +39,7 @@ class Ec2:
         )
 
     def reclaim_time(self, spot_request: str) -> float | None:
-        requests: Iterator[SpotInstanceRequestTypeDef] = listing(
+        requests: Iterator[shapes.SpotInstanceRequestTypeDef] = listing(
             self._aws, "ec2", "DescribeSpotInstanceRequests", "SpotInstanceRequests",
             SpotInstanceRequestIds=[spot_request],
         )  # fmt: skip
@@ -56,7 +50,7 @@ class Ec2:
 
     def scheduled_events(self) -> list[ScheduledEvent]:
         """The events of all running instances in the Region, the earliest first."""
-        statuses: Iterator[InstanceStatusTypeDef] = listing(
+        statuses: Iterator[shapes.InstanceStatusTypeDef] = listing(
             self._aws, "ec2", "DescribeInstanceStatus", "InstanceStatuses",
             Filters=[{"Name": "event.code", "Values": list(EVENT_CODES)}],
         )  # fmt: skip

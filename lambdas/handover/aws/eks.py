@@ -1,7 +1,5 @@
 """Gets an EKS cluster's address, and a bearer token for it."""
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Callable
 from dataclasses import dataclass

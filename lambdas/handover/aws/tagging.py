@@ -1,7 +1,5 @@
 """Finds the load balancers that this cluster's controllers made, by their tags."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING
 
-from handover.aws.api import Aws, batches, listing
+from handover.aws.api import Aws, listing
 from handover.errors import Unavailable, ignoring
 from handover.model.balancers import Balancer, Health, Kind, Target
 
 if TYPE_CHECKING:
-    from types_boto3_elbv2.type_defs import (
-        TargetGroupAttributeTypeDef,
-        TargetGroupTypeDef,
-        TargetHealthDescriptionTypeDef,
-        TargetHealthTypeDef,
-    )
+    from types_boto3_elbv2 import type_defs as shapes
 
 MOST_ARNS_PER_CALL = 20
 DEFAULT_DELAY_SECONDS = 300
 CROSS_ZONE = "load_balancing.cross_zone.enabled"
+DESCRIPTIONS = "TargetHealthDescriptions"
 GONE = "TargetGroupNotFound"
 # A binding can hold any text where an ARN belongs.
 NOT_A_GROUP = (GONE, "ValidationError")
@@ -29,29 +26,19 @@ NO_TARGET = (GONE, "InvalidTarget")
 class TargetGroups:
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
+        self._list = partial(listing, aws, "elbv2")
 
-    def describe(self, arns: list[str]) -> dict[str, Any]:
+    def describe(self, arns: list[str]) -> dict[str, shapes.TargetGroupTypeDef]:
         """Groups that do not exist are left out."""
-        described: dict[str, TargetGroupTypeDef] = {}
-        for batch in batches(arns, MOST_ARNS_PER_CALL):
-            described |= self._describe_batch(batch)
-        return described
-
-    def _describe_batch(self, arns: list[str]) -> dict[str, TargetGroupTypeDef]:
-        try:
-            groups: Iterator[TargetGroupTypeDef] = listing(
-                self._aws, "elbv2", "DescribeTargetGroups", "TargetGroups", TargetGroupArns=arns
-            )
-            described = {raw["TargetGroupArn"]: raw for raw in groups}
-        except Unavailable as error:
-            if error.code not in NOT_A_GROUP:
-                raise
-            # One missing group fails the whole call, so halve it until that one stands alone.
-            half = len(arns) // 2
-            return self.describe(arns[:half]) | self.describe(arns[half:]) if half else {}
-        if len(described) < len(arns):
-            raise Unavailable("elbv2 DescribeTargetGroups: the reply is incomplete", "EmptyReply")
-        return described
+        if 0 < len(arns) <= MOST_ARNS_PER_CALL:
+            with ignoring(*NOT_A_GROUP):
+                groups = self._list("DescribeTargetGroups", "TargetGroups", TargetGroupArns=arns)
+                if len(described := {raw["TargetGroupArn"]: raw for raw in groups}) == len(arns):
+                    return described
+                raise Unavailable("elbv2 DescribeTargetGroups: the reply is short", "EmptyReply")
+        # One missing group fails the whole call, so halve it until that one stands alone.
+        half = len(arns) // 2
+        return self.describe(arns[:half]) | self.describe(arns[half:]) if half else {}
 
     def balancers(self, arns: list[str]) -> dict[str, Balancer]:
         return {
@@ -68,23 +55,19 @@ class TargetGroups:
 
     def targets(self, arn: str) -> tuple[Target, ...]:
         """Reads all targets, because an instance can be registered on any number of ports."""
-        descriptions: list[TargetHealthDescriptionTypeDef] = []
+        listed: list[shapes.TargetHealthDescriptionTypeDef] = []
         with ignoring(GONE):
-            descriptions += listing(
-                self._aws, "elbv2", "DescribeTargetHealth", "TargetHealthDescriptions",
-                TargetGroupArn=arn,
-            )  # fmt: skip
+            listed += self._list("DescribeTargetHealth", DESCRIPTIONS, TargetGroupArn=arn)
         return tuple(
             Target(raw["Target"]["Id"], raw["Target"].get("Port", 0), _health(raw["TargetHealth"]))
-            for raw in descriptions
+            for raw in listed
             if raw["TargetHealth"].get("Reason") != "Target.NotRegistered"
         )
 
     def delay(self, arn: str) -> int:
         attributes = self._attributes("DescribeTargetGroupAttributes", TargetGroupArn=arn)
-        if not attributes:
-            return 0
-        return int(attributes.get("deregistration_delay.timeout_seconds", DEFAULT_DELAY_SECONDS))
+        delay = attributes.get("deregistration_delay.timeout_seconds", DEFAULT_DELAY_SECONDS)
+        return int(delay) if attributes else 0
 
     def crosses_zones(self, arn: str) -> bool:
         """A target group can override its load balancer. Only an NLB has it off by default."""
@@ -102,9 +85,7 @@ class TargetGroups:
 
     def _attributes(self, operation: str, **parameters: str) -> dict[str, str]:
         with ignoring(GONE, "LoadBalancerNotFound"):
-            attributes: Iterator[TargetGroupAttributeTypeDef] = listing(
-                self._aws, "elbv2", operation, "Attributes", **parameters
-            )
+            attributes = self._list(operation, "Attributes", **parameters)
             return {attribute["Key"]: attribute["Value"] for attribute in attributes}
         return {}
 
@@ -118,11 +99,11 @@ class TargetGroups:
             self._aws.call("elbv2", "DeregisterTargets", TargetGroupArn=arn, Targets=targets)
 
 
-def kind_of(described: TargetGroupTypeDef) -> Kind:
+def kind_of(described: shapes.TargetGroupTypeDef) -> Kind:
     return Kind.APPLICATION if described.get("Protocol") in ("HTTP", "HTTPS") else Kind.NETWORK
 
 
-def _health(raw: TargetHealthTypeDef) -> Health:
+def _health(raw: shapes.TargetHealthTypeDef) -> Health:
     if raw.get("Reason") == "Target.HealthCheckDisabled":
         return Health.HEALTHY  # it takes traffic, and will never be said to be healthy
     return next((known for known in Health if known == raw["State"]), Health.UNHEALTHY)

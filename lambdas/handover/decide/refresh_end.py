@@ -12,7 +12,7 @@ from handover.model.groups import Group, Refresh
 from handover.model.notifications import Kind
 from handover.model.recovery import Recovery
 from handover.model.refreshes import Ground, RefreshRecord
-from handover.text import SEPARATOR, brief
+from handover.text import brief, joined
 
 # A departure whose event was lost begins up to this long after its refresh has ended.
 LATE_START_SECONDS = 120
@@ -60,22 +60,14 @@ def _of_success(ended: Ended, now: float) -> tuple[Kind, str] | None:
         *(awaited.reason for r in recoveries if r.is_reported for awaited in r.overdue),
         *(action.reason for action in actions if action.alarmed),
     ]
-    pending = [
-        *(f"{action.instance_id} is not done: {action.reason}" for action in actions),
-        *(f"{awaited} is not back" for r in recoveries if r.is_counted for awaited in r.awaited),
-        *(
-            f"{member.instance_id} is still leaving"
-            for member in ended.group.members
-            if member.is_leaving and member.instance_id not in known
-        ),
-    ]
+    leaving = (m.instance_id for m in ended.group.members if m.is_leaving)
+    pending = [f"{action.instance_id} is not done: {action.reason}" for action in actions]
+    pending += (f"{each} is not back" for r in recoveries if r.is_counted for each in r.awaited)
+    pending += (f"{each} is still leaving" for each in leaving if each not in known)
     if trouble or (pending and waited > LONGEST_WAIT_SECONDS):
-        reasons = SEPARATOR.join(dict.fromkeys(trouble or pending))
+        reasons = joined(trouble or pending)
         return Kind.REFRESH_TROUBLED, f"AWS calls it a success, but: {brief(reasons)}"
     if pending or waited <= LATE_START_SECONDS:
         return None
-    is_unchecked = ended.group.is_bypassed
-    return (
-        Kind.REFRESH_SUCCEEDED,
-        "bypass is on, so this is AWS's word alone" if is_unchecked else "",
-    )
+    why = "bypass is on, so this is AWS's word alone" if ended.group.is_bypassed else ""
+    return Kind.REFRESH_SUCCEEDED, why

@@ -47,7 +47,8 @@ def tell_teams(outside: Outside, found: Iterable[Obstacle], held: str) -> None:
             holder, name = obstacle.holder, f"node-handover.{obstacle.holder.uid}.{period}"
             text = f"This keeps {held} from being replaced: {obstacle.text}. "
             text += f"To go on, {obstacle.remedy}."
-            post = partial(outside.cluster.warn_on, holder, name, "HandoverBlocked", text, now)
+            event = holder, "HandoverBlocked", text, now
+            post = partial(outside.cluster.post_event, *event, kind="Warning", name=name)
             outside.cache.local(f"told/{holder.uid}", period * RETELL_SECONDS, post)
 
 
@@ -73,7 +74,7 @@ class Reporter:
 
     def warned(self, text: str) -> None:
         self.log(logging.WARNING, text)
-        self._post_on_node(text, warning=True)
+        self._post_on_node(text, "Warning")
 
     def paused(self, seconds: int, *, is_new_reason: bool) -> None:
         reason = self.step.action.reason
@@ -117,15 +118,17 @@ class Reporter:
         if outcome in NOTIFIED_OUTCOMES and not quiet:
             self._notify(NOTIFIED_OUTCOMES[outcome], reason)
         self.log(logging.INFO if quiet else logging.WARNING, reason, reason=reason, outcome=outcome)
-        self._post_on_node(reason, warning=not quiet)
+        self._post_on_node(reason, "Normal" if quiet else "Warning")
 
-    def _post_on_node(self, text: str, *, warning: bool = False) -> None:
+    def _post_on_node(self, text: str, kind: str = "Normal") -> None:
         """An Event is never worth a failed step, nor a wait for a cluster that is down."""
         step, outside, action = self.step, self.step.outside, self.step.action
         if action.node and not (step.is_rehearsal or step.is_cluster_down):
             with suppress(Unavailable, OutOfTime), step.in_time():
                 reason = f"Handover{action.phase.capitalize()}"
-                outside.cluster.record_event(action.node, reason, brief(text), warning, step.now)
+                # The kubelet puts the name in place of the UID, and kubectl looks for either.
+                node = Node(name=action.node, uid=action.node)
+                outside.cluster.post_event(node, reason, brief(text), step.now, kind=kind)
 
     def _notify(self, kind: Kind, why: str, other: Node | None = None) -> None:
         """Failing to store a notification is no error, since an alarm says the same."""

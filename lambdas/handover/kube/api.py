@@ -4,6 +4,7 @@ import json
 import re
 import ssl
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 from urllib.parse import urlencode
@@ -19,6 +20,8 @@ TIMEOUTS = (3, 12)
 TLS_FAILED = "TLS"
 # This kind of patch merges one condition into a list, and leaves the others.
 PATCH = "strategic-merge-patch+json"
+
+Fields = Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -36,13 +39,7 @@ class Answer:
 
 
 class Kube(Protocol):
-    def request(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, str | int] | None = None,
-        body: Mapping[str, Any] | None = None,
-    ) -> Answer:
+    def request(self, method: str, path: str, query: Fields = None, body: Fields = None) -> Answer:
         """Raises `ClusterUnavailable` unless the API server itself answers."""
 
 
@@ -54,13 +51,7 @@ class EksKube:
         self._tokens = tokens
         self._client: Any = None
 
-    def request(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, str | int] | None = None,
-        body: Mapping[str, Any] | None = None,
-    ) -> Answer:
+    def request(self, method: str, path: str, query: Fields = None, body: Fields = None) -> Answer:
         target = f"{path}?{urlencode(query)}" if query else path
         answer = self._send(method, target, body, self._tokens.get())
         if answer.status == 401:
@@ -93,20 +84,17 @@ class EksKube:
             if isinstance(cause := error.__cause__ or error.__context__, SSLError):
                 raise ClusterUnavailable(f"TLS with {host} failed: {cause}", TLS_FAILED) from None
             raise ClusterUnavailable(f"cannot reach {host}: {type(error).__name__}") from None
-        try:
-            document = json.loads(data)
-        except ValueError:
-            document = None
-        if response.status == 404 and not isinstance(document, dict):
+        with suppress(ValueError):
+            if isinstance(document := json.loads(data), dict):
+                return Answer(response.status, document)
+        if response.status == 404:
             return Answer(404, {})  # how the server says that it has no such API group
-        if response.status == 429 and not isinstance(document, dict):
+        if response.status == 429:
             # API priority and fairness answers in plain text. A budget or a webhook sends a Status.
             seconds = re.fullmatch(r"[0-9]{1,6}", response.headers.get("Retry-After", ""))
             detail = f"{host} answered 429: it has too many requests"
             raise ClusterUnavailable(detail, "429", retry_after=int(seconds[0]) if seconds else 0)
-        if not isinstance(document, dict):
-            raise ClusterUnavailable(f"{host} answered {response.status} without a JSON object")
-        return Answer(response.status, document)
+        raise ClusterUnavailable(f"{host} answered {response.status} without a JSON object")
 
 
 def _trusting(authority: str) -> ssl.SSLContext:

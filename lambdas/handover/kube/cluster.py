@@ -1,19 +1,20 @@
 """Reads and writes Kubernetes objects. No read grows with the cluster's pods."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from pydantic import ValidationError
 
 from handover import names
+from handover.aws.api import Reply
 from handover.errors import (
     ClusterUnavailable,
     Conflict,
     OutOfTime,
     Refused,
+    Unavailable,
     first_problem,
     ignoring,
 )
@@ -40,23 +41,16 @@ API_GROUPS = {
     "volumeattachments": "apis/storage.k8s.io/v1",
     "targetgroupbindings": "apis/elbv2.k8s.aws/v1beta1",
 }
-EVENT_KINDS: dict[type[Object], tuple[str, str]] = {
-    Pod: ("v1", "Pod"),
-    VolumeClaim: ("v1", "PersistentVolumeClaim"),
-    DisruptionBudget: ("policy/v1", "PodDisruptionBudget"),
+EVENT_KINDS: dict[type[Object], dict[str, str]] = {
+    Node: {"apiVersion": "v1", "kind": "Node"},
+    Pod: {"apiVersion": "v1", "kind": "Pod"},
+    VolumeClaim: {"apiVersion": "v1", "kind": "PersistentVolumeClaim"},
+    DisruptionBudget: {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget"},
 }
 # Steps need these whole, and in a large cluster one step may be too short to read them.
 RESUMABLE = ("daemonsets", "nodes", "persistentvolumes", "services", "targetgroupbindings")
 
 T = TypeVar("T", bound=Object)
-
-
-@dataclass
-class _Listing(Generic[T]):
-    """The query for a list's next page, and the objects of the pages before it."""
-
-    query: dict[str, str | int]
-    objects: list[T] = field(default_factory=list)
 
 
 def is_pause(error: Exception) -> bool:
@@ -71,10 +65,10 @@ def path(resource: str, namespace: str = "", name: str = "") -> str:
     return f"/{API_GROUPS.get(resource, 'api/v1')}/{escaped}"
 
 
-def require(answer: Answer, what: str) -> dict[str, Any]:
+def require(answer: Answer, what: str, error: type[Unavailable] = ClusterUnavailable) -> Reply:
     if not answer.ok:
         detail = f"the cluster answered {answer.status} to {what}: {answer.message}"
-        raise ClusterUnavailable(detail, str(answer.status))
+        raise error(detail, str(answer.status))
     return answer.body
 
 
@@ -82,13 +76,12 @@ class Cluster:
     def __init__(self, kube: Kube) -> None:
         self.kube = kube
         self.selectors: dict[object, Selector] = {}  # by owner, for `workloads.selector_of`
-        self._paused: dict[tuple[type[Object], str, int], _Listing[Any]] = {}
+        # The query for each list's next page, and the objects of the pages before it.
+        self._paused: dict[object, tuple[dict[str, str | int], list[Any]]] = {}
 
     def get(self, view: type[T], resource: str, name: str, namespace: str = "") -> T | None:
         answer = self.kube.request("GET", path(resource, namespace, name))
-        if _is_not_found(answer):
-            return None
-        return _parse(view, require(answer, f"get {resource}"))
+        return None if _is_not_found(answer) else _parse(view, require(answer, f"get {resource}"))
 
     def each(
         self, view: type[T], resource: str, namespace: str = "", page: int = PAGE, **selectors: str
@@ -97,32 +90,31 @@ class Cluster:
         key, where = (view, resource, page), path(resource, namespace)
         is_resumable = resource in RESUMABLE and not (namespace or selectors)
         paused = self._paused.pop(key, None) if is_resumable else None
-        listing: _Listing[T] = paused or _Listing({"limit": page, **selectors})
+        query, objects = paused or ({"limit": page, **selectors}, [])
         while True:
             try:
-                body = require(self.kube.request("GET", where, listing.query), f"list {resource}")
+                body = require(self.kube.request("GET", where, query), f"list {resource}")
             except (ClusterUnavailable, OutOfTime) as error:
                 if paused and isinstance(error, ClusterUnavailable) and error.code == "410":
                     # A continue token expires after about five minutes.
-                    paused, listing = None, _Listing({"limit": page})
+                    paused, query, objects = None, {"limit": page}, []
                     continue
-                if is_resumable and is_pause(error) and "continue" in listing.query:
-                    self._paused[key] = listing
+                if is_resumable and is_pause(error) and "continue" in query:
+                    self._paused[key] = query, objects
                 raise
             if "items" not in body:
                 raise ClusterUnavailable(f"the cluster's list of {resource} has no items")
             if paused:  # only now is it known that its earlier pages still count
-                yield from paused.objects
+                yield from objects
                 paused = None
             for raw in body["items"] or ():
                 yield (parsed := _parse(view, raw))
-                if is_resumable:
-                    listing.objects.append(parsed)
+                objects += [parsed] if is_resumable else []
             if not (token := body.get("metadata", {}).get("continue")):
                 return
             # A small first page often suffices. If it does not, there may be thousands.
-            limit = int(listing.query["limit"])
-            listing.query |= {"continue": token, "limit": max(limit, min(4 * limit, PAGE))}
+            limit = int(query["limit"])
+            query |= {"continue": token, "limit": max(limit, min(4 * limit, PAGE))}
 
     def pods(
         self, namespace: str = "", labels: object = "", fields: str = "", page: int = PAGE
@@ -160,8 +152,7 @@ class Cluster:
             raise Conflict(f"{target} changed since it was read")
         # A webhook that is down refuses with a 500.
         if answer.status in (400, 403, 422) or (not answer.ok and "webhook" in answer.message):
-            detail = f"the cluster answered {answer.status} to patch {resource}: {answer.message}"
-            raise Refused(detail, str(answer.status))
+            require(answer, f"patch {resource}", Refused)
         require(answer, f"patch {resource}")
 
     def evict(self, pod: Pod, *, dry_run: bool = False, if_unchanged: bool = False) -> str | None:
@@ -188,52 +179,38 @@ class Cluster:
     def surge(self, pod: Pod) -> None:
         """Without its hash label the pod serves on, and its ReplicaSet starts another."""
         assert pod.controller
-        annotations = {
-            names.SURGED_FROM_ANNOTATION: pod.controller.name,
-            names.SURGED_HASH_ANNOTATION: pod.labels.get(names.TEMPLATE_HASH_LABEL),
-        }
-        self._relabel(pod, None, annotations)
+        self._relabel(pod, None, pod.controller.name, pod.labels.get(names.TEMPLATE_HASH_LABEL))
 
     def undo_surge(self, pod: Pod) -> None:
-        ours = dict.fromkeys((names.SURGED_FROM_ANNOTATION, names.SURGED_HASH_ANNOTATION))
-        self._relabel(pod, pod.annotations.get(names.SURGED_HASH_ANNOTATION), ours)
+        self._relabel(pod, pod.annotations.get(names.SURGED_HASH_ANNOTATION), None, None)
 
-    def _relabel(self, pod: Pod, template_hash: str | None, annotations: Mapping[str, Any]) -> None:
-        labels = {names.TEMPLATE_HASH_LABEL: template_hash}
-        self.patch("pods", pod, {"metadata": {"labels": labels, "annotations": annotations}})
+    def _relabel(self, pod: Pod, label: str | None, owner: str | None, kept: str | None) -> None:
+        ours = {names.SURGED_FROM_ANNOTATION: owner, names.SURGED_HASH_ANNOTATION: kept}
+        metadata = {"labels": {names.TEMPLATE_HASH_LABEL: label}, "annotations": ours}
+        self.patch("pods", pod, {"metadata": metadata})
 
-    def record_event(self, node: str, reason: str, text: str, warning: bool, now: float) -> None:
-        # The kubelet puts the name in place of the UID, and kubectl looks for either.
-        about = {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node}
-        event = _event({"generateName": "node-handover."}, about, reason, text, warning, now)
-        require(self.kube.request("POST", path("events", "default"), body=event), "create events")
-
-    def warn_on(self, target: Object, name: str, reason: str, text: str, now: float) -> None:
-        """Posts an Event in the object's namespace, unless one of this name is there already."""
-        version, kind = EVENT_KINDS[type(target)]
-        about = {"apiVersion": version, "kind": kind}
-        about |= target.model_dump(include={"name", "namespace", "uid"})
-        event = _event({"name": name}, about, reason, text, True, now)
-        answer = self.kube.request("POST", path("events", target.namespace), body=event)
+    def post_event(
+        self, target: Object, reason: str, text: str, now: float, *, kind: str, name: str = ""
+    ) -> None:
+        """In the object's own namespace, unless an Event of this name is there already."""
+        about = target.model_dump(include={"name", "namespace", "uid"}, exclude_defaults=True)
+        event = {
+            "metadata": {"name": name} if name else {"generateName": "node-handover."},
+            "involvedObject": EVENT_KINDS[type(target)] | about,
+            "reason": reason,
+            "message": printable(text),
+            "type": kind,
+            "source": {"component": "node-handover"},
+            "firstTimestamp": _timestamp(now),
+            "lastTimestamp": _timestamp(now),
+            "count": 1,
+        }
+        answer = self.kube.request(
+            "POST", path("events", target.namespace or "default"), body=event
+        )
         # A namespace that is being deleted, or is over its quota, refuses it for good.
-        if answer.status not in (403, 404, 409):
+        with ignoring("403", "404", "409"):
             require(answer, "create events")
-
-
-def _event(
-    metadata: object, about: object, reason: str, text: str, warning: bool, now: float
-) -> dict[str, Any]:
-    return {
-        "metadata": metadata,
-        "involvedObject": about,
-        "reason": reason,
-        "message": printable(text),
-        "type": "Warning" if warning else "Normal",
-        "source": {"component": "node-handover"},
-        "firstTimestamp": _timestamp(now),
-        "lastTimestamp": _timestamp(now),
-        "count": 1,
-    }
 
 
 def _timestamp(moment: float) -> str:

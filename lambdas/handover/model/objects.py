@@ -38,10 +38,8 @@ class Condition(View):
     reason: Text = ""
     message: Text = ""
 
-    @property
-    def scheduling_reason(self) -> str:
-        causes = ", ".join(cause for cause in SCHEDULING_CAUSES if cause in self.message)
-        return f"{self.reason}: {causes}".removesuffix(": ")
+
+NO_CONDITION = Condition(type="", status="")
 
 
 class OwnerReference(View):
@@ -68,19 +66,20 @@ class Object(View):
     def controller(self) -> OwnerReference | None:
         return next((owner for owner in self.owners if owner.controller), None)
 
+    def says(self, annotation: str) -> str:
+        """As people type it, in any case and with spaces."""
+        return self.annotations.get(annotation, "").strip().lower()
+
 
 class Conditioned(Object):
     conditions: tuple[Condition, ...] = at("status.conditions", ())
 
-    @property
-    def readiness(self) -> str | None:
-        return next(
-            (condition.status for condition in self.conditions if condition.type == "Ready"), None
-        )
+    def condition(self, kind: str) -> Condition:
+        return next((each for each in self.conditions if each.type == kind), NO_CONDITION)
 
     @property
     def is_ready(self) -> bool:
-        return self.readiness == "True"
+        return self.condition("Ready").status == "True"
 
 
 class AttachedVolume(View):
@@ -139,7 +138,7 @@ class Node(Conditioned):
 
     @property
     def has_dead_kubelet(self) -> bool:
-        return self.readiness == "Unknown"
+        return self.condition("Ready").status == "Unknown"
 
 
 class ContainerPort(View):
@@ -169,7 +168,6 @@ class Container(View):
     readiness_probe: Probe = Probe()
     ports: tuple[ContainerPort, ...] = ()
     requests: dict[str, str] = at("resources.requests", {})
-    pre_stop: dict[str, Any] | None = at("lifecycle.preStop", None)
     pre_stop_sleep: int = at("lifecycle.preStop.sleep.seconds", 0)
 
 
@@ -243,8 +241,9 @@ class Pod(Conditioned):
 
     @property
     def scheduler_refusal(self) -> str:
-        refusals = (c for c in self.conditions if (c.type, c.status) == ("PodScheduled", "False"))
-        return next((refusal.scheduling_reason for refusal in refusals), "")
+        said = self.condition("PodScheduled")
+        causes = ", ".join(cause for cause in SCHEDULING_CAUSES if cause in said.message)
+        return f"{said.reason}: {causes}".removesuffix(": ") if said.status == "False" else ""
 
     @property
     def why_unready(self) -> str:
@@ -253,7 +252,7 @@ class Pod(Conditioned):
             self.scheduler_refusal,
             *(status.failure for status in self.statuses),
             *(status.waiting_reason for status in self.statuses),
-            *(c.reason for c in self.conditions if c.type == "Ready"),
+            self.condition("Ready").reason,
         )
         return next(filter(None, reasons), f"{self.phase} and not Ready")
 
@@ -283,12 +282,7 @@ class Pod(Conditioned):
 
     @property
     def unready_since(self) -> float:
-        changes = (
-            condition.last_transition_time
-            for condition in self.conditions
-            if condition.type == "Ready"
-        )
-        return next(changes, None) or self.created_at
+        return self.condition("Ready").last_transition_time or self.created_at
 
     @property
     def is_deleting(self) -> bool:
@@ -377,10 +371,8 @@ class Service(Object):
         return Selector.model_validate({"matchExpressions": rules}) if rules else None
 
     def selects(self, pod: Pod) -> bool:
-        same_namespace = pod.namespace == self.namespace
-        return (
-            bool(self.selector) and same_namespace and self.selector.items() <= pod.labels.items()
-        )
+        is_near = pod.namespace == self.namespace and bool(self.selector)
+        return is_near and self.selector.items() <= pod.labels.items()
 
 
 class Binding(Object):

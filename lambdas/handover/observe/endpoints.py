@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 
-from handover.decide.departure.leaving import Host, LocalEndpoints
+from handover.decide.departure.leaving import LocalEndpoints
 from handover.kube import workloads
 from handover.model.balancers import Balancer, Health, Reading
-from handover.model.objects import Pod, Service
+from handover.model.objects import Node, Pod, Service
 from handover.model.selectors import Selector
 from handover.model.workloads import Workload
-from handover.names import EXCLUDED_TO_LEAVE
 from handover.observe import capacity, recovery
 from handover.observe.step import Step
 
@@ -68,7 +67,7 @@ def _pods(step: Step, namespace: str, selector: Selector) -> list[Pod]:
     return [pod for pod in step.as_seen(listed) if not pod.is_finished]
 
 
-def _hosts(step: Step, pods: list[Pod], healthy: list[set[str]], needed: int) -> dict[str, Host]:
+def _hosts(step: Step, pods: list[Pod], healthy: list[set[str]], needed: int) -> dict[str, Node]:
     """All of their nodes, or enough to find `needed` that serve, and one in this node's zone."""
     ahead, hosts, zones = step.ahead().nodes, {}, list[str]()
     zone = step.node.zone if step.node else ""
@@ -76,8 +75,7 @@ def _hosts(step: Step, pods: list[Pod], healthy: list[set[str]], needed: int) ->
         name = pod.spec.node_name
         if name and name not in hosts and (node := step.outside.nodes.named(name)):
             instance_id = node.instance_id or _by_name(step, name, set().union(*healthy))
-            has_left = node.exclusion == EXCLUDED_TO_LEAVE
-            hosts[name] = Host(instance_id, node.zone, node.unschedulable, node.is_ready, has_left)
+            hosts[name] = node.model_copy(update={"provider_id": node.provider_id or instance_id})
             serves = pod.is_serving and all(instance_id in instance_ids for instance_ids in healthy)
             zones += [node.zone] if serves and node.is_ready and name not in ahead else []
             if zone in zones and len(zones) >= needed:

@@ -11,7 +11,7 @@ from handover.decide.verdicts import Again, Decision, Disposition, Next, Verdict
 from handover.model.action import Phase
 from handover.model.losses import LossKind
 from handover.model.objects import Pod
-from handover.text import joined
+from handover.text import joined, waiting_for_pods
 
 # Left between a shortened grace period and the end of the action.
 KILL_MARGIN_SECONDS = 5
@@ -66,8 +66,10 @@ def _wait(verdicts: tuple[Verdict, ...], facts: PodsOnNode, timing: Timing) -> W
     )
     draining = targets.waiting(timing.action.drain.deregistrations)
     data = [str(loss) for loss in facts.losses if loss.kind is LossKind.DATA]
-    reasons = [*data, *(verdict.reason for verdict in (*held, *finishing))]
-    reasons += [*([draining.reason] if draining else []), *(verdict.reason for verdict in stopping)]
+    reasons = [*data, *(verdict.reason for verdict in held)]
+    reasons += waiting_for_pods([verdict.pod for verdict in finishing], "finish")
+    reasons += [draining.reason] if draining else []
+    reasons += waiting_for_pods([verdict.pod for verdict in stopping], "stop")
     if not reasons:
         return None
     moments = []

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from handover.decide.departure import obstacles, pods, replacement
-from handover.decide.departure.leaving import Host, TargetContext
+from handover.decide.departure.leaving import TargetContext
 from handover.decide.departure.replacement import EXPECTED, NEVER
 from handover.decide.effects import Evict, Warn, surging
 from handover.decide.timing import Timing
@@ -20,9 +20,9 @@ from handover.decide.verdicts import Again, Decision, Wait, WaitKind, do
 from handover.model.balancers import Health
 from handover.model.drain_queue import behind
 from handover.model.losses import Obstacle
-from handover.model.objects import Pod
+from handover.model.objects import Node, Pod
 from handover.model.workloads import Room
-from handover.names import TEMPLATE_HASH_LABEL
+from handover.names import EXCLUDED_TO_LEAVE, TEMPLATE_HASH_LABEL
 from handover.text import joined
 
 
@@ -85,7 +85,7 @@ def _is_target_by(context: TargetContext, sibling: Pod | None) -> float:
     if is_moving or is_checked or is_dropped or context.awaits_new_targets:
         return EXPECTED
     # Its node has yet to be registered, or there is no telling which target is its.
-    is_joining = host and context.is_launching(host.instance_id) and not host.is_cordoned
+    is_joining = host and context.is_launching(host.instance_id) and not host.unschedulable
     shows_by = timing.patience if is_joining or (host and not host.instance_id) else NEVER
     settled_at = timing.action.phase_started_at + timing.durations.for_controller
     return shows_by if context.zone else max(shows_by, settled_at)
@@ -114,10 +114,10 @@ def keep_budget(context: TargetContext) -> Remedy | None:
 
 def _is_cut_off(pod: Pod, context: TargetContext) -> bool:
     """Its node is ahead in the drain queue, or is not a healthy target yet, or any more."""
-    host = context.endpoints.hosts.get(pod.spec.node_name, Host(""))
+    host = context.endpoints.hosts.get(pod.spec.node_name, Node(name=""))
     states = context.reading.healths(host.instance_id)
     is_awaited = bool(states) or context.is_launching(host.instance_id)
-    is_out = (is_awaited or host.has_left) and Health.HEALTHY not in states
+    is_out = (is_awaited or host.exclusion == EXCLUDED_TO_LEAVE) and Health.HEALTHY not in states
     return is_out or pod.spec.node_name in context.facts.ahead.nodes
 
 

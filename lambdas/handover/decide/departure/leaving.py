@@ -16,22 +16,13 @@ from handover.model.workloads import Workload
 
 
 @dataclass(frozen=True)
-class Host:
-    instance_id: str  # empty if it is not known
-    zone: str = ""
-    is_cordoned: bool = False
-    is_ready: bool = True
-    has_left: bool = False  # Handover has taken it out of its load balancers
-
-
-@dataclass(frozen=True)
 class LocalEndpoints:
     """The pods behind a Local Service, which decide where its targets can be healthy."""
 
     here: tuple[Pod, ...] = ()  # serving on the leaving node
     workload: Workload = field(default_factory=lambda: Workload("", 0))  # with all that it selects
     serving_instances: frozenset[str] = frozenset()
-    hosts: Mapping[str, Host] = field(default_factory=dict)  # those that were read, by name
+    hosts: Mapping[str, Node] = field(default_factory=dict)  # those that were read, by name
     budget: DisruptionBudget | None = None
     budgeted: tuple[Pod, ...] = ()  # all that serve under that budget
     selects_replacements: bool = True  # false for a Service that is for one pod alone

@@ -22,7 +22,7 @@ def chosen(pod: Pod) -> float | None:
     """The number that the pod's own annotations ask for, if any."""
     with suppress(KeyError, ValueError):
         return int(pod.annotations[names.DRAIN_ORDER_ANNOTATION])
-    asks_to_stop = pod.annotations.get(DAEMON_EVICTION_ANNOTATION, "").strip().lower() == "true"
+    asks_to_stop = pod.says(DAEMON_EVICTION_ANNOTATION) == "true"
     return AFTER_ALL_OTHERS if pod.is_daemon and asks_to_stop else None
 
 

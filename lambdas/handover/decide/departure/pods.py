@@ -29,7 +29,7 @@ def takes_local_traffic(pod: Pod, services: tuple[Service, ...]) -> bool:
     return (
         pod.spec.host_network
         or any(port.host_port for container in pod.spec.containers for port in container.ports)
-        or _annotation(pod, names.EVICT_LAST_ANNOTATION) == "true"
+        or pod.says(names.EVICT_LAST_ANNOTATION) == "true"
         or any(service.is_local and service.selects(pod) for service in services)
     )
 
@@ -39,9 +39,8 @@ def arrived_late(pod: Pod, action: Action) -> bool:
     if action.drain.cordoned_at is None:
         return False
     tolerant = any(toleration.tolerates(CORDON) for toleration in pod.spec.tolerations)
-    return pod.created_at >= int(action.drain.cordoned_at) + (
-        0 if tolerant else SCHEDULER_LAG_SECONDS
-    )
+    lag = 0 if tolerant else SCHEDULER_LAG_SECONDS
+    return pod.created_at >= int(action.drain.cordoned_at) + lag
 
 
 def give_up_at(pod: Pod, node: Node) -> float:
@@ -61,7 +60,7 @@ def late_pod_limit_reached(action: Action) -> bool:
 
 
 def waives_keep_last(pod: Pod) -> bool:
-    return _annotation(pod, names.KEEP_LAST_ANNOTATION) == "false"
+    return pod.says(names.KEEP_LAST_ANNOTATION) == "false"
 
 
 def runs_to_completion(pod: Pod) -> bool:
@@ -76,30 +75,27 @@ def was_ready(unready: Pod) -> bool:
 
 def is_ready_but_for_mark(pod: Pod) -> bool:
     """A pod that a departure has marked unready is in good health, and about to be replaced."""
-    return pod.is_ready or any(each.reason == names.CUT_OFF_REASON for each in pod.conditions)
+    return pod.is_ready or pod.condition("Ready").reason == names.CUT_OFF_REASON
 
 
 def waives_finishing(pod: Pod) -> bool:
-    return _annotation(pod, names.LET_FINISH_ANNOTATION) == "false"
+    return pod.says(names.LET_FINISH_ANNOTATION) == "false"
 
 
 def is_safe_to_evict(pod: Pod) -> bool:
-    return _annotation(pod, AUTOSCALER_ANNOTATION) == "true"
+    return pod.says(AUTOSCALER_ANNOTATION) == "true"
 
 
 def protected_until(pod: Pod) -> float:
     """By Karpenter's annotation, which is `true` or a duration from the pod's start."""
-    text = _annotation(pod, KARPENTER_ANNOTATION)
+    text = pod.says(KARPENTER_ANNOTATION)
     seconds = sum(float(n) * UNIT_SECONDS[unit] for n, unit in GO_DURATION.findall(text))
     return math.inf if text == "true" else seconds and (pod.started_at or math.inf) + seconds
 
 
 def asks_to_finish(pod: Pod, now: float) -> bool:
-    return (
-        _annotation(pod, names.LET_FINISH_ANNOTATION) == "true"
-        or _annotation(pod, AUTOSCALER_ANNOTATION) == "false"
-        or now < protected_until(pod)
-    )
+    wishes = pod.says(names.LET_FINISH_ANNOTATION) == "true"
+    return wishes or pod.says(AUTOSCALER_ANNOTATION) == "false" or now < protected_until(pod)
 
 
 def may_finish(pod: Pod, settings: Settings, now: float) -> bool:
@@ -109,7 +105,3 @@ def may_finish(pod: Pod, settings: Settings, now: float) -> bool:
     is_endless = pod.controller is not None and pod.controller.kind == "InstanceManager"
     is_work = pod.has_run and not (is_endless or is_safe_to_evict(pod))
     return asks_to_finish(pod, now) or (settings.wait_for_jobs == "all" and is_work)
-
-
-def _annotation(pod: Pod, key: str) -> str:
-    return pod.annotations.get(key, "").strip().lower()

@@ -55,4 +55,4 @@ def is_lagging(daemon_set: Controller, node: Node, pods: tuple[Pod, ...]) -> boo
 def is_refused_by(node: Node, pod: Pod) -> bool:
     """Until a DaemonSet's pod is placed, only its node affinity says where it belongs."""
     is_meant = any(node.name in r.values for t in pod.spec.node_terms for r in t.match_fields)
-    return is_meant and any((c.type, c.status) == ("PodScheduled", "False") for c in pod.conditions)
+    return is_meant and pod.condition("PodScheduled").status == "False"
