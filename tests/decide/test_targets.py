@@ -113,7 +113,8 @@ def test_a_controllers_turn(groups, look_at, step_in_at):
 
 @table("propagation, look_at", {"the delay": (20, 1040), "or propagation, if longer": (120, 1130)})
 def test_nothing_is_read_after_deregistering_for(propagation, look_at):
-    updated = targets.after_deregistering(departure(propagation=propagation, overdue=True), 1010)
+    action = termination(deregistrations=[departure(propagation=propagation, overdue=True)])
+    (updated,) = targets.after_deregistering(action, WEB, 1010).drain.deregistrations
     assert (updated.since, updated.look_at, updated.overdue) == (1010, look_at, False)
 
 

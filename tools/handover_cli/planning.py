@@ -8,7 +8,6 @@ from handover.decide.departure.cut_off import ENDPOINT_SECONDS
 from handover.decide.effects import BeginCutOff, Evict
 from handover.decide.verdicts import Disposition
 from handover.engine import lifecycle
-from handover.engine.rehearse import Recorder
 from handover.errors import HandoverError
 from handover.model.action import Action, Phase, Transition
 from handover.model.action_parts import CutOff
@@ -19,6 +18,7 @@ from handover.observe.step import Step
 from handover.outside import Outside
 from handover_cli import losses, output, rehearsing
 from handover_cli.connection import Connection
+from handover_cli.rehearsing import WholeDeparture
 
 BEFORE_THE_HOOK, FIRST = "before the hook", "first"
 MEANWHILE, ONCE_DRAINED, LAST, STAYS = "while targets drain", "once drained", "last", "stays"
@@ -122,7 +122,7 @@ def _termination_of(connection: Connection, outside: Outside, name: str) -> Acti
     return lifecycle.begin(notice, replace(member, state="Terminating:Wait"), 0, outside.clock())
 
 
-def _target_items(recorded: Recorder) -> list[Item]:
+def _target_items(recorded: WholeDeparture) -> list[Item]:
     balancers = {balancer.id: balancer for balancer in recorded.step.balancers()}
     items = []
     for leaving in recorded.step.action.drain.deregistrations:
@@ -134,9 +134,11 @@ def _target_items(recorded: Recorder) -> list[Item]:
     return items
 
 
-def _pod_item(pod: Pod, recorded: Recorder, *, is_held: bool) -> Item:
+def _pod_item(pod: Pod, recorded: WholeDeparture, *, is_held: bool) -> Item:
     verdicts = {
-        verdict.disposition: verdict for verdict in recorded.verdicts if verdict.pod.uid == pod.uid
+        verdict.disposition: verdict
+        for verdict in recorded.step.verdicts
+        if verdict.pod.uid == pod.uid
     }
     # One that the drain's own rules let go would not have waited for the targets anyway.
     moves_first = Disposition.GOES not in verdicts and any(

@@ -1,5 +1,7 @@
 """Rehearses a node's whole departure with the real driver, for `plan`."""
 
+from dataclasses import dataclass, field
+
 from handover import observe
 from handover.decide.departure import cut_off
 from handover.decide.effects import BeginCutOff, Evict, remember
@@ -13,9 +15,14 @@ from handover.outside import Outside
 MOST_STEPS = 20
 
 
-def whole_departure(outside: Outside, action: Action) -> Recorder:
+@dataclass
+class WholeDeparture(Recorder):
+    holds: list[str] = field(default_factory=list)  # what it would wait for before it can drain
+
+
+def whole_departure(outside: Outside, action: Action) -> WholeDeparture:
     """Takes step after step, and between them lets whatever was awaited come."""
-    recorder = Recorder(step := Rehearsal(outside, action))
+    recorder = WholeDeparture(step := Rehearsal(outside, action))
     for _ in range(MOST_STEPS):
         verdict = Driver(step, recorder).run()
         if isinstance(verdict, Finish) or step.action.phase is Phase.VOLUMES:
@@ -26,12 +33,12 @@ def whole_departure(outside: Outside, action: Action) -> Recorder:
     return recorder
 
 
-def _skip_the_wait(recorder: Recorder, wait: Wait) -> None:
+def _skip_the_wait(recorder: WholeDeparture, wait: Wait) -> None:
     step, action = recorder.step, recorder.step.action
     driver = Driver(step, recorder)
     awaited = {
         verdict.pod.uid: verdict
-        for verdict in recorder.verdicts
+        for verdict in recorder.step.verdicts
         if verdict.disposition in (Disposition.HELD, Disposition.FINISHING)
     }
     for pod in (
@@ -58,7 +65,7 @@ def _skip_the_wait(recorder: Recorder, wait: Wait) -> None:
         driver.apply(do(then=Next()))
 
 
-def _note_cut_off(recorder: Recorder, pod: Pod) -> None:
+def _note_cut_off(recorder: WholeDeparture, pod: Pod) -> None:
     """A pod that is held still has its traffic to leave, once its turn has come."""
     step, eviction = recorder.step, do(Evict(pod), then=Again())
     traffic = observe.cut_off.traffic(step, cut_off.would_stop(eviction, step.timing))

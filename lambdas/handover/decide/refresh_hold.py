@@ -51,19 +51,13 @@ def decide(facts: Ruling | Stopped | None, timing: Timing) -> Decision | None:
     return do(remember(held_since=None), then=Next(Phase.HEALTH)) if is_held else None
 
 
-def check_first(record: RefreshRecord | None, now: float) -> Decision | None:
+def check_first(record: RefreshRecord, now: float) -> Decision | None:
     """Any launch takes the next round, so the check runs while the new nodes boot."""
-    if record is None or record.stop:
+    if record.stop:
         return None
     if record.first_check.is_complete:
         return do(remember(is_cleared=True), then=Again())
     return do(CheckOldNodes(), then=Again()) if now >= record.first_check.due_at else None
-
-
-def unchecked(record: RefreshRecord) -> list[str]:
-    check = record.first_check
-    why = f"the old nodes are being checked for what they would lose: {check.trouble}"
-    return [] if check.is_complete else [why.removesuffix(": ")]
 
 
 def keep_rollback_possible(ruling: Ruling | None, timing: Timing) -> Decision | None:

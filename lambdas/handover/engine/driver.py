@@ -13,7 +13,7 @@ from functools import partial
 
 from handover import observe
 from handover.decide import effects, escalation
-from handover.decide.departure import cut_off, pods
+from handover.decide.departure import cut_off, pods, targets
 from handover.decide.groups import overrides
 from handover.decide.verdicts import Again, Decision, Finish, Next, Wait, WaitKind, wait_out
 from handover.engine import lifecycle
@@ -61,15 +61,16 @@ class Driver:
         self.end_step(verdict)
 
     def end_step(self, verdict: Wait | Finish) -> None:
-        step = self.step
-        stall = step.action.clock.stall
+        step, stall = self.step, self.step.action.clock.stall
         if stall and stall.kind is not StallKind.STRANDED:
-            blocked_for = step.now - step.action.chain.stepped_at
-            self._reporter.measure(Metric.BLOCKED_SECONDS, blocked_for)
+            self._reporter.measure(Metric.BLOCKED_SECONDS, step.now - step.action.chain.stepped_at)
+        verdict = replace(verdict, reason=storable(verdict.reason))
         if isinstance(verdict, Wait):
-            self._pause(replace(verdict, reason=storable(verdict.reason)))
-        else:
-            self._close(replace(verdict, reason=storable(verdict.reason)))
+            self._pause(verdict)
+        else:  # Its hook has ended. This is safe to repeat until the last write.
+            self.performer.clean_up(verdict.outcome)
+            self._move(self.performer.save(lifecycle.ended(step.action, verdict, step.now)))
+            self._reporter.ended(verdict.outcome)
 
     def perform(self, decided: tuple[effects.Effect, ...]) -> None:
         step, late_rounds = self.step, self.step.action.drain.late_rounds
@@ -118,7 +119,7 @@ class Driver:
         match effect:
             case effects.Deregister(balancer_id):
                 # Timed after the call, since throttling can make the call itself take seconds.
-                step.action = lifecycle.deregistered(step.action, balancer_id, step.now)
+                step.action = targets.after_deregistering(step.action, balancer_id, step.now)
             case effects.Evict(pod) | effects.BeginCutOff(pod) if refusal:
                 step.refusals[pod.uid] = refusal
             case effects.Evict(pod):
@@ -151,11 +152,8 @@ class Driver:
                 is_stale = step.timing.is_overdue and not was_overdue
                 verdict = Again() if is_stale else self._handle_wait(verdict)
             if isinstance(verdict, Wait) and is_late and self._waits_for_marks():
-                if step.without_aws:
-                    # It now sees no load balancer, so a phase would take the node to be in none.
-                    self._evict_without_aws(verdict)
-                else:
-                    verdict = Again()
+                # Without AWS, a phase would take the node to be in no load balancer.
+                verdict = self._evict_meanwhile(verdict) if step.without_aws else Again()
             if not isinstance(verdict, Again):
                 return verdict
             if step.now > step.stop_by:
@@ -202,42 +200,32 @@ class Driver:
 
     def _handle_wait(self, wait: Wait) -> Verdict:
         """Meets the deadlines, and does what can be done in spite of the wait."""
-        if wait.stall is StallKind.CLUSTER_DOWN and self._goes_on_without_cluster():
-            return Again()
+        step = self.step
+        if wait.stall is StallKind.CLUSTER_DOWN:
+            step.is_cluster_down = True
+            step.forget_reads()
+            if step.timing.goes_on_without_cluster and not step.without_cluster:
+                self._warn("the cluster cannot be reached, so only the targets are drained")
+                step.without_cluster = True
+                return Again()
         verdict = self._attempt(partial(self._escalate, wait))
         if isinstance(verdict, Wait) and verdict.is_undecided and not wait.is_undecided:
             # The pods have had their chance in this step, so the time counts all the same.
             self._reporter.log(logging.WARNING, f"cannot escalate: {verdict.reason}")
             verdict = wait
-        if isinstance(verdict, Wait) and isinstance(self._evict_meanwhile(wait), Again):
-            return Again()
+        if isinstance(verdict, Wait) and escalation.may_evict_meanwhile(wait, step.timing):
+            step.without_aws |= wait.error is not None
+            return self._evict_meanwhile(verdict)
         return verdict
 
-    def _goes_on_without_cluster(self) -> bool:
-        step = self.step
-        step.is_cluster_down = True
-        step.forget_reads()
-        if step.without_cluster or not step.timing.goes_on_without_cluster:
-            return False
-        self._warn("the cluster cannot be reached, so only the targets are drained")
-        step.without_cluster = True
-        return True
-
     def _evict_meanwhile(self, wait: Wait) -> Verdict:
-        step = self.step
-        if not escalation.may_evict_meanwhile(wait, step.timing):
-            return wait
-        if wait.error is None:
-            return self._attempt(partial(self._evict, wait))
-        self._evict_without_aws(wait)
-        return wait
-
-    def _evict_without_aws(self, wait: Wait) -> None:
-        """Evicts in a loop of its own, since asking AWS between evictions could use up the step."""
-        self.step.without_aws = True
+        """Without AWS it has a loop of its own, since asking again could use up the step."""
         for _ in range(MOST_DECISIONS):
             if not isinstance(self._attempt(partial(self._evict, wait)), Again):
                 break
+            if not self.step.without_aws:
+                return Again()
+        return wait
 
     def _evict(self, wait: Wait) -> Verdict:
         with self.step.in_time():
@@ -251,13 +239,14 @@ class Driver:
 
     def apply(self, decision: Decision) -> Verdict:
         step, was_forced = self.step, self.step.action.is_forced
-        self.performer.decided(decision)
+        step.verdicts += decision.verdicts
         self.perform(decision.effects)
         if step.action.is_forced and not was_forced:
             step.refusals.clear()
             step.asked.clear()
         if isinstance(decision.then, Next):
-            self._move(lifecycle.enter(step.action, decision.then.phase, step.now))
+            phase = decision.then.phase or step.action.phase.following
+            self._move(step.action.but(phase=phase, phase_started_at=step.now))
             return Again()
         return decision.then
 
@@ -298,12 +287,6 @@ class Driver:
         self.performer.requeue(seconds)
         self._reporter.paused(seconds, is_new_reason=is_new_reason)
         self._reporter.held_by(wait)
-
-    def _close(self, finish: Finish) -> None:
-        """Closes an action whose hook has ended. It is safe to repeat until the last write."""
-        self.performer.clean_up(finish.outcome)
-        self._move(self.performer.save(lifecycle.ended(self.step.action, finish, self.step.now)))
-        self._reporter.ended(finish.outcome)
 
 
 def rehearse(outside: Outside, action: Action, stop_by: float = math.inf) -> list[str]:

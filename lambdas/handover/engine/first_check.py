@@ -24,6 +24,8 @@ ROUND_SECONDS = 20
 # The way back from a stopped refresh is not stopped for the pods that that one broke.
 NEVER_BROKEN = (LossKind.DATA, LossKind.ZONE, LossKind.ASKED_TO_STAY, LossKind.UNOWNED)
 
+Found = list[tuple[Node, Loss]]
+
 
 def take_round(step: Step) -> None:
     refresh = step.refresh()
@@ -31,10 +33,8 @@ def take_round(step: Step) -> None:
     record = observe.refresh.record_of(step, refresh)
     if step.now < record.first_check.due_at:
         return
-    claimed = record.first_check.but(due_at=step.now + ROUND_SECONDS)
-    step.outside.state.refreshes.of(record.group).save(
-        record.id, record.but(first_check=claimed), record.revision
-    )
+    claimed = record.but(first_check=record.first_check.but(due_at=step.now + ROUND_SECONDS))
+    step.outside.state.refreshes.of(record.group).save(record.id, claimed, record.revision)
     check, found = _round(step, refresh, record.first_check.through)
     found = [each for each in found if each[1].kind in NEVER_BROKEN or not record.is_way_back]
     if lasting := [loss for _, loss in found]:
@@ -46,14 +46,11 @@ def take_round(step: Step) -> None:
         refresh_owner.object_to(step, Ground.UNCHECKED_LAUNCH, why)
     refresh_owner.note(step, refresh, lambda record: record.but(first_check=check))
     with step.in_time():
-        held = f"the nodes of group {step.action.group}"
-        tell_teams(step.outside, lasting, held)
+        tell_teams(step.outside, lasting, f"the nodes of group {step.action.group}")
 
 
-def _round(
-    step: Step, refresh: Refresh, through: str
-) -> tuple[FirstCheck, list[tuple[Node, Loss]]]:
-    found: list[tuple[Node, Loss]] = []
+def _round(step: Step, refresh: Refresh, through: str) -> tuple[FirstCheck, Found]:
+    found: Found = []
     until = min(step.now + ROUND_SECONDS, (step.now + step.stop_by) / 2)
     try:
         with step.in_time():
@@ -65,9 +62,7 @@ def _round(
             waived = step.outside.state.waivers.of(step.action.group).get(refresh.id) or ()
             for instance_id in sorted(each for each in old if each > through):
                 losses = inspector.losses_on(node := old[instance_id])
-                found += (
-                    (node, each) for each in losses if each.is_lasting and each.kind not in waived
-                )
+                found += ((node, x) for x in losses if x.is_lasting and x.kind not in waived)
                 through = instance_id
                 if step.now > until:
                     raise OutOfTime
@@ -80,12 +75,7 @@ def _round(
 
 
 def _old_nodes(step: Step, refresh: Refresh) -> Iterator[tuple[str, Node]]:
-    outside, group = step.outside, step.group()
-    nodes = outside.cache.local(
-        "whole nodes",
-        refresh.started_at,
-        lambda: {node.instance_id: node for node in outside.cluster.each(Node, "nodes")},
-    )
+    nodes, group = step.outside.nodes.by_instance(refresh.started_at), step.group()
     own = group.member(step.action.instance_id)
     for member in (member for member in group.members if member.is_in_service):
         is_skipped = refresh.skips_matching and own and member.template == own.template
@@ -93,6 +83,6 @@ def _old_nodes(step: Step, refresh: Refresh) -> Iterator[tuple[str, Node]]:
             continue
         node = nodes.get(member.instance_id)
         if node is None and "" in nodes:  # A Node with no providerID is found by its name.
-            node = outside.node_of(member.instance_id)
+            node = step.outside.node_of(member.instance_id)
         if node and node.created_at < refresh.started_at:
             yield member.instance_id, node

@@ -45,6 +45,7 @@ from handover.decide.departure import (
 from handover.decide.effects import remember
 from handover.decide.launch import admission, gate
 from handover.decide.launch.admission import Admitting
+from handover.decide.refresh_hold import check_first
 from handover.decide.timing import Timing
 from handover.decide.verdicts import Decision, Finish, Next, Wait, do
 from handover.model.action import Action, Outcome, Phase, Transition
@@ -59,6 +60,7 @@ from handover.text import LONGEST_STORED, is_news
 # Auto Scaling's answers lag, and "No active Lifecycle Action" has been seen for an open one.
 MOST_MISSES = 3
 MOST_WARNINGS, MOST_UNLISTED_WARNINGS = 50, 1000
+DONE_TO_NODE = ("cordoned_at", "surged_at", "volumes", "stopped_daemons", "pods_left_behind")
 
 Facts = TypeVar("Facts")
 
@@ -121,13 +123,12 @@ def begin(notice: Notice, member: Member, sequence: int, now: float) -> Action:
 
 def attach(incoming: Action, current: Action) -> Action | None:
     """The open action with `incoming` merged in, or None if that is an action of its own."""
-    if incoming.hook.reclaim_at is not None:
-        return current.but(reclaim_at=incoming.hook.reclaim_at)
+    hook = incoming.hook
+    if hook.reclaim_at is not None:
+        return current.but(reclaim_at=hook.reclaim_at)
     if incoming.transition is Transition.TERMINATE and not current.has_hook:
-        timed = current.but(
-            token=incoming.hook.token, heartbeat_seconds=incoming.hook.heartbeat_seconds
-        )
-        return terminating(timed, incoming.hook.wait_state, incoming.started_at)
+        timed = current.but(token=hook.token, heartbeat_seconds=hook.heartbeat_seconds)
+        return terminating(timed, hook.wait_state, incoming.started_at)
     return None
 
 
@@ -146,10 +147,8 @@ def inherit_from(incoming: Action, last: Action) -> Action:
         incoming = incoming.but(registered=last.launch.registered)
     same_deadline = last.hook.reclaim_at is not None and incoming.started_at < last.hook.reclaim_at
     if same_deadline:
-        incoming = incoming.but(
-            reclaim_at=incoming.hook.reclaim_at or last.hook.reclaim_at,
-            deregistrations=last.drain.deregistrations,
-        )
+        reclaim_at = incoming.hook.reclaim_at or last.hook.reclaim_at
+        incoming = incoming.but(reclaim_at=reclaim_at, deregistrations=last.drain.deregistrations)
     if last.outcome is Outcome.RETAINED and incoming.transition is Transition.TERMINATE:
         # Only a person ends a retained instance, and it would be retained again for ever.
         incoming = incoming.but(forced_at=incoming.started_at, fault=last.fault or last.reason)
@@ -157,13 +156,7 @@ def inherit_from(incoming: Action, last: Action) -> Action:
         incoming = incoming.but(cut_offs=last.drain.cut_offs)
     was_cut_short = last.is_open or last.outcome is Outcome.SUPERSEDED
     if (same_deadline or was_cut_short) and not incoming.phase.is_launching:
-        incoming = incoming.but(
-            cordoned_at=last.drain.cordoned_at,
-            surged_at=last.drain.surged_at,
-            volumes=last.drain.volumes,
-            stopped_daemons=last.drain.stopped_daemons,
-            pods_left_behind=last.drain.pods_left_behind,
-        )
+        incoming = incoming.but(**{field: getattr(last.drain, field) for field in DONE_TO_NODE})
     return incoming
 
 
@@ -196,11 +189,14 @@ def redirect(step: Step) -> Decision | None:
     action = step.action
     # An older reading has confirmed the hook, and someone else may just have ended it.
     is_decisive = action.phase in (Phase.ADMIT, Phase.HEALTH) or step.is_dead
-    if is_decisive and action.has_hook and not step.is_still_waiting():
-        return do(then=Wait(action.reason))
+    if is_decisive and action.has_hook:
+        member, state = step.group().member(action.instance_id), action.hook.wait_state
+        # A group does not list its warm pool.
+        if not (member.state == state if member else state.startswith("Warmed:")):
+            return do(then=Wait(action.reason))
     if action.phase.is_launching:
-        record = observe.refresh.unchecked(step) if step.checks_old_nodes else None
-        if check := refresh_hold.check_first(record, step.now):
+        refresh = step.checks_old_nodes and not action.launch.is_cleared and step.running_refresh()
+        if refresh and (check := check_first(observe.refresh.record_of(step, refresh), step.now)):
             return check
         if action.launch.held_since is not None:
             return HOLD(step)
@@ -221,10 +217,6 @@ def redirect(step: Step) -> Decision | None:
     if action.phase is Phase.DRAIN and step.is_dead:
         return do(then=Next())
     return None
-
-
-def enter(action: Action, phase: Phase | None, now: float) -> Action:
-    return action.but(phase=phase or action.phase.following, phase_started_at=now)
 
 
 # What it notes on the way.
@@ -249,31 +241,21 @@ def warned(action: Action, text: str, now: float) -> Action | None:
     return action.noting(f"warning: {text}", now)
 
 
-def deregistered(action: Action, balancer_id: str, now: float) -> Action:
-    stamped = tuple(
-        targets.after_deregistering(each, now) if each.balancer == balancer_id else each
-        for each in action.drain.deregistrations
-    )
-    return action.but(deregistrations=stamped)
-
-
 def waiting(action: Action, wait: Wait, now: float) -> Action:
     if is_news(wait.reason, action.reason):
         action = action.but(reason=wait.reason).noting(wait.reason, now)
     elif wait.reason != action.reason:
         action = action.but(reason=wait.reason, shrunk_at=now)
+    clock, fails_since = action.clock, action.chain.aws_fails_since
     if not wait.stops_clock:
-        action = action.but(aws_fails_since=None)
-    elif wait.is_aws_error:
-        action = action.but(aws_fails_since=action.chain.aws_fails_since or now)
-    clock = action.clock
-    if not wait.stops_clock:
-        return action.but(clock=clock.wound(now, now).stalled(wait.stall, now, wait.moved_at))
+        clock = clock.wound(now, now).stalled(wait.stall, now, wait.moved_at)
+        return action.but(clock=clock, aws_fails_since=None)
     # One error, or a rate limit, does not make a drain forget for how long it has been blocked.
     is_blip = not (wait.stall and clock.lost(now))
     if not (clock.stall and is_blip and not clock.stall.kind.is_outage):
         clock = clock.stalled(wait.stall, now)
-    return action.but(clock=clock.stopped(now))
+    fails_since = fails_since or (now if wait.is_aws_error else None)
+    return action.but(clock=clock.stopped(now), aws_fails_since=fails_since)
 
 
 def paused(action: Action, wait: Wait, seconds: int, settings: Settings, now: float) -> Action:
@@ -317,7 +299,6 @@ def _after_abandoning(action: Action, member: Member | None) -> tuple[Action, Wa
 
 
 def ended(action: Action, finish: Finish, now: float) -> Action:
-    done = enter(action, Phase.DONE, now).but(
-        outcome=finish.outcome, reason=finish.reason, ended_at=now, leased_until=0
-    )
+    done = action.but(phase=Phase.DONE, phase_started_at=now, ended_at=now, leased_until=0)
+    done = done.but(outcome=finish.outcome, reason=finish.reason)
     return done.noting(f"{finish.outcome}: {finish.reason}", now)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import assert_never
 
 from handover.decide import effects
-from handover.decide.verdicts import Decision, Finish
+from handover.decide.verdicts import Finish
 from handover.engine import first_check, refresh_owner
 from handover.engine.report import Reporter
 from handover.errors import Conflict, RateLimited, Refused, Unavailable, try_all
@@ -48,9 +48,6 @@ def ask_for_check(outside: Outside, recovery: Recovery) -> None:
 @dataclass(frozen=True)
 class Live:
     step: Step
-
-    def decided(self, decision: Decision) -> None:
-        """Its effects are reported as they are performed."""
 
     def perform(self, effect: effects.Write) -> str | None:
         """Why the cluster or ELB refuses, if it does."""
@@ -204,6 +201,5 @@ class Live:
 
     def _undo_surges(self) -> None:
         self.step.forget_reads()
-        for pod in self.step.listed_pods:
-            if pod.surged_from and not pod.is_deleting:
-                self.step.outside.cluster.undo_surge(pod)
+        for pod in (p for p in self.step.listed_pods if p.surged_from and not p.is_deleting):
+            self.step.outside.cluster.undo_surge(pod)

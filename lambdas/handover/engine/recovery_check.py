@@ -17,7 +17,7 @@ from handover.decide.launch import health
 from handover.decide.shortfall import Circumstances
 from handover.engine import refresh_owner
 from handover.engine.perform import Live, ask_for_check
-from handover.engine.refresh_watch import Watch
+from handover.engine.refresh_watch import MOST_AWAITED, Watch
 from handover.engine.report import Reporter
 from handover.errors import Conflict, OutOfTime, RateLimited
 from handover.kube import workloads
@@ -54,10 +54,6 @@ def _attributed(step: Step, record: Recovery) -> Recovery:
     return record.but(is_followed=record.is_replaced, new_since=record.began_at)
 
 
-def _is_newly_short(now: Awaited, before: Awaited) -> bool:
-    return now.is_short > before.is_short or now.is_overdue > before.is_overdue
-
-
 @dataclass
 class _Check:
     step: Step
@@ -69,19 +65,18 @@ class _Check:
         elsewhere = step.short_in_other_groups() if record.refresh_id else []
         reviews: list[Awaited | None] = []
         with suppress(OutOfTime, RateLimited), step.in_time():
-            if record.watches and len(record.awaited) < watch.MOST_AWAITED:
+            if record.watches and len(record.awaited) < MOST_AWAITED:
                 record = record.but(awaited=(*record.awaited, *watch.newly_failing(elsewhere)))
             for awaited in record.awaited if record.is_followed else ():
                 reviews.append(review := self._review(awaited, elsewhere))
-                if record.refresh_id and review and _is_newly_short(review, awaited):
+                if record.refresh_id and review and review.gravity > awaited.gravity:
                     state.shortfalls.of(record.refresh_id).put(str(review), review.reason)
         is_behind = record.is_followed and len(reviews) < len(record.awaited)
         is_failing = any(review and review.is_overdue for review in reviews)
         record = recovery.reviewed(record, reviews, is_failing and self._can_try(watch), step.now)
         # Stored first, so that a launch which sees the refresh stopped also sees why.
-        record = state.save_recovery(
-            recovery.scheduled(record, step.group(), is_behind, step.timing)
-        )
+        record = recovery.scheduled(record, step.group(), is_behind, step.timing)
+        record = state.save_recovery(record)
         timing = step.settings, step.now
         verdict = recovery.verdict(record, *timing)
         if verdict and not recovery.awaits_other_verdict(record, step.recoveries(), *timing):
@@ -97,16 +92,10 @@ class _Check:
                 Watch(step, record).move_stuck_pods()
 
     def _can_try(self, watch: Watch) -> bool:
-        around = self._surroundings[0]
-        schedulable = {
-            node.name for node in observe.recovery.nodes(self.step) if not node.is_cordoned
-        }
+        step, old = self.step, self._surroundings[0].old_nodes
+        has_room = any(n.name in old and not n.is_cordoned for n in observe.recovery.nodes(step))
         has_time = watch.is_running and not self.record.baking_since
-        return (
-            has_time
-            and around.settings.stop_refresh_on_failure
-            and bool(around.old_nodes & schedulable)
-        )
+        return has_time and has_room and step.settings.stop_refresh_on_failure
 
     @cached_property
     def _surroundings(self) -> tuple[Circumstances, dict[str, str]]:
@@ -138,7 +127,7 @@ class _Check:
 
     def _review_targets(self, awaited: Awaited) -> Awaited | None:
         step, outside, (around, new) = self.step, self.step.outside, self._surroundings
-        balancers = outside.balancers.of(step.group(), step.action.started_at)
+        balancers = outside.balancers.of(group := step.group(), step.action.started_at)
         if not (balancer := next((b for b in balancers if b.id == awaited.balancer), None)):
             return None
         reading = outside.balancers.read([balancer.id])[balancer.id]
@@ -148,6 +137,4 @@ class _Check:
             if shortfall.is_target(balancer, reading, instance_id)
             or ((node := outside.nodes.named(name)) and health.is_selected(node, balancer))
         }
-        return shortfall.review_targets(
-            awaited, balancer, reading, step.group(), candidates, around
-        )
+        return shortfall.review_targets(awaited, balancer, reading, group, candidates, around)

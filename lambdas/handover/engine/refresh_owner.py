@@ -43,7 +43,7 @@ def object_to(step: Step, ground: Ground, why: str) -> None:
 
 
 def note_passed_launch(step: Step) -> None:
-    refresh = _refresh_of(step, read_since=step.action.started_at)
+    refresh = _refresh_of(step)
     if refresh and not refresh.is_rolling_back:
         member = step.outside.group(step.action.group).member(step.action.instance_id)
         source = member.template if member else "", step.machine.image if step.machine else ""
@@ -51,12 +51,10 @@ def note_passed_launch(step: Step) -> None:
         note(step, refresh, lambda record: rules.with_passed_launch(record, *source, *times))
 
 
-def _refresh_of(step: Step, read_since: float) -> Refresh | None:
-    outside, name = step.outside, step.action.group
+def _refresh_of(step: Step, read_since: float = 0) -> Refresh | None:
     with suppress(GroupMissing):
-        if not (outside.settings.dry_run or outside.group(name).is_bypassed):
-            refresh = outside.groups.latest_refresh(name, read_since)
-            return refresh if refresh and refresh.was_under_way_at(step.began_at) else None
+        if not (step.settings.dry_run or step.outside.group(step.action.group).is_bypassed):
+            return step.own_refresh(read_since)
     return None
 
 

@@ -4,11 +4,9 @@ The watch lasts while the refresh runs or bakes and, if pods have failed on its 
 as the blame lasts. Kubernetes cannot list unready pods, so each check looks at a few new nodes.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import ClassVar
 
 from handover import observe
 from handover.decide import recovery, shortfall
@@ -24,6 +22,7 @@ from handover.observe.step import Step
 
 # A failure that takes time shows first on the oldest nodes. The others are drawn at random.
 OLDEST_NODES, RANDOM_NODES = 5, 15
+MOST_AWAITED = 100
 
 
 @dataclass
@@ -31,12 +30,9 @@ class Watch:
     step: Step
     own: Recovery
 
-    MOST_AWAITED: ClassVar = 100
-
     @cached_property
     def is_running(self) -> bool:
-        refresh = self.step.refresh()
-        return bool(refresh and refresh.is_running and refresh.id == self.own.refresh_id)
+        return bool((refresh := self.step.running_refresh()) and refresh.id == self.own.refresh_id)
 
     def is_its_turn(self) -> bool:
         """Several may take it up at once, and then all but one give it up again."""
@@ -66,66 +62,47 @@ class Watch:
         counts = filter(
             None, map(step.outside.state.counts.of(refresh_id).get, map("/".join, keys))
         )
-        return [first.but(is_on_record=True) for first in islice(counts, self.MOST_AWAITED)]
+        return [first.but(is_on_record=True) for first in islice(counts, MOST_AWAITED)]
 
     def move_stuck_pods(self) -> None:
         """Evicts them with all the new nodes cordoned, so that they start on old ones.
 
         Unless a refresh is replacing those nodes, the sweep lifts the cordons within a minute.
         """
-        is_stopped = not self.is_running and self._is_blamed
-        short = {
-            awaited.workload: awaited
-            for each in (self.own, *self._others)
-            for awaited in each.awaited
-            if str(awaited) in each.on_trial or (is_stopped and awaited.is_short)
-        }
         step, new = self.step, {node.name for node in self._new_nodes}
-        cluster, is_cordoned = step.outside.cluster, False
-        in_turn = [(awaited, 0.0) for awaited in short.values() if not awaited.balancer]
-        in_turn += [(a, since) for a, since in self._trials_elsewhere() if a.workload not in short]
-        step.outside.rng.shuffle(in_turn)
-        for awaited, since in in_turn if new else ():
+        is_over, cluster = not self.is_running and self._is_blamed, step.outside.cluster
+        # A pod that another group tries on old nodes proves nothing if it lands on these. Those
+        # from before its trial stay, as this refresh's own evidence.
+        tried = {
+            awaited.workload: (awaited, int(each.failed_at or 0))
+            for each, awaited in step.awaited()
+            if self.is_running and each.group != self.own.group and str(awaited) in each.on_trial
+        }
+        for each in (self.own, *self._others):
+            due = (a for a in each.awaited if str(a) in each.on_trial or (is_over and a.is_short))
+            tried |= {awaited.workload: (awaited, 0) for awaited in due}
+        in_turn = [pair for pair in tried.values() if new and not pair[0].balancer]
+        open_nodes = (node.name for node in self._new_nodes if not node.is_cordoned)
+        for awaited, since in step.outside.rng.sample(in_turn, len(in_turn)):
             pods = (p for p in observe.recovery.pods_of(step, awaited) if p.created_at >= since)
             stuck = [pod for pod in pods if pod.spec.node_name in new and self._is_stuck(pod)]
             if stuck and workloads.has_room(cluster, stuck[0], lambda node: node.name not in new):
-                is_cordoned = is_cordoned or self._cordon()
+                nodes = filter(None, (cluster.get(Node, "nodes", name) for name in open_nodes))
+                for patch in (patch for node in nodes for patch in marks.cordon(node)):
+                    Live(step).perform(patch)
                 for pod in stuck:
                     Live(step).perform(Evict(pod))
 
-    def _trials_elsewhere(self) -> Iterator[tuple[Awaited, float]]:
-        """A pod that another group tries on old nodes proves nothing if it lands on these.
-
-        Each comes with the start of its trial. Older pods stay, as this refresh's own evidence.
-        """
-        for each in self.step.recoveries() if self.is_running else ():
-            if each.group != self.own.group and each.failed_at:
-                yield from (
-                    (a, int(each.failed_at)) for a in each.awaited if str(a) in each.on_trial
-                )
-
     def _is_stuck(self, pod: Pod) -> bool:
         """One that is merely starting could turn Ready before its eviction arrives."""
-        settings, now = self.step.settings, self.step.now
-        replica = recovery.as_replica(pod, settings, now)
-        return not (pod.is_ready or pod.is_deleting) and shortfall.is_failing(
-            replica, 0, settings, now
-        )
-
-    def _cordon(self) -> bool:
-        for listed in (node for node in self._new_nodes if not node.is_cordoned):
-            node = self.step.outside.cluster.get(Node, "nodes", listed.name)
-            for patch in marks.cordon(node) if node else ():
-                Live(self.step).perform(patch)
-        return True
+        timing, is_down = (self.step.settings, self.step.now), not (pod.is_ready or pod.is_deleting)
+        return is_down and shortfall.is_failing(recovery.as_replica(pod, *timing), 0, *timing)
 
     @cached_property
     def _others(self) -> list[Recovery]:
-        own = self.own
-        every = self.step.recoveries() if own.refresh_id else ()
-        return [
-            r for r in every if r.refresh_id == own.refresh_id and r.instance_id != own.instance_id
-        ]
+        own, every = self.own, self.step.recoveries() if self.own.refresh_id else ()
+        others = (each for each in every if each.instance_id != own.instance_id)
+        return [each for each in others if each.refresh_id == own.refresh_id]
 
     @cached_property
     def _record(self) -> RefreshRecord | None:

@@ -9,7 +9,7 @@ from typing import Any
 from handover import names
 from handover.decide import effects
 from handover.decide.departure import drain
-from handover.decide.verdicts import Decision, Finish, Verdict
+from handover.decide.verdicts import Finish
 from handover.model.action import Action, Outcome, Phase
 from handover.model.drain_queue import QueuePosition
 from handover.model.objects import Node, Pod
@@ -54,12 +54,7 @@ class Recorder:
     step: Rehearsal
     lines: list[str] = field(default_factory=list)  # each completes the sentence "It would ..."
     writes: list[tuple[Phase, effects.Write]] = field(default_factory=list)
-    verdicts: list[Verdict] = field(default_factory=list)
     refusals: dict[str, str] = field(default_factory=dict)  # by pod UID
-    holds: list[str] = field(default_factory=list)  # what it would wait for before it can drain
-
-    def decided(self, decision: Decision) -> None:
-        self.verdicts += decision.verdicts
 
     def perform(self, effect: effects.Write) -> str | None:
         step = self.step

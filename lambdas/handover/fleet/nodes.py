@@ -37,18 +37,18 @@ class Nodes:
             if (node := self.again(name, instance_id)) and not _is_leftover(node, machine):
                 return node
         for not_before in (0, since):
-            names = self._cache.local("names", not_before, self._names)
-            node = self.again(names[instance_id], instance_id) if instance_id in names else None
-            if node and node.provider_id:
+            listed = self.by_instance(not_before).get(instance_id)
+            if listed and (node := self.again(listed.name, instance_id)) and node.provider_id:
                 return node
-        if machine is None and "" in names:
+        if machine is None and "" in self.by_instance(0):
             why = "a Node has no providerID, and EC2 does not give the name to compare it with"
             raise Unavailable(f"cannot tell whether {instance_id} has a Node: {why}")
         return None
 
-    def _names(self) -> dict[str, str]:
+    def by_instance(self, since: float) -> dict[str, Node]:
         """The API cannot select on providerID."""
-        return {node.instance_id: node.name for node in self._cluster.each(Node, "nodes", page=100)}
+        listed = self._cluster.each(Node, "nodes", page=100)
+        return self._cache.local("all nodes", since, lambda: {n.instance_id: n for n in listed})
 
 
 def _is_leftover(node: Node, machine: Machine | None) -> bool:

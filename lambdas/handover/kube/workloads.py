@@ -1,7 +1,7 @@
 """What stands behind a pod: its workload, its siblings, room for a replacement, its volumes."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from handover import names
 from handover.kube.cluster import Cluster
@@ -17,9 +17,8 @@ ENOUGH_SIBLINGS = 4
 SMALL_PAGE = 8
 # If this many nodes are schedulable, assume that one of the rest fits.
 MOST_NODES_TRIED = 200
-PER_POD_LABELS = ("statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index")
-# Kubernetes copies these from the node when it binds a pod, so a Pending twin has none.
-TOPOLOGY_LABELS = "topology.kubernetes.io/"
+# Kubernetes copies the last from the node when it binds a pod, so a Pending twin has none.
+PER_POD_LABELS = ("statefulset.kubernetes.io/", "apps.kubernetes.io/", "topology.kubernetes.io/")
 # By convention these name the application, and not one pod or one revision of it.
 APPLICATION_LABELS = ("app", "k8s-app", "app.kubernetes.io/name", "app.kubernetes.io/instance")
 ROLE = re.compile("role|leader|primary|master|active")
@@ -71,12 +70,8 @@ def lineage(pod: Pod) -> WorkloadKey | None:
 
 def twin_selector(pod: Pod) -> Selector:
     """Selects the pods that came from the same template, without a read of their owner."""
-    shared = {
-        key: value
-        for key, value in pod.labels.items()
-        if not (key in PER_POD_LABELS or key.startswith(TOPOLOGY_LABELS))
-    }
-    return Selector(match_labels=shared)
+    labels = pod.labels.items()
+    return Selector(match_labels={k: v for k, v in labels if not k.startswith(PER_POD_LABELS)})
 
 
 def selector_of(cluster: Cluster, pod: Pod) -> Selector:
@@ -105,9 +100,8 @@ def _selector_from_labels(pod: Pod) -> Selector:
         return Selector(match_labels=naming)
     # Whatever its value, a label is on all of them, unless it is given later with a role.
     keys = sorted(key for key in labels if not ROLE.search(key))
-    return Selector(
-        match_expressions=tuple(Requirement(key=k, operator="Exists") for k in keys[:1])
-    )
+    rules = tuple(Requirement(key=key, operator="Exists") for key in keys[:1])
+    return Selector(match_expressions=rules)
 
 
 def sample(pods: Iterable[Pod], leaving: set[str], enough: float = ENOUGH_SIBLINGS) -> list[Pod]:
@@ -121,6 +115,11 @@ def sample(pods: Iterable[Pod], leaving: set[str], enough: float = ENOUGH_SIBLIN
     return taken
 
 
+def schedulable(cluster: Cluster, labels: str = "") -> Iterator[Node]:
+    selectors = {"fieldSelector": "spec.unschedulable=false", "labelSelector": labels}
+    return cluster.each(Node, "nodes", "", SMALL_PAGE, **selectors)
+
+
 def has_room(
     cluster: Cluster,
     pod: Pod,
@@ -131,10 +130,7 @@ def has_room(
     if volumes is None:
         lasting = {volume.claim for volume in pod.spec.volumes}
         volumes = [volume for volume in volumes_of(cluster, pod) if volume.claim_name in lasting]
-    candidates = cluster.each(
-        Node, "nodes", page=SMALL_PAGE, fieldSelector="spec.unschedulable=false",
-        labelSelector=str(Selector(match_labels=pod.spec.node_selector)),
-    )  # fmt: skip
+    candidates = schedulable(cluster, str(Selector(match_labels=pod.spec.node_selector)))
     # A volume's zone is too narrow a need to assume that some node meets it.
     most = None if any(volume.node_terms for volume in volumes) else MOST_NODES_TRIED
     for tried, node in enumerate(filter(counts, candidates), 1):

@@ -67,6 +67,10 @@ class Awaited(Stored):
     def why(self) -> str:
         return self.reason or f"{self} has yet to move"
 
+    @property
+    def gravity(self) -> int:
+        return self.is_short + self.is_overdue
+
 
 class Recovery(Stored):
     """One for each departure. What has come back is dropped from `awaited`."""
@@ -86,7 +90,7 @@ class Recovery(Stored):
     new_since: float | None = None  # Nodes made since then are new. None until the first check.
     watches: bool = False  # it looks out for pods that fail later, on behalf of its whole refresh
     baking_since: float | None = None
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()  # only in what an earlier release has stored
     failed_at: float | None = None  # when something was first overdue
     on_trial: dict[str, str] = {}  # the workloads that are being tried on old nodes, with why
     is_reported: bool = False

@@ -8,7 +8,7 @@ from handover.kube import workloads
 from handover.model import placement
 from handover.model.groups import Group
 from handover.model.losses import LossKind
-from handover.model.objects import Node, Pod
+from handover.model.objects import Pod
 from handover.model.workloads import Room
 from handover.observe.step import Step
 
@@ -49,11 +49,8 @@ def is_stranded(step: Step, refused: list[Pod]) -> bool:
         return False
     if step.groups() and not step.group().desired and not any(_has_node(step, p) for p in refused):
         return True
-    schedulable = step.outside.cluster.each(
-        Node, "nodes", page=workloads.SMALL_PAGE, fieldSelector="spec.unschedulable=false"
-    )
-    leaving = {step.node_name, *step.ahead().nodes}
-    return all(node.name in leaving or node.is_fargate for node in schedulable)
+    schedulable, gone = workloads.schedulable(step.outside.cluster), step.gone_nodes
+    return all(node.name in gone or node.is_fargate for node in schedulable)
 
 
 def _would_suit(step: Step, group: Group, pod: Pod) -> bool:

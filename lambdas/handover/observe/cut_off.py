@@ -56,7 +56,7 @@ def _is_last_target(step: Step, traffic: Traffic) -> bool:
     pod, service = traffic.pod, traffic.groups[0][0].service
     if step.action.is_hurried or not (service and step.known_group.desired):
         return False
-    leaving = {pod.spec.node_name, *step.ahead().nodes}
+    leaving = step.gone_nodes
     selector, page = Selector(match_labels=service.selector), workloads.SMALL_PAGE
     pods = workloads.sample(step.outside.cluster.pods(pod.namespace, selector, page=page), leaving)
     gone = {other.uid for other in pods if other.spec.node_name in leaving}

@@ -1,7 +1,6 @@
 """Fetches the facts that each rule of a departure needs. Nothing here writes.
 
 Each step reads its Node and that Node's pods, so a long wait costs more reads for each evicted pod.
-Services are listed cluster-wide, and no benchmark scales their number.
 """
 
 import math
@@ -22,9 +21,8 @@ LOOK_SECONDS = 3
 
 def group_of_node(step: Step) -> Group | None:
     """A launch that is held for a recovery serves already, so it counts as in service."""
-    has_work = step.node and (
-        step.node.is_ready or any(pod.is_serving and not pod.stays_with_node for pod in step.pods)
-    )
+    is_up = step.node and step.node.is_ready
+    has_work = is_up or any(pod.is_serving and not pod.stays_with_node for pod in step.pods)
     group = step.group() if has_work and not step.action.is_hurried else None
     if not (group and group.is_short and group.launching(besides=step.action.instance_id)):
         return group
@@ -91,15 +89,13 @@ def pods_on_node(step: Step) -> PodsOnNode:
     verdicts = evictions.judge(facts, step.timing)
     due = tuple(verdict.pod for verdict in verdicts if verdict.disposition is Disposition.GOES)
     refused = [verdict.pod for verdict in verdicts if verdict.pod.uid in step.refusals]
-    if refused:
-        facts = replace(facts, is_stranded=capacity.is_stranded(step, refused))
+    facts = replace(facts, is_stranded=bool(refused) and capacity.is_stranded(step, refused))
     facts = _with_siblings(step, facts, due)
     if any(verdict.disposition is Disposition.LAST for verdict in verdicts):
         verdicts = evictions.judge(facts, step.timing)
         waiting = (verdict.pod for verdict in verdicts if verdict.disposition is Disposition.LAST)
-        facts = _with_siblings(
-            step, facts, tuple(pod for pod in waiting if evictions.may_overtake(pod, verdicts))
-        )
+        overtaking = tuple(pod for pod in waiting if evictions.may_overtake(pod, verdicts))
+        facts = _with_siblings(step, facts, overtaking)
     asking = [p for p in step.pods if p.uid in step.refusals or p.uid in facts.workloads]
     obstacles = siblings.surge_obstacles(step, ((p, facts.workloads.get(p.uid)) for p in asking))
     facts = replace(facts, surge_obstacles=obstacles)
@@ -117,12 +113,12 @@ def _with_siblings(step: Step, facts: PodsOnNode, pods: tuple[Pod, ...]) -> Pods
     workloads, unread = siblings.workloads_within(step, pods, step.now + seconds)
     readings = () if step.action.is_forced else siblings.address_readings(step, pods)
     is_any_down = any(not pod.is_ready for each in workloads.values() for pod in each.pods)
-    refresh = step.refresh() if is_any_down and not step.without_aws else None
+    refresh = step.running_refresh() if is_any_down and not step.without_aws else None
     return replace(
         facts,
         workloads={**facts.workloads, **workloads},
         unread=facts.unread | unread,
         ahead=step.ahead(),
         address_readings=facts.address_readings + readings,
-        refreshing_since=refresh.started_at if refresh and refresh.is_running else math.inf,
+        refreshing_since=refresh.started_at if refresh else math.inf,
     )

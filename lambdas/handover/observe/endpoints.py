@@ -45,11 +45,9 @@ def _local_endpoints(step: Step, service: Service, healthy: list[set[str]]) -> L
     # A Service for one pod, such as a broker or a primary, selects on a label that others lack.
     shared = owner is not None and service.selector.items() <= owner.template_labels.items()
     # It may also select the pods of other owners. One that stops on a leaving node is made anew.
-    everywhere, leaving = (*selected, *elsewhere), {step.node_name, *step.ahead().nodes}
-    shown = sum(
-        not pod.surged_from and (not pod.is_deleting or pod.spec.node_name in leaving)
-        for pod in everywhere
-    )
+    everywhere, leaving = (*selected, *elsewhere), step.gone_nodes
+    owned = (pod for pod in everywhere if not pod.surged_from)
+    shown = sum(not pod.is_deleting or pod.spec.node_name in leaving for pod in owned)
     replicas = max(shown, owner.replicas if owner and shared else 0)
     workload = Workload(f"Service {service}", replicas, everywhere)
     if not staying:

@@ -51,8 +51,7 @@ def unplaced(step: Step, daemon_set: Controller) -> tuple[Pod, ...]:
 
 def refused_by(step: Step, node: Node) -> tuple[tuple[str, str], ...]:
     """The workloads and target groups that a refresh to nodes like this one leaves with no node."""
-    refresh = step.refresh()
-    if not (refresh and refresh.is_running):
+    if not (refresh := step.running_refresh()):
         return ()
     members = {m.instance_id for m in step.group().members if m.is_in_service or m.is_leaving}
 

@@ -12,7 +12,7 @@ from handover.decide.launch import health
 from handover.decide.shortfall import Circumstances
 from handover.kube import workloads
 from handover.model.action import Outcome, Transition
-from handover.model.balancers import Balancer, Health, describe
+from handover.model.balancers import Health, describe
 from handover.model.losses import LossKind
 from handover.model.objects import REVISION_LABELS, Node, Pod
 from handover.model.recovery import Awaited, Recovery, Replica, WorkloadKey
@@ -39,34 +39,28 @@ def counting(step: Step) -> Recovery | None:
     """Counts in short rounds, each of which is stored. None once the count is complete."""
     if step.action.drain.is_counted:
         return None
-    record, counted = _own_recovery(step), list[Awaited]()
+    record = _own_recovery(step)
     if step.action.is_hurried or step.node is None:
         return record.but(is_counted=True)
+    known, counted = {awaited.workload for awaited in record.awaited}, list(record.awaited)
+    pods = {workloads.lineage(pod): pod for pod in step.pods if recovery.is_expected_back(pod)}
     until = step.now + min(COUNTING_SECONDS, (step.stop_by - step.now) / 2)
-    known = {awaited.workload for awaited in record.awaited}
-    for pod in filter(recovery.is_expected_back, step.pods):
-        if (key := workloads.lineage(pod)) and key not in known:
-            if counted and step.now > until:
-                return record.but(awaited=(*record.awaited, *counted), is_counted=False)
-            known.add(key)
-            counted.append(_count_workload(step, pod, key))
+    for key in (key for key in pods if key and key not in known):
+        if len(counted) > len(record.awaited) and step.now > until:
+            return record.but(awaited=tuple(counted), is_counted=False)
+        counted.append(_count_workload(step, pods[key], key))
     listed = {awaited.balancer for awaited in record.awaited}
     counted += [awaited for awaited in _count_targets(step) if awaited.balancer not in listed]
-    return record.but(awaited=(*record.awaited, *counted), is_counted=True)
+    return record.but(awaited=tuple(counted), is_counted=True)
 
 
 def shortfall(step: Step, pod: Pod, siblings: Iterable[Pod], replicas: int) -> Shortfall:
     """How the workload of a pod that may be its last compares with its earlier count."""
     key, others = workloads.lineage(pod), [other for other in siblings if other.uid != pod.uid]
     serving = 1 + sum(other.is_serving for other in others)
-
-    short = [
-        record
-        # Its sibling may have been evicted a moment ago.
-        for record in (step.recoveries(afresh=serving == 1) if serving < replicas else ())
-        for awaited in record.awaited
-        if awaited.workload == key and serving < min(awaited.before, replicas)
-    ]
+    # Its sibling may have been evicted a moment ago.
+    awaited = step.awaited(afresh=serving == 1) if serving < replicas else ()
+    short = [record for record, each in awaited if each.workload == key and serving < each.before]
     shares_a_claim = any({*other.claims} & {*pod.claims} for other in others)
     claims = workloads.claims_of(step.outside.cluster, pod) if shares_a_claim else ()
     exclusive = frozenset(claim.name for claim in claims if claim.is_single_node)
@@ -78,24 +72,13 @@ def most_counted(step: Step, key: WorkloadKey) -> int:
     """The most Ready pods that a departure has seen the workload with."""
     # Nobody learns whether the operator still wants what a scale-in took.
     since = step.now - step.durations.for_autoscaler
-    recent = (
-        record
-        for record in step.recoveries(afresh=True)
-        if record.is_followed or record.began_at > since
-    )
-    return max(
-        (a.before for record in recent for a in record.awaited if a.workload == key), default=0
-    )
+    recent = (a for r, a in step.awaited(afresh=True) if r.is_followed or r.began_at > since)
+    return max((awaited.before for awaited in recent if awaited.workload == key), default=0)
 
 
 def unrecovered_balancers(step: Step) -> frozenset[str]:
     """Until its first check, nobody knows whether a departure is part of a refresh."""
-    return frozenset(
-        awaited.balancer
-        for record in step.recoveries()
-        if record.refresh_id or record.new_since is None
-        for awaited in record.awaited
-    )
+    return frozenset(a.balancer for r, a in step.awaited() if r.refresh_id or r.new_since is None)
 
 
 def replicas(step: Step, awaited: Awaited, phase: str = "") -> list[Replica]:
@@ -131,11 +114,8 @@ def circumstances_of(step: Step, record: Recovery) -> tuple[Circumstances, dict[
     members = {member.instance_id: member for member in step.group().members}
     is_launching = step.group().launching(record.instance_id)
     held = set(step.outside.state.held.of(record.group).all() if is_launching else ())
-    new = {
-        node.instance_id: node.name
-        for node in nodes(step)
-        if node.instance_id in members and node.created_at >= record.new_since
-    }
+    own = (node for node in nodes(step) if node.instance_id in members)
+    new = {node.instance_id: node.name for node in own if node.created_at >= record.new_since}
     # Another group may have the same new image, and a stopped refresh leaves its nodes behind.
     in_doubt = (r.new_since for r in step.recoveries() if r.refresh_id and r.needs_check)
     old_until = min([record.new_since, *filter(None, in_doubt)])
@@ -160,23 +140,20 @@ def circumstances_of(step: Step, record: Recovery) -> tuple[Circumstances, dict[
         targets_are_draining=not (step.action.drain.targets_drained or step.action.clock.stall),
         is_last_chance=bool(bake_ends_at and step.now >= bake_ends_at - 2 * settle),
     )
-    return circumstances, {
-        i: name for i, name in new.items() if members[i].is_in_service or i in held
-    }
+    passed = {key: name for key, name in new.items() if members[key].is_in_service or key in held}
+    return circumstances, passed
 
 
 def nodes(step: Step) -> list[Listed]:
     def read() -> list[Listed]:
-        listed = [
-            Listed(node.name, node.instance_id, node.created_at, node.unschedulable)
-            for node in step.outside.cluster.each(Node, "nodes")
-        ]
+        listed = list(step.outside.cluster.each(Node, "nodes"))
         known = {node.instance_id for node in listed}
         # For a Node with no providerID, its launch has found the instance.
         members = {m.instance_id for group in step.groups() for m in group.members if "" in known}
         launches = filter(None, map(step.outside.state.latest, sorted(members - known)))
         by_name = {launch.node: launch.instance_id for launch in launches}
-        return [n._replace(instance_id=n.instance_id or by_name.get(n.name, "")) for n in listed]
+        ids = {node.name: node.instance_id or by_name.get(node.name, "") for node in listed}
+        return [Listed(n.name, ids[n.name], n.created_at, n.unschedulable) for n in listed]
 
     cache, every = step.outside.cache, step.durations.reuse_of_lists
     return cache.shared("nodes", cache.ago(every), read, list[Listed])
@@ -203,29 +180,19 @@ def _own_recovery(step: Step) -> Recovery:
 
 
 def _count_workload(step: Step, pod: Pod, key: WorkloadKey) -> Awaited:
-    behind = [b for b in step.balancers(by_address=True) if b.service and b.service.selects(pod)]
-    readings = step.outside.balancers.read(balancer.id for balancer in behind)
-    address_groups = tuple(
-        balancer.id
-        for balancer in behind
-        if _is_for_all_replicas(balancer, pod)
-        and pod.addresses & readings[balancer.id].having(Health.HEALTHY)
-    )
+    # Not a Service that selects one pod alone, such as a broker, or one revision.
+    labels = workloads.twin_selector(pod).match_labels.items()
+    shared = {label for label in labels if label[0] not in REVISION_LABELS}
+    services = {str(each) for each in step.services_of(pod) if each.selector.items() <= shared}
+    behind = (b.id for b in step.balancers(by_address=True) if str(b.service) in services)
+    readings = step.outside.balancers.read(behind).items()
+    groups = tuple(arn for arn, each in readings if Health.HEALTHY in each.healths(*pod.addresses))
     selector = str(workloads.selector_of(step.outside.cluster, pod))
-    awaited = Awaited(before=0, workload=key, selector=selector, address_groups=address_groups)
+    awaited = Awaited(before=0, workload=key, selector=selector, address_groups=groups)
     serving = [each for each in replicas(step, awaited, workloads.RUNNING) if each.is_serving]
     revisions = tuple(sorted({pod.revision, *(replica.revision for replica in serving)}))
-    took = median_low([replica.took for replica in serving] or [0])
-    return awaited.but(
-        before=max(1, len(serving)), revisions=revisions, took=min(took, LONGEST_START)
-    )
-
-
-def _is_for_all_replicas(balancer: Balancer, pod: Pod) -> bool:
-    """False for a Service that selects one pod alone, such as a broker, or one revision."""
-    assert balancer.service
-    selector, shared = balancer.service.selector, workloads.twin_selector(pod).match_labels
-    return selector.items() <= shared.items() and selector.keys().isdisjoint(REVISION_LABELS)
+    took = min(median_low([replica.took for replica in serving] or [0]), LONGEST_START)
+    return awaited.but(before=max(1, len(serving)), revisions=revisions, took=took)
 
 
 def _count_targets(step: Step) -> Iterator[Awaited]:

@@ -3,7 +3,6 @@
 from contextlib import suppress
 
 from handover.decide import refresh as rules
-from handover.decide import refresh_hold
 from handover.decide.escalation import Surroundings
 from handover.decide.refresh_hold import Stopped, is_surplus, obstacles
 from handover.decide.verdicts import Wait
@@ -28,8 +27,7 @@ def record_of(step: Step, refresh: Refresh) -> RefreshRecord:
 
 def stopped(step: Step, read_since: float = 0) -> Stopped | None:
     """The refresh that launched the instance or else the latest, if that has been stopped."""
-    action, group = step.action, step.outside.group(step.action.group)
-    latest = step.outside.groups.latest_refresh(group.name, max(read_since, action.started_at))
+    latest = step.refresh(read_since)
     for refresh in filter(None, (latest, latest and latest.previous)):
         if refresh.is_stopped and refresh.was_under_way_at(step.began_at):
             own = _recoveries(step, afresh=True) if refresh.is_rolling_back else []
@@ -45,26 +43,18 @@ def before_letting_in(step: Step) -> Stopped | Ruling | None:
     # Only a launch that may have to go is worth a fresh reading.
     is_in_doubt = step.action.launch.held_since or is_surplus(step.action, step.group())
     stop = stopped(step, step.now - LAST_LOOK_SECONDS if is_in_doubt else 0)
-    if stop:
+    if stop or not (refresh := step.running_refresh()):
         return stop
-    if not ((refresh := step.refresh()) and refresh.is_running):
-        return None
     record = record_of(step, refresh)
     missing = obstacles(step.group(), _recoveries(step), step.action, record, refresh.started_at)
     # Groups share workloads, and only one of them may have seen a pod fail.
-    elsewhere = {awaited.workload: awaited.reason for awaited in step.short_in_other_groups()}
-    counted = step.outside.state.counts.of(refresh.id).get
-    missing += [why for workload, why in elsewhere.items() if counted("/".join(workload))]
-    missing += refresh_hold.unchecked(record)
+    elsewhere = {"/".join(each.workload): each.reason for each in step.short_in_other_groups()}
+    counts = step.outside.state.counts.of(refresh.id)
+    missing += [why for workload, why in elsewhere.items() if counts.get(workload)]
+    if not record.first_check.is_complete:
+        why = "the old nodes are being checked for what they would lose"
+        missing.append(f"{why}: {record.first_check.trouble}".removesuffix(": "))
     return rules.rule(record, refresh, step.group(), step.settings, missing)
-
-
-def unchecked(step: Step) -> RefreshRecord | None:
-    """The record of the launch's refresh, until the launch has seen its first check end."""
-    if step.action.launch.is_cleared:
-        return None
-    refresh = step.refresh()
-    return record_of(step, refresh) if refresh and refresh.is_running else None
 
 
 def of_last_batch(step: Step) -> Ruling | None:
@@ -72,8 +62,8 @@ def of_last_batch(step: Step) -> Ruling | None:
     action = step.action
     if action.transition is not Transition.TERMINATE or action.is_hurried or step.node is None:
         return None
-    group, refresh = step.group(), step.refresh()
-    if not (refresh and refresh.is_running and refresh.started_at <= action.started_at):
+    group, refresh = step.group(), step.running_refresh()
+    if not (refresh and refresh.started_at <= action.started_at):
         return None
     is_outdated = (m.is_in_service and not refresh.desires(m.template) for m in group.members)
     if not refresh.configuration or group.launching(action.instance_id) or any(is_outdated):

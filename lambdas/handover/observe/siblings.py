@@ -79,7 +79,7 @@ def last_moved_at(step: Step, pods: Iterable[Pod]) -> float:
 
 
 def _workload(step: Step, pod: Pod, lineage: WorkloadKey) -> Workload | None:
-    cluster, leaving = step.outside.cluster, {step.node_name or "", *step.ahead().nodes}
+    cluster, leaving = step.outside.cluster, step.gone_nodes
     name = "{} {}/{}".format(*lineage)
     # While it waits for a node, only the nodes are read. This stand-in can only keep the pod.
     until = 0 if step.action.is_hurried else step.action.drain.no_node_until.get(pod.uid, 0)

@@ -1,15 +1,17 @@
 """One worker's turn at one action: what it has read so far. Nothing here writes."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 
 from handover import names
-from handover.decide import effects, losses, recovery, shortfall
+from handover.decide import effects, losses, recovery
 from handover.decide.departure import cut_off
+from handover.decide.shortfall import is_short_by
 from handover.decide.timing import Timing
+from handover.decide.verdicts import Verdict
 from handover.durations import Durations
 from handover.errors import GroupMissing, Unavailable
 from handover.kube import workloads
@@ -42,6 +44,7 @@ class Step:
     without_aws: bool = False  # it knows of no group and no load balancer
     skips_target_waits: bool = False  # set by a rehearsal, to see what would come after them
     checks_old_nodes: bool = True  # one round a step, so that its own launch goes on too
+    verdicts: list[Verdict] = field(default_factory=list)  # on its pods, for a rehearsal to show
     is_unsaved: bool = False  # a rule has remembered something that is not stored yet
     is_rehearsal: bool = False  # so nobody is told of anything
     _ahead: Ahead | None = None
@@ -142,53 +145,44 @@ class Step:
         """What would be lost if its node left now. Nothing is kept from a node that has no time."""
         if self.action.is_hurried or self.node is None:
             return ()
-        found = [
-            loss
-            for loss in self._inspector.losses_on(self.node, self.pods)
-            if self.keeps(loss.kind)
-        ]
-        short = self._cannot_be_spared()
-        return (*found, *(loss for loss in short if self._keeps_for_now(loss.kind)))
-
-    def _keeps_for_now(self, kind: LossKind) -> bool:
-        """The policy `terminate` accepts it only at the deadline, so a rollback comes in time."""
-        tag = self.known_group.tags.get(names.IGNORE_CHECKS, "")
-        is_waived = kind in self._waived or losses.is_listed(kind, [tag])
-        return self.keeps(kind) or not (
-            is_waived or self.action.is_forced or self.timing.is_overdue
-        )
+        found = [x for x in self._inspector.losses_on(self.node, self.pods) if self.keeps(x.kind)]
+        # The policy `terminate` accepts these only at the deadline, so a rollback comes in time.
+        is_given_up = self.timing.is_overdue and not self.settings.keeps_what_would_be_lost
+        short = () if is_given_up else self._cannot_be_spared()
+        return (*found, *(loss for loss in short if not self._is_waived(loss.kind)))
 
     def _cannot_be_spared(self) -> list[Loss]:
         """A rollback has to get its nodes through, so there only a last pod stays."""
         serving = [pod for pod in self.pods if recovery.is_expected_back(pod)]
         if not serving or self.without_aws or self.action.transition is not Transition.TERMINATE:
             return []
-        is_short = partial(shortfall.is_short_by, settings=self.settings, now=self.now)
-        is_any_short = any(is_short(a) for each in self.recoveries() for a in each.awaited)
-        refresh = self.refresh() if is_any_short else None
-        if not (refresh and refresh.was_under_way_at(self.began_at)) or refresh.is_undone:
+        settings, now = self.settings, self.now
+        found = [pair for pair in self.awaited() if is_short_by(pair[1], settings, now)]
+        if not (found and (refresh := self.own_refresh())) or refresh.is_undone:
             return []
-        own = (a for r in self.recoveries() if r.refresh_id == refresh.id for a in r.awaited)
-        short = {a.workload: a for a in (*self.short_in_other_groups(), *own) if is_short(a)}
-        found = ((p, short.get(key)) for p in serving if (key := workloads.lineage(p)))
-        return [losses.of_short_workload(pod, awaited) for pod, awaited in found if awaited]
+        own = (awaited for each, awaited in found if each.refresh_id == refresh.id)
+        short = {awaited.workload: awaited for awaited in (*self.short_in_other_groups(), *own)}
+        keyed = ((pod, workloads.lineage(pod)) for pod in serving)
+        return [losses.of_short_workload(pod, short[key]) for pod, key in keyed if key in short]
 
     def short_in_other_groups(self) -> list[Awaited]:
         """A stopped refresh has no say, or it would keep the other groups from going back."""
         found, since = [], self.now - self.durations.for_controller
-        for each in self.recoveries():
-            short = [awaited for awaited in each.awaited if awaited.is_short]
-            if short and each.refresh_id and each.group != self.action.group:
+        for each, awaited in (pair for pair in self.awaited() if pair[1].is_short):
+            if each.refresh_id and each.group != self.action.group and not awaited.balancer:
                 with suppress(GroupMissing):
                     refresh = self.outside.groups.latest_refresh(each.group, since)
                     if refresh and refresh.is_running and refresh.id == each.refresh_id:
-                        found += [awaited for awaited in short if not awaited.balancer]
+                        found.append(awaited)
         return found
 
     def keeps(self, kind: LossKind) -> bool:
+        is_accepted = self.action.is_hurried or losses.is_accepted(kind, self.settings, ())
+        return not (is_accepted or self._is_waived(kind))
+
+    def _is_waived(self, kind: LossKind) -> bool:
         tag = self.known_group.tags.get(names.IGNORE_CHECKS, "")
-        is_accepted = self.action.is_hurried or losses.is_accepted(kind, self.settings, [tag])
-        return not (is_accepted or kind in self._waived)
+        return losses.is_listed(kind, [tag]) or kind in self._waived
 
     @cached_property
     def known_group(self) -> Group:
@@ -203,9 +197,9 @@ class Step:
 
     @cached_property
     def _waived(self) -> set[str]:
-        refresh, keys = None if self.without_aws else self.refresh(), [self.action.instance_id]
-        keys += [refresh.id] if refresh and refresh.was_under_way_at(self.began_at) else []
+        refresh = None if self.without_aws else self.own_refresh()
         waivers = self.outside.state.waivers.of(self.action.group).all()
+        keys = self.action.instance_id, refresh.id if refresh else ""
         return {check for key in keys for check in waivers.get(key, ())}
 
     def as_seen(self, pods: Iterable[Pod]) -> list[Pod]:
@@ -221,6 +215,11 @@ class Step:
             self._ahead = ahead_of(self.action.instance_id, self.drain_queue())
         return self._ahead
 
+    @property
+    def gone_nodes(self) -> set[str]:
+        """This one, and those that it cannot count on."""
+        return {self.node_name or "", *self.ahead().nodes}
+
     def drain_queue(self) -> list[QueuePosition]:
         return list(self.outside.state.drain_queue.all().values())
 
@@ -229,25 +228,28 @@ class Step:
 
     def recoveries(self, *, afresh: bool = False) -> list[Recovery]:
         """Of all groups, as this worker read them a moment ago."""
-        if afresh:
-            self.outside.cache.forget("recoveries")
-        not_before = self.now - self.durations.brief_reuse
+        not_before = math.inf if afresh else self.now - self.durations.brief_reuse
         read = self.outside.state.recoveries.all
         return list(self.outside.cache.local("recoveries", not_before, read).values())
 
-    def refresh(self) -> Refresh | None:
-        """Its group's latest, and so the one that the action is part of, if any."""
-        return self.outside.groups.latest_refresh(self.action.group, self.action.started_at)
+    def awaited(self, *, afresh: bool = False) -> Iterator[tuple[Recovery, Awaited]]:
+        return ((r, awaited) for r in self.recoveries(afresh=afresh) for awaited in r.awaited)
 
-    def is_still_waiting(self) -> bool:
-        member = self.group().member(self.action.instance_id)
-        state = self.action.hook.wait_state
-        # A group does not list its warm pool.
-        return member.state == state if member else state.startswith("Warmed:")
+    def refresh(self, since: float = 0) -> Refresh | None:
+        """Its group's latest."""
+        since = max(since, self.action.started_at)
+        return self.outside.groups.latest_refresh(self.action.group, since)
+
+    def running_refresh(self) -> Refresh | None:
+        return refresh if (refresh := self.refresh()) and refresh.is_running else None
+
+    def own_refresh(self, since: float = 0) -> Refresh | None:
+        """Only what began in a refresh is part of it."""
+        refresh = self.refresh(since)
+        return refresh if refresh and refresh.was_under_way_at(self.began_at) else None
 
     def is_in_refresh(self) -> bool:
-        refresh = self.refresh()
-        return refresh is not None and refresh.status in REFRESHING
+        return (refresh := self.refresh()) is not None and refresh.status in REFRESHING
 
     def group(self) -> Group:
         return self.groups()[0]

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from handover.decide.effects import Deregister, remember
 from handover.decide.timing import Timing
 from handover.decide.verdicts import Again, Decision, Wait, WaitKind, do
+from handover.model.action import Action
 from handover.model.action_parts import Deregistration
 from handover.model.balancers import Health, Reading, describe, is_classic
 from handover.text import joined
@@ -36,8 +37,12 @@ def reopened(departure: Deregistration, now: float) -> Deregistration:
     return left_to_controller(departure.but(drained=False, since=since), 1, now)
 
 
-def after_deregistering(departure: Deregistration, now: float) -> Deregistration:
-    return departure.but(since=now, look_at=now + departure.seconds, overdue=False)
+def after_deregistering(action: Action, balancer: str, now: float) -> Action:
+    stamped = (
+        d.but(since=now, look_at=now + d.seconds, overdue=False) if d.balancer == balancer else d
+        for d in action.drain.deregistrations
+    )
+    return action.but(deregistrations=tuple(stamped))
 
 
 def review(
