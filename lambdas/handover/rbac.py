@@ -70,16 +70,9 @@ def granting(name: str, allowed: tuple[Rule, ...]) -> list[dict[str, Any]]:
         for rule in allowed
     ]
     reference = {"apiGroup": RBAC_API, "name": name}
-    return [
-        manifest(RBAC_API, "ClusterRole", name, rules=granted),
-        manifest(
-            RBAC_API,
-            "ClusterRoleBinding",
-            name,
-            roleRef={**reference, "kind": "ClusterRole"},
-            subjects=[{**reference, "kind": "Group"}],
-        ),
-    ]
+    role, group = reference | {"kind": "ClusterRole"}, reference | {"kind": "Group"}
+    binding = manifest(RBAC_API, "ClusterRoleBinding", name, roleRef=role, subjects=[group])
+    return [manifest(RBAC_API, "ClusterRole", name, rules=granted), binding]
 
 
 def manifest(api_group: str, kind: str, name: str, **fields: Any) -> dict[str, Any]:

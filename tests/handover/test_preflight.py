@@ -40,7 +40,7 @@ def test_an_api_out_of_reach_names_the_vpc_endpoint_to_add(cut_off, service, ope
 
 
 def test_eks_out_of_reach_is_not_taken_for_a_missing_cluster(cut_off):
-    assert str(checks.cluster_setup(cut_off, "shop")).startswith(
+    assert str(checks.cluster_setup(cut_off, "shop")[0]).startswith(
         "Network: cannot reach the eks API."
     )
 
@@ -56,7 +56,7 @@ def test_eks_out_of_reach_is_not_taken_for_a_missing_cluster(cut_off):
     ],
 )
 def test_each_answer_of_eks_gets_its_own_fix(answer, fault, fix):
-    problem = checks.cluster_setup(Scripted(answer), "shop")
+    (problem,) = checks.cluster_setup(Scripted(answer), "shop")
 
     assert problem.fault is fault
     assert fix in problem.text

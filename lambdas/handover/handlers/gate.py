@@ -93,18 +93,9 @@ def _warn(what: str, problems: list[Problem]) -> None:
         Powertools("gate").log(logging.WARNING, f"{what}. {problem}")
 
 
-def _check_cluster(aws: Aws, properties: dict[str, Any]) -> list[Problem]:
-    problem = checks.cluster_setup(aws, properties["Cluster"])
-    return [problem] if problem else []
-
-
 def _install(aws: Aws, properties: dict[str, Any], remove: bool = False) -> list[Problem]:
-    request = {
-        "cluster": properties["Cluster"],
-        "surge": properties["Surge"] == "true",
-        "remove": remove,
-    }
-    return checks.ask(aws, properties["Functions"], request)
+    request = {"cluster": properties["Cluster"], "surge": properties["Surge"] == "true"}
+    return checks.ask(aws, properties["Functions"], request | {"remove": remove})
 
 
 def _set_discovery_mode(aws: Aws, properties: dict[str, Any]) -> list[Problem]:
@@ -158,10 +149,10 @@ def _complete_launch_hooks(aws: Aws, properties: dict[str, Any], seconds: float)
 
 
 CHECKS: dict[str, Callable[[Aws, dict[str, Any]], list[Problem]]] = {
-    "Cluster": _check_cluster,
+    "Cluster": lambda aws, given: checks.cluster_setup(aws, given["Cluster"]),
     "Rbac": _install,
-    "SelfTest": lambda aws, properties: checks.ask(aws, properties["Functions"], SELF_TEST),
-    "Guard": lambda aws, properties: [],
+    "SelfTest": lambda aws, given: checks.ask(aws, given["Functions"], SELF_TEST),
+    "Guard": lambda aws, given: [],
     "Groups": _set_discovery_mode,
 }
 REMOVALS: dict[str, Callable[[Aws, dict[str, Any], float], None]] = {

@@ -22,8 +22,8 @@ def on_request(event: dict[str, Any], context: object) -> dict[str, Any]:
         return checks.report([])
     session = boto3.Session()
     aws = BotoAws(session)
-    if problem := checks.cluster_setup(aws, event["cluster"]):
-        return checks.report([problem])
+    if problems := checks.cluster_setup(aws, event["cluster"]):
+        return checks.report(problems)
     kube = connect(session, aws, event["cluster"])
     # The name is not the caller's to choose: it is also the group that gets the rights.
     name = os.environ[RBAC_NAME_VARIABLE]
@@ -44,9 +44,8 @@ def _apply(kube: Kube, manifest: dict[str, Any]) -> None:
     if (found := kube.request("GET", path)).status == 404:
         require(kube.request("POST", path.rpartition("/")[0], body=manifest), what)
     else:
-        manifest["metadata"]["resourceVersion"] = require(found, what)["metadata"][
-            "resourceVersion"
-        ]
+        version = require(found, what)["metadata"]["resourceVersion"]
+        manifest["metadata"]["resourceVersion"] = version
         require(kube.request("PUT", path, body=manifest), what)
 
 

@@ -14,8 +14,8 @@ from handover.aws import eks
 from handover.aws.api import Aws
 from handover.aws.functions import invoke
 from handover.aws.target_groups import TargetGroups
-from handover.errors import Unavailable, ignoring
-from handover.kube.api import TLS_FAILED
+from handover.errors import GroupMissing, Unavailable, ignoring
+from handover.kube.api import TLS_FAILED, Kube
 from handover.kube.cluster import require
 from handover.outside import Outside
 from handover.selftest import probes
@@ -91,28 +91,25 @@ def self_test(outside: Outside, worker: str) -> list[Problem]:
     by_service = groupby(probes.for_worker(outside, worker), lambda probe: probe.service)
     # Each endpoint that cannot be reached takes many seconds to say so.
     apis = (_aws(outside.aws, list(calls)) for _, calls in by_service)
-    found = _side_by_side(_kubernetes(outside), *apis, _topic(outside), _groups(outside, worker))
+    found = _side_by_side(_kubernetes(outside), *apis, _settings(outside, worker))
     for warning in (problem for problem in found if problem.only_warns):
         outside.log(logging.WARNING, warning.text)
     return found
 
 
-def cluster_setup(aws: Aws, cluster: str) -> Problem | None:
+def cluster_setup(aws: Aws, cluster: str) -> list[Problem]:
     try:
-        endpoint = eks.describe_cluster(aws, cluster)
+        mode = eks.describe_cluster(aws, cluster).authentication_mode
     except Unavailable as error:
-        if error.code == "ResourceNotFoundException":
-            missing = f"EKS has no cluster named {cluster} in this Region. Correct cluster_name."
-            return Problem(Fault.SETUP, missing)
-        return aws_problem("eks", error)
-    if endpoint.authentication_mode != "CONFIG_MAP":
-        return None
-    return Problem(
-        Fault.IDENTITY,
+        missing = f"EKS has no cluster named {cluster} in this Region. Correct cluster_name."
+        is_missing = error.code == "ResourceNotFoundException"
+        return [Problem(Fault.SETUP, missing) if is_missing else aws_problem("eks", error)]
+    text = (
         f"cluster {cluster} uses CONFIG_MAP authentication, which has no access entries. Run: aws "
         f"eks update-cluster-config --name {cluster} --access-config "
-        "authenticationMode=API_AND_CONFIG_MAP (this cannot be undone).",
+        "authenticationMode=API_AND_CONFIG_MAP (this cannot be undone)."
     )
+    return [Problem(Fault.IDENTITY, text)] if mode == "CONFIG_MAP" else []
 
 
 def cluster_problem(error: Unavailable) -> Problem:
@@ -175,8 +172,8 @@ def _aws(aws: Aws, calls: list[probes.Probe]) -> Iterator[Problem]:
 
 def _kubernetes(outside: Outside) -> Iterator[Problem]:
     settings = outside.settings
-    if problem := cluster_setup(outside.aws, settings.cluster_name):
-        yield problem
+    if problems := cluster_setup(outside.aws, settings.cluster_name):
+        yield from problems
         return
     try:
         lacking = [
@@ -184,7 +181,7 @@ def _kubernetes(outside: Outside) -> Iterator[Problem]:
             for rule in rbac.rules(settings.surge)
             for resource in rule.resources
             for verb in rule.verbs
-            if not _is_allowed(outside, rule.api_group, resource, verb)
+            if not _is_allowed(outside.cluster.kube, rule.api_group, resource, verb)
         ]
         flaw = f"does not allow: {', '.join(lacking)}" if lacking else _policy_flaw(outside)
     except Unavailable as error:
@@ -205,26 +202,19 @@ def _policy_flaw(outside: Outside) -> str | None:
     return None
 
 
-def _is_allowed(outside: Outside, group: str, resource: str, verb: str) -> bool:
+def _is_allowed(kube: Kube, group: str, resource: str, verb: str) -> bool:
     name, _, subresource = resource.partition("/")
     asked = {"group": group, "resource": name, "subresource": subresource, "verb": verb}
     path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-    answer = outside.cluster.kube.request(
-        "POST", path, body={"spec": {"resourceAttributes": asked}}
-    )
+    answer = kube.request("POST", path, body={"spec": {"resourceAttributes": asked}})
     return bool(require(answer, "an access review")["status"]["allowed"])
 
 
-def _topic(outside: Outside) -> Iterator[Problem]:
-    """SNS refuses a topic in another Region with the same code as the probe's empty message."""
-    if topic := outside.settings.notification_topic_arn:
-        region = outside.wiring.region
-        if mistake := region_mistake("notification_topic_arn", topic, region):
-            yield Problem(Fault.SETUP, mistake)
-
-
-def _groups(outside: Outside, worker: str) -> Iterator[Problem]:
-    settings = outside.settings
+def _settings(outside: Outside, worker: str) -> Iterator[Problem]:
+    settings, topic = outside.settings, outside.settings.notification_topic_arn
+    # SNS refuses a topic in another Region with the same code as the probe's empty message.
+    if mistake := topic and region_mistake("notification_topic_arn", topic, outside.wiring.region):
+        yield Problem(Fault.SETUP, mistake)
     try:
         groups = {g.name: g for g in outside.autoscaling.groups(settings.auto_scaling_groups)}
     except Unavailable as error:
@@ -232,8 +222,7 @@ def _groups(outside: Outside, worker: str) -> Iterator[Problem]:
         return
     for name in settings.auto_scaling_groups:
         if not (group := groups.get(name)):
-            missing = f"Auto Scaling reports no group named {name}"
-            yield Problem(Fault.SETUP, f"{missing}. Correct auto_scaling_groups.")
+            yield Problem(Fault.SETUP, f"{GroupMissing(name)}. Correct auto_scaling_groups.")
             continue
         if group.is_managed:
             why = "belongs to an EKS managed node group, which EKS drains itself"

@@ -49,10 +49,7 @@ class HookReconciler:
         # In another order each time, so that groups which keep failing cannot starve the rest.
         for group in outside.rng.sample(stale, min(len(stale), MOST_GROUPS_A_ROUND)):
             # A round takes most of a minute, and the stack does not wait for it to end.
-            if (
-                may_add
-                and outside.groups.discovery(fresh=True).mode is not DiscoveryMode.DISCOVERING
-            ):
+            if may_add and outside.groups.discovery(fresh=True).mode is not discovery.mode:
                 return
             try:
                 self._put_hooks(group, discovery.groups.get(group.name), may_add)
@@ -92,7 +89,7 @@ class HookReconciler:
                 outside.autoscaling.put_hook(group.name, hook)
                 present[hook.name] = hook
                 outside.groups.note_hooks(group.name, present)
-                self._log(f"set hook {hook.name}", group.name)
+                outside.log(logging.INFO, f"sweep: set hook {hook.name}", group=group.name)
         if fingerprint != known:
             outside.groups.discovered.add(group.name, fingerprint)
 
@@ -112,7 +109,7 @@ class HookReconciler:
             return
         for hook in sorted(added):
             autoscaling.delete_hook(name, hook)
-            self._log(f"deleted hook {hook}", name)
+            outside.log(logging.INFO, f"sweep: deleted hook {hook}", group=name)
         if any(map(hooks.is_declared, present)) and not hooks.is_anothers(group, outside.settings):
             self.declaring.append(name)
         else:
@@ -121,6 +118,3 @@ class HookReconciler:
     @property
     def _mark(self) -> str:
         return hooks.mark(self.outside.wiring.name, hooks.BY_SWEEP)
-
-    def _log(self, text: str, group: str) -> None:
-        self.outside.log(logging.INFO, f"sweep: {text}", group=group)

@@ -59,11 +59,10 @@ class Announcer:
             elif refresh.id in before.announced:
                 announced.add(refresh.id)
             else:
-                why = raw.get("StatusReason") or raw.get("RollbackDetails", {}).get(
-                    "RollbackReason"
-                )
+                undone_for = raw.get("RollbackDetails", {}).get("RollbackReason", "")
+                why = raw.get("StatusReason") or undone_for
                 record = state.refresh(group.name, refresh.id)
-                ended = Ended(refresh, why or "", record, group, actions, recoveries)
+                ended = Ended(refresh, why, record, group, actions, recoveries)
                 if news := announcement(ended, now):
                     state.post(Notification(news[0], group.name, "", "", news[1], now, refresh.id))
                     announced.add(refresh.id)

@@ -90,7 +90,9 @@ def diagnose(
     findings += _unread(surveyed)
     if not cluster:
         findings += self_test(connection.patient_aws, list(connection.deployment.workers.values()))
-    elif is_mapped and (problem := checks.cluster_setup(services.aws, cluster_name)):
+    elif is_mapped and (
+        problem := next(iter(checks.cluster_setup(services.aws, cluster_name)), None)
+    ):
         subject, consequence = f"cluster {cluster_name}", "Handover cannot be deployed to it yet."
         findings.append(
             Finding(
