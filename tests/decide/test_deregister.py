@@ -2,13 +2,13 @@
 
 from handover.decide.departure import deregister
 from handover.decide.departure.leaving import Leaving, LocalEndpoints
+from handover.decide.departure.replacement import Room, Workload
 from handover.decide.timing import Timing
 from handover.model.balancers import Kind, Owner
 from handover.model.controllers import DisruptionBudget
 from handover.model.drain_queue import Ahead
 from handover.model.objects import Condition, PodSpec
 from handover.model.selectors import Selector
-from handover.model.workloads import Room, Workload
 from tests.decide.builders import (
     EXCLUDED,
     LOCAL,

@@ -2,10 +2,10 @@
 
 from handover.decide.departure import drain, targets
 from handover.decide.departure.evictions import PodsOnNode
+from handover.decide.departure.replacement import Room, Shortfall, Workload
 from handover.decide.timing import Timing
 from handover.model.drain_queue import Ahead
 from handover.model.objects import Condition, Service
-from handover.model.workloads import Room, Shortfall, Workload
 from tests.decide.builders import (
     LOCAL,
     WEB,

@@ -6,7 +6,7 @@ from handover.decide.effects import Warn
 from handover.decide.escalation import Surroundings, escalate
 from handover.decide.launch import fitness, health
 from handover.decide.launch.admission import Admitting, await_targets, enter_balancers, join
-from handover.decide.launch.readiness import LaggingDaemon
+from handover.decide.launch.fitness import LaggingDaemon
 from handover.decide.timing import Timing
 from handover.decide.verdicts import Next, Wait, wait_out
 from handover.errors import RateLimited, Unavailable

@@ -1,9 +1,8 @@
 """A launch: the node joins, is admitted, and turns healthy."""
 
 from handover.decide.launch.admission import Admitting, await_targets, enter_balancers, join
-from handover.decide.launch.fitness import Joining
+from handover.decide.launch.fitness import Joining, LaggingDaemon
 from handover.decide.launch.health import Gating
-from handover.decide.launch.readiness import LaggingDaemon
 from handover.decide.timing import Timing
 from handover.model.balancers import Owner
 from handover.model.selectors import Selector

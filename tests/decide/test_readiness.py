@@ -1,6 +1,6 @@
 """When a new node can serve."""
 
-from handover.decide.launch import readiness
+from handover.decide.launch import fitness
 from handover.model.objects import Pod
 from tests.decide.builders import daemon_set, node, pod, table
 
@@ -17,7 +17,7 @@ TAINTED = "waiting for node n1 to lose its startup taint "
     },
 )
 def test_unreadiness(given, reason):
-    assert readiness.unreadiness(given) == reason
+    assert fitness.unreadiness(given) == reason
 
 
 @table(
@@ -32,7 +32,7 @@ def test_unreadiness(given, reason):
     },
 )
 def test_a_startup_taint_holds_a_ready_node(key):
-    assert readiness.unreadiness(node(taint=key)) == TAINTED + key
+    assert fitness.unreadiness(node(taint=key)) == TAINTED + key
 
 
 @table(
@@ -45,7 +45,7 @@ def test_a_startup_taint_holds_a_ready_node(key):
     },
 )
 def test_a_startup_taint_can_be_named(named, holds):
-    assert bool(readiness.unreadiness(node(taint="example.com/warm"), (named,))) is holds
+    assert bool(fitness.unreadiness(node(taint="example.com/warm"), (named,))) is holds
 
 
 def pinned(name):
@@ -62,7 +62,7 @@ def pinned(name):
 )
 def test_an_unplaced_pod_is_found_by_its_affinity(meant_for, conditions, refused):
     unplaced = Pod(name="agent-1", spec={"node_terms": [pinned(meant_for)]}, conditions=conditions)
-    assert readiness.is_refused_by(node(), unplaced) is refused
+    assert fitness.is_refused_by(node(), unplaced) is refused
 
 
 def agent(**fields):
@@ -93,4 +93,4 @@ def agent(**fields):
     },
 )
 def test_a_daemon_set_lags(template, given, pods, lags):
-    assert readiness.is_lagging(daemon_set(**template), given, tuple(pods)) is lags
+    assert fitness.is_lagging(daemon_set(**template), given, tuple(pods)) is lags

@@ -1,6 +1,6 @@
 """The wait for volumes."""
 
-from handover.decide.departure.volumes import UNSEEN, Detaching, await_detach, note
+from handover.decide.departure.termination import UNSEEN, Detaching, await_detach, note_volumes
 from handover.decide.timing import Timing
 from handover.model.volumes import PersistentVolume
 from tests.decide.builders import node, remembered, settings, table, termination, told
@@ -67,11 +67,13 @@ def test_a_volume_that_the_node_no_longer_lists(facts, now, expected):
 
 def test_volumes_are_noted_once_and_never_forgotten():
     given = node(volumes=[{"name": "attached"}], volumes_in_use=["attaching"])
-    noted = remembered(note(given, Timing(termination(volumes=["detaching"]), settings(), 1000)))
+    noted = remembered(
+        note_volumes(given, Timing(termination(volumes=["detaching"]), settings(), 1000))
+    )
 
     assert noted == {"volumes": ("attached", "attaching", "detaching")}
-    assert note(given, Timing(termination(**noted), settings(), 1000)) is None
-    assert note(None, Timing(termination(), settings(), 1000)) is None
+    assert note_volumes(given, Timing(termination(**noted), settings(), 1000)) is None
+    assert note_volumes(None, Timing(termination(), settings(), 1000)) is None
 
 
 def pinned(key, *values):

@@ -8,8 +8,7 @@ from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Outcome
 from handover.names import BYPASS_TAG, CLUSTER_TAG, LAUNCH_HOOK, TERMINATE_HOOK
 from handover.selftest.checks import Fault
-from handover.sweep import discovery
-from handover.sweep.hooks import HookReconciler
+from handover.sweep.hooks import HookReconciler, set_mode
 from handover_lab.aws.basics import AwsError
 from handover_lab.aws.groups import LAUNCHING, TERMINATING, AutoScalingGroup, Hook
 from tests.simulation.exemptions import Waiver
@@ -30,7 +29,7 @@ def texts(problems, fault):
 
 
 def take(world, mode):
-    return discovery.set_mode(Process(world).services, mode)
+    return set_mode(Process(world).services, mode)
 
 
 def discovering(seed=0, **settings):

@@ -6,7 +6,7 @@ from handover.fleet import balancers
 from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Outcome
 from handover.names import CLUSTER_TAG
-from handover.sweep import discovery
+from handover.sweep import hooks
 from handover_lab.aws.basics import AwsError
 from handover_lab.aws.elb import Group
 from tests.simulation.exemptions import Waiver
@@ -74,7 +74,7 @@ def test_a_ready_node_is_let_in_at_its_timeout_while_the_table_is_down():
 def test_cold_workers_serve_a_tagged_group_while_the_table_is_down():
     world = World(discover_groups=True, auto_scaling_groups=(), launch_timeout_seconds=180, tick=3)
     world.group.tags[CLUSTER_TAG] = "shop"
-    discovery.set_mode(Process(world).services, DiscoveryMode.DISCOVERING)
+    hooks.set_mode(Process(world).services, DiscoveryMode.DISCOVERING)
     world.run_until(lambda: len(world.group.hooks) == 2)
     take_table_down(world)
     world.restart_workers()

@@ -4,7 +4,6 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from handover.decide.groups import replacing
 from handover.errors import HandoverError, Unavailable
 from handover.model.action import Outcome, Transition
 from handover.model.groups import HOOKS, Member
@@ -147,7 +146,7 @@ def _why_not_replaceable(connection: Connection, member: Member) -> str | None:
         return f"group {member.group} lacks a hook"
     if autoscaling.running_refresh(member.group):
         return f"group {member.group} is being refreshed"
-    return replacing.objection(member, autoscaling.group(member.group))
+    return autoscaling.group(member.group).objection_to_replacing(member)
 
 
 def _progress(history: GroupHistory, member: Member) -> Progress:

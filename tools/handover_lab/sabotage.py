@@ -14,7 +14,6 @@ from handover.decide.departure import (
     deregister,
     drain,
     evictions,
-    last_target,
     marks,
     pods,
     replacement,
@@ -23,14 +22,14 @@ from handover.decide.departure import (
 from handover.decide.departure.leaving import TargetContext
 from handover.decide.effects import Evict
 from handover.decide.groups import overrides
-from handover.decide.launch import gate, health, readiness
+from handover.decide.launch import fitness, gate, health
 from handover.decide.timing import Timing
 from handover.inbox import verify
 from handover.model import placement
 from handover.model.action import Action
 from handover.model.drain_queue import Ahead, ahead_of
 from handover.model.objects import Pod
-from handover.observe import peers, step
+from handover.observe import launch, step
 from handover.store import State
 
 
@@ -60,19 +59,19 @@ MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     "local-order": [(pods, "takes_local_traffic", lambda *_: False)],
     "eviction": [(evictions, "judge", lambda *_: ())],
     "drain-wait": [(deregister, "_plan", _nothing_drains)],
-    "readiness": [(readiness, "unreadiness", lambda *_: None)],
+    "readiness": [(fitness, "unreadiness", lambda *_: None)],
     "health-gate": [(health, "_gates", lambda *_: False)],
     "controller-gate": [(health, "_gates", _only_our_gates)],
-    "daemon-gate": [(readiness, "is_lagging", lambda *_: False)],
+    "daemon-gate": [(fitness, "is_lagging", lambda *_: False)],
     "startup-taints": [
         (placement, "is_startup_taint", lambda *_: False),
-        (peers, "refused_by", lambda *_: ()),
+        (launch, "refused_by", lambda *_: ()),
     ],
     "pod-claims": [(step, "ahead_of", _only_targets_ahead)],
     "critical-last": [(Pod, "is_critical", False)],
     "last-target": [(TargetContext, "is_last", False)],
     "zone-floor": [(TargetContext, "is_last_in_zone", False)],
-    "local-budget": [(last_target, "keep_budget", lambda *_: None)],
+    "local-budget": [(deregister, "keep_budget", lambda *_: None)],
     "last-pod": [(replacement, "is_last", lambda *_: False)],
     "shared-fault": [(health, "_blame", lambda _: (gate.Weight.UNFIT, ""))],
     "reservation": [(step.Step, "drain_queue", lambda *_: [])],
@@ -92,7 +91,7 @@ MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
         (State, "save_recovery", lambda _, recovery: recovery),
         (refresh_hold, "decide", lambda *_: None),
     ],
-    "placement": [(peers, "refused_by", lambda *_: ())],
+    "placement": [(launch, "refused_by", lambda *_: ())],
     "lasting-trouble": [(Timing, "is_blocked", lambda *_: True)],
     "overtime": [(Timing, "final_limit", property(_without_overtime))],
     "spot-budgets": [(timing, "STOPPING_SECONDS", 119)],

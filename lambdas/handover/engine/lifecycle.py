@@ -33,15 +33,7 @@ from typing import Any, Generic, TypeVar
 
 from handover import observe
 from handover.decide import recovery, refresh_hold
-from handover.decide.departure import (
-    cut_off,
-    deregister,
-    drain,
-    marks,
-    targets,
-    termination,
-    volumes,
-)
+from handover.decide.departure import cut_off, deregister, drain, marks, targets, termination
 from handover.decide.effects import remember
 from handover.decide.launch import admission, gate
 from handover.decide.launch.admission import Admitting
@@ -75,7 +67,7 @@ class Stage(Generic[Facts]):
 
 
 KEEP_MARKS = Stage(lambda step: marks.Marked(step.node, frozenset(step.tried)), marks.keep)
-NOTE_VOLUMES = Stage(lambda step: step.node, volumes.note)
+NOTE_VOLUMES = Stage(lambda step: step.node, termination.note_volumes)
 ENQUEUE = Stage(lambda step: step.node_name, termination.enqueue)
 COUNT = Stage(observe.recovery.counting, recovery.count)
 ADMIT = Stage(lambda step: Admitting(step.node, step.balancers()), admission.enter_balancers)
@@ -84,7 +76,7 @@ DEREGISTER = Stage(observe.departure.leaving, deregister.decide)
 WATCH_TARGETS = Stage(observe.departure.due_readings, targets.watch)
 MOVE_PODS = Stage(observe.departure.pods_on_node, drain.move_pods)
 KEEP_ROLLBACK = Stage(observe.refresh.of_last_batch, refresh_hold.keep_rollback_possible)
-DETACH = Stage(observe.volumes.detaching, volumes.await_detach)
+DETACH = Stage(observe.departure.detaching, termination.await_detach)
 HOLD = Stage(observe.refresh.before_letting_in, refresh_hold.decide)
 STAGES: dict[Phase, tuple[Stage[Any], ...]] = {
     Phase.JOIN: (Stage(observe.launch.joining, admission.join),),

@@ -20,7 +20,7 @@ from handover.model.action import Transition
 from handover.outside import Outside
 from handover.selftest import checks
 from handover.settings import DISCOVERY_MODE, SELF_TEST, SELF_TEST_ALIAS
-from handover.sweep import discovery
+from handover.sweep import hooks
 from handover.telemetry import Metric
 
 Event = dict[str, Any]
@@ -44,7 +44,7 @@ def sweep(event: Event, context: LambdaContext) -> object:
             outside().measure(Metric.SWEEP_SUCCEEDED)
         return answer
     if DISCOVERY_MODE in event:
-        return checks.report(discovery.set_mode(outside(), DiscoveryMode(event[DISCOVERY_MODE])))
+        return checks.report(hooks.set_mode(outside(), DiscoveryMode(event[DISCOVERY_MODE])))
     return {"problems": sweeping.run(outside(), context.get_remaining_time_in_millis() / 1000)}
 
 

@@ -105,6 +105,19 @@ class Group:
         will_launch = filled < self.desired and not self.launches_suspended
         return will_launch or bool(self.launching(besides))
 
+    def objection_to_replacing(self, member: Member) -> str | None:
+        """Auto Scaling starts to remove an instance before it launches the replacement."""
+        is_alone = self.has_attachments and self.in_service <= member.weight
+        objections = (
+            (not member.is_in_service, f"it is {member.state}"),
+            (not self.is_served, f"Handover is switched off for group {self.name}"),
+            (member.protected, "it is protected from scale-in"),
+            (self.launches_suspended, f"group {self.name} has its Launch process suspended"),
+            (self.is_short, f"group {self.name} is short of instances"),
+            (is_alone, "it is the only target of its group's attached load balancers"),
+        )
+        return next((why for applies, why in objections if applies), None)
+
 
 @dataclass(frozen=True)
 class Refresh:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from handover.decide.departure import cut_off, evictions, replacement
 from handover.decide.departure.cut_off import Progress, Traffic
+from handover.decide.departure.replacement import Workload
 from handover.decide.verdicts import Again, Decision
 from handover.errors import RateLimited, Unavailable
 from handover.kube import workloads
@@ -12,7 +13,6 @@ from handover.model.action import Phase
 from handover.model.balancers import Reading
 from handover.model.objects import Pod
 from handover.model.selectors import Selector
-from handover.model.workloads import Workload
 from handover.observe.step import Step
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from handover.decide import recovery
 from handover.decide import shortfall as shortfalls
+from handover.decide.departure.replacement import Shortfall
 from handover.decide.launch import health
 from handover.decide.shortfall import Circumstances
 from handover.kube import workloads
@@ -16,7 +17,6 @@ from handover.model.balancers import Health, describe
 from handover.model.losses import LossKind
 from handover.model.objects import REVISION_LABELS, Node, Pod
 from handover.model.recovery import Awaited, Recovery, Replica, WorkloadKey
-from handover.model.workloads import Shortfall
 from handover.observe.step import Step
 
 # Many departures wait for a workload with more pods than this, so they share one list of them.

@@ -16,7 +16,7 @@ from typing import TypeVar
 from handover import names
 from handover.decide.departure import marks
 from handover.decide.groups import overrides
-from handover.decide.launch import readiness
+from handover.decide.launch import fitness
 from handover.errors import Conflict, GroupMissing, OutOfTime, Unavailable
 from handover.inbox import terminating_scan, verify
 from handover.model.action import Action
@@ -27,7 +27,7 @@ from handover.model.recovery import Recovery
 from handover.outside import Outside
 from handover.sweep import maintenance, notifications
 from handover.sweep.hooks import HookReconciler
-from handover.sweep.refresh_ends import Announcer
+from handover.sweep.notifications import Announcer
 from handover.telemetry import Metric
 from handover.time_limit import LONGEST_CALL_SECONDS
 
@@ -206,7 +206,7 @@ class _Sweep:
             # This read also proves, on an idle day, that the cluster can be reached.
             for node in cluster.each(Node, "nodes", labelSelector=ours):
                 group = in_service.get(node.instance_id)
-                is_ready = not readiness.unreadiness(node, settings.startup_taints)
+                is_ready = not fitness.unreadiness(node, settings.startup_taints)
                 if group and is_ready and not self._is_leaving(node, group):
                     self._clear(node)
 

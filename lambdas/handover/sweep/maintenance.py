@@ -2,7 +2,6 @@
 
 import logging
 
-from handover.decide.groups import replacing
 from handover.engine.report import tell_teams
 from handover.model.groups import HOOKS, REFRESHING, Group, Member
 from handover.model.notifications import Kind, Notification
@@ -55,7 +54,7 @@ def _is_under_way(outside: Outside, instance_id: str, name: str, at: float) -> b
 def _objection(outside: Outside, member: Member, group: Group) -> str | None:
     if outside.settings.dry_run:
         return "this is a dry run"
-    if why_not := replacing.objection(member, group):
+    if why_not := group.objection_to_replacing(member):
         return why_not
     if not set(HOOKS.values()) <= set(outside.groups.read_hooks(group.name)):
         return f"group {group.name} lacks a hook"

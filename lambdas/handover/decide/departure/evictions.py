@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from handover.decide.departure import order, pods, replacement
-from handover.decide.departure.replacement import AddressReadings
+from handover.decide.departure.replacement import AddressReadings, Room, Workload
 from handover.decide.timing import Timing
 from handover.decide.verdicts import Disposition, Verdict
 from handover.model.action import Phase
 from handover.model.drain_queue import Ahead
 from handover.model.losses import Loss, LossKind
 from handover.model.objects import Node, Pod, Service
-from handover.model.workloads import Room, Workload
 
 # A pod with one of these dispositions can stay until the deadline.
 STALLED = (Disposition.HELD, Disposition.FINISHING, Disposition.LAST)

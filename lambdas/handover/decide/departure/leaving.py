@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from handover.decide.departure import termination
+from handover.decide.departure.replacement import Workload
 from handover.decide.timing import Timing
 from handover.model.balancers import Balancer, Health, Owner, Reading
 from handover.model.controllers import DisruptionBudget
@@ -12,7 +13,6 @@ from handover.model.drain_queue import Ahead
 from handover.model.groups import Group
 from handover.model.losses import Loss
 from handover.model.objects import Node, Pod, Service
-from handover.model.workloads import Workload
 
 
 @dataclass(frozen=True)

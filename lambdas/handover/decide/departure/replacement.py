@@ -12,6 +12,7 @@ be a standby, and is awaited only for a while.
 import math
 from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 from handover.decide import losses
 from handover.decide.departure import pods
@@ -20,13 +21,44 @@ from handover.model.balancers import Health, Reading
 from handover.model.drain_queue import behind
 from handover.model.objects import Pod, Service
 from handover.model.selectors import Selector
-from handover.model.workloads import Room, Workload
 
 NEVER, EXPECTED = 0.0, math.inf
 
 AddressReadings = tuple[tuple[Service | None, Reading], ...]
 # Until when a sibling may come to serve where it is needed. None stands for one yet to be made.
 Scope = Callable[[Pod | None], float]
+
+
+class Room(Enum):
+    """Whether a replacement pod has a node to run on."""
+
+    THERE = auto()
+    COMING = auto()
+    NONE = auto()
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """How a workload compares with what it was before any departure took pods from it."""
+
+    is_short: bool = False
+    in_refresh: bool = False  # the departure that left it short
+    is_kept: bool = False  # its last pod stays for as long as no replacement can start
+    exclusive_claims: frozenset[str] = frozenset()  # ReadWriteOnce, and in use on the leaving node
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What owns a pod, with a sample of its pods that holds enough Ready ones if there are any."""
+
+    name: str
+    replicas: int
+    pods: tuple[Pod, ...] = ()
+    room: Room = Room.THERE
+    shortfall: Shortfall = Shortfall()
+    moves_one_by_one: bool = False  # its pods are members with no budget, and all are listed
+    targets_ahead: frozenset[str] = frozenset()  # its nodes ahead that have yet to be deregistered
+    unread_until: float = 0  # if set, only the nodes were read, since it is waiting for one
 
 
 @dataclass(frozen=True)

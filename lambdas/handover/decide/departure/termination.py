@@ -1,4 +1,12 @@
-"""The short phases of a termination. The two long ones are `deregister` and `drain`."""
+"""The short phases of a termination. The two long ones are `deregister` and `drain`.
+
+A Node stops listing a volume when the detach starts. Only the removal of its VolumeAttachment says
+that it is over. Those cannot be selected by node, but their names follow from what the Node listed,
+so that is noted before the pods go.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 from handover.decide.departure import marks
 from handover.decide.effects import Share, Warn, remember
@@ -8,6 +16,13 @@ from handover.model.action import Action, Outcome, Transition
 from handover.model.drain_queue import QueuePosition
 from handover.model.groups import Group
 from handover.model.objects import Node
+
+DETACH_SECONDS = 300
+DEAD_KUBELET_DETACH_SECONDS = 60
+UNSEEN = (
+    "the cluster does not allow get volumeattachments, so a volume may still be detaching; "
+    "apply the output of handover rbac"
+)
 
 
 def mark_leaving(node: Node | None, timing: Timing) -> Decision:
@@ -54,11 +69,8 @@ def is_supplying(group: Group, timing: Timing) -> bool:
 
 def conclusion(action: Action, node: Node | None, attached_volume: str | None = None) -> Finish:
     """The last phase has ended. The outcome claims no more than was seen."""
-    drain, name, is_reclaimed = (
-        action.drain,
-        node or action.node,
-        action.hook.reclaim_at is not None,
-    )
+    drain, name = action.drain, node or action.node
+    is_reclaimed = action.hook.reclaim_at is not None
     if action.transition is Transition.LAUNCH:
         outcome = Outcome.RECLAIMED if is_reclaimed else Outcome.ABANDONED
         return Finish(outcome, f"gave up {action.fault}")
@@ -84,3 +96,42 @@ def cut_short(action: Action, awaited: str) -> Finish:
     if action.transition is not Transition.LAUNCH and action.hook.reclaim_at is not None:
         return Finish(Outcome.INTERRUPTED, f"a Spot interruption ended the drain while {awaited}")
     return conclusion(action.but(forced_at=0, fault=action.fault or awaited), None)
+
+
+@dataclass(frozen=True)
+class Detaching:
+    node: Node | None
+    staying: frozenset[str] = frozenset()  # the volume handles of pods that do not leave
+    attachment: str | None = None  # a volume that the Node has dropped, but that is still attached
+    is_forbidden: bool = False  # to read VolumeAttachments
+
+    def leaving(self, volumes: Iterable[str]) -> list[str]:
+        return [volume for volume in volumes if not volume.endswith(tuple(self.staying))]
+
+    @property
+    def listed(self) -> list[str]:
+        return self.leaving(volume.name for volume in self.node.volumes) if self.node else []
+
+
+def note_volumes(node: Node | None, timing: Timing) -> Decision | None:
+    # A volume that is still attaching is in use, and not yet listed as attached.
+    seen = {*node.volumes_in_use, *(volume.name for volume in node.volumes)} if node else set()
+    if seen.issubset(timing.action.drain.volumes):
+        return None
+    return do(remember(volumes=tuple(sorted({*seen, *timing.action.drain.volumes}))), then=Again())
+
+
+def await_detach(facts: Detaching, timing: Timing) -> Decision:
+    """An instance that stops with a volume attached delays the pod's next start by minutes."""
+    node, attached = facts.node, next(iter(facts.listed), facts.attachment)
+    if facts.is_forbidden:
+        return do(Warn(UNSEEN), then=conclusion(timing.action, node))
+    if node is None or attached is None:
+        ending = conclusion(timing.action, node)
+        is_lost = ending.outcome is Outcome.SUPERSEDED
+        return do(*([Warn(ending.reason)] if is_lost else []), then=ending)
+    patience = DEAD_KUBELET_DETACH_SECONDS if node.has_dead_kubelet else DETACH_SECONDS
+    if timing.waited(is_blocked=False) < patience:
+        return do(then=Wait(f"waiting for volume {attached} to detach"))
+    warning = Warn(f"volume {attached} is still attached after {patience} s")
+    return do(warning, then=conclusion(timing.action, node, attached))
