@@ -30,12 +30,8 @@ class Queues:
     def send_all(self, messages: Iterable[Notice | Errand], delays: Iterable[int] = ()) -> None:
         by_queue = defaultdict(list)
         for number, (message, delay) in enumerate(zip_longest(messages, delays)):
-            entry = {
-                "Id": str(number),
-                "MessageBody": message.to_json(),
-                "DelaySeconds": delay or 0,
-            }
-            by_queue[self.url_for(message.transition)].append(entry)
+            entry = {"Id": str(number), "MessageBody": message.to_json()}
+            by_queue[self.url_for(message.transition)].append(entry | {"DelaySeconds": delay or 0})
         for url, entries in by_queue.items():
             for batch in batches(entries, MOST_PER_BATCH):
                 reply = self._aws.call("sqs", "SendMessageBatch", QueueUrl=url, Entries=batch)

@@ -43,10 +43,8 @@ class Table:
             raise TableUnavailable(str(error), error.code) from error
 
     def get(self, pk: str, sk: str) -> Item:
-        raw = self.call("dynamodb", "GetItem", Key=self._key(pk, sk), ConsistentRead=True).get(
-            "Item"
-        )
-        if raw and _is_newer(raw) and (pk, sk) not in self._displaced:
+        reply = self.call("dynamodb", "GetItem", Key=self._key(pk, sk), ConsistentRead=True)
+        if (raw := reply.get("Item")) and _is_newer(raw) and (pk, sk) not in self._displaced:
             self._displaced.add((pk, sk))
             return self.get(pk, sk)
         return _item(raw) if raw else Item(pk, sk)

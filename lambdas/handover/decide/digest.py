@@ -77,19 +77,15 @@ class Place(NamedTuple):
 
 def matter(notification: Notification) -> str:
     """A key for what the notification is about. All nodes that one obstacle holds share it."""
+    kind, group, why = notification.kind, notification.group, notification.why
     if notification.is_of_whole_refresh:
-        which = notification.refresh_id or f"{notification.group} {notification.at}"
-        return f"{notification.kind} {which}"
-    if notification.kind == Kind.RECOVERY_OVERDUE:
-        return f"{notification.kind} {notification.group} {notification.why.partition(' has ')[0]}"[
-            :200
-        ]
-    match = OBSTACLE.search(notification.why)
-    obstacle = match[0] if match else notification.why
+        return f"{kind} {notification.refresh_id or f'{group} {notification.at}'}"
+    if kind == Kind.RECOVERY_OVERDUE:
+        return f"{kind} {group} {why.partition(' has ')[0]}"[:200]
+    obstacle = match[0] if (match := OBSTACLE.search(why)) else why
     obstacle = re.sub(rf"{re.escape(notification.node)}|\bi-[0-9a-f]+", "", obstacle)
     # A budget holds the nodes of any group, but a bad image is one group's.
-    where = notification.group if notification.kind.startswith("launch") else ""
-    return f"{notification.kind} {where} {obstacle}"[:200]
+    return f"{kind} {group if kind.startswith('launch') else ''} {obstacle}"[:200]
 
 
 def remembered(sent_at: Mapping[str, float], now: float) -> dict[str, float]:
@@ -122,9 +118,8 @@ def in_messages(matters: Sequence[list[Notification]]) -> list[list[list[Notific
 def by_matter(notifications: Iterable[Notification]) -> dict[str, list[Notification]]:
     """Groups them, the gravest first. A kind that only a later release knows is left out."""
     grouped, order = defaultdict(list), list(Kind)
-    for item in sorted(
-        (n for n in notifications if n.kind in order), key=lambda n: order.index(Kind(n.kind))
-    ):
+    known = (notification for notification in notifications if notification.kind in order)
+    for item in sorted(known, key=lambda notification: order.index(Kind(notification.kind))):
         grouped[matter(item)].append(item)
     return dict(grouped)
 
@@ -136,7 +131,8 @@ def message(matters: Sequence[Sequence[Notification]], place: Place) -> dict[str
         lines.append(f"There are {len(rest)} more such matters: see the dashboard.")
     where = f"cluster {place.cluster} (account {place.account}, {place.region})"
     title = f"{WORDS[gravest][0]} in {where}"
-    steps = (_step(item, place) for alike in named for item in _first_nodes(alike))
+    by_node = (sorted(alike, key=lambda notification: notification.node) for alike in named)
+    steps = (_step(item, place) for alike in by_node for item in alike[:MOST_NAMES])
     return {
         "version": "1.0",
         "source": "custom",
@@ -167,11 +163,6 @@ def _sentence(alike: Sequence[Notification]) -> str:
     groups = _listed("group", [notification.group for notification in alike])
     why = f", {_inert(brief(first.why), LONGEST_REASON)}" if first.why else ""
     return f"{WORDS[Kind(first.kind)][0]}: {subject} of {groups}{why}."
-
-
-def _first_nodes(alike: Sequence[Notification]) -> list[Notification]:
-    """Those that its sentence names."""
-    return sorted(alike, key=lambda notification: notification.node)[:MOST_NAMES]
 
 
 def _step(notification: Notification, place: Place) -> str:

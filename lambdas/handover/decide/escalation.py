@@ -112,9 +112,8 @@ def _overdue_drain(wait: Wait, forced: ForcedNode | None, timing: Timing) -> Dec
     action, now, effects = timing.action, timing.now, list[Effect]()
     if action.is_routine and not action.fault:
         # The next batch would meet the same obstacle.
-        why = (
-            f"the drain of {action.node or action.instance_id} ran out of time while {wait.reason}"
-        )
+        node = action.node or action.instance_id
+        why = f"the drain of {node} ran out of time while {wait.reason}"
         effects += [ObjectToRefresh(Ground.STUCK_DRAIN, why), remember(fault=storable(wait.reason))]
     if forced:
         if forced.instance_id != action.instance_id and forced.expires_at > now:

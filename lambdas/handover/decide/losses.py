@@ -33,9 +33,7 @@ def of(contents: Contents, settings: Settings, now: float) -> list[Loss]:
         pod, losses = resident.pod, [_host_path(resident.pod, contents)]
         if not (pod.is_finished or pod.is_deleting or contents.node.has_dead_kubelet):
             losses.append(_zone(resident, contents))
-            losses += (
-                rule(resident, settings, now) for rule in (_budget, _last_pod, _work, _stays)
-            )
+            losses += (rule(resident, settings, now) for rule in RULES)
         marks = pod, *filter(None, [resident.owner])
         found += (replace(x, waivable_on=x.waivable_on + marks) for x in filter(None, losses))
     return [loss for loss in found if not _is_waived(loss, contents, settings)]
@@ -82,9 +80,8 @@ def _disk(disk: Disk, contents: Contents) -> Loss | None:
     neighbours = (each for each in contents.residents if each.pod.namespace == claim.namespace)
     users = [each for each in neighbours if claim.name in each.pod.claims]
     # A DaemonSet's state and an ephemeral volume are meant to end with their node or their pod.
-    is_scratch = any(owner.kind == "Pod" for owner in claim.owners) or any(
-        claim.name not in (volume.claim for volume in user.pod.spec.volumes) for user in users
-    )
+    named = all(claim.name in (v.claim for v in user.pod.spec.volumes) for user in users)
+    is_scratch = not named or any(owner.kind == "Pod" for owner in claim.owners)
     if is_scratch or (users and all(user.pod.stays_with_node for user in users)):
         return None
     marks = (each for user in users for each in (user.pod, user.owner) if each)
@@ -218,3 +215,6 @@ def _is_operated(resident: Resident) -> bool:
         # These only make pods, as a Deployment does, and pay no heed to a cordon.
         return any(owner.kind not in ("CronJob", "Rollout") for owner in resident.owner.owners)
     return bool(resident.pod.owners)
+
+
+RULES = (_budget, _last_pod, _work, _stays)

@@ -9,7 +9,7 @@ A pod that crashes on a new node might do so anywhere. So before the new nodes a
 it has a short trial on an old one.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from handover.decide.departure import pods, targets
 from handover.decide.effects import Share, remember
@@ -57,7 +57,7 @@ def as_replica(pod: Pod, settings: Settings, now: float) -> Replica:
         return Replica(*known, started_at, True, took=max(0, pod.unready_since - started_at))
     was_ready = pods.was_ready(pod)
     since = started_at if is_crashing else pod.unready_since if was_ready else pod.first_probed_at
-    refusal = pod.scheduler_refusal
+    refusal, why = pod.scheduler_refusal, printable(pod.why_unready, LONGEST_REASON)
     return Replica(
         *known,
         since,
@@ -65,9 +65,7 @@ def as_replica(pod: Pod, settings: Settings, now: float) -> Replica:
         is_crashing=is_crashing,
         was_ready=was_ready,
         may_need_node_gone="pod affinity" in refusal or "topology spread" in refusal,
-        why_unready=printable(
-            "it has just restarted" if pod.is_ready else pod.why_unready, LONGEST_REASON
-        ),
+        why_unready="it has just restarted" if pod.is_ready else why,
     )
 
 
@@ -127,21 +125,13 @@ def reviewed(
 
 
 def awaits_other_verdict(
-    recovery: Recovery, every: Sequence[Recovery], settings: Settings, now: float
+    own: Recovery, every: Iterable[tuple[Recovery, Awaited]], timing: Timing
 ) -> bool:
     """Its pods fail on nodes of another group, whose refresh gets the time to bring them back."""
-    theirs = {
-        awaited.workload
-        for other in every
-        if other.refresh_id and other.group != recovery.group
-        for awaited in other.awaited
-        if awaited.is_short
-    }
-    grace = settings.durations.for_trial + settings.durations.for_controller
-    is_theirs = (
-        a.ground is Ground.FAILS_ELSEWHERE and a.workload in theirs for a in recovery.overdue
-    )
-    return not recovery.on_trial and all(is_theirs) and now < (recovery.failed_at or 0) + grace
+    theirs = {a.workload for r, a in every if r.refresh_id and r.group != own.group and a.is_short}
+    grace = timing.durations.for_trial + timing.durations.for_controller
+    is_theirs = (a.ground is Ground.FAILS_ELSEWHERE and a.workload in theirs for a in own.overdue)
+    return not own.on_trial and all(is_theirs) and timing.now < (own.failed_at or 0) + grace
 
 
 def verdict(recovery: Recovery, settings: Settings, now: float) -> tuple[Ground, str] | None:

@@ -31,11 +31,8 @@ def rule(
     if objection := next((o for o in heard if _stops(o, record, refresh)), None):
         # Rolling back for a stuck drain would only drain more nodes.
         is_undone = objection.ground.blames_image and has_earlier_version(record, refresh, group)
-        return Ruling(
-            course=Course.ROLL_BACK if is_undone else Course.CANCEL,
-            why=objection.why,
-            at=objection.at,
-        )
+        course = Course.ROLL_BACK if is_undone else Course.CANCEL
+        return Ruling(course=course, why=objection.why, at=objection.at)
     leaving = {member.instance_id for member in group.members if member.is_leaving}
     stuck = [o.why for o in heard if o.ground is Ground.STUCK_DRAIN and o.instance_id in leaving]
     if reasons := [*missing, *stuck]:
@@ -58,10 +55,8 @@ def _stops(objection: Objection, record: RefreshRecord, refresh: Refresh) -> boo
 def has_earlier_version(record: RefreshRecord, refresh: Refresh, group: Group) -> bool:
     """AWS returns to the group's own configuration, which Terraform has changed beforehand."""
     # A refresh may give its template by name, and then only the version is known.
-    differs = not all(
-        any(own.endswith(desired) for own in group.configuration)
-        for desired in refresh.configuration
-    )
+    own = group.configuration
+    differs = not all(any(each.endswith(wish) for each in own) for wish in refresh.configuration)
     return differs and set(record.left_behind).isdisjoint(group.configuration)
 
 

@@ -197,9 +197,8 @@ class _Check:
         # Stored first, so that a launch which sees the refresh stopped also sees why.
         record = recovery.scheduled(record, step.group(), is_behind, step.timing)
         record = state.save_recovery(record)
-        timing = step.settings, step.now
-        verdict = recovery.verdict(record, *timing)
-        if verdict and not recovery.awaits_other_verdict(record, step.recoveries(), *timing):
+        verdict = recovery.verdict(record, step.settings, step.now)
+        if verdict and not recovery.awaits_other_verdict(record, step.awaited(), step.timing):
             if record.refresh_id:
                 Reporter(step).raise_alarm(Kind.RECOVERY_OVERDUE, verdict[1])
                 refresh_owner.object_to(step, *verdict)

@@ -205,12 +205,10 @@ class Cluster:
             "lastTimestamp": _timestamp(now),
             "count": 1,
         }
-        answer = self.kube.request(
-            "POST", path("events", target.namespace or "default"), body=event
-        )
+        where = path("events", target.namespace or "default")
         # A namespace that is being deleted, or is over its quota, refuses it for good.
         with ignoring("403", "404", "409"):
-            require(answer, "create events")
+            require(self.kube.request("POST", where, body=event), "create events")
 
 
 def _timestamp(moment: float) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 from handover import names
 from handover.kube.cluster import Cluster
@@ -141,10 +142,8 @@ def has_room(
 
 
 def claims_of(cluster: Cluster, pod: Pod) -> tuple[VolumeClaim, ...]:
-    read = (
-        cluster.get(VolumeClaim, "persistentvolumeclaims", n, pod.namespace) for n in pod.claims
-    )
-    return tuple(filter(None, read))
+    get = partial(cluster.get, VolumeClaim, "persistentvolumeclaims", namespace=pod.namespace)
+    return tuple(filter(None, map(get, pod.claims)))
 
 
 def volumes_of(cluster: Cluster, pod: Pod) -> list[PersistentVolume]:

@@ -137,9 +137,8 @@ class Action(Stored):
     @property
     def awaits_hook(self) -> bool:
         """It began on sight, while Auto Scaling was still draining attached load balancers."""
-        return self.transition is Transition.TERMINATE and not self.hook.wait_state.endswith(
-            ":Wait"
-        )
+        is_waiting = self.hook.wait_state.endswith(":Wait")
+        return self.transition is Transition.TERMINATE and not is_waiting
 
     @property
     def is_open(self) -> bool:

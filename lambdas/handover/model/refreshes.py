@@ -27,11 +27,8 @@ class Ground(StrEnum):
 
     @property
     def is_of_new_nodes(self) -> bool:
-        return self in (
-            Ground.ABANDONED_LAUNCH,
-            Ground.UNVERIFIED_LAUNCH,
-            Ground.FAILS_ON_NEW_NODES,
-        )
+        is_of_launch = self in (Ground.ABANDONED_LAUNCH, Ground.UNVERIFIED_LAUNCH)
+        return is_of_launch or self is Ground.FAILS_ON_NEW_NODES
 
     @property
     def blames_image(self) -> bool:

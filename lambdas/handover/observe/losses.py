@@ -76,11 +76,10 @@ class Inspector:
         return Resident(pod, None, stranded, budgets, next(budgeted, ()))
 
     def _has_room(self, pod: Pod, volume: PersistentVolume) -> bool:
-        def read() -> bool:
-            return workloads.has_room(
-                self._cluster, pod, lambda node: not self.leaving(node.name), [volume]
-            )
+        def stays(node: Node) -> bool:
+            return not self.leaving(node.name)
 
+        read = partial(workloads.has_room, self._cluster, pod, stays, [volume])
         return self._once(f"room/{workloads.lineage(pod) or pod.uid}/{volume.node_terms}", read)
 
     def _last_pods(self, here: tuple[Pod, ...]) -> Iterator[Resident]:
@@ -100,9 +99,8 @@ class Inspector:
         not_before, shape = self.since - VOLUME_LIST_SECONDS, dict[str, list[str]]
         by_value = self.outside.cache.shared("pinned volumes", not_before, self._pinned, shape)
         used = {volume.name: volume for pod in pods for volume in self._volumes_of(pod)}
-        for name in sorted(
-            {*used, *(n for alias in node.aliases for n in by_value.get(alias, ()))}
-        ):
+        pinned = (name for alias in node.aliases for name in by_value.get(alias, ()))
+        for name in sorted({*used, *pinned}):
             volume = used.get(name) or self._get(PersistentVolume, "persistentvolumes", name)
             if volume and volume.claim_name and volume.is_stored_on(node):
                 where = volume.claim_name, volume.claim_namespace

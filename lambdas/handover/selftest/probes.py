@@ -11,6 +11,7 @@ is only a warning.
 from typing import Any
 
 from handover import names
+from handover.names import PROBE_GROUP
 from handover.outside import Outside
 
 NOBODY = "i-00000000000000000"
@@ -35,7 +36,7 @@ class Probe:
         self.service, self.operation, self.parameters = service, operation, parameters
         self.expected = expected
         # A group's ARN holds its UUID. AWS does not say what IAM is asked about one that has none.
-        is_made_up = parameters.get("AutoScalingGroupName") == names.PROBE_GROUP
+        is_made_up = parameters.get("AutoScalingGroupName") == PROBE_GROUP
         self.only_warns = service == "sns" or (is_made_up and not operation.startswith("Describe"))
 
 
@@ -43,7 +44,7 @@ def for_worker(outside: Outside, worker: str) -> list[Probe]:
     """Sorted by service, and within one, those that can fail first."""
     wiring, settings = outside.wiring, outside.settings
     # One statement grants all the named groups, so one of them speaks for the rest.
-    group = next(iter(settings.auto_scaling_groups), names.PROBE_GROUP)
+    group = next(iter(settings.auto_scaling_groups), PROBE_GROUP)
     action = {"LifecycleHookName": names.LAUNCH_HOOK, "InstanceId": NOBODY}
     queues = [wiring.launch_queue, wiring.terminate_queue]
     probes = [
@@ -64,12 +65,10 @@ def for_worker(outside: Outside, worker: str) -> list[Probe]:
             *_balancers(outside, worker),
         ]
     if worker != "launch":
-        probes.append(_of_group(names.PROBE_GROUP, "UpdateAutoScalingGroup"))
+        probes.append(_of_group(PROBE_GROUP, "UpdateAutoScalingGroup"))
     if worker == "sweep" and settings.discover_groups:
         for operation in ("PutLifecycleHook", "DeleteLifecycleHook"):
-            probes.append(
-                _of_group(names.PROBE_GROUP, operation, LifecycleHookName=names.PROBE_GROUP)
-            )
+            probes.append(_of_group(PROBE_GROUP, operation, LifecycleHookName=PROBE_GROUP))
     if worker == "sweep" and settings.scheduled_events:
         # Terminating is not tried: IAM can allow it only for a real instance of our groups.
         for operation in ("DescribeInstances", "DescribeInstanceStatus"):
@@ -77,8 +76,8 @@ def for_worker(outside: Outside, worker: str) -> list[Probe]:
     if worker == "sweep" and (topic := outside.topic):
         probes.append(Probe("sns", "Publish", NO_MESSAGE, TopicArn=topic, Message=""))
     if worker != "sweep" and settings.stop_refresh_on_failure:
-        probes.append(_of_group(names.PROBE_GROUP, "CancelInstanceRefresh", NO_REFRESH))
-        probes.append(_of_group(names.PROBE_GROUP, "RollbackInstanceRefresh", NO_REFRESH))
+        probes.append(_of_group(PROBE_GROUP, "CancelInstanceRefresh", NO_REFRESH))
+        probes.append(_of_group(PROBE_GROUP, "RollbackInstanceRefresh", NO_REFRESH))
     if worker == "terminate" and settings.spot_interruptions:
         request = {"SpotInstanceRequestIds": ["sir-00000000"]}
         probes.append(Probe("ec2", "DescribeSpotInstanceRequests", NO_REQUEST, **request))
@@ -113,7 +112,7 @@ def _table(table: str) -> list[Probe]:
 
 
 def _balancers(outside: Outside, worker: str) -> list[Probe]:
-    name = names.PROBE_GROUP
+    name = PROBE_GROUP
     prefix = outside.wiring.arn_template.format("elasticloadbalancing")
     arn = f"{prefix}targetgroup/{name}/{'0' * 16}"
     targets = {"TargetGroupArn": arn, "Targets": [{"Id": NOBODY}]}

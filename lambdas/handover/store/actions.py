@@ -40,10 +40,8 @@ class Actions:
         return (action for action in map(self.latest, instance_ids) if action and action.is_open)
 
     def departing_instances(self) -> set[str]:
-        markers = self._markers.all().items()
-        return {
-            key.partition("/")[0] for key, m in markers if m.transition is not Transition.LAUNCH
-        }
+        keys = (key for key, m in self._markers.all().items() if m.transition != Transition.LAUNCH)
+        return {key.partition("/")[0] for key in keys}
 
     def save(self, action: Action) -> Action:
         # A small marker, written once, lists it as open. An index would copy it at every write.

@@ -71,9 +71,7 @@ def is_behind(pod: Pod, balancer: Balancer) -> bool:
 def would_stop(decision: Decision, timing: Timing) -> list[Pod]:
     """The serving pods that it removes, and whose requests could go to another."""
     removed = [e.pod for e in decision.effects if isinstance(e, Evict) and not e.at_once]
-    serving = [
-        pod for pod in removed if pod.is_serving and pod.uid not in timing.action.drain.asked
-    ]
+    serving = [p for p in removed if p.is_serving and p.uid not in timing.action.drain.asked]
     return [] if timing.is_out_of_time else serving
 
 

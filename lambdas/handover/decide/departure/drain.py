@@ -19,15 +19,9 @@ KILL_MARGIN_SECONDS = 5
 
 def move_pods(facts: PodsOnNode, timing: Timing) -> Decision:
     action, drain, verdicts = timing.action, timing.action.drain, evictions.judge(facts, timing)
-    going, left, held, unread = (
-        [verdict for verdict in verdicts if verdict.disposition is each]
-        for each in (
-            Disposition.GOES,
-            Disposition.LEFT_BEHIND,
-            Disposition.HELD,
-            Disposition.UNREAD,
-        )
-    )
+    found = {each: [v for v in verdicts if v.disposition is each] for each in Disposition}
+    going, left = found[Disposition.GOES], found[Disposition.LEFT_BEHIND]
+    held, unread = found[Disposition.HELD], found[Disposition.UNREAD]
     texts = [*(v.reason for v in (*going, *left)), *(order.mistake(v.pod) for v in verdicts)]
     lingering = [v.pod.uid for v in held if v.pod.uid in facts.asked - set(drain.asked)]
     daemons = {order.daemon_set_of(v.pod): v.pod.uid for v in going if v.pod.is_daemon}

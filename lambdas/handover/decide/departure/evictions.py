@@ -114,9 +114,8 @@ def _awaits_its_turn(pod: Pod, context: DrainContext) -> Verdict | None:
     if context.is_out_of_time or not (before := _still_before(pod, context.earlier)):
         return None
     workload = context.facts.workloads.get(pod.uid)
-    serves_elsewhere = workload is not None and any(
-        other.is_serving and other.spec.node_name != pod.spec.node_name for other in workload.pods
-    )
+    others = workload.pods if workload else ()
+    serves_elsewhere = any(p.is_serving and p.spec.node_name != pod.spec.node_name for p in others)
     if serves_elsewhere and may_overtake(pod, context.earlier):
         return None
     return Verdict(pod, Disposition.LAST, f"pod {before[0].pod} may need it until it has stopped")
@@ -179,11 +178,8 @@ def _is_unread(pod: Pod, context: DrainContext) -> Verdict | None:
 def _has_failing_sibling(pod: Pod, context: DrainContext) -> Verdict | None:
     """A recovery takes a while to find a pod that fails later, and these could be the last."""
     workload, since = context.facts.workloads.get(pod.uid), context.facts.refreshing_since
-    if (
-        not (workload and context.is_early)
-        or context.action.is_hurried
-        or pods.waives_keep_last(pod)
-    ):
+    is_exempt = context.action.is_hurried or pods.waives_keep_last(pod)
+    if is_exempt or not (workload and context.is_early):
         return None
     recently = context.now - context.durations.until_checks_are_down
     for other in (p for p in workload.pods if p.revision == pod.revision and p.created_at >= since):

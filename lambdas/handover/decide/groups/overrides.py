@@ -32,9 +32,8 @@ def of(group: Group, settings: Settings) -> Overrides:
             try:
                 overrides.values[key] = _value(key, text.strip().lower(), group, settings)
             except SettingsError as error:
-                overrides.problems.append(
-                    f"tag {tag}={text} of group {group.name} is ignored: {error}"
-                )
+                problem = f"tag {tag}={text} of group {group.name} is ignored: {error}"
+                overrides.problems.append(problem)
     if group.is_being_deleted:  # That is the user's word that everything may go.
         overrides.values["on_drain_timeout"] = "terminate"
     return overrides

@@ -64,10 +64,8 @@ def assess(facts: Gating, gates: list[HealthContext]) -> list[Objection]:
 
 
 def contexts(facts: Gating, action: Action) -> list[HealthContext]:
-    gates = (balancer for balancer in facts.balancers if _gates(balancer, facts))
-    return [
-        HealthContext(b, facts, facts.readings[b.id].healths(action.instance_id)) for b in gates
-    ]
+    gates, own = (b for b in facts.balancers if _gates(b, facts)), action.instance_id
+    return [HealthContext(b, facts, facts.readings[b.id].healths(own)) for b in gates]
 
 
 def is_ours_to_fill(balancer: Balancer) -> bool:
