@@ -45,6 +45,7 @@ CASES = {
     "members wait for one that its startup probe still allows time": draw(5343),
     "a sound group waits for pods that crash in another": draw(5265),
     "a Spot node is lost between a drain's start and its hook": draw(5359),
+    "the call that stops a refresh at its first check fails": draw(81370),
 }  # fmt: skip
 
 COSTLY = (

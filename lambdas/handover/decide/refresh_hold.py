@@ -53,8 +53,6 @@ def decide(facts: Ruling | Stopped | None, timing: Timing) -> Decision | None:
 
 def check_first(record: RefreshRecord, now: float) -> Decision | None:
     """Any launch takes the next round, so the check runs while the new nodes boot."""
-    if record.stop:
-        return None
     if record.first_check.is_complete:
         return do(remember(is_cleared=True), then=Again())
     return do(CheckOldNodes(), then=Again()) if now >= record.first_check.due_at else None
