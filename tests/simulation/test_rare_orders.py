@@ -46,6 +46,7 @@ CASES = {
     "a sound group waits for pods that crash in another": draw(5265),
     "a Spot node is lost between a drain's start and its hook": draw(5359),
     "the call that stops a refresh at its first check fails": draw(81370),
+    "a controller registers a launch just as it is withdrawn": draw(80728),
 }  # fmt: skip
 
 COSTLY = (

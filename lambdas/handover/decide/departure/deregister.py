@@ -208,7 +208,10 @@ def _plan(facts: Leaving, timing: Timing) -> tuple[tuple[Deregistration, ...], l
             asked_at=now,
             look_at=reading.read_at,
         )
-        if not ports:
+        if not (own or ports or balancer.is_ours or facts.node is None or facts.node.is_excluded):
+            # Its controller may be registering it just now, and follows only the label.
+            departure = departure.but(since=now, look_at=now + departure.propagation)
+        elif not ports:
             departure, _ = targets.review(departure, reading, timing)
         elif balancer.is_ours or facts.node is None:
             ours.append(Deregister(balancer.id, ports))
