@@ -47,6 +47,7 @@ CASES = {
     "a Spot node is lost between a drain's start and its hook": draw(5359),
     "the call that stops a refresh at its first check fails": draw(81370),
     "a controller registers a launch just as it is withdrawn": draw(80728),
+    "a critical pod could overtake a pod that is surging": draw(80106),
 }  # fmt: skip
 
 COSTLY = (

@@ -128,7 +128,8 @@ def may_overtake(pod: Pod, verdicts: Sequence[Verdict]) -> bool:
     """
     before = _still_before(pod, verdicts)
     is_by_priority = pod.is_critical and order.chosen(pod) is None
-    return is_by_priority and all(verdict.disposition in STALLED for verdict in before)
+    are_stalled = (v.disposition in STALLED and not v.pod.surged_from for v in before)
+    return is_by_priority and all(are_stalled)
 
 
 def _still_before(pod: Pod, verdicts: Sequence[Verdict]) -> list[Verdict]:
