@@ -48,6 +48,7 @@ CASES = {
     "the call that stops a refresh at its first check fails": draw(81370),
     "a controller registers a launch just as it is withdrawn": draw(80728),
     "a critical pod could overtake a pod that is surging": draw(80106),
+    "a pod is on trial when its refresh has already succeeded": draw(80579),
 }  # fmt: skip
 
 COSTLY = (

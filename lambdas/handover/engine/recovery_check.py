@@ -110,7 +110,9 @@ class _Watch:
 
         Unless a refresh is replacing those nodes, the sweep lifts the cordons within a minute.
         """
-        step, new = self.step, {node.name for node in self._new_nodes}
+        step, new, refresh = self.step, {node.name for node in self._new_nodes}, self.step.refresh()
+        if refresh and (refresh.id, refresh.status) == (self.own.refresh_id, "Successful"):
+            return  # Its nodes are all that its group has.
         is_over, cluster = not self.is_running and self._is_blamed, step.outside.cluster
         # A pod that another group tries on old nodes proves nothing if it lands on these. Those
         # from before its trial stay, as this refresh's own evidence.
