@@ -335,3 +335,14 @@ def test_when_a_drain_is_forced(wait, surroundings, action, forced_at):
         return bool(decision) and "forced_at" in remembered(decision)
 
     assert (is_forced(forced_at - 1), is_forced(forced_at)) == (False, True)
+
+
+@table(
+    "desired, is_let_in",
+    {"a group that is short needs the node": (2, True), "a full one does not": (1, False)},
+)
+def test_an_unchecked_launch_outside_a_refresh(desired, is_let_in):
+    wait = Wait("waiting", kind=WaitKind.OUTAGE)
+    facts = Surroundings(group("Pending:Wait", "InService", desired=desired), is_refreshing=False)
+    timing = Timing(launch(clock=clock(aws_down=1000)), settings(), 3000)
+    assert (escalation.escalate(wait, facts, timing) is not None) is is_let_in

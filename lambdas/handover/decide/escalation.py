@@ -165,6 +165,6 @@ def _overdue_launch(wait: Wait, facts: Surroundings, timing: Timing) -> Decision
             return do(Warn(why), objection, remember(alarmed=True), then=Again())
     # For a surplus node that is let in, Auto Scaling would terminate one that is known to work.
     is_needed = facts.group and facts.group.is_short
-    if settings.strict_launches or ((facts.is_refreshing or action.alarmed) and not is_needed):
+    if settings.strict_launches or not is_needed:
         return None
     return gate.let_in_unverified(wait.reason, None)
