@@ -4,6 +4,7 @@ import pytest
 
 from handover.errors import ClusterUnavailable, OutOfTime
 from handover.fleet.cache import Cache
+from handover.fleet.nodes import Nodes
 from handover.kube.api import Answer
 from handover.kube.cluster import Cluster
 from handover.model.controllers import Controller
@@ -118,3 +119,15 @@ def test_old_pages_of_a_quick_list_do_not_pass_for_new():
     slow.names[0] = "new"
 
     assert slow.step(slow.current_services) == slow.names
+
+
+def test_nodes_are_not_missed_when_a_paused_list_is_too_old_to_use():
+    slow = SlowCluster(pages=3)
+
+    def read(cluster):
+        return Nodes(cluster, slow.memo).by_instance(slow.now).values()
+
+    slow.interrupt(read, seconds=1)
+    slow.now += 200
+
+    assert slow.step(read) == slow.names[-1:]  # None of them has an instance, so the last is kept.

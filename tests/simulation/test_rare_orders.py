@@ -49,6 +49,7 @@ CASES = {
     "a controller registers a launch just as it is withdrawn": draw(80728),
     "a critical pod could overtake a pod that is surging": draw(80106),
     "a pod is on trial when its refresh has already succeeded": draw(80579),
+    "the list of DaemonSets is throttled, and asked for again": draw(80024),
 }  # fmt: skip
 
 COSTLY = (

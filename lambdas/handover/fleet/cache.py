@@ -46,7 +46,10 @@ class Cache:
         self._paused: dict[str, Cached] = {}
 
     def local(self, key: str, not_before: float, read: Callable[[], T]) -> T:
-        """A slow read may be older than `not_before`, by a multiple of the time that it took."""
+        """A slow read may be older than `not_before`, by a multiple of the time that it took.
+
+        After a pause `read` can be called twice, so it must begin a list of its own each time.
+        """
         if not self._has(key, not_before) and key in self._paused:
             self._read(key, self._paused.pop(key), read)
         if not self._has(key, not_before):

@@ -47,8 +47,8 @@ class Nodes:
 
     def by_instance(self, since: float) -> dict[str, Node]:
         """The API cannot select on providerID."""
-        listed = self._cluster.each(Node, "nodes", page=100)
-        return self._cache.local("all nodes", since, lambda: {n.instance_id: n for n in listed})
+        listed = partial(self._cluster.each, Node, "nodes", page=100)
+        return self._cache.local("all nodes", since, lambda: {n.instance_id: n for n in listed()})
 
 
 def _is_leftover(node: Node, machine: Machine | None) -> bool:

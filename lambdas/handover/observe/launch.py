@@ -35,10 +35,13 @@ def joining(step: Step) -> fitness.Joining:
     node, outside = step.node, step.outside
     if node is None or fitness.unready(node, step.timing):
         return fitness.Joining(node)
-    sample, listed = _peer_sample(step, node), outside.cluster.each(Controller, "daemonsets")
+    sample, listed = (
+        _peer_sample(step, node),
+        partial(outside.cluster.each, Controller, "daemonsets"),
+    )
     lagging = tuple(
         _lagging(step, daemon_set, node, sample)
-        for daemon_set in outside.cache.local("daemonsets", step.now, lambda: tuple(listed))
+        for daemon_set in outside.cache.local("daemonsets", step.now, lambda: tuple(listed()))
         if str(daemon_set) not in step.settings.ignore_daemon_sets
         and fitness.is_lagging(daemon_set, node, step.pods)
     )
