@@ -58,6 +58,7 @@ class Balancers:
         self.writes = TokenBucket("ELB writes", *WRITE_LIMIT, self._cache.table)
         self.target_groups = TargetGroups(self._aws)
         self.classic = ClassicBalancers(self._aws)
+        self._by_address: set[str] = set()  # the IP target groups that were last discovered
 
     def adapter(self, balancer_id: str) -> TargetGroups | ClassicBalancers:
         return self.classic if is_classic(balancer_id) else self.target_groups
@@ -106,7 +107,9 @@ class Balancers:
 
         ignored = set(self._settings.ignore_target_groups)
         wanted = [each for each in owners if ignored.isdisjoint({each, short_name(each)})]
-        return tuple(map(completed, self._described(wanted)))
+        described = self._described(wanted)
+        self._by_address = {balancer.id for balancer in described if balancer.by_address}
+        return tuple(map(completed, described))
 
     def read(self, balancer_ids: Iterable[str], since: float = 0) -> dict[str, Reading]:
         """All of them, or `RateLimited`. What was read is kept, so a later step gets further."""
@@ -118,7 +121,9 @@ class Balancers:
 
     def read_some(self, wanted: list[str], among: int, since: float) -> dict[str, Reading]:
         """The readings from `since` on that can be had within the rate limit."""
-        now, reuse = self._cache.clock(), max(among, len(wanted)) / READS_PER_SECOND
+        # A pod is behind few IP target groups, but all the departures together read them all.
+        among = max(among, len(self._by_address) * self._by_address.issuperset(wanted))
+        now, reuse = self._cache.clock(), among / READS_PER_SECOND
         with suppress(RateLimited):
             self._refresh(wanted, max(since, now - reuse))
         good_enough = max(since, now - STALE_READING_FACTOR * reuse)

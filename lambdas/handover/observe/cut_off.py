@@ -23,8 +23,7 @@ def progress(step: Step) -> Progress:
     groups = [] if step.without_aws else sorted({arn for each in cut_offs for arn in each.asked_at})
     readings: dict[str, Reading] = {}
     with suppress(Unavailable, RateLimited):
-        since = step.now - step.settings.poll_seconds
-        readings = step.outside.balancers.read_some(groups, len(groups), since)
+        readings = step.outside.balancers.read_some(groups, len(groups), since=0)
     pods = {pod.uid: pod for pod in step.listed_pods}
     return Progress(pods, readings, frozenset({*step.refusals, *step.asked}), not step.without_aws)
 
@@ -46,7 +45,8 @@ def daemons(step: Step, decision: Decision) -> list[Traffic]:
 
 def _traffic(step: Step, pod: Pod, *, has_service: bool = False) -> Traffic:
     behind = [b for b in step.balancers(by_address=True) if cut_off.is_behind(pod, b)]
-    readings = step.outside.balancers.read(balancer.id for balancer in behind)
+    registered_by = min(pod.unready_since + step.durations.for_controller, step.now - 1)
+    readings = step.outside.balancers.read((balancer.id for balancer in behind), registered_by)
     budgets = step.budgets_of(pod) if has_service or (behind and not pod.stays_with_node) else ()
     groups = [(balancer, readings[balancer.id]) for balancer in behind]
     return Traffic(pod, has_service, groups, next(iter(budgets), None))

@@ -11,6 +11,7 @@ from handover.decide import shortfall as shortfalls
 from handover.decide.departure.replacement import Shortfall
 from handover.decide.launch import health
 from handover.decide.shortfall import Circumstances
+from handover.errors import RateLimited
 from handover.kube import workloads
 from handover.model.action import Outcome, Transition
 from handover.model.balancers import Health, describe
@@ -45,10 +46,15 @@ def counting(step: Step) -> Recovery | None:
     known, counted = {awaited.workload for awaited in record.awaited}, list(record.awaited)
     pods = {workloads.lineage(pod): pod for pod in step.pods if recovery.is_expected_back(pod)}
     until = step.now + min(COUNTING_SECONDS, (step.stop_by - step.now) / 2)
-    for key in (key for key in pods if key and key not in known):
-        if len(counted) > len(record.awaited) and step.now > until:
-            return record.but(awaited=tuple(counted), is_counted=False)
-        counted.append(_count_workload(step, pods[key], key))
+    try:
+        for key in (key for key in pods if key and key not in known):
+            if len(counted) > len(record.awaited) and step.now > until:
+                raise RateLimited("waiting to count the node's workloads")
+            counted.append(_count_workload(step, pods[key], key))
+    except RateLimited:
+        if len(counted) == len(record.awaited):
+            raise
+        return record.but(awaited=tuple(counted), is_counted=False)
     listed = {awaited.balancer for awaited in record.awaited}
     counted += [awaited for awaited in _count_targets(step) if awaited.balancer not in listed]
     return record.but(awaited=tuple(counted), is_counted=True)
