@@ -23,10 +23,11 @@ GATE = "handover.handlers.gate.on_event"
 INSTALLER = "handover.handlers.installer.on_request"
 # CPU comes with memory, and a step is mostly imports and TLS.
 MEMORY_MB = 1024
-BATCH = 5
+# A step can take seconds, and in a batch other nodes would wait behind it while workers are idle.
+BATCH = 1
 # The limit is for each queue. Workers share their reads of ELB and Auto Scaling, so more of them
 # make no more calls.
-MOST_WORKERS = 25
+MOST_WORKERS = 50
 MOST_RECEIVES = 10
 SPOT_PATTERN: dict[str, Any] = {"source": ["aws.ec2"], "detail-type": [SPOT_WARNING]}
 

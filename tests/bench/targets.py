@@ -10,9 +10,9 @@ EVERY_FLEET_CASE = dict.fromkeys(
 WITHIN_ELB_LIMIT = {"elb_account_busiest_minute_per_second": 10, "elb_share_throttled": 0.01}
 FLEET_CASES = {
     "30-pods": {"against_floor": 1.15, "reads_per_evicted_pod": 3, "auto_scaling_per_second": 3},
-    "110-pods": {"against_floor": 1.25, "reads_per_evicted_pod": 3, "auto_scaling_per_second": 3},
+    "110-pods": {"against_floor": 1.15, "reads_per_evicted_pod": 3, "auto_scaling_per_second": 3},
     "last-node": {"reads_per_evicted_pod": 6},
-    "500-of-1000": {"against_floor": 1.5, "reads_per_evicted_pod": 3},
+    "500-of-1000": {"against_floor": 1.15, "reads_per_evicted_pod": 3},
     "500-launches": {"against_floor": 1.5},
     "1-group": {"auto_scaling_per_second": 3},
     "50-groups": {"auto_scaling_per_second": 3},

@@ -89,7 +89,7 @@ def test_what_harms_no_refresh_by_itself_is_still_found():
     expected = {"daemon-set-priority", "no-rebalancing", "lambda-concurrency"}
     assert checks(world) == expected | {"no-requests"}
 
-    world.group.rebalances, world.account.apis["lambda"].concurrency = True, 100
+    world.group.rebalances, world.account.apis["lambda"].concurrency = True, 1000
     assert checks(world) & expected == {"daemon-set-priority"}
 
 

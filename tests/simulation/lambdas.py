@@ -22,7 +22,7 @@ from tests.simulation.workers import TIMEOUT_SECONDS, Crash, Process
 KUBERNETES_SECONDS, AWS_SECONDS, DYNAMODB_SECONDS = 0.030, 0.060, 0.008
 ATTEMPTS = CLIENT_CONFIG.retries["total_max_attempts"]
 TABLE_BACKOFF_SECONDS = 0.05
-MOST_WORKERS = getattr(deployment, "MOST_WORKERS", 10)
+MOST_WORKERS = deployment.MOST_WORKERS
 FIRST_POLLERS, MORE_POLLERS_A_SECOND = 5, 300 / 60
 SWEEP_SECONDS = 60
 QUEUES = ("launch", "terminate")

@@ -62,12 +62,12 @@ def _is_self_test(event: Event, context: LambdaContext) -> bool:
 def _consume(event: Event, context: LambdaContext, role: Transition) -> object:
     if _is_self_test(event, context):
         return checks.report(checks.self_test(outside(), role))
-    half_of_it = context.get_remaining_time_in_millis() / 2
 
     def handle(record: SQSRecord) -> None:
-        left = context.get_remaining_time_in_millis()
         try:
-            inbox.receive(outside(), record.body, role, left / 1000, has_time=left > half_of_it)
+            inbox.receive(
+                outside(), record.body, role, context.get_remaining_time_in_millis() / 1000
+            )
         except Exception as error:
             text = f"SQS will deliver this message again after {type(error).__name__}: {error}"
             outside().log(logging.ERROR, text, message_id=record.message_id)

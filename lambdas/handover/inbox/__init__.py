@@ -32,9 +32,7 @@ MOST_ATTEMPTS = 400
 ATTEMPTS_PER_HEARTBEAT = 8
 
 
-def receive(
-    outside: Outside, body: str, role: Transition, seconds_left: float, *, has_time: bool = True
-) -> None:
+def receive(outside: Outside, body: str, role: Transition, seconds_left: float) -> None:
     """Returns once the message can be deleted. Raises if SQS should deliver it again."""
     try:
         notice = parse.parse(body)
@@ -46,11 +44,10 @@ def receive(
         _run_errand(outside, notice, outside.clock() + seconds_left / 3)
     elif isinstance(notice, Irrelevant):
         outside.log(logging.INFO, f"ignored: {notice.why}")
-    elif has_time and outside.queues.url_for(notice.transition) == outside.queues.url_for(role):
+    elif outside.queues.url_for(notice.transition) == outside.queues.url_for(role):
         handle(outside, notice, seconds_left)
     else:
-        # It is in the other worker's queue, or the rest of its batch has used up the invocation.
-        outside.queues.send(notice)
+        outside.queues.send(notice)  # It is in the other worker's queue.
 
 
 def handle(outside: Outside, notice: Notice, seconds_left: float) -> None:
