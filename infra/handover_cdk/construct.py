@@ -21,12 +21,11 @@ from aws_cdk import aws_lambda as lambda_
 from constructs import Construct, Dependable
 
 from handover import rbac
-from handover.decide.groups.hooks import BY_STACK, mark
+from handover.decide.groups.hooks import BY_STACK, mark, wanted
 from handover.errors import SettingsError
 from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Transition
-from handover.model.groups import HOOKS
-from handover.model.notice import AWS_TRANSITIONS
+from handover.model.groups import HOOKS, Group
 from handover.settings import SELF_TEST, SELF_TEST_ALIAS, SETTINGS_VARIABLE, WIRING_VARIABLE
 from handover_cdk import bundle, deployment, encryption, limits
 from handover_cdk.functions import Code, Function, Network, keep_logs
@@ -263,20 +262,18 @@ class NodeHandover(Construct):
     def _add_hooks(self, group: str) -> Construct:
         # Replacing a launch hook would abandon every instance that is waiting on it.
         hooks = Construct(self.hooks, self._id_for(group))
-        results = {
-            Transition.LAUNCH: self.settings.launch_default_result,
-            Transition.TERMINATE: self.settings.terminate_default_result,
-        }
+        metadata = mark(self._wiring["name"], BY_STACK)
+        by_name = {hook.name: hook for hook in wanted(Group(group, 0), self.settings, metadata)}
         for transition, name in HOOKS.items():
             autoscaling.CfnLifecycleHook(
                 hooks,
                 transition.capitalize(),
                 auto_scaling_group_name=group,
                 lifecycle_hook_name=name,
-                lifecycle_transition=AWS_TRANSITIONS[transition],
-                heartbeat_timeout=self.settings.heartbeat_seconds,
-                default_result=results[transition],
-                notification_metadata=mark(self._wiring["name"], BY_STACK),
+                lifecycle_transition=by_name[name].transition,
+                heartbeat_timeout=by_name[name].seconds,
+                default_result=by_name[name].result,
+                notification_metadata=metadata,
             )
         return hooks
 

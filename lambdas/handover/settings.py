@@ -12,8 +12,6 @@ from handover.text import shortened
 AWS_HOOK_LIMIT_SECONDS = 48 * 3600
 # Room after a deadline in which to take the node out gracefully all the same.
 OVERTIME_SECONDS = 3600
-# Long enough to outlast a backlog or an outage of the workers.
-HEARTBEAT_SECONDS = 1800
 LONGEST_TIMEOUT_SECONDS = AWS_HOOK_LIMIT_SECONDS - OVERTIME_SECONDS
 
 
@@ -106,19 +104,6 @@ class Settings(BaseModel):
     def keeps_what_would_be_lost(self) -> bool:
         """Data is kept in any case."""
         return self.on_drain_timeout != "terminate"
-
-    @property
-    def heartbeat_seconds(self) -> int:
-        """AWS ends a hook after 100 of these, or 48 hours, which comes first."""
-        return HEARTBEAT_SECONDS
-
-    @property
-    def launch_default_result(self) -> str:
-        return "ABANDON" if self.on_launch_timeout == "abandon" else "CONTINUE"
-
-    @property
-    def terminate_default_result(self) -> str:
-        return "ABANDON" if self.on_drain_timeout == "retain" else "CONTINUE"
 
 
 def region_mistake(key: str, arn: str, region: str) -> str | None:

@@ -83,8 +83,8 @@ async def assert_serves(lab, given):
     settings = StackSettings.parse(DEFAULTS | given)
     served = {*settings.auto_scaling_groups, *["tagged"] * settings.discover_groups}
     results = {
-        names.LAUNCH_HOOK: settings.launch_default_result,
-        names.TERMINATE_HOOK: settings.terminate_default_result,
+        names.LAUNCH_HOOK: settings.on_launch_timeout.upper(),
+        names.TERMINATE_HOOK: "ABANDON" if settings.on_drain_timeout == "retain" else "CONTINUE",
     }
 
     def has_its_hooks(group):

@@ -8,7 +8,9 @@ from typing import Literal, get_origin, get_type_hints
 
 import pytest
 
+from handover.decide.groups.hooks import wanted
 from handover.errors import SettingsError
+from handover.model.groups import Group
 from handover_cdk.__main__ import our_context
 from handover_cdk.settings import SettingKeywords, StackSettings
 from tests.cdk.conftest import DEFAULTS
@@ -68,7 +70,7 @@ def test_lists_may_be_json_or_comma_separated(groups):
 def test_aws_never_ends_a_hook_before_its_deadline_and_an_hour(drain):
     settings = StackSettings.parse(GIVEN | {"drain_timeout_seconds": drain})
 
-    assert settings.heartbeat_seconds == 1800
+    assert {hook.seconds for hook in wanted(Group("workers", 0), settings)} == {1800}
     assert settings.drain_timeout_seconds + 3600 <= min(100 * 1800, 172800)
 
 

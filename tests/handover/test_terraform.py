@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from handover import names
+from handover.decide.groups.hooks import wanted
+from handover.model.groups import Group
 from handover.settings import Settings
 
 ROOT = Path(__file__).parents[2]
@@ -18,15 +19,12 @@ def test_the_declared_hooks_have_the_stacks_names_heartbeat_and_default_results(
 
     assert [dict(re.findall(r'(\w+) += "?([^"\n]+)', block)) for block in blocks] == [
         {
-            "name": name,
-            "lifecycle_transition": f"autoscaling:EC2_INSTANCE_{transition}",
-            "heartbeat_timeout": str(settings.heartbeat_seconds),
-            "default_result": result,
+            "name": hook.name,
+            "lifecycle_transition": hook.transition,
+            "heartbeat_timeout": str(hook.seconds),
+            "default_result": hook.result,
         }
-        for name, transition, result in (
-            (names.LAUNCH_HOOK, "LAUNCHING", settings.launch_default_result),
-            (names.TERMINATE_HOOK, "TERMINATING", settings.terminate_default_result),
-        )
+        for hook in wanted(Group("workers", 0), settings)[::-1]
     ]
 
 

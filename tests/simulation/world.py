@@ -4,14 +4,16 @@ import json
 import random
 
 from handover.aws.table import FORMAT
+from handover.decide.groups.hooks import wanted
 from handover.model.action import Action, Transition
 from handover.model.groups import HOOKS
+from handover.model.groups import Group as SeenGroup
 from handover.settings import Settings
 from handover_cdk import deployment
 from handover_lab.aws.account import Account
 from handover_lab.aws.directory import Eks
 from handover_lab.aws.elb import Group
-from handover_lab.aws.groups import LAUNCHING, TERMINATING, AutoScalingGroup, Hook
+from handover_lab.aws.groups import AutoScalingGroup, Hook
 from handover_lab.aws.serverless import matches
 from handover_lab.cluster import manifests
 from handover_lab.cluster.controller_rules import wanted_nodes
@@ -298,14 +300,9 @@ class World:
         return group
 
     def _add_hooks(self):
-        settings = self.settings
-        for transition, kind, result in (
-            (Transition.LAUNCH, LAUNCHING, settings.launch_default_result),
-            (Transition.TERMINATE, TERMINATING, settings.terminate_default_result),
-        ):
-            name = HOOKS[transition]
-            for group in (g for g in self.groups if g.name in settings.auto_scaling_groups):
-                group.hooks[name] = Hook(name, kind, settings.heartbeat_seconds, result)
+        for group in (g for g in self.groups if g.name in self.settings.auto_scaling_groups):
+            for hook in wanted(SeenGroup(group.name, 0), self.settings)[::-1]:
+                group.hooks[hook.name] = Hook(hook.name, hook.transition, hook.seconds, hook.result)
 
     def _deliveries(self, body):
         chaos, roll = self.chaos, self.rng.random

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from handover import rbac
+from handover.decide.groups.hooks import wanted
 from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Action, Transition
-from handover.model.groups import HOOKS
+from handover.model.groups import Group
 from handover.settings import (
     DISCOVERY_MODE,
     SELF_TEST_ALIAS,
@@ -20,7 +21,7 @@ from handover.settings import (
 from handover_cdk import admission, deployment
 from handover_lab.aws import storage
 from handover_lab.aws.basics import CLUSTER, Reply, arn
-from handover_lab.aws.groups import LAUNCHING, TERMINATING, Hook
+from handover_lab.aws.groups import Hook
 from handover_lab.aws.iam import Role
 from handover_lab.aws.serverless import Function
 from handover_lab.lab import GROUP, Lab
@@ -101,13 +102,8 @@ async def install(
     serverless.schedule(serverless.functions["sweep"], runtime.sweep_seconds)
 
     for group in (lab.autoscaling.groups[name] for name in settings.auto_scaling_groups):
-        for transition, name in HOOKS.items():
-            launching = transition is Transition.LAUNCH
-            result = (
-                settings.launch_default_result if launching else settings.terminate_default_result
-            )
-            kind = LAUNCHING if launching else TERMINATING
-            group.hooks[name] = Hook(name, kind, settings.heartbeat_seconds, result)
+        for hook in wanted(Group(group.name, 0), settings)[::-1]:
+            group.hooks[hook.name] = Hook(hook.name, hook.transition, hook.seconds, hook.result)
     if settings.discover_groups:
         await serverless.functions["sweep"].invoke({DISCOVERY_MODE: DiscoveryMode.DISCOVERING})
     record = deployment.Deployment(

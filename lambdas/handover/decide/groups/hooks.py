@@ -13,6 +13,8 @@ from handover.settings import Settings
 MARK = "node-handover"
 # Who made the hook, and so will remove it.
 BY_SWEEP, BY_STACK = "sweep", "stack"
+# Long enough to outlast a backlog or an outage of the workers.
+HEARTBEAT_SECONDS = 1800
 
 
 def mark(deployment: str, maker: str) -> str:
@@ -44,10 +46,10 @@ def wanted(group: Group, settings: Settings, metadata: str = "") -> list[Hook]:
     """The launch hook comes last, since no node may be let in that could not be drained."""
     own = overrides.settings_for(group, settings)
     results = {
-        Transition.TERMINATE: own.terminate_default_result,
-        Transition.LAUNCH: own.launch_default_result,
+        Transition.TERMINATE: "ABANDON" if own.on_drain_timeout == "retain" else "CONTINUE",
+        Transition.LAUNCH: "ABANDON" if own.on_launch_timeout == "abandon" else "CONTINUE",
     }
-    seconds = own.heartbeat_seconds
+    seconds = HEARTBEAT_SECONDS
     if group.is_bypassed:
         # The tag needs a Lambda to read it. These work without one.
         results, seconds = dict.fromkeys(results, "CONTINUE"), SHORTEST_HEARTBEAT_SECONDS
