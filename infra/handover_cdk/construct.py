@@ -23,10 +23,15 @@ from constructs import Construct, Dependable
 from handover import rbac
 from handover.decide.groups.hooks import BY_STACK, mark, wanted
 from handover.errors import SettingsError
-from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Transition
 from handover.model.groups import HOOKS, Group
-from handover.settings import SELF_TEST, SELF_TEST_ALIAS, SETTINGS_VARIABLE, WIRING_VARIABLE
+from handover.settings import (
+    SELF_TEST,
+    SELF_TEST_ALIAS,
+    SETTINGS_VARIABLE,
+    WIRING_VARIABLE,
+    DiscoveryMode,
+)
 from handover_cdk import bundle, deployment, encryption, limits
 from handover_cdk.functions import Code, Function, Network, keep_logs
 from handover_cdk.gate import Gate

@@ -8,8 +8,12 @@ from aws_cdk import aws_iam as iam
 from aws_cdk import custom_resources
 from constructs import Construct
 
-from handover.fleet.discovered import DiscoveryMode
-from handover.settings import LOG_GROUP_VARIABLE, RBAC_MODE_VARIABLE, RBAC_NAME_VARIABLE
+from handover.settings import (
+    LOG_GROUP_VARIABLE,
+    RBAC_MODE_VARIABLE,
+    RBAC_NAME_VARIABLE,
+    DiscoveryMode,
+)
 from handover_cdk.acknowledgements import acknowledge, acknowledge_wildcard
 from handover_cdk.deployment import DEFAULT_STACK, GATE, INSTALLER
 from handover_cdk.functions import Code, Function, LoggingRole, Network

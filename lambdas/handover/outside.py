@@ -18,7 +18,6 @@ from handover.aws.table import Table
 from handover.decide.timing import Timing
 from handover.fleet.balancers import Balancers
 from handover.fleet.cache import Cache
-from handover.fleet.discovered import DiscoveredGroups
 from handover.fleet.groups import Groups
 from handover.fleet.nodes import Nodes
 from handover.fleet.registrations import Registrations
@@ -64,8 +63,7 @@ class Outside:
         shared = self.table if shares_reads else None
         self.cache = cache = Cache(shared, clock, patience=self.rng.uniform(1, 2))
         self.nodes = Nodes(self.cluster, cache)
-        discovered = DiscoveredGroups(self.table, exists=bool(wiring.table))
-        self.groups = Groups(self.autoscaling, cache, settings, discovered, wiring)
+        self.groups = Groups(self.autoscaling, cache, settings, self.table, wiring)
         self.balancers = Balancers(aws, self.cluster, cache, settings, self.rng)
         self.registrations = Registrations(self.balancers, cache)
 

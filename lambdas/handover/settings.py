@@ -1,6 +1,7 @@
 """The settings that the Lambdas act on, and the time limits that follow from them."""
 
 from collections.abc import Mapping
+from enum import StrEnum
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -146,3 +147,11 @@ LOG_GROUP_VARIABLE = "HANDOVER_LOG_GROUP"
 SELF_TEST = {"handover": "self-test"}
 SELF_TEST_ALIAS = "self-test"  # the only name by which people and CI jobs may invoke a worker
 DISCOVERY_MODE = "stance"  # the key of the event by which the stack tells the sweep what to serve
+
+
+class DiscoveryMode(StrEnum):
+    """Set by the stack, and only once the self-test has passed."""
+
+    NAMED = "named"  # it adds no hooks
+    DISCOVERING = "discovering"
+    WITHDRAWING = "withdrawing"  # the stack is being deleted

@@ -4,10 +4,10 @@ import pytest
 
 from handover.decide.groups import hooks
 from handover.errors import Unavailable
-from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Outcome
 from handover.names import BYPASS_TAG, CLUSTER_TAG, LAUNCH_HOOK, TERMINATE_HOOK
 from handover.selftest.checks import Fault
+from handover.settings import DiscoveryMode
 from handover.sweep.hooks import HookReconciler, set_mode
 from handover_lab.aws.basics import AwsError
 from handover_lab.aws.groups import LAUNCHING, TERMINATING, AutoScalingGroup, Hook

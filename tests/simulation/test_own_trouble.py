@@ -3,9 +3,9 @@
 import pytest
 
 from handover.fleet import balancers
-from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Outcome
 from handover.names import CLUSTER_TAG
+from handover.settings import DiscoveryMode
 from handover.sweep import hooks
 from handover_lab.aws.basics import AwsError
 from handover_lab.aws.elb import Group

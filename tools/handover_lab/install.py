@@ -7,7 +7,6 @@ from typing import Any
 
 from handover import rbac
 from handover.decide.groups.hooks import wanted
-from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Action, Transition
 from handover.model.groups import Group
 from handover.settings import (
@@ -15,6 +14,7 @@ from handover.settings import (
     SELF_TEST_ALIAS,
     SETTINGS_VARIABLE,
     WIRING_VARIABLE,
+    DiscoveryMode,
     Settings,
     Wiring,
 )

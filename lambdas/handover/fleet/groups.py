@@ -9,19 +9,19 @@ the tag and the sweep has yet to store it.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
 from handover import names
 from handover.aws.autoscaling import AutoScaling, as_refresh
+from handover.aws.table import Item, Table
 from handover.decide.groups import hooks
 from handover.errors import GroupMissing, Unavailable
 from handover.fleet.cache import Cache
-from handover.fleet.discovered import DiscoveredGroups, Discovery, DiscoveryMode
 from handover.fleet.token_bucket import TokenBucket
 from handover.model.groups import Group, Hook, Member, Refresh
-from handover.settings import Settings, Wiring
+from handover.settings import DiscoveryMode, Settings, Wiring
 
 # A decision about capacity needs a fresh reading. To confirm a hook or a tag, an older one will do.
 FRESH_SECONDS, REUSE_POLLS = 2, 1.5
@@ -33,6 +33,16 @@ TAG_REUSE_SECONDS = 30
 # A group that is missing from a reading, and each sweep, reads the discovered groups again.
 DISCOVERY_REUSE_SECONDS = 120
 GROUPS, HOOKS = tuple[Group, ...], dict[str, Hook]
+# The keys of the discovered groups, and of the mode among them. No group's name has a colon.
+DISCOVERED, MODE = "roster", ":stance"
+# A group that is forgotten keeps its hooks, so those items must outlive any deployment.
+FOR_GOOD_SECONDS = 50 * 365 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class Discovery:
+    mode: DiscoveryMode
+    groups: Mapping[str, str]  # what their hooks were last set for. They outlast their tags.
 
 
 @dataclass
@@ -40,7 +50,7 @@ class Groups:
     _autoscaling: AutoScaling
     _cache: Cache
     _settings: Settings
-    discovered: DiscoveredGroups
+    _table: Table
     _wiring: Wiring
 
     def __post_init__(self) -> None:
@@ -75,13 +85,27 @@ class Groups:
     def discovery(self, *, fresh: bool = False) -> Discovery:
         not_before = math.inf if fresh else self._cache.clock() - DISCOVERY_REUSE_SECONDS
         try:
-            return self._cache.local("discovery", not_before, self.discovered.read)
+            return self._cache.local("discovery", not_before, self._read_discovery)
         except Unavailable:
             if fresh:
                 raise
             # A bypass and heartbeats have to work without the table.
             last = self._cache.held("discovery")
-            return last.value if last else Discovery()
+            return last.value if last else Discovery(DiscoveryMode.NAMED, {})
+
+    def _read_discovery(self) -> Discovery:
+        # `doctor` also runs before there is a table.
+        items = self._table.newest_first(DISCOVERED) if self._wiring.table else ()
+        bodies = {item.sk: item.body for item in items}
+        return Discovery(DiscoveryMode(bodies.pop(MODE, "") or DiscoveryMode.NAMED), bodies)
+
+    def remember(self, name: str, text: str) -> None:
+        """A discovered group with the fingerprint of its hooks, or `MODE` with the mode."""
+        expires_at = self._cache.clock() + FOR_GOOD_SECONDS
+        self._table.overwrite(Item(DISCOVERED, name, text, 0, expires_at))
+
+    def forget(self, name: str) -> None:
+        self._table.delete(DISCOVERED, name)
 
     def all(self, since: float = 0) -> tuple[Group, ...]:
         """One that does not exist is left out. The sweep raises the alarm for that."""
@@ -128,11 +152,8 @@ class Groups:
     def known_hooks(self, name: str) -> dict[str, Hook] | None:
         """Those with our names, as the sweep last saw them. None if that was too long ago."""
         known = self._cache.newest(f"hooks/{name}", HOOKS)
-        return (
-            known.value
-            if known and known.read_at > self._cache.clock() - HOOK_REUSE_SECONDS
-            else None
-        )
+        oldest = self._cache.clock() - HOOK_REUSE_SECONDS
+        return known.value if known and known.read_at > oldest else None
 
     def read_hooks(self, name: str) -> dict[str, Hook]:
         self.note_hooks(name, present := self._autoscaling.our_hooks(name))
@@ -155,9 +176,8 @@ class Groups:
         is_withdrawing = self.discovery().mode is DiscoveryMode.WITHDRAWING
 
         def as_seen(group: Group) -> Group:
-            is_wanted = group.name in settings.auto_scaling_groups or hooks.is_tagged(
-                group, settings
-            )
+            is_named = group.name in settings.auto_scaling_groups
+            is_wanted = is_named or hooks.is_tagged(group, settings)
             members = tuple(self._dated(m) if m.is_leaving else m for m in group.members)
             return replace(group, members=members, is_untagged=is_withdrawing or not is_wanted)
 

@@ -15,13 +15,18 @@ from handover.aws.autoscaling import AutoScaling
 from handover.aws.functions import INVOKE_CONFIG
 from handover.decide.groups.hooks import is_near_a_hook
 from handover.errors import GroupMissing, HandoverError, Unavailable
-from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Transition
 from handover.model.notice import Notice
 from handover.names import LAUNCH_HOOK
 from handover.selftest import checks, ownership
 from handover.selftest.checks import Fault, Problem
-from handover.settings import DISCOVERY_MODE, LOG_GROUP_VARIABLE, RBAC_MODE_VARIABLE, SELF_TEST
+from handover.settings import (
+    DISCOVERY_MODE,
+    LOG_GROUP_VARIABLE,
+    RBAC_MODE_VARIABLE,
+    SELF_TEST,
+    DiscoveryMode,
+)
 from handover.telemetry import Powertools
 from handover.text import printable
 

@@ -15,11 +15,10 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from handover import inbox
 from handover import sweep as sweeping
 from handover.errors import HandoverError
-from handover.fleet.discovered import DiscoveryMode
 from handover.model.action import Transition
 from handover.outside import Outside
 from handover.selftest import checks
-from handover.settings import DISCOVERY_MODE, SELF_TEST, SELF_TEST_ALIAS
+from handover.settings import DISCOVERY_MODE, SELF_TEST, SELF_TEST_ALIAS, DiscoveryMode
 from handover.sweep import hooks
 from handover.telemetry import Metric
 

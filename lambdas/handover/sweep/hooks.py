@@ -17,11 +17,12 @@ from functools import partial
 from handover import names
 from handover.decide.groups import hooks
 from handover.errors import GroupMissing, Unavailable, try_all
-from handover.fleet.discovered import DiscoveryMode
+from handover.fleet.groups import MODE
 from handover.model.action import Action
 from handover.model.groups import Group
 from handover.outside import Outside
 from handover.selftest.checks import Fault, Problem
+from handover.settings import DiscoveryMode
 
 # Each takes three of Auto Scaling's calls. Throttling ends the round sooner.
 MOST_GROUPS_A_ROUND = 130
@@ -82,7 +83,7 @@ class HookReconciler:
             self.problems.append(f"group {group.name} still has the hooks of deployment {other}")
             return
         if known is None:
-            outside.groups.discovered.add(group.name, "")
+            outside.groups.remember(group.name, "")
         wanted = hooks.wanted(group, outside.settings, self._mark)
         for hook in wanted if may_add and not group.is_being_deleted else ():
             old = present.get(hook.name)
@@ -93,7 +94,7 @@ class HookReconciler:
                 outside.groups.note_hooks(group.name, present)
                 outside.log(logging.INFO, f"sweep: set hook {hook.name}", group=group.name)
         if fingerprint != known:
-            outside.groups.discovered.add(group.name, fingerprint)
+            outside.groups.remember(group.name, fingerprint)
 
     def _leave(self, name: str) -> None:
         outside, groups, autoscaling = self.outside, self.outside.groups, self.outside.autoscaling
@@ -107,7 +108,7 @@ class HookReconciler:
                 self.busy.append(name)
                 return
         except GroupMissing:
-            groups.discovered.remove(name)
+            groups.forget(name)
             return
         for hook in sorted(added):
             autoscaling.delete_hook(name, hook)
@@ -115,7 +116,7 @@ class HookReconciler:
         if any(map(hooks.is_declared, present)) and not hooks.is_anothers(group, outside.settings):
             self.declaring.append(name)
         else:
-            groups.discovered.remove(name)
+            groups.forget(name)
 
     @property
     def _mark(self) -> str:
@@ -124,7 +125,7 @@ class HookReconciler:
 
 def set_mode(outside: Outside, mode: DiscoveryMode) -> list[Problem]:
     """When the stack is deployed or deleted. Says what depends on the parts that are to go."""
-    outside.groups.discovered.set_mode(mode)
+    outside.groups.remember(MODE, mode)
     reconciler = HookReconciler(outside)
     if mode is DiscoveryMode.DISCOVERING:
         return []
