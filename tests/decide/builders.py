@@ -3,7 +3,7 @@
 import pytest
 
 from handover import names
-from handover.decide.effects import Alarm, Remember, Share
+from handover.decide.effects import Remember, Share
 from handover.decide.verdicts import Finish, Next, Wait
 from handover.model.action import Action, Phase, Transition
 from handover.model.action_parts import Deregistration
@@ -105,7 +105,7 @@ def told(decision):
     """What a decision does, in order and without its bookkeeping, and then what comes next."""
     if decision is None:
         return None
-    acts = [str(act) for act in decision.effects if not isinstance(act, Remember | Share | Alarm)]
+    acts = [str(act) for act in decision.effects if not isinstance(act, Remember | Share)]
     match decision.then:
         case Wait(reason=reason, blocked=blocked):
             return [*acts, f"blocked: {reason}" if blocked else reason]

@@ -148,25 +148,19 @@ class CheckOldNodes:
 
 
 @dataclass(frozen=True)
-class Alarm:
-    """Tell people that the drain is blocked."""
-
-    why: str
-
-
-@dataclass(frozen=True)
 class ObjectToRefresh:
     """Tell the refresh that the action is part of. Its owner decides what follows."""
 
     ground: Ground
     why: str
+    raises_alarm: bool = False  # people are told too that the drain is blocked
 
     def __str__(self) -> str:
         return f"object to the instance refresh: {self.why}"
 
 
 CutOffStep = BeginCutOff | DeregisterAddresses | MarkUnready | EndCutOff
-Bookkeeping = Share | Hold | CheckOldNodes | EndCutOff | Alarm
+Bookkeeping = Share | Hold | CheckOldNodes | EndCutOff
 TargetChange = Register | Deregister | DeregisterAddresses
 Change = TargetChange | PatchNode | BeginCutOff | MarkUnready | Evict | Surge | Retain
 Write = Bookkeeping | Change | ObjectToRefresh | Warn

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from handover.decide.departure import termination
 from handover.decide.departure.obstacles import with_remedy
-from handover.decide.effects import Alarm, Effect, ObjectToRefresh, Retain, Share, Warn, remember
+from handover.decide.effects import Effect, ObjectToRefresh, Retain, Share, Warn, remember
 from handover.decide.launch import gate
 from handover.decide.timing import Timing
 from handover.decide.verdicts import Again, Decision, Finish, Wait, WaitKind, do
@@ -56,8 +56,8 @@ def escalate(wait: Wait, facts: Surroundings, timing: Timing) -> Decision | None
     if now >= timing.last_call:
         return (is_kept and _retain_at_last(wait, facts, timing)) or _force(wait, timing)
     if why := _cause_for_alarm(wait, facts, timed):
-        objection = ObjectToRefresh(Ground.STUCK_DRAIN, why)
-        return do(Warn(why), Alarm(why), objection, remember(alarmed=True), then=Again())
+        objection = ObjectToRefresh(Ground.STUCK_DRAIN, why, raises_alarm=True)
+        return do(Warn(why), objection, remember(alarmed=True), then=Again())
     is_stranded = now >= timing.stranded_limit and facts.losses == ()
     is_retained = settings.on_drain_timeout == "retain"
     if wait.kind is WaitKind.STRANDED and is_stranded and not is_retained:

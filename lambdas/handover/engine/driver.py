@@ -96,7 +96,7 @@ class Driver:
     def _write(self, effect: effects.Write) -> str | None:
         step = self.step
         # A step that has no time left must still meet its deadlines.
-        is_urgent = isinstance(effect, effects.Alarm | effects.ObjectToRefresh | effects.Share)
+        is_urgent = isinstance(effect, effects.ObjectToRefresh | effects.Share)
         if step.now > step.stop_by and not is_urgent:
             raise OutOfTime
         # Beginning a cut-off changes nothing that could not be done again.

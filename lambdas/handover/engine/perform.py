@@ -66,9 +66,8 @@ class Live:
         if isinstance(effect, effects.DeregisterAddresses):
             return error.code.startswith("AccessDenied")  # The controller will get to it.
         is_needed = isinstance(effect, effects.PatchNode) and not effect.is_optional
-        return isinstance(error, Refused) and not (
-            is_needed and self.step.action.phase.is_launching
-        )
+        is_launching = self.step.action.phase.is_launching
+        return isinstance(error, Refused) and not (is_needed and is_launching)
 
     def _write(self, effect: effects.Write) -> str | None:
         step, outside, action = self.step, self.step.outside, self.step.action
@@ -86,9 +85,9 @@ class Live:
                 outside.autoscaling.set_retention(action.group, retains=True)
                 outside.groups.refresh()
             case effects.ObjectToRefresh(ground, why):
+                if effect.raises_alarm:
+                    Reporter(step).raise_alarm(Kind.DRAIN_BLOCKED, why)
                 refresh_owner.object_to(step, ground, why)
-            case effects.Alarm(why):
-                Reporter(step).raise_alarm(Kind.DRAIN_BLOCKED, why)
             case effects.Warn(text):
                 Reporter(step).warned(text)
             case effects.PatchNode(node, patch):
