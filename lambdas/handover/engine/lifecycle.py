@@ -28,8 +28,7 @@ Every function here returns a new action or a decision. The driver stores and pe
 
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import TypeVar
 
 from handover import observe
 from handover.decide import recovery, refresh_hold
@@ -55,34 +54,30 @@ MOST_WARNINGS, MOST_UNLISTED_WARNINGS = 50, 1000
 DONE_TO_NODE = ("cordoned_at", "surged_at", "volumes", "stopped_daemons", "pods_left_behind")
 
 Facts = TypeVar("Facts")
+Stage = Callable[[Step], Decision | None]  # None: ask the next stage
 
 
-@dataclass(frozen=True)
-class Stage(Generic[Facts]):
-    observe: Callable[[Step], Facts]
-    rule: Callable[[Facts, Timing], Decision | None]  # None: ask the next stage
-
-    def __call__(self, step: Step) -> Decision | None:
-        return self.rule(self.observe(step), step.timing)
+def stage(read: Callable[[Step], Facts], rule: Callable[[Facts, Timing], Decision | None]) -> Stage:
+    return lambda step: rule(read(step), step.timing)
 
 
-KEEP_MARKS = Stage(lambda step: marks.Marked(step.node, frozenset(step.tried)), marks.keep)
-NOTE_VOLUMES = Stage(lambda step: step.node, termination.note_volumes)
-ENQUEUE = Stage(lambda step: step.node_name, termination.enqueue)
-COUNT = Stage(observe.recovery.counting, recovery.count)
-ADMIT = Stage(lambda step: Admitting(step.node, step.balancers()), admission.enter_balancers)
-AWAIT_NODE = Stage(observe.departure.group_of_node, termination.await_replacement)
-DEREGISTER = Stage(observe.departure.leaving, deregister.decide)
-WATCH_TARGETS = Stage(observe.departure.due_readings, targets.watch)
-MOVE_PODS = Stage(observe.departure.pods_on_node, drain.move_pods)
-KEEP_ROLLBACK = Stage(observe.refresh.of_last_batch, refresh_hold.keep_rollback_possible)
-DETACH = Stage(observe.departure.detaching, termination.await_detach)
-HOLD = Stage(observe.refresh.before_letting_in, refresh_hold.decide)
-STAGES: dict[Phase, tuple[Stage[Any], ...]] = {
-    Phase.JOIN: (Stage(observe.launch.joining, admission.join),),
+KEEP_MARKS = stage(lambda step: marks.Marked(step.node, frozenset(step.tried)), marks.keep)
+NOTE_VOLUMES = stage(lambda step: step.node, termination.note_volumes)
+ENQUEUE = stage(lambda step: step.node_name, termination.enqueue)
+COUNT = stage(observe.recovery.counting, recovery.count)
+ADMIT = stage(lambda step: Admitting(step.node, step.balancers()), admission.enter_balancers)
+AWAIT_NODE = stage(observe.departure.group_of_node, termination.await_replacement)
+DEREGISTER = stage(observe.departure.leaving, deregister.decide)
+WATCH_TARGETS = stage(observe.departure.due_readings, targets.watch)
+MOVE_PODS = stage(observe.departure.pods_on_node, drain.move_pods)
+KEEP_ROLLBACK = stage(observe.refresh.of_last_batch, refresh_hold.keep_rollback_possible)
+DETACH = stage(observe.departure.detaching, termination.await_detach)
+HOLD = stage(observe.refresh.before_letting_in, refresh_hold.decide)
+STAGES: dict[Phase, tuple[Stage, ...]] = {
+    Phase.JOIN: (stage(observe.launch.joining, admission.join),),
     Phase.ADMIT: (ADMIT,),
-    Phase.HEALTH: (Stage(observe.launch.gating, admission.await_targets),),
-    Phase.CORDON: (NOTE_VOLUMES, Stage(lambda step: step.node, termination.mark_leaving)),
+    Phase.HEALTH: (stage(observe.launch.gating, admission.await_targets),),
+    Phase.CORDON: (NOTE_VOLUMES, stage(lambda step: step.node, termination.mark_leaving)),
     Phase.REPLACEMENT: (KEEP_MARKS, AWAIT_NODE),
     Phase.DEREGISTER: (KEEP_MARKS, ENQUEUE, COUNT, DEREGISTER),
     Phase.DRAIN: (KEEP_MARKS, ENQUEUE, COUNT, WATCH_TARGETS, NOTE_VOLUMES, MOVE_PODS),
@@ -167,11 +162,11 @@ def decide(step: Step) -> Decision:
     return decision
 
 
-def ask(step: Step, *stages: Stage[Any]) -> Decision:
+def ask(step: Step, *stages: Stage) -> Decision:
     """Whichever rule removes a pod, that pod leaves its traffic first."""
     if decision := cut_off.carry_on(observe.cut_off.progress(step), step.timing):
         return decision
-    decision = next(filter(None, (stage(step) for stage in stages)), do(then=Next()))
+    decision = next(filter(None, (each(step) for each in stages)), do(then=Next()))
     traffic = observe.cut_off.traffic(step, cut_off.would_stop(decision, step.timing))
     decision = cut_off.before_evictions(decision, traffic, step.settings)
     return cut_off.before_the_end(decision, observe.cut_off.daemons(step, decision), step.timing)
