@@ -90,7 +90,7 @@ class Process:
     def _invoke(self, message):
         try:
             if message is None:
-                sweep.run(self.services)
+                sweep.Sweep(self.services).run()
             else:
                 role = Transition(message.queue)
                 inbox.receive(self.services, message.body, role, TIMEOUT_SECONDS)

@@ -13,13 +13,12 @@ from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from handover import inbox
-from handover import sweep as sweeping
 from handover.errors import HandoverError
 from handover.model.action import Transition
 from handover.outside import Outside
 from handover.selftest import checks
 from handover.settings import DISCOVERY_MODE, SELF_TEST, SELF_TEST_ALIAS, DiscoveryMode
-from handover.sweep import hooks
+from handover.sweep import Sweep, hooks
 from handover.telemetry import Metric
 
 Event = dict[str, Any]
@@ -44,7 +43,7 @@ def sweep(event: Event, context: LambdaContext) -> object:
         return answer
     if DISCOVERY_MODE in event:
         return checks.report(hooks.set_mode(outside(), DiscoveryMode(event[DISCOVERY_MODE])))
-    return {"problems": sweeping.run(outside(), context.get_remaining_time_in_millis() / 1000)}
+    return {"problems": Sweep(outside()).run(context.get_remaining_time_in_millis() / 1000)}
 
 
 def _is_by_alias(context: LambdaContext) -> bool:

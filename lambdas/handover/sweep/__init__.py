@@ -44,13 +44,8 @@ RETENTION_SECONDS = 120
 T = TypeVar("T")
 
 
-def run(outside: Outside, seconds_left: float = 60) -> list[str]:
-    """The problems that it met."""
-    return _Sweep(outside).run(seconds_left)
-
-
 @dataclass
-class _Sweep:
+class Sweep:
     """Its parts are independent: a cluster that is down must not stop it finding lost events."""
 
     outside: Outside
@@ -62,7 +57,8 @@ class _Sweep:
     recoveries: list[Recovery] | None = None
     can_workers_act: bool = True  # not without the table or the queues
 
-    def run(self, seconds_left: float) -> list[str]:
+    def run(self, seconds_left: float = 60) -> list[str]:
+        """The problems that it met."""
         outside = self.outside
         stop_by = outside.clock() + seconds_left - min(LONGEST_CALL_SECONDS, seconds_left / 4)
         for part in (
