@@ -26,10 +26,7 @@ NETWORK_CODES = (
     "ProxyConnectionError", "ReadTimeoutError", "SSLError",
 )  # fmt: skip
 DENIED_CODES = ("AccessDenied", "UnauthorizedOperation", "AuthorizationError")
-BUSY_CODES = (
-    "Internal", "RateExceeded", "RequestLimitExceeded", "ResourceContention", "ServiceUnavailable",
-    "Throttling",
-)  # fmt: skip
+BUSY_CODES = ("Internal", "ResourceContention", "ServiceUnavailable")
 ENDPOINT_NAMES = {
     "elb": "elasticloadbalancing",
     "elbv2": "elasticloadbalancing",
@@ -146,7 +143,7 @@ def aws_problem(service: str, error: Unavailable, advice: str = "Try again.") ->
         operation = str(error).partition(":")[0]
         fix = "Look for a permissions boundary, an SCP or an endpoint policy that forbids it."
         return Problem(Fault.IAM, f"{operation} is denied. {fix}")
-    advice = "Try again." if error.code.startswith(BUSY_CODES) else advice
+    advice = "Try again." if error.is_throttling or error.code.startswith(BUSY_CODES) else advice
     return Problem(Fault.BUSY, f"{str(error).rstrip('.')}. {advice}")
 
 
