@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from pydantic import ValidationError
-
 THROTTLING_CODES = (
     "429",
     "RateExceeded",
@@ -105,9 +103,3 @@ def try_all(tasks: Iterable[Callable[[], object]]) -> None:
             failures.append(error)
     if failures:
         raise failures[0]
-
-
-def first_problem(error: ValidationError) -> str:
-    problem = error.errors()[0]
-    field_path = ".".join(str(part) for part in problem["loc"])
-    return f"{field_path}: {problem['msg'].removeprefix('Value error, ')}".removeprefix(": ")

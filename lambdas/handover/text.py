@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from pydantic import ValidationError
+
 LONGEST_TEXT = 1000
 # An item in the table holds at most 400 KB. This is room for the names of 250 pods.
 LONGEST_STORED = 16_000
@@ -71,3 +73,9 @@ def brief(text: str, most: int = MOST_SHOWN) -> str:
     """Shortens a complete "a; b; c; d" for people, and any long list of names in it."""
     text = MANY_NAMES.sub(lambda names: f"{names[1]} and {names[2].count(',') + 1} more", text)
     return printable(text if LEFT_OUT.search(text) else summary(text.split(SEPARATOR), most))
+
+
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    field_path = ".".join(str(part) for part in problem["loc"])
+    return f"{field_path}: {problem['msg'].removeprefix('Value error, ')}".removeprefix(": ")

@@ -7,8 +7,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from handover.aws.api import Aws, listing
-from handover.errors import HandoverError, Unavailable, first_problem
+from handover.errors import HandoverError, Unavailable
 from handover.selftest.checks import DENIED_CODES
+from handover.text import first_problem
 from handover_cdk.deployment import OUTPUT_DESCRIPTION, STACK_DESCRIPTION, Deployment
 
 Stack = Mapping[str, Any]

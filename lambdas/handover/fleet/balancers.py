@@ -97,13 +97,10 @@ class Balancers:
             binding = bindings.get(balancer.id)
             name = f"{binding.namespace}/{binding.service}" if binding else tagged.get(balancer.id)
             by_port = (s for s in services.values() if s.node_ports.intersection(balancer.ports))
-            service = (
-                services.get(name or "") if name or balancer.by_address else next(by_port, None)
-            )
+            is_by_name, owner = name or balancer.by_address, owners[balancer.id]
+            service = services.get(name or "") if is_by_name else next(by_port, None)
             nodes = binding.node_selector if binding else service.target_nodes if service else None
-            return replace(
-                balancer, owner=owners[balancer.id], service=service, node_selector=nodes
-            )
+            return replace(balancer, owner=owner, service=service, node_selector=nodes)
 
         ignored = set(self._settings.ignore_target_groups)
         wanted = [each for each in owners if ignored.isdisjoint({each, short_name(each)})]
@@ -191,11 +188,8 @@ class Balancers:
         now = self._cache.clock()
 
         def unexpired(cached: Cached | None) -> Descriptions:
-            return (
-                {key: each for key, each in cached.value.items() if each[1] >= now}
-                if cached
-                else {}
-            )
+            described: Descriptions = cached.value if cached else {}
+            return {key: each for key, each in described.items() if each[1] >= now}
 
         known = unexpired(self._cache.held("descriptions"))
         while not known.keys() >= set(wanted):

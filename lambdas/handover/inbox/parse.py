@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json
 
-from handover.errors import MalformedMessage, first_problem
+from handover.errors import MalformedMessage
 from handover.model.action import Transition
 from handover.model.notice import (
     AWS_TRANSITIONS,
@@ -19,7 +19,7 @@ from handover.model.notice import (
     Notice,
     Task,
 )
-from handover.text import printable
+from handover.text import first_problem, printable
 
 LARGEST_MESSAGE_BYTES = 256 * 1024
 

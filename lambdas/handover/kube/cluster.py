@@ -9,28 +9,17 @@ from pydantic import ValidationError
 
 from handover import names
 from handover.aws.api import Reply
-from handover.errors import (
-    ClusterUnavailable,
-    Conflict,
-    OutOfTime,
-    Refused,
-    Unavailable,
-    first_problem,
-    ignoring,
-)
+from handover.errors import ClusterUnavailable, Conflict, OutOfTime, Refused, ignoring
 from handover.kube.api import Answer, Kube
 from handover.model.controllers import DisruptionBudget
 from handover.model.objects import Binding, Node, Object, Pod, Service
 from handover.model.selectors import Selector
 from handover.model.volumes import VolumeClaim
-from handover.text import printable, shortened
+from handover.text import first_problem, printable, shortened
 
 PAGE = 250
 API_GROUPS = {
-    "deployments": "apis/apps/v1",
-    "replicasets": "apis/apps/v1",
-    "statefulsets": "apis/apps/v1",
-    "daemonsets": "apis/apps/v1",
+    **dict.fromkeys(("daemonsets", "deployments", "replicasets", "statefulsets"), "apis/apps/v1"),
     "jobs": "apis/batch/v1",
     "ingresses": "apis/networking.k8s.io/v1",
     "httproutes": "apis/gateway.networking.k8s.io/v1",
@@ -65,10 +54,10 @@ def path(resource: str, namespace: str = "", name: str = "") -> str:
     return f"/{API_GROUPS.get(resource, 'api/v1')}/{escaped}"
 
 
-def require(answer: Answer, what: str, error: type[Unavailable] = ClusterUnavailable) -> Reply:
+def require(answer: Answer, what: str, *, is_refusal: bool = False) -> Reply:
     if not answer.ok:
         detail = f"the cluster answered {answer.status} to {what}: {answer.message}"
-        raise error(detail, str(answer.status))
+        raise (Refused if is_refusal else ClusterUnavailable)(detail, str(answer.status))
     return answer.body
 
 
@@ -151,9 +140,8 @@ class Cluster:
         if answer.status == 409 or _is_not_found(answer):
             raise Conflict(f"{target} changed since it was read")
         # A webhook that is down refuses with a 500.
-        if answer.status in (400, 403, 422) or (not answer.ok and "webhook" in answer.message):
-            require(answer, f"patch {resource}", Refused)
-        require(answer, f"patch {resource}")
+        is_refusal = answer.status in (400, 403, 422) or "webhook" in answer.message
+        require(answer, f"patch {resource}", is_refusal=is_refusal)
 
     def evict(self, pod: Pod, *, dry_run: bool = False, if_unchanged: bool = False) -> str | None:
         """Why the pod stays, or None if it is going or gone."""

@@ -345,7 +345,6 @@ class Pod(Conditioned):
 class ServicePort(View):
     node_port: int = 0
     port: int = 0
-    target_port: int | str = 0
 
 
 class Service(Object):
