@@ -9,9 +9,8 @@ from functools import cached_property
 import boto3
 from botocore.config import Config
 
-from handover.aws.api import CLIENT_CONFIG, BotoAws
+from handover.aws.api import CLIENT_CONFIG, INVOKE_CONFIG, BotoAws
 from handover.aws.autoscaling import AutoScaling
-from handover.aws.functions import INVOKE_CONFIG
 from handover.errors import HandoverError, Unavailable
 from handover.model.action import Action, Outcome, Transition
 from handover.model.groups import Member

@@ -29,6 +29,8 @@ CLIENT_CONFIG = Config(
 # A step makes many calls to the table, of milliseconds each. The legacy mode backs off from
 # DynamoDB by 50 ms, where the standard one would spend the step's time in pauses of a second.
 TABLE_CONFIG = Config(retries={"mode": "legacy", "total_max_attempts": 3})
+# A little longer than a function can run, and no second try that would run it twice.
+INVOKE_CONFIG = Config(connect_timeout=5, read_timeout=75, retries={"total_max_attempts": 1})
 PAGE_TOKENS = {
     "elb": ("Marker", "NextMarker"),
     "elbv2": ("Marker", "NextMarker"),

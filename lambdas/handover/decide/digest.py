@@ -1,6 +1,7 @@
 """Turns notifications into messages, in the custom format of AWS's chat integration."""
 
 import html
+import json
 import re
 import shlex
 from collections import defaultdict
@@ -146,13 +147,16 @@ def message(matters: Sequence[Sequence[Notification]], place: Place) -> dict[str
     }
 
 
-def attributes(matters: Sequence[Sequence[Notification]], place: Place) -> dict[str, list[str]]:
+def attributes(matters: Sequence[Sequence[Notification]], place: Place) -> dict[str, Any]:
+    """For SNS's filters."""
     notifications = [item for alike in matters for item in alike]
-    return {name: [value] for name, value in place._asdict().items()} | {
-        "event": [item.kind for item in notifications],
-        "group": [item.group for item in notifications],
-        "severity": [severity(item.kind) for item in notifications],
+    lists = {name: {value} for name, value in place._asdict().items()} | {
+        "event": {item.kind for item in notifications},
+        "group": {item.group for item in notifications},
+        "severity": {severity(item.kind) for item in notifications},
     }
+    texts = {name: json.dumps(sorted(values)) for name, values in lists.items()}
+    return {name: {"DataType": "String.Array", "StringValue": text} for name, text in texts.items()}
 
 
 def _sentence(alike: Sequence[Notification]) -> str:

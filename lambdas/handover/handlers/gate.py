@@ -10,9 +10,8 @@ from typing import Any
 import boto3
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from handover.aws.api import Aws, BotoAws
+from handover.aws.api import INVOKE_CONFIG, Aws, BotoAws
 from handover.aws.autoscaling import AutoScaling
-from handover.aws.functions import INVOKE_CONFIG
 from handover.decide.groups.hooks import is_near_a_hook
 from handover.errors import GroupMissing, HandoverError, Unavailable
 from handover.model.action import Transition
@@ -139,10 +138,8 @@ def _complete_launch_hooks(aws: Aws, properties: dict[str, Any], seconds: float)
         try:
             members = autoscaling.members(autoscaling.group(name))
             launching = [m for m in members if "Pending" in m.state and is_near_a_hook(m)]
-            for member in launching:
-                autoscaling.complete(
-                    Notice(Transition.LAUNCH, member.instance_id, name, LAUNCH_HOOK)
-                )
+            for each in launching:
+                autoscaling.complete(Notice(Transition.LAUNCH, each.instance_id, name, LAUNCH_HOOK))
         except GroupMissing:
             return []
         except Unavailable as error:

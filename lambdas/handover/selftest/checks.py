@@ -1,5 +1,6 @@
 """The self-test: can this Lambda, with its own role and network, do all that it will have to?"""
 
+import json
 import logging
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,6 @@ from typing import Any
 from handover import rbac
 from handover.aws import eks
 from handover.aws.api import Aws
-from handover.aws.functions import invoke
 from handover.aws.target_groups import TargetGroups
 from handover.errors import GroupMissing, Unavailable, ignoring
 from handover.kube.api import TLS_FAILED, Kube
@@ -73,7 +73,7 @@ def gather(aws: Aws, functions: list[str], event: dict[str, Any]) -> list[Proble
 
     def answer(function: str) -> Iterator[Problem]:
         try:
-            reply = invoke(aws, function, event)
+            reply = _invoke(aws, function, event)
         except Unavailable as error:
             yield aws_problem("lambda", error, "See its log.")
             return
@@ -82,6 +82,14 @@ def gather(aws: Aws, functions: list[str], event: dict[str, Any]) -> list[Proble
                 yield Problem(Fault(found["fault"]), found["text"], kind == "warnings")
 
     return _side_by_side(*map(answer, functions))
+
+
+def _invoke(aws: Aws, function: str, event: dict[str, Any]) -> Any:
+    reply = aws.call("lambda", "Invoke", FunctionName=function, Payload=json.dumps(event))
+    answer, name = json.load(reply["Payload"]), function.rpartition(":function:")[2]
+    if "FunctionError" in reply:
+        raise Unavailable(f"function {name} failed: {answer.get('errorMessage')}", "FunctionError")
+    return answer
 
 
 def self_test(outside: Outside, worker: str) -> list[Problem]:

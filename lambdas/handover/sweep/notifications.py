@@ -7,11 +7,12 @@ To find the refreshes that have ended it asks Auto Scaling, since events can be 
 may raise no hook. Busy groups are asked about every minute, and the others take turns.
 """
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
-from handover.aws import topic
 from handover.aws.autoscaling import as_refresh
 from handover.decide import digest
 from handover.decide.refresh_end import Ended, announcement
@@ -33,15 +34,15 @@ def send(outside: Outside) -> None:
     state, now = outside.state, outside.clock()
     if not outside.topic or not (unsent := state.outbox.all().values()):
         return
-    wiring = outside.wiring
+    wiring, publish = outside.wiring, partial(outside.aws.call, "sns", "Publish")
     place = digest.Place(outside.settings.cluster_name, wiring.account, wiring.region)
     sent_at = digest.remembered(state.sent.get("told") or {}, now)
     for lot in digest.due(unsent, sent_at, now):
         matters = digest.by_matter(_with_refresh(outside, item) for item in lot)
         fresh = [alike for key, alike in matters.items() if key not in sent_at]
         for some in digest.in_messages(fresh):
-            message, attributes = digest.message(some, place), digest.attributes(some, place)
-            topic.publish(outside.aws, outside.topic, message, attributes)
+            text, labels = json.dumps(digest.message(some, place)), digest.attributes(some, place)
+            publish(TopicArn=outside.topic, Message=text, MessageAttributes=labels)
             sent_at |= {digest.matter(alike[0]): now for alike in some}
             state.sent.put("told", sent_at)
         for notification in lot:
