@@ -19,13 +19,7 @@ from handover.engine.driver import Driver
 from handover.engine.lifecycle import MOST_MISSES
 from handover.engine.perform import Live
 from handover.engine.report import Reporter
-from handover.errors import (
-    ClusterUnavailable,
-    LeaseLost,
-    RateLimited,
-    TableUnavailable,
-    Unavailable,
-)
+from handover.errors import LeaseLost, RateLimited, TableUnavailable, Unavailable
 from handover.inbox import verify
 from handover.model.action import Action, Outcome, Transition
 from handover.model.notice import MOST_ADMISSION_ATTEMPTS, Errand, Notice
@@ -66,7 +60,7 @@ def let_in_without_table(outside: Outside, notice: Notice, error: Exception) -> 
 
 
 def _is_seen_unready(step: Step) -> bool:
-    with suppress(ClusterUnavailable):
+    with suppress(Unavailable):
         return bool(fitness.unready(step.node, step.timing))
     return False
 
