@@ -33,8 +33,7 @@ RULES = (
     Rule("", ("services",), ("list",)),
     Rule("elbv2.k8s.aws", ("targetgroupbindings",), ("list",)),
     # How many of those pods may be cut off from their traffic at once.
-    Rule("policy", ("poddisruptionbudgets",), ("list",)),
-    Rule("policy", ("poddisruptionbudgets",), ("get",)),
+    Rule("policy", ("poddisruptionbudgets",), ("get", "list")),
     # Which volumes stay attached, and which forbid a surge.
     Rule("", ("persistentvolumeclaims", "persistentvolumes"), ("get",)),
     # Which volumes are on a node's disk, even with no pod, and whether their class waives the loss.

@@ -269,15 +269,12 @@ def review_targets(
     if absent:
         reason += ": new node {} is {}".format(*min(absent.items()))
     is_late = around.now >= since + around.limit(around.settings.recovery_timeout_seconds)
-    is_failing_on_old_nodes = not everyone and any(
-        reading.of(m.instance_id) for m in group.members if m.instance_id not in candidates
-    )
-    if is_late and is_failing_on_old_nodes:
+    old = (member.instance_id for member in group.members if member.instance_id not in candidates)
+    if is_late and not everyone and any(map(reading.of, old)):
         return None  # The application is down, which is not for want of any node.
     holds = len(states) == len(candidates) and (bool(absent) or around.has_unchecked_node)
-    return _open(awaited, since, is_short=holds, is_late=is_late).but(
-        reason=reason, holds_refresh=holds
-    )
+    judged = _open(awaited, since, is_short=holds, is_late=is_late)
+    return judged.but(reason=reason, holds_refresh=holds)
 
 
 def _open(

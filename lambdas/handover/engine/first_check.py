@@ -55,10 +55,8 @@ def _round(step: Step, refresh: Refresh, through: str) -> tuple[FirstCheck, Foun
     try:
         with step.in_time():
             old = dict(_old_nodes(step, refresh))
-            leaving = frozenset(node.name for node in old.values())
-            inspector = Inspector(
-                step.outside, step.group(), leaving.__contains__, refresh.started_at
-            )
+            is_leaving = {node.name for node in old.values()}.__contains__
+            inspector = Inspector(step.outside, step.group(), is_leaving, refresh.started_at)
             waived = step.outside.state.waivers.of(step.action.group).get(refresh.id) or ()
             for instance_id in sorted(each for each in old if each > through):
                 losses = inspector.losses_on(node := old[instance_id])

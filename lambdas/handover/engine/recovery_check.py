@@ -100,10 +100,10 @@ class _Watch:
         )
         theirs = (short.workload for short in elsewhere if self.is_running)
         keys = sorted({key for key in (*failing, *theirs) if key and key not in awaited})
-        counts = filter(
-            None, map(step.outside.state.counts.of(refresh_id).get, map("/".join, keys))
-        )
-        return [first.but(is_on_record=True) for first in islice(counts, MOST_AWAITED)]
+        counts = (step.outside.state.counts.of(refresh_id).get("/".join(key)) for key in keys)
+        return [
+            first.but(is_on_record=True) for first in islice(filter(None, counts), MOST_AWAITED)
+        ]
 
     def move_stuck_pods(self) -> None:
         """Evicts them with all the new nodes cordoned, so that they start on old ones.

@@ -62,10 +62,9 @@ def _consume(event: Event, context: LambdaContext, role: Transition) -> object:
         return checks.report(checks.self_test(outside(), role))
 
     def handle(record: SQSRecord) -> None:
+        seconds_left = context.get_remaining_time_in_millis() / 1000
         try:
-            inbox.receive(
-                outside(), record.body, role, context.get_remaining_time_in_millis() / 1000
-            )
+            inbox.receive(outside(), record.body, role, seconds_left)
         except Exception as error:
             text = f"SQS will deliver this message again after {type(error).__name__}: {error}"
             outside().log(logging.ERROR, text, message_id=record.message_id)

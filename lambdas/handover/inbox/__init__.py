@@ -115,6 +115,5 @@ def _run_errand(outside: Outside, errand: Errand, stop_by: float) -> None:
     except Conflict:
         pass  # A copy of the message got there first.
     except (Unavailable, OutOfTime) as error:
-        outside.log(
-            logging.WARNING, f"{errand.why} failed: {error!r}", instance_id=errand.instance_id
-        )
+        text = f"{errand.why} failed: {error!r}"
+        outside.log(logging.WARNING, text, instance_id=errand.instance_id)
