@@ -130,8 +130,8 @@ async def assert_warns_once(lab, worker, view, resource, name):
     stored = await lab.admin.get(resource, name)
     target = view.model_validate(stored)
     for _ in range(2):
-        event, name = (target, "HandoverBlocked", "Mend it.", 0), f"node-handover.{target.uid}.1"
-        await asyncio.to_thread(worker.cluster.post_event, *event, kind="Warning", name=name)
+        event, own = (target, "HandoverBlocked", "Mend it.", 0), f"node-handover.{target.uid}.1"
+        await asyncio.to_thread(worker.cluster.post_event, *event, kind="Warning", name=own)
 
     # These are the fields by which `kubectl describe` looks for Events.
     about = {"kind": stored["kind"], "name": name, "namespace": target.namespace, "uid": target.uid}

@@ -9,6 +9,7 @@ import pytest
 from handover import rbac
 from handover.aws.eks import Endpoint, Tokens
 from handover.decide.departure import evictions
+from handover.decide.timing import Timing
 from handover.decide.verdicts import Disposition
 from handover.errors import ClusterUnavailable
 from handover.kube.api import EksKube
@@ -134,9 +135,8 @@ async def test_a_pod_that_a_finalizer_keeps_is_finished_and_one_without_a_kubele
     facts = evictions.PodsOnNode(node, tuple(await asyncio.to_thread(cluster.pods_on, node)))
 
     def verdicts(after):
-        judged = evictions.judge(
-            facts, builders.termination(), builders.settings(), evicted_at + after
-        )
+        timing = Timing(builders.termination(), builders.settings(), evicted_at + after)
+        judged = evictions.judge(facts, timing)
         return {each.pod.name: (each.disposition, each.reason) for each in judged}
 
     assert verdicts(after=0)["kept"][0] is Disposition.STAYS

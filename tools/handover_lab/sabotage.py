@@ -84,7 +84,7 @@ MECHANISMS: dict[str, list[tuple[object, str, object]]] = {
     "replacement-wait": [(Action, "gives_up_place", False)],
     "budgets": [(drain, "removal", lambda pod, *_: Evict(pod, grace_seconds=30))],
     "scale-down-disabled": [(marks, "_disabling_scale_down", lambda _: {})],
-    "sweep": [(sweep, "run", lambda *_: [])],
+    "sweep": [(sweep.Sweep, "run", lambda *_: [])],
     "own-marks": [(names, "FOREIGN_CORDON", names.OUR_CORDON)],
     "standby": [(replacement, "_starts_by", lambda _, case: case.timing.now + 1)],
     "recovery": [
