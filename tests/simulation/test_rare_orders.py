@@ -50,6 +50,7 @@ CASES = {
     "a critical pod could overtake a pod that is surging": draw(80106),
     "a pod is on trial when its refresh has already succeeded": draw(80579),
     "the list of DaemonSets is throttled, and asked for again": draw(80024),
+    "a last pod's sibling is evicted before it has turned Ready": draw(90255),
 }  # fmt: skip
 
 COSTLY = (

@@ -66,7 +66,12 @@ def shortfall(step: Step, pod: Pod, siblings: Iterable[Pod], replicas: int) -> S
     serving = 1 + sum(other.is_serving for other in others)
     # Its sibling may have been evicted a moment ago.
     awaited = step.awaited(afresh=serving == 1) if serving < replicas else ()
-    short = [record for record, each in awaited if each.workload == key and serving < each.before]
+    own = [(record, each) for record, each in awaited if each.workload == key]
+    short = [record for record, each in own if serving < each.before]
+    if own and not short and (refresh_id := own[-1][0].refresh_id):
+        # A sibling that was still starting when its node left is in no departure's count.
+        first = step.outside.state.counts.of(refresh_id).get("/".join(own[-1][1].workload))
+        short = [own[-1][0]] if first and serving < first.before else []
     shares_a_claim = any({*other.claims} & {*pod.claims} for other in others)
     claims = workloads.claims_of(step.outside.cluster, pod) if shares_a_claim else ()
     exclusive = frozenset(claim.name for claim in claims if claim.is_single_node)
