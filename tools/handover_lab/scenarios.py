@@ -132,7 +132,9 @@ async def _crowded_node(lab: Lab) -> Play:
 
     def watch() -> None:
         here = [pod for pod in lab.pods.all() if pod["spec"].get("nodeName") == crowded.name]
-        apps = {pod["metadata"]["labels"]["app"] for pod in here}
+        # A kubelet reports a pod as finished once it has stopped, a moment before it removes it.
+        running = (pod for pod in here if pod["status"]["phase"] not in ("Succeeded", "Failed"))
+        apps = {pod["metadata"]["labels"]["app"] for pod in running}
         leaving = {pod["metadata"]["labels"]["app"] for pod in here if is_deleting(pod)}
         if leaving & {"coredns", "metrics"} and apps & {"web", "batch"}:
             play.violations.append("a system-critical pod left before the application pods")
