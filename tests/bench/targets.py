@@ -12,7 +12,8 @@ FLEET_CASES = {
     "30-pods": {"against_floor": 1.15, "reads_per_evicted_pod": 3, "auto_scaling_per_second": 3},
     "110-pods": {"against_floor": 1.15, "reads_per_evicted_pod": 3, "auto_scaling_per_second": 3},
     "last-node": {"reads_per_evicted_pod": 6},
-    "500-of-1000": {"against_floor": 1.15, "reads_per_evicted_pod": 3},
+    # At the ten calls a second that Auto Scaling is assumed to allow, 500 hooks alone add 45 s.
+    "500-of-1000": {"against_floor": 1.25, "reads_per_evicted_pod": 3},
     "500-launches": {"against_floor": 1.5},
     "1-group": {"auto_scaling_per_second": 3},
     "50-groups": {"auto_scaling_per_second": 3},
