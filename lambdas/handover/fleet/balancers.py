@@ -118,8 +118,9 @@ class Balancers:
 
     def read_some(self, wanted: list[str], among: int, since: float) -> dict[str, Reading]:
         """The readings from `since` on that can be had within the rate limit."""
-        # A pod is behind few IP target groups, but all the departures together read them all.
-        among = max(among, len(self._by_address) * self._by_address.issuperset(wanted))
+        if self._by_address.issuperset(wanted):
+            # A pod is behind few IP target groups, but all the departures together read them all.
+            among = max(among, len(self._by_address))
         now, reuse = self._cache.clock(), among / READS_PER_SECOND
         with suppress(RateLimited):
             self._refresh(wanted, max(since, now - reuse))

@@ -35,10 +35,8 @@ def joining(step: Step) -> fitness.Joining:
     node, outside = step.node, step.outside
     if node is None or fitness.unready(node, step.timing):
         return fitness.Joining(node)
-    sample, listed = (
-        _peer_sample(step, node),
-        partial(outside.cluster.each, Controller, "daemonsets"),
-    )
+    sample = _peer_sample(step, node)
+    listed = partial(outside.cluster.each, Controller, "daemonsets")
     lagging = tuple(
         _lagging(step, daemon_set, node, sample)
         for daemon_set in outside.cache.local("daemonsets", step.now, lambda: tuple(listed()))
