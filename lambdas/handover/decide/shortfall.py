@@ -90,7 +90,11 @@ def review_workload(
             judged = judged.but(in_doubt_since=min(replica.made_at for replica in replacements))
             if _is_left_to_later(judged, serving, around):
                 return None
-        return _blame(judged, counts, unready, replacements, proven, around)
+        # A pod that is merely starting, as one is that has just been moved, blames no node.
+        timing = awaited.took, around.settings, now
+        telling = [each for each in replacements if not each.node or is_failing(each, *timing)]
+        blamed = _blame(judged, counts, unready, telling or replacements, proven, around)
+        return blamed.but(ground=awaited.ground) if awaited.is_overdue and not telling else blamed
     if missing > 0 and (refused := _unreplaced(awaited, replicas, wanted, counts, around)):
         return refused
     if around.is_retained or all(replica.node != around.node for replica in serving):
