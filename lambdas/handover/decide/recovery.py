@@ -82,6 +82,11 @@ def behind_addresses(replicas: Sequence[Replica], healthy: Mapping[str, set[str]
     return list(map(judged, replicas))
 
 
+def with_pods_taken(counted: Iterable[Awaited], others: Iterable[Awaited]) -> list[Awaited]:
+    most = {a.workload: a.before for a in sorted(others, key=lambda a: a.before) if not a.balancer}
+    return [each.but(before=max(each.before, most.get(each.workload, 0))) for each in counted]
+
+
 def highest_count(awaited: Awaited, first: Awaited | None) -> Awaited:
     """`first` is the workload as its refresh has counted it so far."""
     first = first or Awaited(**awaited.model_dump(include=COUNTED))

@@ -84,7 +84,7 @@ class _Watch:
         is_in_doubt = any(not each.is_settled for each in (self.own, *self._others))
         return self.is_running or bool((is_in_doubt or self._is_blamed) and self._new_nodes)
 
-    def newly_failing(self, elsewhere: list[Awaited]) -> list[Awaited]:
+    def newly_failing(self) -> list[Awaited]:
         """The workloads that the refresh has touched, and that nobody awaits any more."""
         step, nodes, refresh_id = self.step, self._new_nodes, self.own.refresh_id or ""
         rest = nodes[OLDEST_NODES:]
@@ -98,7 +98,7 @@ class _Watch:
             if (replica := recovery.as_replica(pod, step.settings, step.now)).is_crashing
             or replica.was_ready
         )
-        theirs = (short.workload for short in elsewhere if self.is_running)
+        theirs = (short.workload for short in step.short_in_other_groups() if self.is_running)
         keys = sorted({key for key in (*failing, *theirs) if key and key not in awaited})
         counts = (step.outside.state.counts.of(refresh_id).get("/".join(key)) for key in keys)
         return [
@@ -184,13 +184,12 @@ class _Check:
     def run(self) -> None:
         step, state, watch = self.step, self.step.outside.state, _Watch(self.step, self.record)
         record = self.record.but(watches=watch.is_its_turn())
-        elsewhere = step.short_in_other_groups() if record.refresh_id else []
         reviews: list[Awaited | None] = []
         with suppress(OutOfTime, RateLimited), step.in_time():
             if record.watches and len(record.awaited) < MOST_AWAITED:
-                record = record.but(awaited=(*record.awaited, *watch.newly_failing(elsewhere)))
+                record = record.but(awaited=(*record.awaited, *watch.newly_failing()))
             for awaited in record.awaited if record.is_followed else ():
-                reviews.append(review := self._review(awaited, elsewhere))
+                reviews.append(review := self._review(awaited))
                 if record.refresh_id and review and review.gravity > awaited.gravity:
                     state.shortfalls.of(record.refresh_id).put(str(review), review.reason)
         is_behind = record.is_followed and len(reviews) < len(record.awaited)
@@ -222,14 +221,11 @@ class _Check:
     def _surroundings(self) -> tuple[Circumstances, dict[str, str]]:
         return observe.recovery.circumstances_of(self.step, self.record)
 
-    def _review(self, awaited: Awaited, elsewhere: list[Awaited]) -> Awaited | None:
+    def _review(self, awaited: Awaited) -> Awaited | None:
         step, refresh_id = self.step, self.record.refresh_id
         if awaited.balancer:
             return self._review_targets(awaited)
         if refresh_id and not awaited.is_on_record:
-            # A pod that another group's refresh has lost was not down before.
-            theirs = (a.before for a in elsewhere if a.workload == awaited.workload)
-            awaited = awaited.but(before=max([awaited.before, *theirs]))
             counts, name = step.outside.state.counts.of(refresh_id), "/".join(awaited.workload)
             first = counts.update(name, partial(recovery.highest_count, awaited))
             awaited = awaited.but(before=first.before, revisions=first.revisions, is_on_record=True)
