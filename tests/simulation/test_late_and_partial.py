@@ -137,3 +137,15 @@ def test_a_group_closes_its_new_nodes_for_the_trial_of_another_and_opens_them_ag
 
     assert refresh.status == "InProgress"
     assert run.until_decided().statuses() == {"Cancelled"}
+
+
+def test_stuck_pods_move_off_a_node_that_was_let_in_after_the_cancel():
+    run = Run(BatchCase("every pod", nodes=4, pace="a quarter fewer", can_roll_back=False))
+    world = run.world
+    world.group.launch_proceed_seconds = 150
+    run.until_decided().world.run(CALMING_SECONDS / 3)
+    world.cluster.delete(world.cluster.serving("subject")[0], 0)
+    world.run_until(run.stuck)
+    world.run(CALMING_SECONDS)
+
+    assert not run.stuck()

@@ -82,7 +82,9 @@ class _Watch:
         if is_taken or not self.own.refresh_id:
             return False
         is_in_doubt = any(not each.is_settled for each in (self.own, *self._others))
-        return self.is_running or bool((is_in_doubt or self._is_blamed) and self._new_nodes)
+        if self.is_running or not (is_in_doubt or self._is_blamed):
+            return self.is_running
+        return bool(self._new_nodes or self.step.group().launching(besides=""))
 
     def newly_failing(self) -> list[Awaited]:
         """The workloads that the refresh has touched, and that nobody awaits any more."""
