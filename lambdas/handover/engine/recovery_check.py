@@ -108,14 +108,14 @@ class _Watch:
         ]
 
     def move_stuck_pods(self) -> None:
-        """Evicts them with all the new nodes cordoned, so that they start on old ones.
+        """Evicts them with all the suspect nodes cordoned, so that they start on good ones.
 
         Unless a refresh is replacing those nodes, the sweep lifts the cordons within a minute.
         """
         step, new, refresh = self.step, {node.name for node in self._new_nodes}, self.step.refresh()
         if refresh and (refresh.id, refresh.status) == (self.own.refresh_id, "Successful"):
             return  # Its nodes are all that its group has.
-        is_over, cluster = not self.is_running and self._is_blamed, step.outside.cluster
+        is_over, cluster = self._has_left_bad_nodes, step.outside.cluster
         # A pod that another group tries on old nodes proves nothing if it lands on these. Those
         # from before its trial stay, as this refresh's own evidence.
         tried = {
@@ -127,16 +127,30 @@ class _Watch:
             due = (a for a in each.awaited if str(a) in each.on_trial or (is_over and a.is_short))
             tried |= {awaited.workload: (awaited, 0) for awaited in due}
         in_turn = [pair for pair in tried.values() if new and not pair[0].balancer]
-        open_nodes = (node.name for node in self._new_nodes if not node.is_cordoned)
+        suspects = [*self._new_nodes, *(self._bad_nodes_elsewhere() if in_turn else ())]
+        avoided = {node.name for node in suspects}
+        open_nodes = (node.name for node in suspects if not node.is_cordoned)
         for awaited, since in step.outside.rng.sample(in_turn, len(in_turn)):
             pods = (p for p in observe.recovery.pods_of(step, awaited) if p.created_at >= since)
             stuck = [pod for pod in pods if pod.spec.node_name in new and self._is_stuck(pod)]
-            if stuck and workloads.has_room(cluster, stuck[0], lambda node: node.name not in new):
+            if stuck and workloads.has_room(cluster, stuck[0], lambda n: n.name not in avoided):
                 nodes = filter(None, (cluster.get(Node, "nodes", name) for name in open_nodes))
                 for patch in (patch for node in nodes for patch in marks.cordon(node)):
                     Live(step).perform(patch)
                 for pod in stuck:
                     Live(step).perform(Evict(pod))
+
+    def _bad_nodes_elsewhere(self) -> list[Listed]:
+        """A pod would otherwise go back and forth between those of several groups."""
+        step, groups = self.step, {group.name for group in self.step.groups()[1:]}
+        theirs = (each for each in step.recoveries() if each.watches and each.group in groups)
+        as_theirs = partial(Step, step.outside, acts=False)
+        watches = (_Watch(as_theirs(step.action.but(group=each.group)), each) for each in theirs)
+        return [node for each in watches if each._has_left_bad_nodes for node in each._new_nodes]
+
+    @property
+    def _has_left_bad_nodes(self) -> bool:
+        return not self.is_running and self._is_blamed
 
     def _is_stuck(self, pod: Pod) -> bool:
         """One that is merely starting could turn Ready before its eviction arrives."""
