@@ -177,7 +177,7 @@ def _is_unread(pod: Pod, context: DrainContext) -> Verdict | None:
 
 
 def _has_failing_sibling(pod: Pod, context: DrainContext) -> Verdict | None:
-    """A recovery takes a while to find a pod that fails later, and these could be the last."""
+    """A recovery can be late in finding a pod that fails, and these could be the last."""
     workload, since = context.facts.workloads.get(pod.uid), context.facts.refreshing_since
     is_exempt = context.action.is_hurried or pods.waives_keep_last(pod)
     if is_exempt or not (workload and context.is_early):
@@ -185,8 +185,9 @@ def _has_failing_sibling(pod: Pod, context: DrainContext) -> Verdict | None:
     recently = context.now - context.durations.until_checks_are_down
     for other in (p for p in workload.pods if p.revision == pod.revision and p.created_at >= since):
         is_down = not (other.is_deleting or pods.is_ready_but_for_mark(other))
-        if is_down and pods.was_ready(other) and other.unready_since > recently:
-            return Verdict(pod, Disposition.HELD, f"waiting for pod {other} to be Ready again")
+        has_failed = pods.was_ready(other) or other.has_failed_since(other.unready_since)
+        if is_down and has_failed and other.unready_since > recently:
+            return Verdict(pod, Disposition.HELD, f"waiting for pod {other} to be Ready")
     return None
 
 
