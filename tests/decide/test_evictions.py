@@ -1,6 +1,7 @@
 """The order in which pods leave a node, and when one is no longer awaited."""
 
 from handover.decide.departure import evictions, pods
+from handover.decide.departure.replacement import Workload
 from handover.decide.timing import Timing
 from handover.decide.verdicts import Disposition
 from tests.decide.builders import LOCAL, departure, node, pod, settings, table, termination
@@ -180,6 +181,25 @@ def test_a_pod_that_runs_to_completion(annotations, policy, setting, finishes):
         owner="Job", annotations=annotations, restart_policy=policy, started_at=950, phase="Running"
     )
     assert pods.may_finish(job, settings(wait_for_jobs=setting), 1010) is finishes
+
+
+@table(
+    "held, disposition",
+    {
+        "is refused": ({"refusals": {"api-1": "no"}}, Disposition.GOES),
+        "may stop at any moment": ({"asked": frozenset({"api-1"})}, Disposition.LAST),
+    },
+)
+def test_a_critical_pod_with_a_replica_elsewhere_behind_a_pod_that(held, disposition):
+    workload = Workload("dns", 2, (CRITICAL, pod("dns-2", spec={"node_name": "n2"})))
+    facts = evictions.PodsOnNode(
+        node(), (ORDINARY, CRITICAL), workloads={"dns-1": workload}, **held
+    )
+
+    assert (
+        evictions.judge(facts, Timing(termination(), settings(), 1010))[1].disposition
+        is disposition
+    )
 
 
 def test_a_critical_pod_stays_for_a_job_that_is_finishing():

@@ -128,8 +128,8 @@ def may_overtake(pod: Pod, verdicts: Sequence[Verdict]) -> bool:
     """
     before = _still_before(pod, verdicts)
     is_by_priority = pod.is_critical and order.chosen(pod) is None
-    are_stalled = (v.disposition in STALLED and not v.pod.surged_from for v in before)
-    return is_by_priority and all(are_stalled)
+    is_about_to_go = any(v.pod.surged_from or v.reason == lingering(str(v.pod)) for v in before)
+    return is_by_priority and all(v.disposition in STALLED for v in before) and not is_about_to_go
 
 
 def _still_before(pod: Pod, verdicts: Sequence[Verdict]) -> list[Verdict]:
