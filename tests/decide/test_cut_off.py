@@ -145,6 +145,14 @@ def test_one_mark_that_is_undone_costs_one_more_wait_however_late_the_steps_are(
     assert steps == [MARK, DEREGISTER, MARK]
 
 
+def test_marks_that_a_new_deregistration_makes_useless_do_not_count_as_tries():
+    action = termination(cut_offs=(BOTH.but(marks=cut_off.MOST_TRIES),))
+    (again,) = carry_on(action.drain.cut_offs[0], 1100).effects
+    (restarted,) = cut_off.noted(action, again, True, 1100).drain.cut_offs
+
+    assert told(carry_on(restarted, 1120)) == [MARK, "again"]
+
+
 def test_a_refused_eviction_calls_it_off():
     facts = Progress({"web-1": pod()}, turned_down=frozenset({"web-1"}))
     decision = cut_off.carry_on(

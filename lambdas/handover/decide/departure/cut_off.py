@@ -205,7 +205,8 @@ def noted(action: Action, effect: Effect, is_done: bool, now: float) -> Action:
                 restarts = not is_new or any(address.id in served for address in own)
                 if restarts and is_done and cut_off.restarts < MOST_TRIES:
                     due_at, count = now + cut_off.seconds, cut_off.restarts + (not is_first)
-                    cut_off = cut_off.but(due_at=due_at, restarts=count, has_new_mark=False)
+                    anew = {"marks": min(1, cut_off.marks), "has_new_mark": False}
+                    cut_off = cut_off.but(due_at=due_at, restarts=count, **anew)
                 return cut_off.but(asked_at=cut_off.asked_at | {arn: now})
         return cut_off
 
