@@ -240,3 +240,15 @@ def test_a_worker_that_dies_midway_costs_no_request_and_leaves_nothing_behind(ca
     assert (world.crashes, traffic.failed.total()) == (1, 0)
     assert duration(world, leaving) < 300
     assert len(world.healthy_in(group)) == 3
+
+
+def test_a_pod_whose_target_elb_has_yet_to_show_is_deregistered_all_the_same():
+    world, group = behind_ip_targets(app := api())
+    group.registration_seconds, world.elb.read_lag, pod = 0, 8, first_pod(world)
+    app.fails, app.fails_once_ready = lambda other: other is pod, True
+    world.run(60)
+    app.fails = lambda other: False
+    world.terminate(world.instance_of(pod["spec"]["nodeName"]))
+    world.settle()
+
+    assert deregistrations(world, group)

@@ -46,7 +46,8 @@ def daemons(step: Step, decision: Decision) -> list[Traffic]:
 def _traffic(step: Step, pod: Pod, *, has_service: bool = False) -> Traffic:
     behind = [b for b in step.balancers(by_address=True) if cut_off.is_behind(pod, b)]
     registered_by = min(pod.unready_since + step.durations.for_controller, step.now - 1)
-    readings = step.outside.balancers.read((balancer.id for balancer in behind), registered_by)
+    shown_by = max(registered_by, pod.unready_since + cut_off.STALE_POLLS * step.durations.poll)
+    readings = step.outside.balancers.read((balancer.id for balancer in behind), shown_by)
     budgets = step.budgets_of(pod) if has_service or (behind and not pod.stays_with_node) else ()
     groups = [(balancer, readings[balancer.id]) for balancer in behind]
     return Traffic(pod, has_service, groups, next(iter(budgets), None))

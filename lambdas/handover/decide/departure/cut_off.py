@@ -38,7 +38,7 @@ from handover.settings import Settings
 # kube-proxy syncs once a second. On real nodes a delay of 1 s lost requests, and 2 s lost none.
 ENDPOINT_SECONDS = 3
 MOST_TRIES = 8
-# ELB may go on showing a deregistered address as it was for this many polls.
+# ELB may go on showing an address as it was, registered or not, for this many polls.
 STALE_POLLS = 2
 
 
