@@ -98,6 +98,7 @@ class DrainProgress(Stored):
     is_counted: bool = False  # what it takes away is stored in a recovery
     # None until it has a position in the drain queue.
     queued_as_hurried: bool | None = Field(default=None, alias="in_line_as_hurried")
+    queued_at: float = 0
     deregistrations: tuple[Deregistration, ...] = Field(default=(), alias="departures")
     surged_at: float | None = None
     forced_at: float | None = None

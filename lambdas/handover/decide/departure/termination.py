@@ -44,14 +44,21 @@ def await_replacement(group: Group | None, timing: Timing) -> Decision:
 
 
 def enqueue(node_name: str | None, timing: Timing) -> Decision | None:
-    """Joins the drain queue, and joins again once hurried, as others can then not count on it."""
-    action, until = timing.action, timing.outlasting_any_hook
-    if action.drain.queued_as_hurried == action.is_hurried:
+    """Joins the drain queue, and joins again once hurried, as others can then not count on it.
+
+    A blocked drain goes to the back, since what blocks it may be waiting for a node behind it.
+    """
+    action, drain, until = timing.action, timing.action.drain, timing.outlasting_any_hook
+    stuck_for = min(timing.waited(is_blocked=True), timing.now - drain.queued_at)
+    is_at_rest = drain.targets_drained and not (drain.cut_offs or drain.asked)
+    gives_way = is_at_rest and stuck_for >= timing.durations.until_blocked
+    if drain.queued_as_hurried == action.is_hurried and not gives_way:
         return None
     position = QueuePosition(
         instance_id=action.instance_id, node=node_name, hurried=action.is_hurried, expires_at=until
     )
-    return do(Share(position), remember(queued_as_hurried=action.is_hurried), then=Again())
+    queued = remember(queued_as_hurried=action.is_hurried, queued_at=timing.now)
+    return do(Share(position), queued, then=Again())
 
 
 def _is_launching(group: Group, timing: Timing) -> bool:
