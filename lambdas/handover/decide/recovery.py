@@ -91,7 +91,8 @@ def highest_count(awaited: Awaited, first: Awaited | None) -> Awaited:
     """`first` is the workload as its refresh has counted it so far."""
     first = first or Awaited(**awaited.model_dump(include=COUNTED))
     revisions = tuple(sorted({*awaited.revisions, *first.revisions}))
-    return first.but(before=max(awaited.before, first.before), revisions=revisions)
+    most = {"before": max(awaited.before, first.before), "revisions": revisions}
+    return first.but(ever_ready=max(awaited.ever_ready, first.ever_ready), **most)
 
 
 def resumed(recovery: Recovery, settings: Settings, now: float) -> Recovery:

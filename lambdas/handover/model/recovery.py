@@ -38,6 +38,7 @@ class Awaited(Stored):
     """A workload's Ready pods, or a target group's healthy targets."""
 
     before: int  # how many there were before its refresh, or else its departure, took any
+    ever_ready: int = 0  # with the pods that had been Ready, which are thus no standbys
     balancer: str = ""
     workload: WorkloadKey = ("", "", "")
     selector: str = ""  # narrows the search for its pods, and may match others too

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from handover.decide import recovery
 from handover.decide import shortfall as shortfalls
+from handover.decide.departure.pods import was_ready
 from handover.decide.departure.replacement import Shortfall
 from handover.decide.launch import health
 from handover.decide.shortfall import Circumstances
@@ -44,7 +45,9 @@ def counting(step: Step) -> Recovery | None:
     if step.action.is_hurried or step.node is None:
         return record.but(is_counted=True)
     known, counted = {awaited.workload for awaited in record.awaited}, list(record.awaited)
-    pods = {workloads.lineage(pod): pod for pod in step.pods if recovery.is_expected_back(pod)}
+    lapsed = (p for p in step.pods if not (p.is_ready or p.is_deleting) and was_ready(p))
+    serving = filter(recovery.is_expected_back, step.pods)
+    pods = {workloads.lineage(pod): pod for pod in (*lapsed, *serving)}
     until = step.now + min(COUNTING_SECONDS, (step.stop_by - step.now) / 2)
     try:
         for key in (key for key in pods if key and key not in known):
@@ -72,9 +75,9 @@ def shortfall(step: Step, pod: Pod, siblings: Iterable[Pod], replicas: int) -> S
     own = [(record, each) for record, each in awaited if each.workload == key]
     short = [record for record, each in own if serving < each.before]
     if own and not short and (refresh_id := own[-1][0].refresh_id):
-        # A sibling that was still starting when its node left is in no departure's count.
+        # A sibling that was unready when its node left is in no departure's count.
         first = step.outside.state.counts.of(refresh_id).get("/".join(own[-1][1].workload))
-        short = [own[-1][0]] if first and serving < first.before else []
+        short = [own[-1][0]] if first and serving < max(first.before, first.ever_ready) else []
     shares_a_claim = any({*other.claims} & {*pod.claims} for other in others)
     claims = workloads.claims_of(step.outside.cluster, pod) if shares_a_claim else ()
     exclusive = frozenset(claim.name for claim in claims if claim.is_single_node)
@@ -203,10 +206,12 @@ def _count_workload(step: Step, pod: Pod, key: WorkloadKey) -> Awaited:
     groups = tuple(arn for arn, each in readings if Health.HEALTHY in each.healths(*pod.addresses))
     selector = str(workloads.selector_of(step.outside.cluster, pod))
     awaited = Awaited(before=0, workload=key, selector=selector, address_groups=groups)
-    serving = [each for each in replicas(step, awaited, workloads.RUNNING) if each.is_serving]
+    running = replicas(step, awaited, workloads.RUNNING)
+    serving = [each for each in running if each.is_serving]
     revisions = tuple(sorted({pod.revision, *(replica.revision for replica in serving)}))
     took = min(median_low([replica.took for replica in serving] or [0]), LONGEST_START)
-    return awaited.but(before=max(1, len(serving)), revisions=revisions, took=took)
+    before, lapsed = max(int(pod.is_serving), len(serving)), sum(r.was_ready for r in running)
+    return awaited.but(before=before, ever_ready=before + lapsed, revisions=revisions, took=took)
 
 
 def _count_targets(step: Step) -> Iterator[Awaited]:
