@@ -120,6 +120,15 @@ def test_blame_for_pods_that_fail(unready, ground):
     assert (judged.is_overdue, judged.ground) == (True, ground)
 
 
+def test_a_pod_that_is_merely_starting_on_a_new_node_does_not_blame_it():
+    theirs = CRASHING._replace(node="theirs")
+    overdue = review([theirs], 1600)
+    moved = review([pod(1610)], 1620, overdue)
+
+    assert (moved.is_overdue, moved.ground) == (True, Ground.FAILS_ELSEWHERE)
+    assert review([theirs, pod(1610)], 1620, overdue, serving=2).ground is Ground.FAILS_ELSEWHERE
+
+
 def test_before_a_bake_ends_two_failing_pods_are_enough_and_one_is_not():
     failing = [pod(at, was_ready=True) for at in (1000, 1001)]
 

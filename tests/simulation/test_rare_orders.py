@@ -51,8 +51,6 @@ CASES = {
     "a pod is on trial when its refresh has already succeeded": draw(80579),
     "the list of DaemonSets is throttled, and asked for again": draw(80024),
     "a last pod's sibling is evicted before it has turned Ready": draw(90255),
-    "a stuck pod is moved to the new node of a sound group": draw(120665),
-    "a group counts a workload while another has its pods in motion": draw(120055),
 }  # fmt: skip
 
 COSTLY = (

@@ -83,8 +83,14 @@ def behind_addresses(replicas: Sequence[Replica], healthy: Mapping[str, set[str]
 
 
 def with_pods_taken(counted: Iterable[Awaited], others: Iterable[Awaited]) -> list[Awaited]:
+    """If a pod crashes meanwhile, the workload is short before any check has said so."""
     most = {a.workload: a.before for a in sorted(others, key=lambda a: a.before) if not a.balancer}
-    return [each.but(before=max(each.before, most.get(each.workload, 0))) for each in counted]
+    return [
+        each.but(before=before, is_short=each.is_crashing, reason=f"{each} is missing pods")
+        if (before := most.get(each.workload, 0)) > each.before
+        else each
+        for each in counted
+    ]
 
 
 def highest_count(awaited: Awaited, first: Awaited | None) -> Awaited:

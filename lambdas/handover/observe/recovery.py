@@ -211,6 +211,7 @@ def _count_workload(step: Step, pod: Pod, key: WorkloadKey) -> Awaited:
     revisions = tuple(sorted({pod.revision, *(replica.revision for replica in serving)}))
     took = min(median_low([replica.took for replica in serving] or [0]), LONGEST_START)
     before, lapsed = max(int(pod.is_serving), len(serving)), sum(r.was_ready for r in running)
+    awaited = awaited.but(is_crashing=any(replica.is_crashing for replica in running))
     return awaited.but(before=before, ever_ready=before + lapsed, revisions=revisions, took=took)
 
 

@@ -160,7 +160,7 @@ class Step:
         found = [pair for pair in self.awaited() if is_short_by(pair[1], settings, now)]
         if not (found and (refresh := self.own_refresh())) or refresh.is_undone:
             return []
-        own = (awaited for each, awaited in found if each.refresh_id == refresh.id)
+        own = (a for r, a in found if r.refresh_id == refresh.id or r.new_since is None)
         short = {awaited.workload: awaited for awaited in (*self.short_in_other_groups(), *own)}
         keyed = ((pod, workloads.lineage(pod)) for pod in serving)
         return [losses.of_short_workload(pod, short[key]) for pod, key in keyed if key in short]
