@@ -6,6 +6,7 @@ from tests.simulation.helpers import finish, watch
 from tests.simulation.images import SUBJECT
 from tests.simulation.operators import LiftsItsMark
 from tests.simulation.pods import deleting
+from tests.simulation.promises import excluded
 from tests.simulation.refreshes import ImageCase, begin_image
 from tests.simulation.stakes import STAYS
 from tests.simulation.workloads import App, Operated
@@ -98,3 +99,14 @@ def test_members_that_take_turns_for_longer_than_the_drain_timeout_raise_no_alar
 
     assert refresh.status == "Successful"
     assert not any(action.alarmed for action in world.actions())
+
+
+def test_a_drain_soon_sees_that_another_node_has_left_its_load_balancers():
+    world = World()
+    nodes, name = world._sweeper.services.nodes, min(world.cluster.nodes)
+    assert not nodes.named(name).is_excluded
+    world.terminate(world.instance_of(name))
+    world.run_until(lambda: excluded(world.cluster.nodes[name]))
+    world.run(world.mesh.delay)
+
+    assert nodes.named(name).is_excluded

@@ -13,7 +13,8 @@ from handover.kube.cluster import Cluster
 from handover.model.groups import Machine
 from handover.model.objects import Node
 
-IDENTITY_REUSE_SECONDS = 60
+# Its readiness and its marks decide who can count on it, so this is far less than any drain takes.
+REUSE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,8 @@ class Nodes:
     _cache: Cache
 
     def named(self, name: str) -> Node | None:
-        """A cached Node, for facts that do not change, such as its instance and its zone."""
         read = partial(self._cluster.get, Node, "nodes", name)
-        return self._cache.local(f"node/{name}", self._cache.clock() - IDENTITY_REUSE_SECONDS, read)
+        return self._cache.local(f"node/{name}", self._cache.clock() - REUSE_SECONDS, read)
 
     def again(self, name: str, instance_id: str) -> Node | None:
         """The Node that was found before, unless a later instance has taken its name."""
