@@ -202,6 +202,15 @@ def test_a_critical_pod_with_a_replica_elsewhere_behind_a_pod_that(held, disposi
     )
 
 
+def test_a_critical_pod_overtakes_none_while_the_nodes_targets_drain():
+    workload = Workload("dns", 2, (CRITICAL, pod("dns-2", spec={"node_name": "n2"})))
+    held = {"refusals": {"api-1": "no"}, "workloads": {"dns-1": workload}}
+    facts = evictions.PodsOnNode(node(), (ORDINARY, CRITICAL), **held)
+    timing = Timing(termination(departures=(departure(),)), settings(), 1010)
+
+    assert evictions.judge(facts, timing)[1].disposition is Disposition.LAST
+
+
 def test_a_critical_pod_stays_for_a_job_that_is_finishing():
     job = pod("job-1", owner="Job", annotations=LET_FINISH, restart_policy="Never")
     verdicts = judged(job, CRITICAL)

@@ -116,7 +116,8 @@ def _awaits_its_turn(pod: Pod, context: DrainContext) -> Verdict | None:
     workload = context.facts.workloads.get(pod.uid)
     others = workload.pods if workload else ()
     serves_elsewhere = any(p.is_serving and p.spec.node_name != pod.spec.node_name for p in others)
-    if serves_elsewhere and may_overtake(pod, context.earlier):
+    is_free = serves_elsewhere and context.action.drain.targets_drained
+    if is_free and may_overtake(pod, context.earlier):
         return None
     return Verdict(pod, Disposition.LAST, f"pod {before[0].pod} may need it until it has stopped")
 
