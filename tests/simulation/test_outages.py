@@ -175,3 +175,16 @@ def test_no_budget_is_overridden_while_the_refresh_cannot_be_stopped():
     del api.describe_instance_refreshes
     world.settle(seconds=100)
     assert world.action(stuck).outcome is Outcome.FORCED
+
+
+def test_a_failed_call_is_forgotten_once_aws_has_answered_for_a_whole_phase():
+    world = World()
+    world.mishap_for = lambda what: Mishap.FAIL if "DescribeTargetHealth" in what else None
+    leaving = leave(world, "web")
+    world.run_until(lambda: world.action(leaving).chain.aws_fails_since)
+    # From now on each step ends in an error of the cluster's, so that none reaches a wait.
+    world.mishap_for = lambda what: Mishap.FAIL if what.endswith("/eviction") else None
+    world.run(30)
+
+    assert world.action(leaving).reason.startswith("waiting for the cluster")
+    assert world.action(leaving).chain.aws_fails_since is None

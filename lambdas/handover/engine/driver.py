@@ -196,6 +196,8 @@ class Driver:
         with step.in_time():
             decision = lifecycle.decide(step)
         step.action = step.action.but(node=step.node_name)
+        if (decision.verdicts or isinstance(decision.then, Next)) and not step.without_aws:
+            step.action = step.action.but(aws_fails_since=None)
         return self.apply(decision)
 
     def _handle_wait(self, wait: Wait) -> Verdict:
