@@ -127,11 +127,13 @@ def begin_image(case, **settings):
     """The world, and its refresh, which has just been started."""
     change = CHANGES[case.change]
     subject = OWNERS[case.owner](SUBJECT, case.replicas or case.nodes, **change.subject)
+    # Members take turns, and only `hold` lets a drain that is moving outlast its timeout.
+    turns = 3 if case.policy == "hold" else max(3, subject.replicas)
     world = Layout(
         case.nodes, case.seed, case.unknowns, [subject, App("api", 2), *change.apps()],
         image=OLD_IMAGE, tick=10, launch_timeout_seconds=300,
         # A pod that takes 20 minutes to start needs the default, or its sibling would be forced.
-        drain_timeout_seconds=3600 if subject.startup_probe_seconds else 900,
+        drain_timeout_seconds=1200 * turns if subject.startup_probe_seconds else 900,
         **{"on_drain_timeout": case.policy} | settings,
     )  # fmt: skip
     world.group.retains = case.policy == "retain"
