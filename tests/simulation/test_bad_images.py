@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from handover.names import SURGED_FROM_ANNOTATION, SURGED_HASH_ANNOTATION, TEMPLATE_HASH_LABEL
 from handover_lab.aws.basics import Unknowns
 from tests.simulation.helpers import watch
 from tests.simulation.images import BAD_IMAGES, SUBJECT
@@ -149,3 +150,14 @@ def test_an_abandoned_node_may_be_seen_to_leave_although_no_termination_hook_com
         action.outcome for action in world.actions(world.autoscaling.actions[0].instance_id)
     ]
     assert outcomes == ["AbandonedLaunch", "Drained"]
+
+
+def test_a_launch_is_compared_with_an_old_node_whose_pod_is_surging():
+    world, refresh = begin_image(ImageCase("lost label", replicas=1))
+    (pod,) = world.cluster.serving(SUBJECT)
+    marks = {SURGED_FROM_ANNOTATION: pod["metadata"]["ownerReferences"][0]["name"]}
+    marks[SURGED_HASH_ANNOTATION] = pod["metadata"]["labels"][TEMPLATE_HASH_LABEL]
+    world.cluster.change(pod, {"metadata": {"annotations": marks, "ownerReferences": None}})
+    run_until_stopped(world, refresh)
+
+    assert f"Deployment shop/{SUBJECT}: it lacks the label" in why_stopped(world, refresh)

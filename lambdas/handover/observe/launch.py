@@ -16,6 +16,7 @@ from handover.model import placement
 from handover.model.controllers import Controller
 from handover.model.objects import INSTANCE_TYPE_LABEL, REVISION_LABELS, Lease, Node, Object, Pod
 from handover.model.selectors import Selector
+from handover.names import SURGED_FROM_ANNOTATION, SURGED_HASH_ANNOTATION
 from handover.observe.step import Step
 
 REVISION_LABEL = "controller-revision-hash"
@@ -26,6 +27,7 @@ KEPT: dict[str, Any] = {
     **dict.fromkeys(("name", "namespace", "labels", "owners", "created_at", "conditions"), True),
     **dict.fromkeys(("provider_id", "allocatable", "taints"), True),
     "spec": {"node_name", "node_terms", "node_selector", "tolerations"},
+    "annotations": {SURGED_FROM_ANNOTATION, SURGED_HASH_ANNOTATION},  # these stand for its owner
 }
 
 T = TypeVar("T", bound=Object)
