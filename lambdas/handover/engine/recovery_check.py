@@ -112,9 +112,7 @@ class _Watch:
 
         Unless a refresh is replacing those nodes, the sweep lifts the cordons within a minute.
         """
-        step, new, refresh = self.step, {node.name for node in self._new_nodes}, self.step.refresh()
-        if refresh and (refresh.id, refresh.status) == (self.own.refresh_id, "Successful"):
-            return  # Its nodes are all that its group has.
+        step, new = self.step, {node.name for node in self._spare_nodes}
         is_over, cluster = self._has_left_bad_nodes, step.outside.cluster
         # A pod that another group tries on old nodes proves nothing if it lands on these. Those
         # from before its trial stay, as this refresh's own evidence.
@@ -127,7 +125,7 @@ class _Watch:
             due = (a for a in each.awaited if str(a) in each.on_trial or (is_over and a.is_short))
             tried |= {awaited.workload: (awaited, 0) for awaited in due}
         in_turn = [pair for pair in tried.values() if new and not pair[0].balancer]
-        suspects = [*self._new_nodes, *(self._bad_nodes_elsewhere() if in_turn else ())]
+        suspects = [*self._spare_nodes, *(self._bad_nodes_elsewhere() if in_turn else ())]
         avoided = {node.name for node in suspects}
         open_nodes = (node.name for node in suspects if not node.is_cordoned)
         for awaited, since in step.outside.rng.sample(in_turn, len(in_turn)):
@@ -146,7 +144,13 @@ class _Watch:
         theirs = (each for each in step.recoveries() if each.watches and each.group in groups)
         as_theirs = partial(Step, step.outside, acts=False)
         watches = (_Watch(as_theirs(step.action.but(group=each.group)), each) for each in theirs)
-        return [node for each in watches if each._has_left_bad_nodes for node in each._new_nodes]
+        return [node for each in watches if each._has_left_bad_nodes for node in each._spare_nodes]
+
+    @property
+    def _spare_nodes(self) -> list[Listed]:
+        """The new nodes of a refresh that has succeeded are all that its group has."""
+        ended = (refresh := self.step.refresh()) and (refresh.id, refresh.status)
+        return [] if ended == (self.own.refresh_id, "Successful") else self._new_nodes
 
     @property
     def _has_left_bad_nodes(self) -> bool:
