@@ -4,6 +4,7 @@ from handover.model.notice import Task
 from tests.simulation.batches import CALMING_SECONDS, BatchCase, Run
 from tests.simulation.helpers import finish, watch
 from tests.simulation.images import SUBJECT
+from tests.simulation.kubelet import Failure
 from tests.simulation.operators import LiftsItsMark
 from tests.simulation.pods import deleting
 from tests.simulation.promises import excluded
@@ -110,3 +111,17 @@ def test_a_drain_soon_sees_that_another_node_has_left_its_load_balancers():
     world.run(world.mesh.delay)
 
     assert nodes.named(name).is_excluded
+
+
+def test_members_do_not_wait_for_one_that_had_turned_unready_before_the_refresh():
+    world = World(3, apps=[members := Operated("db", 3)], tick=10)
+    first, *_ = spread(world, members)
+    world.cluster.move(world.cluster.pods["db-1"], world.node_name(first))
+    members.fails = lambda pod: pod["metadata"]["name"] == "db-2" and Failure.CRASH_LOOP
+    members.fails_once_ready = True
+    world.run(400)
+    second, down = world.cluster.pods["db-1"], world.cluster.pods["db-2"]
+    world.refresh()
+    world.run_until(lambda: deleting(second))
+
+    assert not deleting(down)

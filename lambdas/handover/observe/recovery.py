@@ -77,7 +77,8 @@ def shortfall(step: Step, pod: Pod, siblings: Iterable[Pod], replicas: int) -> S
     if own and not short and (refresh_id := own[-1][0].refresh_id):
         # A sibling that was unready when its node left is in no departure's count.
         first = step.outside.state.counts.of(refresh_id).get("/".join(own[-1][1].workload))
-        short = [own[-1][0]] if first and serving < max(first.before, first.ever_ready) else []
+        most = first and max(first.before, first.ever_ready if serving == 1 else 0)
+        short = [own[-1][0]] if most and serving < most else []
     shares_a_claim = any({*other.claims} & {*pod.claims} for other in others)
     claims = workloads.claims_of(step.outside.cluster, pod) if shares_a_claim else ()
     exclusive = frozenset(claim.name for claim in claims if claim.is_single_node)
