@@ -39,12 +39,12 @@ REPLACING = (group("Terminating:Wait", "Pending:Wait"),)
 ONE, TWO = pod("web-1"), pod("web-2")
 
 
-def decide(healths, target_group=None, action=None, read_at=1000, now=1010, **facts):
+def decide(healths, target_group=None, action=None, now=1010, **facts):
     usual = {
         "node": node(),
         "groups": (),
         "balancers": (target_group or balancer(),),
-        "readings": {WEB: reading(healths, read_at)},
+        "readings": {WEB: reading(healths)},
         "delays": {WEB: 30},
     }
     return deregister.decide(
@@ -152,11 +152,6 @@ def test_a_node_must_leave(target_group, healths, given, action, must):
             ALONE,
             {"groups": REPLACING, "skips_target_waits": True},
             LEAVES,
-        ),
-        "an old reading is not believed": (
-            BOTH,
-            {"read_at": 999},
-            ["waiting for a fresh reading of the load balancers"],
         ),
     },
 )

@@ -93,9 +93,9 @@ def test_every_registration_is_remembered_so_that_it_can_be_undone():
     assert remembered(decision) == {"registered": ("old", WEB)}
 
 
-def gate(target_group, healths, given=None, pods=(), read_at=1000):
+def gate(target_group, healths, given=None, pods=()):
     workers = group("Pending:Wait", "InService")
-    readings = {WEB: reading(healths, read_at)}
+    readings = {WEB: reading(healths)}
     facts = Gating(given or node(), pods, workers, (target_group,), readings)
     return told(await_targets(facts, Timing(launch(), settings(), 1010)))
 
@@ -168,10 +168,6 @@ def test_which_groups_gate(target_group, given, pods, gates):
     "circumstances, expected",
     {
         "a flap delays it and deregisters nothing": ({"given": node("False")}, [NOT_READY]),
-        "an old reading is not believed": (
-            {"read_at": 999},
-            ["waiting for a fresh reading of the load balancers"],
-        ),
         "a mark that came back is removed first": ({"given": NEWBORN}, [UNMARK, "again"]),
     },
 )

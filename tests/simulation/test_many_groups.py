@@ -2,6 +2,7 @@
 
 import pytest
 
+from handover.errors import RateLimited
 from handover.model.action import Outcome
 from handover_lab.aws.elb import Group
 from tests.bench.counts import elb_calls
@@ -28,3 +29,16 @@ def test_workers_share_their_readings_of_many_groups():
     reads = sum(operation == "DescribeTargetHealth" for _, _, operation, _ in world.calls)
     assert {world.action(instance_id).outcome for instance_id in leaving} == {Outcome.DRAINED}
     assert reads <= 30 + 3 * (world.now - started)
+
+
+def test_an_old_reading_is_not_believed_even_if_the_rate_limit_allows_no_other():
+    world = World()
+    balancers, ids = world._sweeper.services.balancers, [world.web.id]
+    balancers.read(ids)
+    world.now += 0.1
+    balancers._reads.burst = 0
+    balancers._reads._in_hand = 0
+
+    assert balancers.read(ids)[world.web.id].read_at < world.now
+    with pytest.raises(RateLimited, match="fresh reading"):
+        balancers.read(ids, since=world.now)

@@ -153,9 +153,6 @@ def must_leave(balancer: Balancer, reading: Reading, node: Node | None, action: 
 
 
 def decide(facts: Leaving, timing: Timing) -> Decision:
-    if any(reading.read_at < timing.action.started_at for reading in facts.readings.values()):
-        return do(then=targets.stale_readings(timing.now))
-
     contexts = [TargetContext(balancer, facts, timing) for balancer in facts.balancers]
     contexts = [context for context in contexts if context.serves and not facts.skips_target_waits]
     last_of = [context for context in contexts if context.zone or context.is_last]

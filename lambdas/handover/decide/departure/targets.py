@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from handover.decide.effects import Deregister, remember
 from handover.decide.timing import Timing
-from handover.decide.verdicts import Again, Decision, Wait, WaitKind, do
+from handover.decide.verdicts import Again, Decision, Wait, do
 from handover.model.action import Action
 from handover.model.action_parts import Deregistration
 from handover.model.balancers import Health, Reading, describe, is_classic
@@ -91,11 +91,6 @@ def watch(readings: Mapping[str, Reading], timing: Timing) -> Decision | None:
     after, again = tuple(pair[0] for pair in reviews), [pair[1] for pair in reviews if pair[1]]
     is_news = again or after != before
     return do(remember(deregistrations=after), *again, then=Again()) if is_news else None
-
-
-def stale_readings(now: float) -> Wait:
-    reason = "waiting for a fresh reading of the load balancers"
-    return Wait(reason, until=now, kind=WaitKind.RATE_LIMITED)
 
 
 def waiting(departures: tuple[Deregistration, ...]) -> Wait | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from handover.decide.departure import marks, targets
+from handover.decide.departure import marks
 from handover.decide.effects import Effect, Hold, Register, remember
 from handover.decide.launch import fitness, gate, health
 from handover.decide.launch.fitness import Joining
@@ -44,8 +44,6 @@ def enter_balancers(facts: Admitting, timing: Timing) -> Decision:
 
 def await_targets(facts: Gating, timing: Timing) -> Decision:
     action, node = timing.action, facts.node
-    if any(reading.read_at < action.phase_started_at for reading in facts.readings.values()):
-        return do(then=targets.stale_readings(timing.now))
     # A flap delays the launch. It never takes the node out again.
     contexts, unready = health.contexts(facts, action), fitness.unready(node, timing)
     objections = unready or health.assess(facts, contexts)
