@@ -7,7 +7,9 @@ from handover.decide.shortfall import Circumstances, review_workload
 from handover.model.clock import Clock
 from handover.model.recovery import Awaited, Recovery, Replica
 from handover.model.refreshes import Ground
+from handover.names import KEEP_LAST_ANNOTATION
 from handover.settings import Settings
+from tests.decide import builders
 from tests.decide.builders import table
 
 SETTINGS = Settings(cluster_name="shop", auto_scaling_groups=("workers",))
@@ -59,6 +61,13 @@ def state(awaited):
 )
 def test_a_workload_whose_fourth_pod_is(replacement, now, expected):
     assert state(review([replacement], now)) == expected
+
+
+def test_a_pod_that_had_been_ready_is_counted_unless_its_workload_accepts_a_gap():
+    lapsed = builders.pod(ready=False, started_at=900, created_at=1000)
+    waived = lapsed.model_copy(update={"annotations": {KEEP_LAST_ANNOTATION: "false"}})
+
+    assert [recovery.has_served(each) for each in (lapsed, waived)] == [True, False]
 
 
 def test_a_pod_has_twice_as_long_as_its_siblings_took():

@@ -41,8 +41,10 @@ def count(counted: Recovery | None, timing: Timing) -> Decision | None:
     return do(Share(recovery), remember(is_counted=counted.is_counted), then=Again())
 
 
-def is_expected_back(pod: Pod) -> bool:
-    return pod.is_serving and not (pod.stays_with_node or pods.waives_keep_last(pod))
+def has_served(pod: Pod) -> bool:
+    """It is or was Ready, and is expected back."""
+    is_exempt = pod.is_deleting or pod.stays_with_node or pods.waives_keep_last(pod)
+    return (pod.is_ready or pods.was_ready(pod)) and not is_exempt
 
 
 def as_replica(pod: Pod, settings: Settings, now: float) -> Replica:

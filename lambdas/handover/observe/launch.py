@@ -141,7 +141,7 @@ def refused_by(step: Step, node: Node) -> tuple[tuple[str, str], ...]:
 
 def _placements_on(step: Step, peer: Node) -> Iterator[Pod]:
     """One of the peer's pods for each way of choosing a node."""
-    pods = filter(recovery.is_expected_back, step.outside.cluster.pods_on(peer))
+    pods = (p for p in step.outside.cluster.pods_on(peer) if p.is_ready and recovery.has_served(p))
     owned = filter(workloads.lineage, pods)
     yield from {pod.spec.model_dump_json(include=KEPT["spec"]): pod for pod in owned}.values()
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from handover.decide import recovery
 from handover.decide import shortfall as shortfalls
-from handover.decide.departure.pods import was_ready
 from handover.decide.departure.replacement import Shortfall
 from handover.decide.launch import health
 from handover.decide.shortfall import Circumstances
@@ -45,9 +44,8 @@ def counting(step: Step) -> Recovery | None:
     if step.action.is_hurried or step.node is None:
         return record.but(is_counted=True)
     known, counted = {awaited.workload for awaited in record.awaited}, list(record.awaited)
-    lapsed = (p for p in step.pods if not (p.is_ready or p.is_deleting) and was_ready(p))
-    serving = filter(recovery.is_expected_back, step.pods)
-    pods = {workloads.lineage(pod): pod for pod in (*lapsed, *serving)}
+    by_readiness = sorted(filter(recovery.has_served, step.pods), key=lambda pod: pod.is_ready)
+    pods = {workloads.lineage(pod): pod for pod in by_readiness}
     until = step.now + min(COUNTING_SECONDS, (step.stop_by - step.now) / 2)
     try:
         for key in (key for key in pods if key and key not in known):

@@ -153,7 +153,7 @@ class Step:
 
     def _cannot_be_spared(self) -> list[Loss]:
         """A rollback has to get its nodes through, so there only a last pod stays."""
-        serving = [pod for pod in self.pods if recovery.is_expected_back(pod)]
+        serving = [pod for pod in self.pods if pod.is_ready and recovery.has_served(pod)]
         if not serving or self.without_aws or self.action.transition is not Transition.TERMINATE:
             return []
         settings, now = self.settings, self.now
