@@ -72,16 +72,15 @@ def surge_obstacles(
 
 def last_moved_at(step: Step, pods: Iterable[Pod]) -> float:
     """When the workload that has stood still for longest last had a pod that was starting."""
-
     cluster, now = step.outside.cluster, step.now
 
-    def moved_at(key: WorkloadKey, pod: Pod) -> float:
+    def moved_at(key: WorkloadKey | None, pod: Pod) -> float:
         listed = cluster.pods(pod.namespace, workloads.selector_of(cluster, pod))
         own = (other for other in listed if workloads.lineage(other) == key)
         return max((now if each.is_starting(now) else each.created_at for each in own), default=0)
 
     one_of_each = {workloads.lineage(pod): pod for pod in pods}
-    return min((moved_at(key, pod) for key, pod in one_of_each.items() if key), default=0)
+    return min((moved_at(key, pod) for key, pod in one_of_each.items()), default=0)
 
 
 def _workload(step: Step, pod: Pod, lineage: WorkloadKey) -> Workload | None:
