@@ -340,6 +340,11 @@ GAP = "warn that zone a of target group web loses its last healthy target"
             {},
             [ZONE],
         ),
+        "however long this node has waited for its turn": (
+            [IN_B, on("n3", "web-3", ready=False, created_at=3000)],
+            {"now": 3010},
+            [ZONE],
+        ),
         "not one that starts in another": (
             [IN_B, on("n2", "web-3", ready=False)],
             {},

@@ -168,7 +168,7 @@ def _starts_by(sibling: Pod, case: Case) -> float:
     if shortfall.is_short or (shortfall.is_kept and is_omen):
         return EXPECTED
     to_start = min(settings.recovery_timeout_seconds, settings.durations.for_replacement)
-    return min(case.timing.patience, math.inf if is_failing else sibling.unready_since + to_start)
+    return case.timing.patience if is_failing else sibling.unready_since + to_start
 
 
 def _is_kept_out(sibling: Pod, case: Case) -> bool:
