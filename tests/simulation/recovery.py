@@ -88,6 +88,9 @@ class Recovery:
             before = self._count(app) + 1
             if not was_owed:
                 self._owed[app.name] = before
+            elif not Shortfall(world, app).is_failing:
+                # The pods that another departure has in motion were not down before.
+                before = max(before, self._owed.get(app.name, 0))
             if refresh := self._refresh_of(instance_id):
                 pods, began_at = (pod, *world.cluster.serving(app.name)), self.left_at(instance_id)
                 steady = sum(_changed_at(each) < began_at for each in pods)

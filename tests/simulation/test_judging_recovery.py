@@ -2,7 +2,7 @@
 
 import pytest
 
-from handover.names import LAUNCH_HOOK
+from handover.names import LAUNCH_HOOK, TERMINATE_HOOK
 from tests.simulation.images import apply_version
 from tests.simulation.kubelet import Failure
 from tests.simulation.pods import ready
@@ -102,3 +102,27 @@ def test_after_a_cancel_only_a_launch_of_the_blamed_image_is_withdrawn(version, 
 
     assert is_charged(world, "had been stopped") == ((version, result) == ("2", "CONTINUE"))
     assert is_charged(world, "was abandoned") == ((version, result) == ("3", "ABANDON"))
+
+
+def test_a_pod_that_another_departure_has_in_motion_is_still_expected():
+    world = idle_world()
+    world.promises.stops_at_first = False
+    world.cluster.add(api := App("api", 6))
+    world.run(15)
+    api.start_seconds, old = 100, world.in_service()
+    world.images["2"] = {"failure": lambda app: app is api and Failure.CRASH_LOOP}
+    on_nodes = (world.cluster.pods_on(world.node_name(each)) for each in (old[0], old[-1]))
+    ours, theirs = ([pod for pod in pods if pod["app"] == "api"] for pods in on_nodes)
+    world.terminate(old[-1])
+    world.run_until(lambda: world.hook(old[-1]))
+    evict(world, theirs[0])
+    apply_version(world, world.group, "2", LAUNCH_FIRST, can_roll_back=True)
+    complete(world, old[-1], TERMINATE_HOOK)
+    world.autoscaling.end(world.hook(next_launch(world)), "CONTINUE")
+    world.run_until(lambda: world.hook(old[0]))
+    assert world.cluster.count_serving("api") < 6
+    evict(world, ours[0])
+    world.run(240)
+    evict(world, ours[1])
+
+    assert is_charged(world, "api gave up another pod")
