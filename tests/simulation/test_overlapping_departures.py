@@ -1,5 +1,7 @@
 """What one departure has to know of the others, in its own group or in another."""
 
+import pytest
+
 from handover.model.notice import Task
 from tests.simulation.batches import CALMING_SECONDS, BatchCase, Run
 from tests.simulation.helpers import finish, watch
@@ -36,8 +38,11 @@ def test_a_count_includes_the_pods_that_another_departure_has_taken():
     assert [each.before for each in counted if each.workload[2] == "api"] == [3]
 
 
-def test_a_blocked_drain_gives_way_to_the_one_behind_it():
-    world = World(4, apps=[members := Operated("db", 2, **STAYS)], tick=10)
+@pytest.mark.parametrize("eviction_delay", [0, 30])
+def test_a_blocked_drain_gives_way_to_the_one_behind_it(eviction_delay):
+    members, broker = Operated("db", 2, **STAYS), App("broker", 4, eviction_delay=eviction_delay)
+    world = World(4, apps=[members, broker], tick=10)
+    spread(world, broker)
     first, second = spread(world, members)
     world.terminate(second, shrink=False)
     world.run_until(lambda: world.action(second) and world.action(second).drain.is_counted)

@@ -23,11 +23,11 @@ def move_pods(facts: PodsOnNode, timing: Timing) -> Decision:
     going, left = found[Disposition.GOES], found[Disposition.LEFT_BEHIND]
     held, unread = found[Disposition.HELD], found[Disposition.UNREAD]
     texts = [*(v.reason for v in (*going, *left)), *(order.mistake(v.pod) for v in verdicts)]
-    lingering = [v.pod.uid for v in held if v.pod.uid in facts.asked - set(drain.asked)]
+    lingering = {v.pod.uid for v in held} & facts.asked | {*drain.asked}
     daemons = {order.daemon_set_of(v.pod): v.pod.uid for v in going if v.pod.is_daemon}
     is_work = any(pods.may_finish(v.pod, timing.settings, timing.now) for v in going)
     noted = remember(
-        asked=(*drain.asked, *lingering),
+        asked=tuple(sorted(pod.uid for pod in facts.pods if pod.uid in lingering)),
         stopped_daemons=drain.stopped_daemons | daemons,
         has_cut_work_short=drain.has_cut_work_short or (is_work and not action.is_forced),
         no_node_until={v.pod.uid: v.no_node_until for v in verdicts if v.no_node_until},
