@@ -153,6 +153,16 @@ def test_marks_that_a_new_deregistration_makes_useless_do_not_count_as_tries():
     assert told(carry_on(restarted, 1120)) == [MARK, "again"]
 
 
+def test_no_mark_follows_the_last_wait_since_the_address_could_be_registered_again():
+    action = termination(cut_offs=(BOTH.but(restarts=cut_off.MOST_TRIES - 1),))
+    (again,) = carry_on(action.drain.cut_offs[0], 1100).effects
+    (last,) = cut_off.noted(action, again, True, 1100).drain.cut_offs
+    warning, *rest = told(carry_on(last, 1120))
+
+    assert "keeps turning Ready again" in warning
+    assert rest == [EVICT, "again"]
+
+
 def test_a_refused_eviction_calls_it_off():
     facts = Progress({"web-1": pod()}, turned_down=frozenset({"web-1"}))
     decision = cut_off.carry_on(

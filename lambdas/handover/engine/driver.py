@@ -151,7 +151,8 @@ class Driver:
                 # The rules have their say at the deadline before it ends their wait.
                 is_stale = step.timing.is_overdue and not was_overdue
                 verdict = Again() if is_stale else self._handle_wait(verdict)
-            if isinstance(verdict, Wait) and is_late and self._waits_for_marks():
+            is_unlucky = is_late or any(each.restarts for each in step.action.drain.cut_offs)
+            if isinstance(verdict, Wait) and is_unlucky and self._waits_for_marks():
                 # Without AWS, a phase would take the node to be in no load balancer.
                 verdict = self._evict_meanwhile(verdict) if step.without_aws else Again()
             if not isinstance(verdict, Again):

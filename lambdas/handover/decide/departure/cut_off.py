@@ -205,8 +205,10 @@ def noted(action: Action, effect: Effect, is_done: bool, now: float) -> Action:
                 restarts = not is_new or any(address.id in served for address in own)
                 if restarts and is_done and cut_off.restarts < MOST_TRIES:
                     due_at, count = now + cut_off.seconds, cut_off.restarts + (not is_first)
-                    anew = {"marks": min(1, cut_off.marks), "has_new_mark": False}
-                    cut_off = cut_off.but(due_at=due_at, restarts=count, **anew)
+                    # Marks count afresh, but one after the last wait could bring the address back.
+                    marks = cut_off.marks and (1 if count < MOST_TRIES else MOST_TRIES)
+                    cut_off = cut_off.but(due_at=due_at, restarts=count, marks=marks)
+                    cut_off = cut_off.but(has_new_mark=False)
                 return cut_off.but(asked_at=cut_off.asked_at | {arn: now})
         return cut_off
 
