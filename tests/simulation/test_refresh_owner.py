@@ -9,7 +9,7 @@ from tests.simulation.helpers import put_on_first_node, vault, watch
 from tests.simulation.images import SUBJECT
 from tests.simulation.kubelet import Failure
 from tests.simulation.refreshes import STYLES, ImageCase, begin_image
-from tests.simulation.workers import WIRING, Process
+from tests.simulation.workers import WIRING, Mishap, Process
 from tests.simulation.workloads import App
 from tests.simulation.world import LAUNCH_FIRST, World
 
@@ -168,3 +168,23 @@ def test_cloudformations_rollback_is_not_stopped_for_what_its_update_broke():
     assert update_stack(world, "1").status == "Successful"
     world.run(300)
     assert world.cluster.count_serving("api") == 6
+
+
+def test_a_stop_whose_call_failed_is_carried_out_although_its_cause_has_gone():
+    app, policy = vault(), {"drain_timeout_seconds": 600, "on_drain_timeout": "terminate"}
+    world = World(apps=[app], tick=5, **policy)
+    put_on_first_node(world, "vault")
+    failed = []
+
+    def fail(what):
+        if "CancelInstanceRefresh" in what and app.min_available:
+            app.min_available = 0
+            failed.append(what)
+            return Mishap.FAIL
+        return None
+
+    world.mishap_for, refresh = fail, world.refresh()
+    world.settle()
+
+    assert failed
+    assert refresh.status == "Cancelled"

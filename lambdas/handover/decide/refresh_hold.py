@@ -15,14 +15,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from handover.decide.effects import CheckOldNodes, Hold, remember
+from handover.decide.effects import CheckOldNodes, Hold, ObjectToRefresh, remember
 from handover.decide.launch import gate
 from handover.decide.timing import Timing
 from handover.decide.verdicts import Again, Decision, Next, Wait, do
 from handover.model.action import Action, Phase
 from handover.model.groups import Group, Machine, Refresh
 from handover.model.recovery import Recovery
-from handover.model.refreshes import KEEP_OUT_SECONDS, Course, RefreshRecord, Ruling
+from handover.model.refreshes import KEEP_OUT_SECONDS, STOPS, Course, Ground, RefreshRecord, Ruling
 
 # An instance that was still in service this long after a launch began is not why it was launched.
 SAME_BATCH_SECONDS = 30
@@ -45,7 +45,7 @@ def decide(facts: Ruling | Stopped | None, timing: Timing) -> Decision | None:
     if isinstance(facts, Stopped) and (withdrawal := withdraw(facts, timing)):
         return withdrawal
     has_time = timing.action.hook.reclaim_at is None and timing.now < timing.last_call
-    if isinstance(facts, Ruling) and has_time and (wait := _wait(facts)):
+    if isinstance(facts, Ruling) and has_time and (wait := _wait(facts, timing)):
         return wait if is_held else wait.after(Hold(), remember(held_since=timing.now))
     # The node may have changed meanwhile, so it passes its checks again.
     return do(remember(held_since=None), then=Next(Phase.HEALTH)) if is_held else None
@@ -60,13 +60,19 @@ def check_first(record: RefreshRecord, now: float) -> Decision | None:
 
 def keep_rollback_possible(ruling: Ruling | None, timing: Timing) -> Decision | None:
     """After the last batch, its departures keep the refresh open. AWS is only reported to wait."""
-    return _wait(ruling) if ruling and timing.now < timing.half_time else None
+    return _wait(ruling, timing) if ruling and timing.now < timing.half_time else None
 
 
-def _wait(ruling: Ruling) -> Decision | None:
-    awaited = "recovery" if ruling.course is Course.HOLD else "its refresh to stop"
-    wait = Wait(f"waiting for {awaited}: {ruling.why}")
-    return None if ruling.course is Course.GO_ON else do(then=wait)
+def _wait(ruling: Ruling, timing: Timing) -> Decision | None:
+    if ruling.course not in STOPS:
+        is_held = ruling.course is Course.HOLD
+        return do(then=Wait(f"waiting for recovery: {ruling.why}")) if is_held else None
+    reason, now = f"waiting for its refresh to stop: {ruling.why}", timing.now
+    if now < ruling.at + timing.durations.for_controller:
+        return do(then=Wait(reason))
+    # The call to stop it has failed, and whoever objected may have no cause to try again.
+    again = ObjectToRefresh(Ground.STUCK_DRAIN, ruling.why)
+    return do(again, then=Wait(reason, until=now + timing.durations.for_controller))
 
 
 def obstacles(

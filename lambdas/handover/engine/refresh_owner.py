@@ -14,12 +14,10 @@ from handover.engine.report import Reporter
 from handover.errors import GroupMissing, TableUnavailable, Unavailable
 from handover.model.groups import Refresh
 from handover.model.notifications import Kind
-from handover.model.refreshes import Course, Ground, Objection, RefreshRecord, Ruling
+from handover.model.refreshes import STOPS, Course, Ground, Objection, RefreshRecord, Ruling
 from handover.observe.step import Step
 from handover.telemetry import Metric
 from handover.text import storable
-
-STOPS = (Course.CANCEL, Course.ROLL_BACK)
 
 
 def object_to(step: Step, ground: Ground, why: str) -> None:

@@ -50,6 +50,9 @@ class Course(StrEnum):
     ROLL_BACK = "roll-back"
 
 
+STOPS = (Course.CANCEL, Course.ROLL_BACK)
+
+
 class Ruling(Stored):
     course: Course
     why: str = ""
