@@ -163,6 +163,14 @@ def test_no_mark_follows_the_last_wait_since_the_address_could_be_registered_aga
     assert rest == [EVICT, "again"]
 
 
+def test_an_address_that_the_last_mark_brings_back_still_gets_its_wait():
+    begun = BOTH.but(restarts=cut_off.MOST_TRIES, marks=cut_off.MOST_TRIES)
+    (again,) = carry_on(begun, 1100).effects
+    noted = cut_off.noted(termination(cut_offs=(begun,)), again, True, 1100)
+
+    assert noted.drain.cut_offs[0].due_at == 1120
+
+
 def test_a_refused_eviction_calls_it_off():
     facts = Progress({"web-1": pod()}, turned_down=frozenset({"web-1"}))
     decision = cut_off.carry_on(

@@ -37,7 +37,8 @@ from handover.settings import Settings
 
 # kube-proxy syncs once a second. On real nodes a delay of 1 s lost requests, and 2 s lost none.
 ENDPOINT_SECONDS = 3
-MOST_TRIES = 8
+# The last marks can still bring the address back, so a few more waits may follow them.
+MOST_TRIES, MOST_RESTARTS = 8, 10
 # ELB may go on showing an address as it was, registered or not, for this many polls.
 STALE_POLLS = 2
 
@@ -203,9 +204,9 @@ def noted(action: Action, effect: Effect, is_done: bool, now: float) -> Action:
                 is_first = arn not in cut_off.asked_at
                 is_new = cut_off.marks and now <= cut_off.due_at + ENDPOINT_SECONDS
                 restarts = not is_new or any(address.id in served for address in own)
-                if restarts and is_done and cut_off.restarts < MOST_TRIES:
+                if restarts and is_done and cut_off.restarts < MOST_RESTARTS:
                     due_at, count = now + cut_off.seconds, cut_off.restarts + (not is_first)
-                    # Marks count afresh, but one after the last wait could bring the address back.
+                    # Marks count afresh, until they have brought the address back too often.
                     marks = cut_off.marks and (1 if count < MOST_TRIES else MOST_TRIES)
                     cut_off = cut_off.but(due_at=due_at, restarts=count, marks=marks)
                     cut_off = cut_off.but(has_new_mark=False)
