@@ -188,3 +188,25 @@ def test_a_failed_call_is_forgotten_once_aws_has_answered_for_a_whole_phase():
 
     assert world.action(leaving).reason.startswith("waiting for the cluster")
     assert world.action(leaving).chain.aws_fails_since is None
+
+
+def test_two_failed_calls_with_lost_steps_between_them_let_no_node_in_unverified():
+    world, failures = World(launch_timeout_seconds=200, tick=2), []
+    world.sweeps, deliveries = False, world.queues.deliveries
+    launched = world.launch()
+    world.run_until(lambda: world.action(launched))
+
+    def fail_once(what):
+        if what.startswith("GET /api/v1/nodes/") and failures:
+            return failures.pop()
+        return None
+
+    world.mishap_for, world.queues.deliveries = fail_once, lambda body: []
+    failures.append(Mishap.FAIL)
+    world.run(300)
+    assert world.action(launched).reason.startswith("waiting for the cluster")
+    failures.append(Mishap.FAIL)
+    world.sweeps, world.queues.deliveries = True, deliveries
+    world.settle()
+
+    assert world.action(launched).outcome is Outcome.LAUNCHED
