@@ -8,7 +8,7 @@ from tests.simulation.helpers import finish, watch
 from tests.simulation.images import SUBJECT
 from tests.simulation.kubelet import Failure
 from tests.simulation.operators import LiftsItsMark
-from tests.simulation.pods import deleting
+from tests.simulation.pods import deleting, set_ready
 from tests.simulation.promises import excluded
 from tests.simulation.refreshes import ImageCase, begin_image
 from tests.simulation.stakes import STAYS
@@ -130,3 +130,23 @@ def test_members_do_not_wait_for_one_that_had_turned_unready_before_the_refresh(
     world.run_until(lambda: deleting(second))
 
     assert not deleting(down)
+
+
+def test_a_pod_stays_if_its_only_sibling_fails_while_the_step_evicts_others():
+    world = World(apps=[api := App("api", 2), crowd := App("a-crowd", 9)], tick=2)
+    first, _ = spread(world, api)
+    last, sibling = world.cluster.serving("api")
+    for pod in world.cluster.serving(crowd.name)[:6]:
+        world.cluster.move(pod, world.node_name(first))
+
+    def fail_the_sibling(what):
+        if what.endswith("/eviction") and "api-" not in what:
+            api.fails = lambda pod: pod is sibling
+            set_ready(sibling, False)
+
+    world.mishap_for = fail_the_sibling
+    world.terminate(first)
+    world.run(60)
+
+    assert world.cluster.evictions
+    assert not deleting(last)

@@ -108,6 +108,8 @@ class Live:
             case effects.Evict(pod):
                 if effect.grace_seconds is not None:
                     return outside.cluster.delete(pod, effect.grace_seconds)
+                if effect.counts_on and not outside.cluster.still_serves(effect.counts_on):
+                    raise Conflict(f"{effect.counts_on} changed since it was read")
                 return outside.cluster.evict(pod, if_unchanged=effect.if_unchanged)
             case effects.Surge(pod):
                 outside.cluster.surge(pod)

@@ -41,6 +41,15 @@ class PodsOnNode:
     def can_surge(self) -> set[str]:
         return {uid for uid, obstacle in self.surge_obstacles.items() if obstacle is None}
 
+    def only_sibling(self, pod: Pod) -> Pod | None:
+        """The one pod of its workload that serves on a node which it can count on, if just one."""
+        gone, workload = {pod.spec.node_name, *self.ahead.nodes}, self.workloads.get(pod.uid)
+        listed = workload.pods if workload else ()
+        staying = [
+            other for other in listed if other.is_serving and other.spec.node_name not in gone
+        ]
+        return staying[0] if len(staying) == 1 else None
+
 
 @dataclass(frozen=True)
 class DrainContext(Timing):
