@@ -53,7 +53,8 @@ def confirm(outside: Outside, notice: Notice, last: Action | None, sequence: int
         if hook := hooks.get(notice.hook):
             incoming = incoming.but(heartbeat_seconds=hook.seconds)
     # The state does not say which hook holds the instance. Ask where it may not be ours.
-    is_in_doubt = is_repeat or hook is None or member.state == WARMING
+    is_earlier = last is not None and (notice.raised_at or 0) < last.started_at
+    is_in_doubt = is_repeat or is_earlier or hook is None or member.state == WARMING
     is_late = notice.raised_at is None or outside.timing(incoming).needs_heartbeat
     if not (incoming.has_hook and (is_in_doubt or is_late)):
         return incoming
