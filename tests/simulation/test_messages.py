@@ -11,6 +11,7 @@ from handover.model.action import Outcome, Phase, Transition
 from handover.model.notice import Notice
 from handover.names import TERMINATE_HOOK
 from tests.simulation.helpers import put_on_first_node, vault
+from tests.simulation.workers import Mishap
 from tests.simulation.world import World
 
 STORED = Path(__file__).parent / "stored"
@@ -161,3 +162,39 @@ def test_an_action_of_a_group_that_is_no_longer_ours_is_not_revived():
     world.run(200)
 
     assert (world.count("RevivedAction"), world.queues.messages) == (0, [])
+
+
+def test_a_late_copy_of_an_earlier_hooks_event_lends_the_next_hook_no_token():
+    world = World(tick=2)
+    world.autoscaling.replace_root_volume(world.group, leaving := world.in_service()[0])
+    world.run_until(lambda: world.hook(leaving))
+    earlier = world.hook(leaving)
+    world.settle()
+    world.sweeps, deliveries = False, world.queues.deliveries
+    world.queues.messages.clear()
+    world.queues.deliveries = lambda body: []
+    world.terminate(leaving)
+    world.run_until(lambda: world.member(leaving).state == "Terminating:Wait")
+    world.queues.deliveries = deliveries
+    world.send(earlier.event)
+    world.run(10)
+    world.send(world.hook(leaving).event)
+    world.settle()
+
+    assert world.action(leaving).outcome is Outcome.DRAINED
+
+
+def test_a_step_that_fails_with_the_lease_goes_on_as_soon_as_that_has_lapsed():
+    world, stuck = stuck_world()
+    world.sweeps, writes = False, []
+
+    def fail_after_the_lease(what):
+        writes.extend([what] * ("eviction" in what or bool(writes and "PutItem" in what)))
+        return Mishap.FAIL if "PutItem" in what and 0 < len(writes) <= 3 else None
+
+    world.mishap_for = fail_after_the_lease
+    world.run_until(lambda: any("waiting out an error" in line["message"] for line in world.logs))
+    failed_at, world.mishap_for = world.now, lambda what: None
+    world.run(70)
+
+    assert world.action(stuck).chain.stepped_at > failed_at

@@ -67,7 +67,9 @@ def _claimed(outside: Outside, notice: Notice, action: Action) -> Action:
             is_open, misses = outside.autoscaling.heartbeat(Notice.of(action)), action.hook.misses
             action = action.but(beat_at=now) if is_open else action.but(misses=misses or 1)
     if is_copy:
-        raise LeaseLost if is_its_hook else Denied(COPY)
+        # The retry of a step that has failed may meet that step's own lease.
+        is_retry = notice.failing_since and chain.leased_until > now
+        raise LeaseLost if is_its_hook or is_retry else Denied(COPY)
     return action
 
 
