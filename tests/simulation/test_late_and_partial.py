@@ -5,6 +5,7 @@ import pytest
 from handover.names import LAUNCH_HOOK
 from handover_lab.aws.basics import Unknowns
 from tests.simulation.batches import CALMING_SECONDS, GOOD_IMAGES, OWN_FAULTS, BatchCase, Run
+from tests.simulation.pods import deleting
 from tests.simulation.refreshes import draw
 
 WAITS = Unknowns(refresh_waits_for_hooks=True)
@@ -149,3 +150,16 @@ def test_stuck_pods_move_off_a_node_that_was_let_in_after_the_cancel():
     world.run(CALMING_SECONDS)
 
     assert not run.stuck()
+
+
+def test_a_rollback_moves_no_stuck_pod_to_a_bad_node_that_is_still_launching():
+    case = BatchCase("late unreadiness", pace="a quarter fewer", bake_seconds=2400)
+    run = Run(case)
+    world = run.world
+    world.group.launch_proceed_seconds = 120
+    run.until_decided()
+    stuck = run.stuck()
+    world.run_until(lambda: any(map(deleting, stuck)))
+    bad = (m for m in world.group.members.values() if m.version == "2" and m.counts)
+
+    assert all(world.node_of(member.id)["spec"].get("unschedulable") for member in bad)

@@ -186,7 +186,7 @@ class _Watch:
         members = {
             member.instance_id
             for member in step.group().members
-            if (self.is_running and member.is_launching) or member.is_in_service
+            if member.is_launching or member.is_in_service
             if self.is_running
             or member.template in passed
             or (is_latest and refresh and refresh.desires(member.template))
