@@ -11,14 +11,14 @@ MISSING = UNCHECKED.but(missing_since=1100, reason="missing")
 SHORT = MISSING.but(is_short=True, reason="short")
 
 
-def reasons_for(awaited, in_service_at=0, began_at=1040, batches=()):
+def reasons_for(awaited, in_service_at=0, began_at=1040, batches=(), lost_by=0):
     old = Member("i-old", "workers", "Terminating", in_service_at=in_service_at)
     known = {"instance_id": "i-old", "sequence": 1, "group": "workers", "is_counted": True}
     counted = (
         [Recovery(**known, began_at=began_at, expires_at=0, awaited=(awaited,))] if awaited else []
     )
     record = RefreshRecord(group="workers", id="1", batches=batches)
-    return obstacles(Group("workers", 1, (old,)), counted, launch(), record, since=0)
+    return obstacles(Group("workers", 1, (old,)), counted, launch(), record, 0, lost_by)
 
 
 @table(
@@ -52,3 +52,7 @@ def test_a_launch_is_held_by(in_service_at, awaited, expected):
 )
 def test_a_launch_waits_for_the_starting_pods_of(batches, began_at, awaited, expected):
     assert reasons_for(awaited, began_at=began_at, batches=batches) == expected
+
+
+def test_a_launch_waits_even_for_the_last_batch_if_its_check_has_been_lost():
+    assert reasons_for(MISSING, began_at=950, batches=(700, 900), lost_by=1) == ["missing"]

@@ -81,6 +81,7 @@ def obstacles(
     launch: Action,
     record: RefreshRecord,
     since: float,
+    lost_by: float = 0,
 ) -> list[str]:
     """What a launch waits for, in a refresh that began at `since`. The longest wait comes first.
 
@@ -98,6 +99,7 @@ def obstacles(
         for each in own
         for awaited in each.awaited
         if awaited.is_short
+        or (each.needs_check and each.due_at < lost_by)  # It may have turned short since.
         or (awaited.holds_refresh and max(each.began_at, awaited.in_doubt_since) < due_by)
         if awaited.missing_since or each.instance_id not in same_batch
     ]

@@ -46,7 +46,8 @@ def before_letting_in(step: Step) -> Stopped | Ruling | None:
     if stop or not (refresh := step.running_refresh()):
         return stop
     record = record_of(step, refresh)
-    missing = obstacles(step.group(), _recoveries(step), step.action, record, refresh.started_at)
+    times = refresh.started_at, step.now - step.durations.longest_backoff
+    missing = obstacles(step.group(), _recoveries(step), step.action, record, *times)
     # Groups share workloads, and only one of them may have seen a pod fail.
     elsewhere = {"/".join(each.workload): each.reason for each in step.short_in_other_groups()}
     counts = step.outside.state.counts.of(refresh.id)
