@@ -8,6 +8,8 @@ from handover.decide.verdicts import Again, Next, do
 from handover.model.action_parts import Address, CutOff
 from handover.model.balancers import Kind
 from handover.model.controllers import DisruptionBudget
+from handover.model.objects import Condition
+from handover.names import CUT_OFF_REASON
 from tests.decide.builders import WEB, balancer, pod, reading, settings, table, termination, told
 
 ADDRESS = pod().address
@@ -17,6 +19,8 @@ BY_ADDRESS = BY_SERVICE.but(addresses=(OURS,), seconds=20)
 DEREGISTERED = BY_ADDRESS.but(asked_at={WEB: 1000}, due_at=1020)
 MARKED = BY_SERVICE.but(marks=1, due_at=1003)
 BOTH = DEREGISTERED.but(marks=1, has_new_mark=True, due_at=1023)
+CUT_OFF = Condition(type="Ready", status="False", reason=CUT_OFF_REASON, last_transition_time=1000)
+JUST_MARKED = pod().model_copy(update={"conditions": (CUT_OFF,)})
 DEREGISTER = f"deregister {ADDRESS} from target group web"
 MARK, EVICT = "mark pod shop/web-1 unready", "evict pod shop/web-1"
 
@@ -87,6 +91,12 @@ def carry_on(begun, now, given=None, healths=None, action=None):
         "then it turns unready": (DEREGISTERED, 1020, {"healths": {ADDRESS: "draining"}}, MARK),
         "kube-proxy gets its time": (MARKED, 1002, {"given": pod(ready=False)}, None),
         "and it is evicted": (MARKED, 1003, {"given": pod(ready=False)}, EVICT),
+        "a mark whose answer was lost gets its time too": (
+            BY_SERVICE,
+            1002,
+            {"given": JUST_MARKED},
+            None,
+        ),
         "unless the kubelet has restored it": (MARKED, 1003, {}, MARK),
         "which is only repeated if that was a moment ago": (BOTH, 1023, {}, MARK),
         "but later its address may be back, whatever ELB shows": (
@@ -133,6 +143,7 @@ def test_an_address_that_may_have_had_traffic_again_starts_its_wait_anew():
     assert due_at(BOTH, "initial", 1023) == 1023
     assert due_at(BOTH, "healthy", 1023) == 1043
     assert due_at(BOTH, "initial", 1030) == 1050
+    assert due_at(BOTH.but(has_new_mark=False), "initial", 1023) == 1043
 
 
 def test_one_mark_that_is_undone_costs_one_more_wait_however_late_the_steps_are():

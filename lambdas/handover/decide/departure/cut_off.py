@@ -179,8 +179,10 @@ def _registered(cut_off: CutOff, pod: Pod, facts: Progress, timing: Timing) -> l
 
 def _next_step(cut_off: CutOff, pod: Pod, timing: Timing) -> list[Effect]:
     removal = drain.removal(pod, timing)
-    if not (cut_off.turns_unready and pod.is_ready) or timing.is_out_of_time:
+    if timing.is_out_of_time or not cut_off.turns_unready:
         return [removal]
+    if not pod.is_ready:  # The answer to its mark may have been lost, so the pod tells the time.
+        return [removal] if timing.now >= pod.unready_since + ENDPOINT_SECONDS else []
     if cut_off.marks < MOST_TRIES:
         return [MarkUnready(pod)]
     return [Warn(f"pod {pod} keeps turning Ready again, so requests may fail as it stops"), removal]
@@ -202,7 +204,7 @@ def noted(action: Action, effect: Effect, is_done: bool, now: float) -> Action:
                 # ELB's readings lag, so an address that was registered again may have had traffic,
                 # unless that followed from the kubelet undoing a mark only a moment ago.
                 is_first = arn not in cut_off.asked_at
-                is_new = cut_off.marks and now <= cut_off.due_at + ENDPOINT_SECONDS
+                is_new = cut_off.has_new_mark and now <= cut_off.due_at + ENDPOINT_SECONDS
                 restarts = not is_new or any(address.id in served for address in own)
                 if restarts and is_done and cut_off.restarts < MOST_RESTARTS:
                     due_at, count = now + cut_off.seconds, cut_off.restarts + (not is_first)
