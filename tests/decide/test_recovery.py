@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from handover.decide import recovery
-from handover.decide.shortfall import Circumstances, review_workload
+from handover.decide.shortfall import Circumstances, is_failing, review_workload
 from handover.model.clock import Clock
 from handover.model.recovery import Awaited, Recovery, Replica
 from handover.model.refreshes import Ground
@@ -11,6 +11,7 @@ from handover.names import KEEP_LAST_ANNOTATION
 from handover.settings import Settings
 from tests.decide import builders
 from tests.decide.builders import table
+from tests.decide.test_cut_off import JUST_MARKED
 
 SETTINGS = Settings(cluster_name="shop", auto_scaling_groups=("workers",))
 NODES = {"new_nodes": frozenset({"new"}), "old_nodes": frozenset({"old"})}
@@ -68,6 +69,14 @@ def test_a_pod_that_had_been_ready_is_counted_unless_its_workload_accepts_a_gap(
     waived = lapsed.model_copy(update={"annotations": {KEEP_LAST_ANNOTATION: "false"}})
 
     assert [recovery.has_served(each) for each in (lapsed, waived)] == [True, False]
+
+
+def test_a_pod_that_a_drain_has_marked_unready_is_stopping_and_not_failing():
+    marked = JUST_MARKED.model_copy(update={"started_at": 900})
+    replica = recovery.as_replica(marked, SETTINGS, 1002)
+
+    assert replica.is_stopping
+    assert not is_failing(replica, 0, SETTINGS, 1002)
 
 
 def test_a_pod_has_twice_as_long_as_its_siblings_took():
