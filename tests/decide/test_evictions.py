@@ -1,7 +1,7 @@
 """The order in which pods leave a node, and when one is no longer awaited."""
 
 from handover.decide.departure import evictions, pods
-from handover.decide.departure.replacement import Workload
+from handover.decide.departure.replacement import Room, Shortfall, Workload
 from handover.decide.timing import Timing
 from handover.decide.verdicts import Disposition
 from tests.decide.builders import LOCAL, departure, node, pod, settings, table, termination
@@ -200,6 +200,16 @@ def test_a_critical_pod_with_a_replica_elsewhere_behind_a_pod_that(held, disposi
         evictions.judge(facts, Timing(termination(), settings(), 1010))[1].disposition
         is disposition
     )
+
+
+def test_a_critical_pod_stays_for_a_single_replica_that_awaits_a_node():
+    elsewhere = Workload("dns", 2, (CRITICAL, pod("dns-2", spec={"node_name": "n2"})))
+    single = Workload("api", 1, (ORDINARY,), Room.COMING, Shortfall(is_kept=True))
+    workloads = {"dns-1": elsewhere, "api-1": single}
+    facts = evictions.PodsOnNode(node(), (ORDINARY, CRITICAL), workloads=workloads)
+    verdicts = evictions.judge(facts, Timing(termination(), settings(), 1010))
+
+    assert [each.disposition for each in verdicts] == [Disposition.HELD, Disposition.LAST]
 
 
 def test_a_critical_pod_overtakes_none_while_the_nodes_targets_drain():

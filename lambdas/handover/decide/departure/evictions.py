@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from handover.decide.departure import order, pods, replacement
@@ -138,8 +138,8 @@ def may_overtake(pod: Pod, verdicts: Sequence[Verdict]) -> bool:
     """
     before = _still_before(pod, verdicts)
     is_by_priority = pod.is_critical and order.chosen(pod) is None
-    is_about_to_go = any(v.pod.surged_from or v.reason == lingering(str(v.pod)) for v in before)
-    return is_by_priority and all(v.disposition in STALLED for v in before) and not is_about_to_go
+    may_go = (v.pod.surged_from or v.is_single or v.reason == lingering(str(v.pod)) for v in before)
+    return is_by_priority and all(v.disposition in STALLED for v in before) and not any(may_go)
 
 
 def _still_before(pod: Pod, verdicts: Sequence[Verdict]) -> list[Verdict]:
@@ -232,7 +232,8 @@ def _is_last_of_workload(pod: Pod, context: DrainContext) -> Verdict | None:
     reason = f"waiting for {awaited} of {workload.name} to serve{outlook.behind}"
     lacks_node = workload.room is Room.NONE and outlook.until < replacement.EXPECTED
     until = outlook.until if lacks_node else None
-    return Verdict(pod, Disposition.HELD, reason, outlook.is_blocked, no_node_until=until)
+    held = Verdict(pod, Disposition.HELD, reason, outlook.is_blocked, no_node_until=until)
+    return replace(held, is_single=workload.replicas <= 1)
 
 
 def _does_not_come_back(pod: Pod, context: DrainContext) -> Verdict | None:
