@@ -144,11 +144,12 @@ class Driver:
     def _advance(self) -> Wait | Finish:
         step = self.step
         is_late = 0 < step.action.chain.due_at < step.now - cut_off.ENDPOINT_SECONDS
-        for decided in range(MOST_DECISIONS):
+        may_retry = is_late  # Two failed calls with a long gap between them show no outage.
+        for _ in range(MOST_DECISIONS):
             was_overdue = step.timing.is_overdue
             verdict = self._attempt(self._run_phase)
-            if is_late and not decided and isinstance(verdict, Wait) and verdict.error:
-                continue  # Two failed calls with a long gap between them show no outage.
+            if may_retry and isinstance(verdict, Wait) and verdict.kind is WaitKind.OUTAGE:
+                verdict, may_retry = Again(), False
             if isinstance(verdict, Wait):
                 # The rules have their say at the deadline before it ends their wait.
                 is_stale = step.timing.is_overdue and not was_overdue
