@@ -2,11 +2,13 @@
 
 import json
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from handover.aws.table import FORMAT
+from handover.inbox.parse import parse
 from handover.model.action import Outcome, Phase, Transition
 from handover.model.notice import Notice
 from handover.names import TERMINATE_HOOK
@@ -198,3 +200,17 @@ def test_a_step_that_fails_with_the_lease_goes_on_as_soon_as_that_has_lapsed():
     world.run(70)
 
     assert world.action(stuck).chain.stepped_at > failed_at
+
+
+def test_a_retry_waits_out_a_lease_in_one_go_and_forgets_its_outage():
+    world, stuck = stuck_world()
+    state = world._sweeper.services.state
+    state.save(state.latest(stuck).but(leased_until=world.now + 60))
+    world.sweeps = False
+    world.queues.messages.clear()
+    retry = replace(Notice.of(world.action(stuck)), failing_since=world.now - 600)
+    world.send(retry.to_json())
+    world.run(50)
+    (waiting,) = (parse(message.body) for message in world.queues.messages)
+
+    assert (waiting.attempt, waiting.failing_since) == (0, None)

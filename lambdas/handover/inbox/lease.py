@@ -5,7 +5,9 @@ step. The original event has no ticket, so it gets a step at once unless one has
 chain's old message then lapses.
 """
 
+import math
 from contextlib import suppress
+from dataclasses import replace
 
 from handover.decide.verdicts import Finish, Wait, wait_out
 from handover.engine import lifecycle
@@ -67,9 +69,11 @@ def _claimed(outside: Outside, notice: Notice, action: Action) -> Action:
             is_open, misses = outside.autoscaling.heartbeat(Notice.of(action)), action.hook.misses
             action = action.but(beat_at=now) if is_open else action.but(misses=misses or 1)
     if is_copy:
-        # The retry of a step that has failed may meet that step's own lease.
-        is_retry = notice.failing_since and chain.leased_until > now
-        raise LeaseLost if is_its_hook or is_retry else Denied(COPY)
+        if notice.failing_since and chain.leased_until > now and not is_its_hook:
+            # This may be the lease of the very step that failed, so it comes back once after that.
+            seconds = math.ceil(chain.leased_until - now)
+            outside.queues.send(replace(notice, failing_since=None), seconds)
+        raise LeaseLost if is_its_hook else Denied(COPY)
     return action
 
 
