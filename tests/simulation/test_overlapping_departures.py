@@ -84,7 +84,8 @@ def test_stuck_pods_do_not_go_back_and_forth_between_the_bad_nodes_of_two_groups
     assert cluster.removals <= removals + 1
 
 
-def test_a_last_pod_stays_for_the_replacement_of_a_sibling_that_had_been_ready():
+@pytest.mark.parametrize("until_its_turn", [1, 700])
+def test_a_last_pod_stays_for_the_replacement_of_a_sibling_that_had_been_ready(until_its_turn):
     world = World(2, apps=[api := App("api", 2)], tick=10)
     spread(world, api)
     down, last = world.cluster.serving("api")
@@ -92,6 +93,7 @@ def test_a_last_pod_stays_for_the_replacement_of_a_sibling_that_had_been_ready()
     world.run(30)
     world.refresh()
     world.run_until(lambda: deleting(down))
+    world.group.launch_proceed_seconds = until_its_turn
     world.run(1700)
 
     assert not deleting(last)

@@ -72,9 +72,9 @@ def shortfall(step: Step, pod: Pod, siblings: Iterable[Pod], replicas: int) -> S
     awaited = step.awaited(afresh=serving == 1) if serving < replicas else ()
     own = [(record, each) for record, each in awaited if each.workload == key]
     short = [record for record, each in own if serving < each.before]
-    if own and not short and (refresh_id := own[-1][0].refresh_id):
+    if own and not (short or step.without_aws) and (refresh := step.own_refresh()):
         # A sibling that was unready when its node left is in no departure's count.
-        first = step.outside.state.counts.of(refresh_id).get("/".join(own[-1][1].workload))
+        first = step.outside.state.counts.of(refresh.id).get("/".join(own[-1][1].workload))
         most = first and max(first.before, first.ever_ready if serving == 1 else 0)
         short = [own[-1][0]] if most and serving < most else []
     shares_a_claim = any({*other.claims} & {*pod.claims} for other in others)
