@@ -11,7 +11,7 @@ from handover.model.balancers import Balancer, Health, Kind, Owner, Reading, Tar
 from handover.model.clock import Clock, Stall, StallKind
 from handover.model.controllers import Controller
 from handover.model.groups import Group, Member
-from handover.model.objects import Node, Pod, Service
+from handover.model.objects import Condition, Node, Pod, Service
 from handover.settings import Settings
 
 # Every action starts at 1000, for instance i-1, whose node is n1.
@@ -127,3 +127,9 @@ def remembered(decision):
 def fields_of(value, expected):
     """Only the fields that a row speaks of."""
     return {name: getattr(value, name) for name in expected}
+
+
+CUT_OFF = Condition(
+    type="Ready", status="False", reason=names.CUT_OFF_REASON, last_transition_time=1000
+)
+JUST_MARKED = pod().model_copy(update={"conditions": (CUT_OFF,)})

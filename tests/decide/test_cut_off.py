@@ -8,19 +8,25 @@ from handover.decide.verdicts import Again, Next, do
 from handover.model.action_parts import Address, CutOff
 from handover.model.balancers import Kind
 from handover.model.controllers import DisruptionBudget
-from handover.model.objects import Condition
-from handover.names import CUT_OFF_REASON
-from tests.decide.builders import WEB, balancer, pod, reading, settings, table, termination, told
+from tests.decide.builders import (
+    JUST_MARKED,
+    WEB,
+    balancer,
+    pod,
+    reading,
+    settings,
+    table,
+    termination,
+    told,
+)
 
 ADDRESS = pod().address
 OURS = Address(WEB, ADDRESS, 80)
 BY_SERVICE = CutOff(pod="web-1", name="shop/web-1", turns_unready=True)
 BY_ADDRESS = BY_SERVICE.but(addresses=(OURS,), seconds=20)
 DEREGISTERED = BY_ADDRESS.but(asked_at={WEB: 1000}, due_at=1020)
-MARKED = BY_SERVICE.but(marks=1, due_at=1003)
-BOTH = DEREGISTERED.but(marks=1, has_new_mark=True, due_at=1023)
-CUT_OFF = Condition(type="Ready", status="False", reason=CUT_OFF_REASON, last_transition_time=1000)
-JUST_MARKED = pod().model_copy(update={"conditions": (CUT_OFF,)})
+MARKED = BY_SERVICE.but(marks=1, new_marks=1, due_at=1003)
+BOTH = DEREGISTERED.but(marks=1, new_marks=1, due_at=1023)
 DEREGISTER = f"deregister {ADDRESS} from target group web"
 MARK, EVICT = "mark pod shop/web-1 unready", "evict pod shop/web-1"
 
@@ -134,8 +140,8 @@ def test_the_eviction_fails_if_the_kubelet_gets_in_first():
 
 
 def test_an_address_that_may_have_had_traffic_again_starts_its_wait_anew():
-    def due_at(begun, health, now):
-        (effect,) = carry_on(begun, now, healths={ADDRESS: health}).effects
+    def due_at(begun, health, now, given=None):
+        (effect,) = carry_on(begun, now, given, {ADDRESS: health}).effects
         noted = cut_off.noted(termination(cut_offs=(begun,)), effect, True, now)
         return noted.drain.cut_offs[0].due_at
 
@@ -143,7 +149,9 @@ def test_an_address_that_may_have_had_traffic_again_starts_its_wait_anew():
     assert due_at(BOTH, "initial", 1023) == 1023
     assert due_at(BOTH, "healthy", 1023) == 1043
     assert due_at(BOTH, "initial", 1030) == 1050
-    assert due_at(BOTH.but(has_new_mark=False), "initial", 1023) == 1043
+    assert due_at(BOTH.but(new_marks=0), "initial", 1023) == 1043
+    assert due_at(BOTH, "initial", 1023, JUST_MARKED) == 1043
+    assert due_at(BOTH.but(marks=2, new_marks=2), "initial", 1023, JUST_MARKED) == 1023
 
 
 def test_one_mark_that_is_undone_costs_one_more_wait_however_late_the_steps_are():
@@ -156,8 +164,8 @@ def test_one_mark_that_is_undone_costs_one_more_wait_however_late_the_steps_are(
     assert steps == [MARK, DEREGISTER, MARK]
 
 
-def test_marks_that_a_new_deregistration_makes_useless_do_not_count_as_tries():
-    action = termination(cut_offs=(BOTH.but(marks=cut_off.MOST_TRIES),))
+def test_waits_that_the_controller_has_restarted_cost_the_pod_no_mark():
+    action = termination(cut_offs=(BOTH.but(restarts=cut_off.MOST_RESTARTS - 1),))
     (again,) = carry_on(action.drain.cut_offs[0], 1100).effects
     (restarted,) = cut_off.noted(action, again, True, 1100).drain.cut_offs
 
@@ -165,7 +173,7 @@ def test_marks_that_a_new_deregistration_makes_useless_do_not_count_as_tries():
 
 
 def test_no_mark_follows_the_last_wait_since_the_address_could_be_registered_again():
-    action = termination(cut_offs=(BOTH.but(restarts=cut_off.MOST_TRIES - 1),))
+    action = termination(cut_offs=(BOTH.but(marks=cut_off.MOST_MARKS),))
     (again,) = carry_on(action.drain.cut_offs[0], 1100).effects
     (last,) = cut_off.noted(action, again, True, 1100).drain.cut_offs
     warning, *rest = told(carry_on(last, 1120))
@@ -175,7 +183,7 @@ def test_no_mark_follows_the_last_wait_since_the_address_could_be_registered_aga
 
 
 def test_an_address_that_the_last_mark_brings_back_still_gets_its_wait():
-    begun = BOTH.but(restarts=cut_off.MOST_TRIES, marks=cut_off.MOST_TRIES)
+    begun = BOTH.but(restarts=cut_off.MOST_MARKS, marks=cut_off.MOST_MARKS)
     (again,) = carry_on(begun, 1100).effects
     noted = cut_off.noted(termination(cut_offs=(begun,)), again, True, 1100)
 

@@ -136,6 +136,18 @@ def test_an_address_that_the_controller_registers_again_is_deregistered_again(re
     assert len(deregistrations(world, group)) == 2
 
 
+@pytest.mark.parametrize("delay", range(0, 10, 2))  # Some of these meet the kubelet's sync.
+def test_a_mark_that_is_undone_and_made_again_at_once_costs_no_second_wait(delay):
+    world, _ = behind_ip_targets(api(), kind="nlb", lag=120)
+    world.elb.read_lag, pod = 3, first_pod(world)
+    world.run(delay)
+    leave(world, "api")
+    world.run_until(lambda: not ready(pod))
+    world.run(20)
+
+    assert deleting(pod)
+
+
 @pytest.mark.parametrize("asks_to_stop", [False, True])
 def test_a_daemon_sets_address_leaves_before_its_node_does(asks_to_stop):
     notes = {"cluster-autoscaler.kubernetes.io/enable-ds-eviction": str(asks_to_stop).lower()}

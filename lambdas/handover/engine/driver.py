@@ -170,7 +170,7 @@ class Driver:
     def _waits_for_marks(self) -> bool:
         """The one wait in a step. Behind a backlog, the kubelet would always undo a mark first."""
         step = self.step
-        due_at = max((each.due_at for each in step.action.drain.cut_offs if each.marks), default=0)
+        due_at = max((c.due_at for c in step.action.drain.cut_offs if c.new_marks), default=0)
         if not step.now < due_at < min(step.stop_by, step.now + cut_off.ENDPOINT_SECONDS + 1):
             return False
         step.outside.sleep(due_at - step.now)

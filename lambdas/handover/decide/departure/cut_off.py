@@ -38,7 +38,7 @@ from handover.settings import Settings
 # kube-proxy syncs once a second. On real nodes a delay of 1 s lost requests, and 2 s lost none.
 ENDPOINT_SECONDS = 3
 # The last marks can still bring the address back, so a few more waits may follow them.
-MOST_TRIES, MOST_RESTARTS = 8, 10
+MOST_MARKS, MOST_RESTARTS = 12, 14
 # ELB may go on showing an address as it was, registered or not, for this many polls.
 STALE_POLLS = 2
 
@@ -147,11 +147,11 @@ def carry_on(facts: Progress, timing: Timing) -> Decision | None:
         elif facts.has_aws and (left := _registered(cut_off, pod, facts, timing)):
             for address in left:
                 addresses[address.balancer].append(address)
-            # If its mark still holds, it was registered again before that, at any time.
-            served |= set() if pod.is_ready else pod.addresses
+            # If no mark has been undone, it was registered again before the first, at any time.
+            served |= set() if pod.is_ready or cut_off.new_marks > 1 else pod.addresses
         elif cut_off.stays:
             continue
-        elif now >= cut_off.due_at or (is_pressed and (pod.is_ready or not cut_off.marks)):
+        elif now >= cut_off.due_at or (is_pressed and (pod.is_ready or not cut_off.new_marks)):
             effects += _next_step(cut_off, pod, timing)
     for arn, left in addresses.items():
         reading = facts.readings.get(arn)
@@ -166,7 +166,7 @@ def _registered(cut_off: CutOff, pod: Pod, facts: Progress, timing: Timing) -> l
         if asked_at is None:
             return True
         # A controller registers a pod whose mark is undone, and it may serve before ELB shows it.
-        is_undone = cut_off.has_new_mark and pod.is_ready
+        is_undone = cut_off.new_marks and pod.is_ready
         if is_undone and timing.now > max(cut_off.due_at, asked_at) + ENDPOINT_SECONDS:
             return True
         reading = facts.readings.get(address.balancer)
@@ -183,7 +183,7 @@ def _next_step(cut_off: CutOff, pod: Pod, timing: Timing) -> list[Effect]:
         return [removal]
     if not pod.is_ready:  # The answer to its mark may have been lost, so the pod tells the time.
         return [removal] if timing.now >= pod.unready_since + ENDPOINT_SECONDS else []
-    if cut_off.marks < MOST_TRIES:
+    if cut_off.marks < MOST_MARKS:
         return [MarkUnready(pod)]
     return [Warn(f"pod {pod} keeps turning Ready again, so requests may fail as it stops"), removal]
 
@@ -198,20 +198,16 @@ def noted(action: Action, effect: Effect, is_done: bool, now: float) -> Action:
             case MarkUnready(pod) if pod.uid == cut_off.pod and not is_done:
                 return cut_off.but(turns_unready=False)
             case MarkUnready(pod) if pod.uid == cut_off.pod:
-                due_at = now + ENDPOINT_SECONDS
-                return cut_off.but(marks=cut_off.marks + 1, due_at=due_at, has_new_mark=True)
+                marked = cut_off.but(marks=cut_off.marks + 1, new_marks=cut_off.new_marks + 1)
+                return marked.but(due_at=now + ENDPOINT_SECONDS)
             case DeregisterAddresses(arn, some, served) if own := {*some} & {*cut_off.addresses}:
                 # ELB's readings lag, so an address that was registered again may have had traffic,
                 # unless that followed from the kubelet undoing a mark only a moment ago.
-                is_first = arn not in cut_off.asked_at
-                is_new = cut_off.has_new_mark and now <= cut_off.due_at + ENDPOINT_SECONDS
+                is_new = cut_off.new_marks and now <= cut_off.due_at + ENDPOINT_SECONDS
                 restarts = not is_new or any(address.id in served for address in own)
                 if restarts and is_done and cut_off.restarts < MOST_RESTARTS:
-                    due_at, count = now + cut_off.seconds, cut_off.restarts + (not is_first)
-                    # Marks count afresh, until they have brought the address back too often.
-                    marks = cut_off.marks and (1 if count < MOST_TRIES else MOST_TRIES)
-                    cut_off = cut_off.but(due_at=due_at, restarts=count, marks=marks)
-                    cut_off = cut_off.but(has_new_mark=False)
+                    count = cut_off.restarts + (arn in cut_off.asked_at)
+                    cut_off = cut_off.but(due_at=now + cut_off.seconds, restarts=count, new_marks=0)
                 return cut_off.but(asked_at=cut_off.asked_at | {arn: now})
         return cut_off
 
