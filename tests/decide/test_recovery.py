@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from handover.decide import recovery
 from handover.decide.shortfall import Circumstances, is_failing, review_workload
 from handover.model.clock import Clock
@@ -10,8 +12,7 @@ from handover.model.refreshes import Ground
 from handover.names import KEEP_LAST_ANNOTATION
 from handover.settings import Settings
 from tests.decide import builders
-from tests.decide.builders import table
-from tests.decide.test_cut_off import JUST_MARKED
+from tests.decide.builders import JUST_MARKED, table
 
 SETTINGS = Settings(cluster_name="shop", auto_scaling_groups=("workers",))
 NODES = {"new_nodes": frozenset({"new"}), "old_nodes": frozenset({"old"})}
@@ -77,6 +78,14 @@ def test_a_pod_that_a_drain_has_marked_unready_is_stopping_and_not_failing():
 
     assert replica.is_stopping
     assert not is_failing(replica, 0, SETTINGS, 1002)
+
+
+@pytest.mark.parametrize(("is_on_record", "count"), [(False, 3), (True, 4)])
+def test_an_outage_of_its_own_lowers_a_count_only_outside_a_refresh(is_on_record, count):
+    own_outage, leaving = pod(0, "old", is_crashing=True), pod(0, "gone", is_serving=True)
+    awaited = DB.but(is_on_record=is_on_record)
+
+    assert review([own_outage, leaving], 1010, awaited, serving=2).before == count
 
 
 def test_a_pod_has_twice_as_long_as_its_siblings_took():

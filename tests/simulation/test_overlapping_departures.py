@@ -38,6 +38,29 @@ def test_a_count_includes_the_pods_that_another_departure_has_taken():
     assert [each.before for each in counted if each.workload[2] == "api"] == [3]
 
 
+def test_a_count_includes_the_pods_that_are_stuck_after_another_groups_stop():
+    run = Run(BatchCase("one zone", nodes=9, is_zonal=True, can_roll_back=False))
+    world = run.world
+
+    def cancel(group):
+        request = {"AutoScalingGroupName": group.name, "WaitForTransitioningInstances": False}
+        world.account.call("autoscaling", "CancelInstanceRefresh", request)
+
+    for group in world.groups[1:]:
+        cancel(group)
+    world.run_until(run.stuck)
+    world.run(30)
+    cancel(world.groups[0])
+    world.run(30)
+    leaving = world.groups[1].having("InService")[0].id
+    world.terminate(leaving, shrink=False)
+    world.run_until(lambda: world.action(leaving) and world.action(leaving).drain.is_counted)
+
+    counted = world._sweeper.services.state.recoveries.get(leaving).awaited
+    assert run.stuck()
+    assert [each.before for each in counted if each.workload[2] == SUBJECT] == [18]
+
+
 @pytest.mark.parametrize("eviction_delay", [0, 30])
 def test_a_blocked_drain_gives_way_to_the_one_behind_it(eviction_delay):
     members, broker = Operated("db", 2, **STAYS), App("broker", 4, eviction_delay=eviction_delay)

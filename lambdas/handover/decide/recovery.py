@@ -86,8 +86,14 @@ def behind_addresses(replicas: Sequence[Replica], healthy: Mapping[str, set[str]
     return list(map(judged, replicas))
 
 
-def with_pods_taken(counted: Iterable[Awaited], others: Iterable[Awaited]) -> list[Awaited]:
-    """If a pod crashes meanwhile, the workload is short before any check has said so."""
+def with_pods_taken(
+    counted: Iterable[Awaited], group: str, every: Iterable[tuple[Recovery, Awaited]]
+) -> list[Awaited]:
+    """A pod that another departure has taken was not down before. A way back inherits no shortfall.
+
+    If a pod crashes meanwhile, the workload is short before any check has said so.
+    """
+    others = (a for r, a in every if r.is_followed and not (a.is_short and r.group == group))
     most = {a.workload: a.before for a in sorted(others, key=lambda a: a.before) if not a.balancer}
     return [
         each.but(before=before, is_short=each.is_crashing, reason=f"{each} is missing pods")

@@ -101,7 +101,8 @@ def review_workload(
         return None
     # A pod that still serves is in no doubt, unless it is the first of its kind to move.
     return _open(awaited, None).but(
-        before=min(awaited.before, len(serving)),  # Its other pods must not wait for the rest.
+        # Its other pods must not wait for the rest. A refresh keeps its count until it ends.
+        before=awaited.before if awaited.is_on_record else min(awaited.before, len(serving)),
         reason=f"{awaited} has yet to leave node {around.node}",
         holds_refresh=not (has_moved or around.targets_are_draining),
     )

@@ -56,9 +56,7 @@ def counting(step: Step) -> Recovery | None:
         if len(counted) == len(record.awaited):
             raise
         return record.but(awaited=tuple(counted), is_counted=False)
-    # A pod that another departure has taken was not down before, unless its refresh was stopped.
-    moving = [a for r, a in step.awaited(afresh=True) if r.is_followed and not a.is_short]
-    counted = recovery.with_pods_taken(counted, [*moving, *step.short_in_other_groups()])
+    counted = recovery.with_pods_taken(counted, record.group, step.awaited(afresh=True))
     listed = {awaited.balancer for awaited in record.awaited}
     counted += [awaited for awaited in _count_targets(step) if awaited.balancer not in listed]
     return record.but(awaited=tuple(counted), is_counted=True)
