@@ -156,3 +156,18 @@ def test_a_surged_pod_is_handed_back_although_the_first_try_fails(outcome):
 
     assert (world.action(leaving).outcome, mishaps) == (outcome, [])
     assert not is_orphan(pod)
+
+
+@pytest.mark.parametrize("policy", ["hold", "terminate"])
+def test_a_single_replica_outlasts_a_moment_in_which_the_other_nodes_are_cordoned(policy):
+    world = World(apps=[App("solo", 1)], tick=5, on_drain_timeout=policy)
+    others = [world.node_of(each) for each in set(world.in_service()) - {*world.hosts_of("solo")}]
+    serving = watch(world, lambda: world.cluster.count_serving("solo"))
+    leave(world, "solo")
+    for is_cordoned in (True, False):
+        for node in others:
+            world.cluster.change(node, {"spec": {"unschedulable": is_cordoned}})
+        world.run(90)
+    world.settle()
+
+    assert min(serving) == 1

@@ -141,8 +141,9 @@ def room_for(step: Step, pod: Pod, replicas: int) -> Room:
     if _has_node(step, pod):
         return Room.THERE
     may_wait = step.keeps(LossKind.LAST_POD) or step.timing.is_early
+    is_owed = may_wait and step.known_group.desired > 0 and not step.action.is_hurried
     # Its siblings need its own group's next node, however long that takes.
-    is_coming = is_owed_a_node(step) or any(
+    is_coming = is_owed or any(
         (may_wait or replicas > 1)
         if group.name == step.action.group
         else (may_wait and _would_suit(step, group, pod))
