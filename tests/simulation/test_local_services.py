@@ -2,7 +2,9 @@
 
 from handover.model.action import Outcome
 from tests.simulation.exemptions import Waiver
+from tests.simulation.helpers import finish
 from tests.simulation.pods import set_ready
+from tests.simulation.workers import Mishap
 from tests.simulation.world import World
 
 
@@ -62,3 +64,25 @@ def test_a_service_for_one_pod_of_many_does_not_wait_for_a_sibling():
 
     assert drains(world, leaving)
     assert "is the only one behind" in " ".join(world.action(leaving).warnings)
+
+
+def test_a_drain_does_not_count_on_a_node_ahead_that_no_target_keeps_waiting():
+    world = World(4, tick=2)
+    world.controller_paused = True
+    world.ingress.targets.clear()
+    ahead, behind = world.hosts_of("ingress")
+
+    def delay_its_exclusion(what):
+        is_counted = world.action(ahead) and world.action(ahead).drain.is_counted
+        is_its_patch = what == f"PATCH /api/v1/nodes/{world.node_name(ahead)}"
+        return Mishap.FAIL if is_counted and is_its_patch else None
+
+    world.mishap_for = delay_its_exclusion
+    world.terminate(ahead)
+    world.run(40)
+    world.terminate(behind)
+    world.run(60)
+    assert behind in world.hosts_of("ingress")
+
+    world.mishap_for = lambda what: None
+    finish(world, ahead, behind)

@@ -15,6 +15,7 @@ from handover.kube import workloads
 from handover.kube.workloads import SMALL_PAGE
 from handover.model import placement
 from handover.model.action import Phase
+from handover.model.balancers import Health
 from handover.model.groups import Group
 from handover.model.losses import LossKind
 from handover.model.objects import Pod
@@ -130,10 +131,19 @@ def _workload(step: Step, pod: Pod, lineage: WorkloadKey) -> Workload | None:
         return None
     room = Room.THERE if one_stays(pods) else room_for(step, pod, replicas)
     shortfall = recovery.shortfall(step, pod, pods, replicas)
-    ahead = {other.spec.node_name for other in pods} & step.ahead().nodes
-    nodes = map(step.outside.nodes.named, sorted(ahead if step.action.phase is Phase.DRAIN else ()))
-    targets = frozenset(node.name for node in nodes if node and not node.is_excluded)
+    targets = frozenset(() if one_by_one else _targets_ahead(step, pod, pods))
     return Workload(name, replicas, pods, room, shortfall, one_by_one, targets)
+
+
+def _targets_ahead(step: Step, pod: Pod, siblings: Iterable[Pod]) -> list[str]:
+    """No target counts on a pod that gets no traffic, and one may be waiting for it to move."""
+    ahead = {other.spec.node_name for other in siblings} & step.ahead().nodes
+    balancers = step.balancers() if ahead and step.action.phase is Phase.DRAIN else ()
+    local = (b.id for b in balancers if b.local_service and b.local_service.selects(pod))
+    readings = step.outside.balancers.read(local).values()
+    is_target = any(Health.HEALTHY in each.healths(*step.ahead().instances) for each in readings)
+    nodes = map(step.outside.nodes.named, sorted(ahead if is_target else ()))
+    return [node.name for node in nodes if node and not node.is_excluded]
 
 
 def room_for(step: Step, pod: Pod, replicas: int) -> Room:

@@ -206,13 +206,8 @@ def _is_last_of_workload(pod: Pod, context: DrainContext) -> Verdict | None:
     workload = facts.workloads.get(pod.uid)
     if workload is None or pods.waives_keep_last(pod):
         return None
-    ahead = [other for other in workload.pods if other.spec.node_name in facts.ahead.nodes]
-    gone = {*action.drain.asked, *facts.asked}
-    # No target counts on a pod that gets no traffic, and one may be waiting for it to move.
-    is_local = any(service.is_local and service.selects(pod) for service in facts.services)
-    may_wait_for_it = is_local and action.phase is Phase.DRAIN and not workload.moves_one_by_one
-    staying = workload.targets_ahead if may_wait_for_it else ()
-    gone |= {other.uid for other in ahead if other.spec.node_name not in staying}
+    ahead, gone = facts.ahead.nodes - workload.targets_ahead, {*action.drain.asked, *facts.asked}
+    gone |= {other.uid for other in workload.pods if other.spec.node_name in ahead}
     gone |= {v.pod.uid for v in context.earlier if v.disposition is Disposition.GOES}
     case = replacement.Case(pod, workload, facts.ahead.nodes, context)
     if replacement.is_last(pod, workload, gone, facts.address_readings):

@@ -57,7 +57,7 @@ class Workload:
     room: Room = Room.THERE
     shortfall: Shortfall = Shortfall()
     moves_one_by_one: bool = False  # its pods are members with no budget, and all are listed
-    targets_ahead: frozenset[str] = frozenset()  # its nodes ahead that have yet to be deregistered
+    targets_ahead: frozenset[str] = frozenset()  # its nodes ahead that may wait for it to move
     unread_until: float = 0  # if set, only the nodes were read, since it is waiting for one
 
 
