@@ -33,7 +33,7 @@ class Verdict:
     reason: str = ""
     blocked: bool = False  # time alone will not end its wait
     leaves_gap: bool = False  # it goes although no other pod serves
-    is_single: bool = False  # it is its workload's only replica, so it goes once a node is there
+    may_go_soon: bool = False  # it is held only until a node is there, or a webhook moves it
     no_node_until: float | None = None  # it is held till then only in the hope of a node
 
 

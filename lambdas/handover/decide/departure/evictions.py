@@ -138,8 +138,8 @@ def may_overtake(pod: Pod, verdicts: Sequence[Verdict]) -> bool:
     """
     before = _still_before(pod, verdicts)
     is_by_priority = pod.is_critical and order.chosen(pod) is None
-    may_go = (v.pod.surged_from or v.is_single or v.reason == lingering(str(v.pod)) for v in before)
-    return is_by_priority and all(v.disposition in STALLED for v in before) and not any(may_go)
+    stuck = (v.disposition in STALLED and not (v.may_go_soon or v.pod.surged_from) for v in before)
+    return is_by_priority and all(stuck)
 
 
 def _still_before(pod: Pod, verdicts: Sequence[Verdict]) -> list[Verdict]:
@@ -158,7 +158,10 @@ def _takes_local_traffic(pod: Pod, context: DrainContext) -> Verdict | None:
     return None
 
 
-def _was_refused(pod: Pod, context: DrainContext) -> Verdict | None:
+def _was_asked(pod: Pod, context: DrainContext) -> Verdict | None:
+    """A webhook can also accept an eviction, and move the pod in its own time. Ask once a step."""
+    if pod.uid in context.facts.asked:
+        return Verdict(pod, Disposition.HELD, lingering(str(pod)), blocked=True, may_go_soon=True)
     if not (refusal := context.facts.refusals.get(pod.uid)):
         return None
     # Its budget cannot recover while the Node exists. Whoever retains nodes wants this one too.
@@ -167,13 +170,6 @@ def _was_refused(pod: Pod, context: DrainContext) -> Verdict | None:
     if is_lost and context.settings.on_drain_timeout != "retain":
         return _left_behind(pod, "it is down already, on a node whose kubelet is dead")
     return Verdict(pod, Disposition.HELD, refusal, blocked=True)
-
-
-def _was_asked(pod: Pod, context: DrainContext) -> Verdict | None:
-    """A webhook can accept an eviction and move the pod in its own time. Ask once a step."""
-    if pod.uid in context.facts.asked:
-        return Verdict(pod, Disposition.HELD, lingering(str(pod)), blocked=True)
-    return None
 
 
 def lingering(pod: str) -> str:
@@ -228,7 +224,7 @@ def _is_last_of_workload(pod: Pod, context: DrainContext) -> Verdict | None:
     lacks_node = workload.room is Room.NONE and outlook.until < replacement.EXPECTED
     until = outlook.until if lacks_node else None
     held = Verdict(pod, Disposition.HELD, reason, outlook.is_blocked, no_node_until=until)
-    return replace(held, is_single=workload.replicas <= 1)
+    return replace(held, may_go_soon=workload.replicas <= 1)
 
 
 def _does_not_come_back(pod: Pod, context: DrainContext) -> Verdict | None:
@@ -251,7 +247,6 @@ FILTERS = (
     _awaits_its_turn,
     _takes_local_traffic,
     # Can it go?
-    _was_refused,
     _was_asked,
     _is_unread,
     _has_failing_sibling,
