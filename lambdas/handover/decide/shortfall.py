@@ -101,8 +101,8 @@ def review_workload(
         return None
     # A pod that still serves is in no doubt, unless it is the first of its kind to move.
     return _open(awaited, None).but(
-        # Its other pods must not wait for the rest. A refresh keeps its count until it ends.
-        before=awaited.before if awaited.is_on_record else min(awaited.before, len(serving)),
+        # Its other pods must not wait for the rest. In a refresh those may yet reach a new node.
+        before=min(awaited.before, len(serving) + len(unready) * awaited.is_on_record),
         reason=f"{awaited} has yet to leave node {around.node}",
         holds_refresh=not (has_moved or around.targets_are_draining),
     )
