@@ -15,14 +15,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from handover.decide.effects import CheckOldNodes, Hold, ObjectToRefresh, remember
+from handover.decide.effects import CheckOldNodes, Hold, RepeatStop, remember
 from handover.decide.launch import gate
 from handover.decide.timing import Timing
 from handover.decide.verdicts import Again, Decision, Next, Wait, do
 from handover.model.action import Action, Phase
 from handover.model.groups import Group, Machine, Refresh
 from handover.model.recovery import Recovery
-from handover.model.refreshes import KEEP_OUT_SECONDS, STOPS, Course, Ground, RefreshRecord, Ruling
+from handover.model.refreshes import KEEP_OUT_SECONDS, STOPS, Course, RefreshRecord, Ruling
 
 # An instance that was still in service this long after a launch began is not why it was launched.
 SAME_BATCH_SECONDS = 30
@@ -71,8 +71,7 @@ def _wait(ruling: Ruling, timing: Timing) -> Decision | None:
     if now < ruling.at + timing.durations.for_controller:
         return do(then=Wait(reason))
     # The call to stop it has failed, and whoever objected may have no cause to try again.
-    again = ObjectToRefresh(Ground.STUCK_DRAIN, ruling.why)
-    return do(again, then=Wait(reason, until=now + timing.durations.for_controller))
+    return do(RepeatStop(), then=Wait(reason, until=now + timing.durations.for_controller))
 
 
 def obstacles(

@@ -33,11 +33,16 @@ def object_to(step: Step, ground: Ground, why: str) -> None:
         # The table's own outage is the objection.
         unstored = RefreshRecord(group=step.action.group, id=refresh.id, objections=(objection,))
         record = _ruled(step, refresh, unstored)
-    is_stopped = record.stop and refresh.is_running and _carry_out(step, refresh, record.stop)
+    is_stopped = _carry_out(step, refresh, record.stop)
     # All groups share that alarm, so it is raised only where Handover may not stop the refresh.
     is_heard = ground.is_of_new_nodes or (ground.blames_image and not record.is_way_back)
     if refresh.names_rollback_alarm and refresh.is_running and is_heard and not is_stopped:
         Reporter(step).measure(Metric.BAD_REFRESH)
+
+
+def repeat_stop(step: Step) -> None:
+    if refresh := _refresh_of(step, read_since=step.now):
+        _carry_out(step, refresh, note(step, refresh, lambda record: record).stop)
 
 
 def note_passed_launch(step: Step) -> None:
@@ -70,8 +75,10 @@ def _ruled(step: Step, refresh: Refresh, record: RefreshRecord) -> RefreshRecord
     return record.but(stop=ruling) if refresh.is_running and ruling.course in STOPS else record
 
 
-def _carry_out(step: Step, refresh: Refresh, ruling: Ruling) -> bool:
-    """False if Handover is not allowed to. The ruling then goes on holding the launches."""
+def _carry_out(step: Step, refresh: Refresh, ruling: Ruling | None) -> bool:
+    """Whether it did. If Handover is not allowed to, the ruling goes on holding the launches."""
+    if not (ruling and refresh.is_running):
+        return False
     autoscaling, group = step.outside.autoscaling, step.action.group
     try:
         is_undone = ruling.course is Course.ROLL_BACK and autoscaling.roll_back_refresh(group)
