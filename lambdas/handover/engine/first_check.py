@@ -38,8 +38,8 @@ def take_round(step: Step) -> None:
     check, found = _round(step, refresh, record.first_check.through)
     found = [each for each in found if each[1].kind in NEVER_BROKEN or not record.is_way_back]
     if lasting := [loss for _, loss in found]:
-        why = joined([str(loss) for loss in lasting])
-        Reporter(step).raise_alarm(Kind.LOSS_AHEAD, why, found[0][0])
+        why, old = joined([str(loss) for loss in lasting]), found[0][0]
+        Reporter(step).raise_alarm(Kind.LOSS_AHEAD, why, instance_id=old.instance_id, node=old.name)
         refresh_owner.object_to(step, Ground.LASTING_LOSS, why)
     elif check.trouble and step.now > refresh.started_at + OUTAGE_IN_REFRESH_SECONDS:
         why = f"the old nodes cannot be checked for what they would lose: {check.trouble}"

@@ -220,8 +220,8 @@ class _Check:
         record = state.save_recovery(record)
         verdict = recovery.verdict(record, step.settings, step.now)
         if verdict and not recovery.awaits_other_verdict(record, step.awaited(), step.timing):
-            if record.refresh_id:
-                Reporter(step).raise_alarm(Kind.RECOVERY_OVERDUE, verdict[1])
+            if refresh_id := record.refresh_id:
+                Reporter(step).raise_alarm(Kind.RECOVERY_OVERDUE, verdict[1], refresh_id=refresh_id)
                 refresh_owner.object_to(step, *verdict)
             else:
                 Reporter(step).log(logging.ERROR, f"overdue: {verdict[1]}", reason=verdict[1])

@@ -83,7 +83,7 @@ def _carry_out(step: Step, refresh: Refresh, ruling: Ruling | None) -> bool:
     try:
         is_undone = ruling.course is Course.ROLL_BACK and autoscaling.roll_back_refresh(group)
         if is_undone or autoscaling.stop_refresh(group, refresh.id):
-            Reporter(step).raise_alarm(Kind.REFRESH_STOPPED, ruling.why)
+            Reporter(step).raise_alarm(Kind.REFRESH_STOPPED, ruling.why, refresh_id=refresh.id)
     except Unavailable as error:
         if not error.code.startswith("AccessDenied"):
             raise

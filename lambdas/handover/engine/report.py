@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from typing import Any
 
 from handover.decide.departure import marks, obstacles
 from handover.decide.verdicts import Wait
@@ -101,12 +102,12 @@ class Reporter:
             return [replace(obstacle, holder=budget) for budget in self.step.budgets_of(pod)]
         return [obstacle]
 
-    def raise_alarm(self, kind: Kind, why: str, node: Node | None = None) -> None:
-        """With a node, it is about that one, and not about the launch that has checked it."""
+    def raise_alarm(self, kind: Kind, why: str, **about: str) -> None:
+        """`about` are fields of its notification, such as its refresh or another node."""
         metric, level, heading = ALARMS[kind]
         self.log(level, heading + why, reason=why)
         self.measure(metric)
-        self._notify(kind, why, node)
+        self._notify(kind, why, **about)
 
     def ended(self, outcome: Outcome) -> None:
         action, reason = self.step.action, self.step.action.reason
@@ -130,11 +131,11 @@ class Reporter:
                 node = Node(name=action.node, uid=action.node)
                 outside.cluster.post_event(node, reason, brief(text), step.now, kind=kind)
 
-    def _notify(self, kind: Kind, why: str, other: Node | None = None) -> None:
+    def _notify(self, kind: Kind, why: str, **about: Any) -> None:
         """Failing to store a notification is no error, since an alarm says the same."""
         step, outside, action = self.step, self.step.outside, self.step.action
         if outside.topic and not step.is_rehearsal:
             own = action.instance_id, action.node or action.instance_id
-            about = action.group, *((other.instance_id, other.name) if other else own)
+            notification = Notification(kind, action.group, *own, brief(why), step.now)
             with suppress(Unavailable, OutOfTime), step.in_time():
-                outside.state.post(Notification(kind, *about, brief(why), step.now))
+                outside.state.post(replace(notification, **about))

@@ -9,17 +9,15 @@ may raise no hook. Busy groups are asked about every minute, and the others take
 
 import json
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from handover.aws.autoscaling import as_refresh
 from handover.decide import digest
 from handover.decide.refresh_end import Ended, announcement
-from handover.errors import Unavailable
 from handover.model.action import Action
 from handover.model.groups import REFRESHING, Group
-from handover.model.notifications import Kind, Notification
+from handover.model.notifications import Notification
 from handover.model.recovery import Recovery
 from handover.model.refreshes import Following
 from handover.outside import Outside
@@ -38,7 +36,7 @@ def send(outside: Outside) -> None:
     place = digest.Place(outside.settings.cluster_name, wiring.account, wiring.region)
     sent_at = digest.remembered(state.sent.get("told") or {}, now)
     for lot in digest.due(unsent, sent_at, now):
-        matters = digest.by_matter(_with_refresh(outside, item) for item in lot)
+        matters = digest.by_matter(lot)
         fresh = [alike for key, alike in matters.items() if key not in sent_at]
         for some in digest.in_messages(fresh):
             text, labels = json.dumps(digest.message(some, place)), digest.attributes(some, place)
@@ -47,22 +45,6 @@ def send(outside: Outside) -> None:
             state.sent.put("told", sent_at)
         for notification in lot:
             state.outbox.delete(notification.key)
-
-
-def _with_refresh(outside: Outside, notification: Notification) -> Notification:
-    """A worker names only its instance. With the id, a stop and its end are one matter."""
-    if notification.refresh_id:
-        return notification
-    with suppress(Unavailable):  # The news matters more than the id.
-        if notification.kind == Kind.RECOVERY_OVERDUE:
-            recovery = outside.state.recoveries.get(notification.instance_id)
-            return replace(notification, refresh_id=(recovery and recovery.refresh_id) or "")
-        if notification.kind == Kind.REFRESH_STOPPED:
-            refresh = outside.groups.latest_refresh(notification.group)
-            while refresh and refresh.started_at > notification.at:
-                refresh = refresh.previous
-            return replace(notification, refresh_id=refresh.id if refresh else "")
-    return notification
 
 
 @dataclass
