@@ -264,3 +264,16 @@ def test_a_pod_whose_target_elb_has_yet_to_show_is_deregistered_all_the_same():
     world.settle()
 
     assert deregistrations(world, group)
+
+
+@pytest.mark.parametrize("is_marked", [False, True], ids=["deregistered", "marked"])
+def test_a_pod_returns_to_its_traffic_if_its_only_sibling_fails_meanwhile(is_marked):
+    world, group = behind_ip_targets(app := api(2), kind="nlb", lag=120)
+    pod = first_pod(world)
+    leave(world, "api")
+    world.run_until(lambda: not ready(pod) if is_marked else is_out(world, group, pod))
+    app.fails, app.fails_once_ready = lambda other: other is not pod, True
+    world.run(240)
+
+    assert not deleting(pod)
+    assert world.healthy_in(group) == {address_of(pod)}

@@ -116,7 +116,7 @@ class Evict:
     pod: Pod
     at_once: bool = False  # no other pod could take its requests, so a cut-off would only delay
     if_unchanged: bool = False  # the kubelet may have made it Ready since it was read
-    counts_on: Pod | None = None  # the only other pod that serves, which is read once more first
+    is_one_of_two: bool = False  # that serve, so its siblings are read once more first
     grace_seconds: int | None = None  # if set, it is deleted instead, whatever its budget says
 
     def __str__(self) -> str:

@@ -50,7 +50,7 @@ def has_served(pod: Pod) -> bool:
 def as_replica(pod: Pod, settings: Settings, now: float) -> Replica:
     started_at = pod.started_at or pod.created_at
     known = pod.name, pod.spec.node_name, " ".join(pod.addresses), pod.revision, pod.created_at
-    marked_at = pod.unready_since if pods.is_ready_but_for_mark(pod) and not pod.is_ready else 0
+    marked_at = pod.unready_since if pods.is_marked_unready(pod) else 0
     # A surged pod only stands in for its replacement.
     if pod.deletion_due or pod.surged_from or marked_at:
         return Replica(*known, pod.deletion_due or marked_at, is_stopping=True)

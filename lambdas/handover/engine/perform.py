@@ -12,6 +12,7 @@ from handover.decide.verdicts import Finish
 from handover.engine import first_check, refresh_owner
 from handover.engine.report import Reporter
 from handover.errors import Conflict, RateLimited, Refused, Unavailable, try_all
+from handover.kube.workloads import serves_elsewhere
 from handover.model.action import Action, Outcome, Transition
 from handover.model.action_parts import CutOff
 from handover.model.controllers import DisruptionBudget
@@ -71,6 +72,7 @@ class Live:
 
     def _write(self, effect: effects.Write) -> str | None:
         step, outside, action = self.step, self.step.outside, self.step.action
+        cluster = outside.cluster
         step.forget_what_is_changed_by(effect)
         match effect:
             case effects.Share(value):
@@ -93,7 +95,7 @@ class Live:
             case effects.Warn(text):
                 Reporter(step).warned(text)
             case effects.PatchNode(node, patch):
-                outside.cluster.patch("nodes", node, patch)
+                cluster.patch("nodes", node, patch)
             case effects.Register(balancer, since):
                 outside.registrations.ensure(balancer.id, action.group, action.instance_id, since)
             case effects.Deregister(balancer_id, ports):
@@ -109,14 +111,14 @@ class Live:
                     outside.state.release_disruption(cut_off.budget, cut_off.pod)
             case effects.Evict(pod):
                 if effect.grace_seconds is not None:
-                    return outside.cluster.delete(pod, effect.grace_seconds)
-                if effect.counts_on and not outside.cluster.still_serves(effect.counts_on):
-                    raise Conflict(f"{effect.counts_on} changed since it was read")
-                return outside.cluster.evict(pod, if_unchanged=effect.if_unchanged)
+                    return cluster.delete(pod, effect.grace_seconds)
+                if effect.is_one_of_two and not serves_elsewhere(cluster, pod, step.gone_nodes):
+                    raise Conflict(f"the siblings of {pod} changed since they were read")
+                return cluster.evict(pod, if_unchanged=effect.if_unchanged)
             case effects.Surge(pod):
-                outside.cluster.surge(pod)
+                cluster.surge(pod)
             case effects.MarkUnready(pod):
-                outside.cluster.mark_unready(pod, step.now)
+                cluster.mark_unready(pod, step.now)
             case _:
                 assert_never(effect)
         return None

@@ -114,11 +114,6 @@ class Cluster:
     def pods_on(self, node: Node | str) -> tuple[Pod, ...]:
         return tuple(self.pods(fields=f"spec.nodeName={node}"))
 
-    def still_serves(self, pod: Pod) -> bool:
-        """Handover may list pods, and not get them."""
-        fields = f"metadata.name={pod.name},spec.nodeName={pod.spec.node_name}"
-        return any(found.is_serving for found in self.pods(pod.namespace, fields=fields))
-
     def services(self) -> tuple[Service, ...]:
         return tuple(self.each(Service, "services"))
 

@@ -105,6 +105,12 @@ def _selector_from_labels(pod: Pod) -> Selector:
     return Selector(match_expressions=rules)
 
 
+def serves_elsewhere(cluster: Cluster, pod: Pod, leaving: set[str]) -> bool:
+    listed = cluster.pods(pod.namespace, selector_of(cluster, pod), RUNNING, SMALL_PAGE)
+    own = (other for other in listed if lineage(other) == lineage(pod))
+    return any(other.is_serving and other.spec.node_name not in leaving for other in own)
+
+
 def sample(pods: Iterable[Pod], leaving: set[str], enough: float = ENOUGH_SIBLINGS) -> list[Pod]:
     """All of them, or enough that serve on nodes which are not `leaving`."""
     taken, staying = [], 0

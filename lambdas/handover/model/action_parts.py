@@ -83,6 +83,7 @@ class CutOff(Stored):
     addresses: tuple[Address, ...] = ()
     seconds: float = 0  # to wait after their deregistration
     turns_unready: bool = False
+    is_one_of_two: bool = False  # that served, so this is called off if the other fails
     stays: bool = False  # it goes down with its node
     asked_at: dict[str, float] = {}  # when it was last deregistered, by target group
     due_at: float = 0  # of its next step

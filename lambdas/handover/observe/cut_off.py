@@ -25,7 +25,15 @@ def progress(step: Step) -> Progress:
     with suppress(Unavailable, RateLimited):
         readings = step.outside.balancers.read_some(groups, len(groups), since=0)
     pods = {pod.uid: pod for pod in step.listed_pods}
-    return Progress(pods, readings, frozenset({*step.refusals, *step.asked}), not step.without_aws)
+    due = (pods.get(c.pod) for c in cut_offs if c.is_one_of_two and step.now >= c.due_at)
+    last = (pod.uid for pod in due if pod and _has_become_last(step, pod))
+    staying = frozenset({*step.refusals, *step.asked, *last})
+    return Progress(pods, readings, staying, not step.without_aws)
+
+
+def _has_become_last(step: Step, pod: Pod) -> bool:
+    can_stay = not (pod.is_deleting or step.action.is_hurried)
+    return can_stay and not workloads.serves_elsewhere(step.outside.cluster, pod, step.gone_nodes)
 
 
 def traffic(step: Step, pods: list[Pod]) -> list[Traffic]:

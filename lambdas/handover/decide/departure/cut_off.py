@@ -58,7 +58,7 @@ class Traffic:
 class Progress:
     pods: Mapping[str, Pod]  # as the cluster has them, by UID
     readings: Mapping[str, Reading] = field(default_factory=dict)
-    turned_down: frozenset[str] = frozenset()  # UIDs of the pods that an eviction has not stopped
+    turned_down: frozenset[str] = frozenset()  # UIDs of the pods that have to stay after all
     has_aws: bool = True
 
 
@@ -77,8 +77,13 @@ def would_stop(decision: Decision, timing: Timing) -> list[Pod]:
 
 
 def before_evictions(decision: Decision, traffic: list[Traffic], settings: Settings) -> Decision:
-    begun = {t.pod.uid: BeginCutOff(t.pod, plan) for t in traffic if (plan := _plan(t, settings))}
-    effects = (begun.get(e.pod.uid, e) if isinstance(e, Evict) else e for e in decision.effects)
+    plans = {each.pod.uid: _plan(each, settings) for each in traffic}
+    effects = (
+        BeginCutOff(effect.pod, plan.but(is_one_of_two=effect.is_one_of_two))
+        if isinstance(effect, Evict) and (plan := plans.get(effect.pod.uid))
+        else effect
+        for effect in decision.effects
+    )
     return replace(decision, effects=tuple(effects))
 
 

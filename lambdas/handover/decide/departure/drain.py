@@ -35,10 +35,9 @@ def move_pods(facts: PodsOnNode, timing: Timing) -> Decision:
     can_surge = facts.can_surge - facts.asked
     surges = surging((v.pod for v in held if v.pod.uid in can_surge), action, timing.now)
     effects: list[Effect] = [*map(Warn, filter(None, texts)), noted, *surges]
-    effects += (
-        replace(removal(v.pod, timing), at_once=v.leaves_gap, counts_on=facts.only_sibling(v.pod))
-        for v in going
-    )
+    for verdict in going:
+        evict, is_one_of_two = removal(verdict.pod, timing), facts.is_one_of_two(verdict.pod)
+        effects.append(replace(evict, at_once=verdict.leaves_gap, is_one_of_two=is_one_of_two))
     then = Again() if going or surges or unread else _wait(verdicts, facts, timing) or Next()
     if isinstance(then, Next) and facts.node and action.phase is Phase.DRAIN:
         effects.append(remember(pods_left_behind=len(left)))

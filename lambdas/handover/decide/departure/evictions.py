@@ -41,14 +41,11 @@ class PodsOnNode:
     def can_surge(self) -> set[str]:
         return {uid for uid, obstacle in self.surge_obstacles.items() if obstacle is None}
 
-    def only_sibling(self, pod: Pod) -> Pod | None:
-        """The one pod of its workload that serves on a node which it can count on, if just one."""
+    def is_one_of_two(self, pod: Pod) -> bool:
+        """Just one other pod of its workload serves on a node which it can count on."""
         gone, workload = {pod.spec.node_name, *self.ahead.nodes}, self.workloads.get(pod.uid)
         listed = workload.pods if workload else ()
-        staying = [
-            other for other in listed if other.is_serving and other.spec.node_name not in gone
-        ]
-        return staying[0] if len(staying) == 1 else None
+        return sum(other.is_serving and other.spec.node_name not in gone for other in listed) == 1
 
 
 @dataclass(frozen=True)
@@ -176,6 +173,16 @@ def lingering(pod: str) -> str:
     return f"waiting for pod {pod}, whose eviction was accepted, to stop"
 
 
+def _is_still_marked(pod: Pod, context: DrainContext) -> Verdict | None:
+    """Its cut-off was called off. As an unready pod it would go, although it may be the last."""
+    is_recent = context.now < pod.unready_since + context.durations.for_controller
+    if pods.is_marked_unready(pod) and is_recent and not context.action.is_hurried:
+        return Verdict(
+            pod, Disposition.HELD, f"waiting for pod {pod} to be Ready", may_go_soon=True
+        )
+    return None
+
+
 def _is_unread(pod: Pod, context: DrainContext) -> Verdict | None:
     if pod.uid in context.facts.unread and not context.action.is_forced:
         return Verdict(pod, Disposition.UNREAD, "its siblings are yet to be read")
@@ -248,6 +255,7 @@ FILTERS = (
     _takes_local_traffic,
     # Can it go?
     _was_asked,
+    _is_still_marked,
     _is_unread,
     _has_failing_sibling,
     _is_last_of_workload,

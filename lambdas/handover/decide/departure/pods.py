@@ -73,9 +73,13 @@ def was_ready(unready: Pod) -> bool:
     return unready.unready_since > started_at + FIRST_STATUS_SECONDS
 
 
+def is_marked_unready(pod: Pod) -> bool:
+    """A pod that a departure has marked is in good health, and about to be replaced."""
+    return not pod.is_ready and pod.condition("Ready").reason == names.CUT_OFF_REASON
+
+
 def is_ready_but_for_mark(pod: Pod) -> bool:
-    """A pod that a departure has marked unready is in good health, and about to be replaced."""
-    return pod.is_ready or pod.condition("Ready").reason == names.CUT_OFF_REASON
+    return pod.is_ready or is_marked_unready(pod)
 
 
 def waives_finishing(pod: Pod) -> bool:
