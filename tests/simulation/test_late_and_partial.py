@@ -2,6 +2,7 @@
 
 import pytest
 
+from handover.model.notice import Task
 from handover.names import LAUNCH_HOOK
 from handover_lab.aws.basics import Unknowns
 from tests.simulation.batches import CALMING_SECONDS, GOOD_IMAGES, OWN_FAULTS, BatchCase, Run
@@ -163,3 +164,19 @@ def test_a_rollback_moves_no_stuck_pod_to_a_bad_node_that_is_still_launching():
     bad = (m for m in world.group.members.values() if m.version == "2" and m.counts)
 
     assert all(world.node_of(member.id)["spec"].get("unschedulable") for member in bad)
+
+
+def test_no_launch_is_let_in_while_the_checks_on_the_new_nodes_are_lost():
+    run = Run(BatchCase("late crash", nodes=9))
+    world, deliveries = run.world, run.world.queues.deliveries
+    recoveries = world._sweeper.services.state.recoveries
+    world.run_until(lambda: any(r.watches and not r.awaited for r in recoveries.all().values()))
+    (watcher,) = (key for key, recovery in recoveries.all().items() if recovery.watches)
+    world.queues.deliveries = lambda body: (
+        [] if Task.RECOVERY_CHECK in body and watcher in body else deliveries(body)
+    )
+    world.run(60)
+    good = run.good()
+    world.run(240)
+
+    assert len(good - run.good()) <= run.batch

@@ -107,6 +107,8 @@ def obstacles(
     unbegun = (each for each in leaving if each not in counted and each not in same_batch)
     usual = [awaited.why for awaited in missing if not awaited.is_short]
     usual += (f"instance {instance_id} has yet to begin its drain" for instance_id in unbegun)
+    if any(each.watches and each.due_at < lost_by for each in own):
+        usual.append("the check for pods that fail on the new nodes is late")
     # Each launch of a batch would store this list at every step. The recoveries have all of it.
     if len(set(usual)) > MOST_USUAL_WAITS:
         usual = ["the pods and targets of the nodes that left before are still moving"]
