@@ -277,3 +277,19 @@ def test_a_pod_returns_to_its_traffic_if_its_only_sibling_fails_meanwhile(is_mar
 
     assert not deleting(pod)
     assert world.healthy_in(group) == {address_of(pod)}
+
+
+def test_a_last_pod_with_nowhere_to_go_leaves_its_traffic_while_one_ahead_still_serves():
+    world = behind_a_service(api(2), nodes=2, tick=2)
+    ahead, behind = world.hosts_of("api")
+    world.cluster.serving("api")[0]["metadata"]["annotations"] = {
+        "karpenter.sh/do-not-disrupt": "true"
+    }
+    last = world.cluster.serving("api")[1]
+    world.terminate(ahead)
+    world.run_until(lambda: world.action(ahead) and world.action(ahead).drain.is_counted)
+    world.terminate(behind)
+    world.run_until(lambda: deleting(last))
+
+    assert world.hosts_of("api") == [ahead]
+    assert not ready(last)

@@ -32,7 +32,7 @@ class Verdict:
     disposition: Disposition
     reason: str = ""
     blocked: bool = False  # time alone will not end its wait
-    leaves_gap: bool = False  # it goes although no other pod serves
+    leaves_gap: bool = False  # it goes although no other node has a pod that serves
     may_go_soon: bool = False  # it is held only until a node is there, or a webhook moves it
     no_node_until: float | None = None  # it is held till then only in the hope of a node
 

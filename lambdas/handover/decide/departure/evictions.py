@@ -221,7 +221,8 @@ def _is_last_of_workload(pod: Pod, context: DrainContext) -> Verdict | None:
             gap = f"{workload.name} will have no Ready pod while {pod} moves"
             if obstacle := facts.surge_obstacles.get(pod.uid):
                 gap += f", and cannot surge: {obstacle}"
-            return Verdict(pod, Disposition.GOES, gap, leaves_gap=True)
+            hosts = {other.spec.node_name for other in workload.pods if other.is_serving}
+            return Verdict(pod, Disposition.GOES, gap, leaves_gap=hosts <= {pod.spec.node_name})
     else:
         takes_turns = workload.moves_one_by_one and pod.is_serving and not action.is_hurried
         awaited = "the other members"
