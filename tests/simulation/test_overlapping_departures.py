@@ -175,3 +175,17 @@ def test_a_pod_stays_if_its_only_sibling_fails_while_the_step_evicts_others():
 
     assert world.cluster.evictions
     assert not deleting(last)
+
+
+def test_a_held_drain_keeps_its_last_pod_after_the_count_of_a_scale_in_has_expired():
+    world = World(4, apps=[api := App("api", 2)], tick=10, drain_timeout_seconds=600)
+    first, second = spread(world, api)
+    last = world.cluster.serving("api")[1]
+    api.fails = lambda pod: pod is not last and Failure.READINESS
+    world.terminate(first)
+    world.run_until(lambda: world.hosts_of("api") == [second])
+    world.terminate(second)
+    world.tick_seconds = 30
+    world.run(2 * 3600)
+
+    assert not deleting(last)

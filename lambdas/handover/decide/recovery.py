@@ -93,7 +93,7 @@ def with_pods_taken(
 
     If a pod crashes meanwhile, the workload is short before any check has said so.
     """
-    others = (a for r, a in every if r.is_followed and not (a.is_short and r.group == group))
+    others = (a for r, a in every if not (a.is_short and r.group == group))
     most = {a.workload: a.before for a in sorted(others, key=lambda a: a.before) if not a.balancer}
     return [
         each.but(before=before, is_short=each.is_crashing, reason=f"{each} is missing pods")

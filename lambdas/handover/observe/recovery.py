@@ -39,7 +39,7 @@ class Listed(NamedTuple):
 def counting(step: Step) -> Recovery | None:
     """Counts in short rounds, each of which is stored. None once the count is complete."""
     if step.action.drain.is_counted:
-        return None
+        return _count_to_keep(step)
     record = _own_recovery(step)
     if step.action.is_hurried or step.node is None:
         return record.but(is_counted=True)
@@ -56,10 +56,18 @@ def counting(step: Step) -> Recovery | None:
         if len(counted) == len(record.awaited):
             raise
         return record.but(awaited=tuple(counted), is_counted=False)
-    counted = recovery.with_pods_taken(counted, record.group, step.awaited(afresh=True))
+    counted = recovery.with_pods_taken(counted, record.group, _current_counts(step))
     listed = {awaited.balancer for awaited in record.awaited}
     counted += [awaited for awaited in _count_targets(step) if awaited.balancer not in listed]
     return record.but(awaited=tuple(counted), is_counted=True)
+
+
+def _count_to_keep(step: Step) -> Recovery | None:
+    """The count of a scale-in is kept only for a while, but a drain that is held still needs it."""
+    is_held = step.now > step.action.started_at + step.settings.drain_timeout_seconds
+    own = step.own_recovery() if is_held else None
+    until = step.timing.outlasting_any_hook
+    return own if own and not own.is_followed and own.expires_at < until else None
 
 
 def shortfall(step: Step, pod: Pod, siblings: Iterable[Pod], replicas: int) -> Shortfall:
@@ -84,10 +92,13 @@ def shortfall(step: Step, pod: Pod, siblings: Iterable[Pod], replicas: int) -> S
 
 def most_counted(step: Step, key: WorkloadKey) -> int:
     """The most Ready pods that a departure has seen the workload with."""
-    # Nobody learns whether the operator still wants what a scale-in took.
+    return max((a.before for _, a in _current_counts(step) if a.workload == key), default=0)
+
+
+def _current_counts(step: Step) -> Iterator[tuple[Recovery, Awaited]]:
+    """Nobody learns whether an operator still wants what a scale-in took, so that soon lapses."""
     since = step.now - step.durations.for_autoscaler
-    recent = (a for r, a in step.awaited(afresh=True) if r.is_followed or r.began_at > since)
-    return max((awaited.before for awaited in recent if awaited.workload == key), default=0)
+    return ((r, a) for r, a in step.awaited(afresh=True) if r.is_followed or r.began_at > since)
 
 
 def unrecovered_balancers(step: Step) -> frozenset[str]:
