@@ -293,3 +293,15 @@ def test_a_last_pod_with_nowhere_to_go_leaves_its_traffic_while_one_ahead_still_
 
     assert world.hosts_of("api") == [ahead]
     assert not ready(last)
+
+
+def test_a_cut_off_that_is_called_off_registers_no_address_that_it_never_took_out():
+    world, _ = behind_ip_targets(app := api(2))
+    pod = first_pod(world)
+    world.mishap_for = lambda what: Mishap.FAIL if "DeregisterTargets" in what else None
+    leaving = leave(world, "api")
+    world.run_until(lambda: world.action(leaving).drain.cut_offs)
+    app.fails, app.fails_once_ready = lambda other: other is not pod, True
+    world.run(30)
+
+    assert not any(operation == "RegisterTargets" for _, _, operation, _ in world.calls)

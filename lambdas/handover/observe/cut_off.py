@@ -25,7 +25,9 @@ def progress(step: Step) -> Progress:
     with suppress(Unavailable, RateLimited):
         readings = step.outside.balancers.read_some(groups, len(groups), since=0)
     pods = {pod.uid: pod for pod in step.listed_pods}
-    due = (pods.get(c.pod) for c in cut_offs if c.is_one_of_two and step.now >= c.due_at)
+    # Until its addresses are known to be out, nobody could tell whether to register them again.
+    paired = (c for c in cut_offs if c.is_one_of_two and (c.asked_at or not c.addresses))
+    due = (pods.get(each.pod) for each in paired if step.now >= each.due_at)
     last = (pod.uid for pod in due if pod and _has_become_last(step, pod))
     staying = frozenset({*step.refusals, *step.asked, *last})
     return Progress(pods, readings, staying, not step.without_aws)
