@@ -14,6 +14,7 @@ from tests.decide.builders import (
     balancer,
     pod,
     reading,
+    remembered,
     settings,
     table,
     termination,
@@ -196,7 +197,14 @@ def test_a_refused_eviction_calls_it_off():
         facts, Timing(termination(cut_offs=(DEREGISTERED,)), settings(), 1023)
     )
 
-    assert decision.effects == (EndCutOff(DEREGISTERED, is_called_off=True),)
+    assert decision.effects[1:] == (EndCutOff(DEREGISTERED, is_called_off=True),)
+    assert remembered(decision) == {"cut_offs": (DEREGISTERED.but(is_called_off=True),)}
+
+
+def test_it_stays_called_off_if_a_worker_dies_after_it_has_released_the_budget():
+    stored = DEREGISTERED.but(is_called_off=True)
+
+    assert carry_on(stored, 1100).effects[-1] == EndCutOff(stored, is_called_off=True)
 
 
 def test_the_drain_ends_only_once_a_daemon_sets_pod_has_left_its_traffic():

@@ -25,6 +25,7 @@ from handover.decide.effects import (
     Evict,
     MarkUnready,
     Warn,
+    remember,
 )
 from handover.decide.timing import Timing
 from handover.decide.verdicts import Again, Decision, Finish, Next, Wait, do
@@ -141,11 +142,13 @@ def carry_on(facts: Progress, timing: Timing) -> Decision | None:
     addresses, served = defaultdict[str, list[Address]](list), set[str]()
     # Whatever is left of its wait, a pod needs a moment to stop before Spot takes its node.
     is_pressed = now >= timing.last_seconds - 2 * timing.durations.poll
-    for cut_off in action.drain.cut_offs:
+    for cut_off in (every := action.drain.cut_offs):
         pod = facts.pods.get(cut_off.pod)
         if pod is None or pod.is_deleting or pod.is_finished:
             effects.append(EndCutOff(cut_off))
-        elif pod.uid in facts.turned_down:
+        elif pod.uid in facts.turned_down or cut_off.is_called_off:
+            ending = (c.but(is_called_off=True) if c.pod in facts.turned_down else c for c in every)
+            effects.insert(0, remember(cut_offs=tuple(ending)))
             effects.append(EndCutOff(cut_off, is_called_off=True))
         elif cut_off.stays and action.phase in (Phase.CORDON, Phase.REPLACEMENT):
             continue  # An earlier action began it, and the pod may serve until a replacement does.
