@@ -210,3 +210,20 @@ def test_two_failed_calls_with_lost_steps_between_them_let_no_node_in_unverified
     world.settle()
 
     assert world.action(launched).outcome is Outcome.LAUNCHED
+
+
+def test_two_failed_calls_with_other_trouble_between_them_evict_no_pod_without_aws():
+    world = World(tick=2, drain_timeout_seconds=200)
+
+    def fail(words, mishap):
+        world.mishap_for = lambda what: mishap if words in what else None
+
+    fail("DescribeTargetHealth", Mishap.FAIL)
+    leaving = leave(world, "web")
+    world.run_until(lambda: world.action(leaving).chain.aws_fails_since)
+    fail("GET /api/v1/nodes/", Mishap.THROTTLE)
+    world.run(150)
+    fail("DescribeTargetHealth", Mishap.FAIL)
+    world.run(10)
+
+    assert not world.cluster.evictions

@@ -233,16 +233,15 @@ def waiting(action: Action, wait: Wait, now: float) -> Action:
         action = action.but(reason=wait.reason).noting(wait.reason, now)
     elif wait.reason != action.reason:
         action = action.but(reason=wait.reason, shrunk_at=now)
-    clock, fails_since = action.clock, action.chain.aws_fails_since
+    fails_since = (action.chain.aws_fails_since or now) if wait.is_aws_error else None
+    clock, action = action.clock, action.but(aws_fails_since=fails_since)
     if not wait.stops_clock:
-        clock = clock.wound(now, now).stalled(wait.stall, now, wait.moved_at)
-        return action.but(clock=clock, aws_fails_since=None)
+        return action.but(clock=clock.wound(now, now).stalled(wait.stall, now, wait.moved_at))
     # One error, or a rate limit, does not make a drain forget for how long it has been blocked.
     is_blip = not (wait.stall and clock.lost(now))
     if not (clock.stall and is_blip and not clock.stall.kind.is_outage):
         clock = clock.stalled(wait.stall, now)
-    fails_since = fails_since or (now if wait.is_aws_error else None)
-    return action.but(clock=clock.stopped(now), aws_fails_since=fails_since)
+    return action.but(clock=clock.stopped(now))
 
 
 def paused(action: Action, wait: Wait, seconds: int, settings: Settings, now: float) -> Action:
