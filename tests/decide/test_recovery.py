@@ -197,3 +197,14 @@ def test_the_time_that_a_workload_gets_back_after(is_short, gap, given_back):
     (awaited,) = recovery.resumed(record, SETTINGS, 1100 + gap).awaited
 
     assert awaited.missing_since == DB.missing_since + given_back
+
+
+def test_a_lost_check_delays_the_stop_for_refused_pods_but_makes_them_no_less_short():
+    record = Recovery(
+        instance_id="i-1", sequence=1, group="workers", began_at=990, expires_at=9000,
+        awaited=(review([], 1000),), clock=Clock(started_at=990, runs_until=1020),
+    )  # fmt: skip
+    (awaited,) = recovery.resumed(record, SETTINGS, 1080).awaited
+    later = [review([], now, awaited) for now in (1080, 1659, 1660)]
+
+    assert list(map(state, later)) == ["short", "short", "overdue"]

@@ -120,10 +120,7 @@ def resumed(recovery: Recovery, settings: Settings, now: float) -> Recovery:
     lost = clock.lost(now)
     is_outage = lost > settings.durations.until_checks_are_down
     awaited = tuple(
-        each.but(
-            missing_since=each.missing_since and each.missing_since + lost,
-            unreplaced_since=each.unreplaced_since and each.unreplaced_since + lost,
-        )
+        each.but(missing_since=each.missing_since and each.missing_since + lost)
         if is_outage or not each.is_short
         else each
         for each in recovery.awaited

@@ -184,8 +184,9 @@ def _unreplaced(
     is_refused = now >= since + settle
     if is_refused and wanted is None:
         return None  # An operator that starts no replacement no longer wants one.
-    is_late = now >= since + around.limit(around.settings.recovery_timeout_seconds)
-    judged = _open(awaited, awaited.missing_since or now, is_short=is_refused, is_late=is_late)
+    missing_since, timeout = awaited.missing_since or now, around.settings.recovery_timeout_seconds
+    is_late = now >= max(since, missing_since) + around.limit(timeout)
+    judged = _open(awaited, missing_since, is_short=is_refused, is_late=is_late)
     if not is_refused:
         return judged.but(reason=counts, unreplaced_since=since)
     reason = f"{counts}, and its owner makes no more: a quota or a webhook may refuse them"
