@@ -208,3 +208,22 @@ def test_a_lost_check_delays_the_stop_for_refused_pods_but_makes_them_no_less_sh
     later = [review([], now, awaited) for now in (1080, 1659, 1660)]
 
     assert list(map(state, later)) == ["short", "short", "overdue"]
+
+
+@table(
+    "replacement, told, expected",
+    {
+        "the pod that was late": (CRASHING, {}, "overdue"),
+        "another departure's young pod": (pod(1690), {}, "missing"),
+        "a young pod that is on trial": (pod(1690), {"on_trial": {str(DB): "why"}}, "overdue"),
+        "a young pod once people know": (pod(1690), {"is_reported": True}, "overdue"),
+    },
+)
+def test_what_was_overdue_before_a_lost_check_and_now_lacks(replacement, told, expected):
+    record = Recovery(
+        instance_id="i-1", sequence=1, group="workers", began_at=990, expires_at=9000,
+        awaited=(review([CRASHING], 1600),), clock=Clock(started_at=990, runs_until=1620), **told,
+    )  # fmt: skip
+    (awaited,) = recovery.resumed(record, SETTINGS, 1700).awaited
+
+    assert state(review([replacement], 1700, awaited)) == expected

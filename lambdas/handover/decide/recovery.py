@@ -115,6 +115,7 @@ def resumed(recovery: Recovery, settings: Settings, now: float) -> Recovery:
     """Gives back the time for which its clock stood still, when nothing could be checked.
 
     What was short already goes on failing while a check is merely late, so it gets none of that.
+    What was overdue may have come back meanwhile, so a verdict needs to see it late again.
     """
     clock = recovery.clock or Clock(started_at=recovery.began_at, runs_until=recovery.due_at)
     lost = clock.lost(now)
@@ -125,6 +126,8 @@ def resumed(recovery: Recovery, settings: Settings, now: float) -> Recovery:
         else each
         for each in recovery.awaited
     )
+    if lost and not (recovery.is_reported or recovery.on_trial):
+        awaited = tuple(each.but(is_overdue=False) for each in awaited)
     return recovery.but(awaited=awaited, clock=clock.wound(now, now))
 
 
