@@ -227,3 +227,20 @@ def test_two_failed_calls_with_other_trouble_between_them_evict_no_pod_without_a
     world.run(10)
 
     assert not world.cluster.evictions
+
+
+def test_an_outage_of_the_cluster_ends_once_a_step_has_moved_pods():
+    world = World(tick=2, drain_timeout_seconds=400)
+    world.sweeps, deliveries = False, world.queues.deliveries
+    world.mishap_for = lambda what: Mishap.FAIL if what.startswith("GET /api/v1/nodes/") else None
+    leaving = leave(world, "web")
+    world.queues.deliveries = lambda body: []
+    world.run(250)
+    world.mishap_for = lambda what: (
+        Mishap.FAIL if what.startswith("GET /api") and world.cluster.evictions else None
+    )
+    world.sweeps, world.queues.deliveries = True, deliveries
+    world.run_until(lambda: world.cluster.evictions)
+    world.run(10)
+
+    assert not world.action(leaving).alarmed

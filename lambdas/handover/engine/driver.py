@@ -115,7 +115,10 @@ class Driver:
 
     def _note(self, effect: effects.Write, refusal: str | None, late_rounds: int) -> None:
         """Records what came of a write. Reads can lag it, so none is tried twice in a step."""
-        step = self.step
+        step, clock = self.step, self.step.action.clock
+        is_of_pod = isinstance(effect, effects.Evict | effects.MarkUnready | effects.Surge)
+        if is_of_pod and not refusal and clock.stalled_for(StallKind.CLUSTER_DOWN, step.now):
+            step.action = step.action.but(clock=clock.stalled(None, step.now))  # It is back.
         match effect:
             case effects.Deregister(balancer_id):
                 # Timed after the call, since throttling can make the call itself take seconds.
