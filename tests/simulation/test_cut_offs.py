@@ -305,3 +305,19 @@ def test_a_cut_off_that_is_called_off_registers_no_address_that_it_never_took_ou
     world.run(30)
 
     assert not any(operation == "RegisterTargets" for _, _, operation, _ in world.calls)
+
+
+def test_two_throttled_calls_with_lost_steps_between_them_are_no_outage_of_elb():
+    app = api(min_available=3, strategy={"type": "Recreate"})
+    world, group = behind_ip_targets(app, drain_timeout_seconds=400)
+    pod, deliveries, throttles = first_pod(world), world.queues.deliveries, [Mishap.THROTTLE] * 2
+    leaving = leave(world, "api")
+    world.run(220)
+    app.min_available, world.sweeps, world.queues.deliveries = 2, False, lambda body: []
+    world.mishap_for = lambda what: "DescribeTargetHealth" in what and throttles and throttles.pop()
+    world.run(120)
+    assert world.action(leaving).chain.aws_fails_since
+    world.sweeps, world.queues.deliveries = True, deliveries
+    world.run_until(lambda: deleting(pod))
+
+    assert deregistrations(world, group)

@@ -148,6 +148,8 @@ class Driver:
         step = self.step
         is_late = 0 < step.action.chain.due_at < step.now - cut_off.ENDPOINT_SECONDS
         may_retry = is_late  # Two failed calls with a long gap between them show no outage.
+        if step.timing.is_step_lost:
+            step.action = step.action.but(aws_fails_since=None)
         for _ in range(MOST_DECISIONS):
             was_overdue = step.timing.is_overdue
             verdict = self._attempt(self._run_phase)
