@@ -177,9 +177,7 @@ def has_left(departure: Action, group: Group) -> bool:
     return not (departure.is_open or (member and member.is_leaving))
 
 
-def scheduled(
-    recovery: Recovery, group: Group, timing: Timing, *, is_behind: bool, is_running: bool
-) -> Recovery:
+def scheduled(recovery: Recovery, group: Group, is_behind: bool, timing: Timing) -> Recovery:
     """With the time of its next check, and that of its expiry."""
     departure, settings, now = timing.action, timing.settings, timing.now
     pause: float = settings.durations.between_checks
@@ -194,7 +192,8 @@ def scheduled(
     elif draining and draining.until and not any(a.missing_since for a in recovery.awaited):
         # What is left most likely waits for those targets.
         pause = min(max(pause, draining.until - now), 2 * SLOWDOWN * pause)
-    if recovery.watches and is_running and not recovery.is_reported:
+    could_go_on = recovery.baking_since or group.launching(besides="")
+    if recovery.watches and could_go_on and not recovery.is_reported:
         pause = min(pause, 2 * settings.durations.between_checks)
     if recovery.failed_at or recovery.watches:
         expires_at = (recovery.failed_at or now) + BLAME_SECONDS

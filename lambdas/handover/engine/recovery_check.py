@@ -216,8 +216,8 @@ class _Check:
         is_failing = any(review and review.is_overdue for review in reviews)
         record = recovery.reviewed(record, reviews, is_failing and self._can_try(watch), step.now)
         # Stored first, so that a launch which sees the refresh stopped also sees why.
-        pace = {"is_behind": is_behind, "is_running": watch.is_running}
-        record = state.save_recovery(recovery.scheduled(record, step.group(), step.timing, **pace))
+        record = recovery.scheduled(record, step.group(), is_behind, step.timing)
+        record = state.save_recovery(record)
         verdict = recovery.verdict(record, step.settings, step.now)
         if verdict and not recovery.awaits_other_verdict(record, step.awaited(), step.timing):
             if refresh_id := record.refresh_id:
