@@ -177,9 +177,8 @@ def _is_still_marked(pod: Pod, context: DrainContext) -> Verdict | None:
     """Its cut-off was called off. As an unready pod it would go, although it may be the last."""
     is_recent = context.now < pod.unready_since + context.durations.for_controller
     if pods.is_marked_unready(pod) and is_recent and not context.action.is_hurried:
-        return Verdict(
-            pod, Disposition.HELD, f"waiting for pod {pod} to be Ready", may_go_soon=True
-        )
+        reason = f"waiting for pod {pod} to be Ready"
+        return Verdict(pod, Disposition.HELD, reason, may_go_soon=True)
     return None
 
 
