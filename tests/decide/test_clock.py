@@ -1,5 +1,6 @@
 """The clock runs only while Handover can act."""
 
+from handover.decide.timing import Timing
 from handover.decide.verdicts import Wait, wait_out
 from handover.engine import lifecycle
 from handover.errors import ClusterUnavailable, RateLimited
@@ -15,7 +16,8 @@ def after(steps):
     """Each step is a time and its wait. The next is due 100 s later, and late 10 s after that."""
     action = termination(clock=clock(runs_until=1000))
     for now, wait in steps:
-        action = lifecycle.waiting(lifecycle.leased(action, now, now + 60), wait, now)
+        leased = lifecycle.leased(Timing(action, settings(), now), now + 60)
+        action = lifecycle.waiting(leased, wait, now)
         action = lifecycle.paused(action, wait, 100, settings(), now)
     return action.clock
 
@@ -47,6 +49,20 @@ def test_an_outage_is_timed_although_the_clock_stands_still():
 
     assert stopped.stalled_for(StallKind.CLUSTER_DOWN, 1700) == 600
     assert 1700 - stopped.timed_from(1700) == 100
+
+
+@table(
+    "times, lasted",
+    {
+        "steps on time": ((1100, 1200, 1300), 200),
+        "a step that was lost": ((1100, 1700), 100),
+        "a backlog, which makes every step late": ((1100, 1400, 1700, 2000), 300),
+    },
+)
+def test_an_outage_is_timed_only_while_it_is_watched(times, lasted):
+    final = after([(1000, MOVING), *((at, DOWN) for at in times)])
+
+    assert final.stalled_for(StallKind.CLUSTER_DOWN, times[-1]) == lasted
 
 
 @table(

@@ -316,7 +316,7 @@ def test_two_throttled_calls_with_lost_steps_between_them_are_no_outage_of_elb()
     app.min_available, world.sweeps, world.queues.deliveries = 2, False, lambda body: []
     world.mishap_for = lambda what: "DescribeTargetHealth" in what and throttles and throttles.pop()
     world.run(120)
-    assert world.action(leaving).chain.aws_fails_since
+    assert "to stop throttling" in world.action(leaving).reason
     world.sweeps, world.queues.deliveries = True, deliveries
     world.run_until(lambda: deleting(pod))
 

@@ -177,21 +177,9 @@ def test_no_budget_is_overridden_while_the_refresh_cannot_be_stopped():
     assert world.action(stuck).outcome is Outcome.FORCED
 
 
-def test_a_failed_call_is_forgotten_once_aws_has_answered_for_a_whole_phase():
-    world = World()
-    world.mishap_for = lambda what: Mishap.FAIL if "DescribeTargetHealth" in what else None
-    leaving = leave(world, "web")
-    world.run_until(lambda: world.action(leaving).chain.aws_fails_since)
-    # From now on each step ends in an error of the cluster's, so that none reaches a wait.
-    world.mishap_for = lambda what: Mishap.FAIL if what.endswith("/eviction") else None
-    world.run(30)
-
-    assert world.action(leaving).reason.startswith("waiting for the cluster")
-    assert world.action(leaving).chain.aws_fails_since is None
-
-
-def test_two_failed_calls_with_lost_steps_between_them_let_no_node_in_unverified():
-    world, failures = World(launch_timeout_seconds=200, tick=2), []
+@pytest.mark.parametrize("policy", ["abandon", "continue"])
+def test_two_failed_calls_with_lost_steps_between_them_let_no_node_in_unverified(policy):
+    world, failures = World(launch_timeout_seconds=200, on_launch_timeout=policy, tick=2), []
     world.sweeps, deliveries = False, world.queues.deliveries
     launched = world.launch()
     world.run_until(lambda: world.action(launched))
@@ -220,7 +208,7 @@ def test_two_failed_calls_with_other_trouble_between_them_evict_no_pod_without_a
 
     fail("DescribeTargetHealth", Mishap.FAIL)
     leaving = leave(world, "web")
-    world.run_until(lambda: world.action(leaving).chain.aws_fails_since)
+    world.run_until(lambda: world.action(leaving).reason.startswith("waiting for AWS"))
     fail("GET /api/v1/nodes/", Mishap.THROTTLE)
     world.run(150)
     fail("DescribeTargetHealth", Mishap.FAIL)
@@ -229,7 +217,7 @@ def test_two_failed_calls_with_other_trouble_between_them_evict_no_pod_without_a
     assert not world.cluster.evictions
 
 
-def test_an_outage_of_the_cluster_ends_once_a_step_has_moved_pods():
+def test_failed_calls_to_the_cluster_with_lost_steps_between_them_raise_no_alarm():
     world = World(tick=2, drain_timeout_seconds=400)
     world.sweeps, deliveries = False, world.queues.deliveries
     world.mishap_for = lambda what: Mishap.FAIL if what.startswith("GET /api/v1/nodes/") else None

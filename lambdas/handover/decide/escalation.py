@@ -13,7 +13,9 @@ from handover.decide.effects import Effect, ObjectToRefresh, Retain, Share, Warn
 from handover.decide.launch import gate
 from handover.decide.timing import Timing
 from handover.decide.verdicts import Again, Decision, Finish, Wait, WaitKind, do
+from handover.errors import ClusterUnavailable
 from handover.model.action import Outcome, Phase
+from handover.model.clock import StallKind
 from handover.model.drain_queue import ForcedNode
 from handover.model.groups import Group
 from handover.model.losses import Loss
@@ -99,11 +101,11 @@ def _cause_for_alarm(wait: Wait, facts: Surroundings, timing: Timing) -> str | N
 def may_evict_meanwhile(wait: Wait, timing: Timing) -> bool:
     """The node's targets have to wait, which need not hold up the pods that do not serve them."""
     action, now = timing.action, timing.now
-    lacks_aws = wait.is_aws_error if wait.error else wait.stops_clock
+    lacks_aws = wait.stops_clock and not isinstance(wait.error, ClusterUnavailable)
     if not (lacks_aws and action.drain.cordoned_at):
         return wait.kind is WaitKind.QUEUED
     # One failed call is no outage, and without AWS a pod cannot leave its target groups first.
-    has_lasted = now - (action.chain.aws_fails_since or now) >= timing.durations.until_outage
+    has_lasted = timing.stalled_for(StallKind.AWS_DOWN) >= timing.durations.until_outage
     is_late = (has_lasted or not wait.error) and now >= timing.during(wait).half_time
     return action.is_hurried or is_late or now >= timing.unheard_for(EVICT_WITHOUT_HEARTBEATS)
 
@@ -151,9 +153,10 @@ def _overdue_launch(wait: Wait, facts: Surroundings, timing: Timing) -> Decision
         was_never_ready = action.phase is Phase.JOIN and action.launch.node_ready_at is None
         return gate.give_up(wait.reason, None, timing) if was_never_ready else None
     is_outage = wait.kind is WaitKind.OUTAGE
-    if (is_outage and settings.on_launch_timeout == "continue") or now >= timing.last_call:
-        return gate.give_up(wait.reason, None, timing)
     lasted = timing.stalled_for(wait.stall) if is_outage else now - timing.deadline
+    is_down = is_outage and lasted >= timing.durations.until_outage
+    if (is_down and settings.on_launch_timeout == "continue") or now >= timing.last_call:
+        return gate.give_up(wait.reason, None, timing)
     if lasted < timing.durations.for_health_check:
         return None  # a blip is no reason to stop checking
     if facts.is_refreshing:

@@ -67,10 +67,6 @@ class Wait:
         return self.kind in (WaitKind.RATE_LIMITED, WaitKind.OUTAGE)
 
     @property
-    def is_aws_error(self) -> bool:
-        return self.error is not None and not isinstance(self.error, ClusterUnavailable)
-
-    @property
     def stall(self) -> StallKind | None:
         if self.kind is WaitKind.OUTAGE:
             lacks_cluster = isinstance(self.error, ClusterUnavailable)

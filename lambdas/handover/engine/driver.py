@@ -115,10 +115,7 @@ class Driver:
 
     def _note(self, effect: effects.Write, refusal: str | None, late_rounds: int) -> None:
         """Records what came of a write. Reads can lag it, so none is tried twice in a step."""
-        step, clock = self.step, self.step.action.clock
-        is_of_pod = isinstance(effect, effects.Evict | effects.MarkUnready | effects.Surge)
-        if is_of_pod and not refusal and clock.stalled_for(StallKind.CLUSTER_DOWN, step.now):
-            step.action = step.action.but(clock=clock.stalled(None, step.now))  # It is back.
+        step = self.step
         match effect:
             case effects.Deregister(balancer_id):
                 # Timed after the call, since throttling can make the call itself take seconds.
@@ -147,14 +144,9 @@ class Driver:
     def _advance(self) -> Wait | Finish:
         step = self.step
         is_late = 0 < step.action.chain.due_at < step.now - cut_off.ENDPOINT_SECONDS
-        may_retry = is_late  # Two failed calls with a long gap between them show no outage.
-        if step.timing.is_step_lost:
-            step.action = step.action.but(aws_fails_since=None)
         for _ in range(MOST_DECISIONS):
             was_overdue = step.timing.is_overdue
             verdict = self._attempt(self._run_phase)
-            if may_retry and isinstance(verdict, Wait) and verdict.kind is WaitKind.OUTAGE:
-                verdict, may_retry = Again(), False
             if isinstance(verdict, Wait):
                 # The rules have their say at the deadline before it ends their wait.
                 is_stale = step.timing.is_overdue and not was_overdue
@@ -205,8 +197,6 @@ class Driver:
         with step.in_time():
             decision = lifecycle.decide(step)
         step.action = step.action.but(node=step.node_name)
-        if (decision.verdicts or isinstance(decision.then, Next)) and not step.without_aws:
-            step.action = step.action.but(aws_fails_since=None)
         return self.apply(decision)
 
     def _handle_wait(self, wait: Wait) -> Verdict:

@@ -209,9 +209,12 @@ def redirect(step: Step) -> Decision | None:
 # What it notes on the way.
 
 
-def leased(action: Action, now: float, until: float) -> Action:
+def leased(timing: Timing, until: float) -> Action:
     """A clock that has not stopped runs on while the step works."""
-    clock = action.clock if action.clock.lost(now) else action.clock.wound(now, until)
+    action, clock, now = timing.action, timing.action.clock, timing.now
+    if timing.is_step_lost:
+        clock = clock.unwatched(action.chain.due_at, now)
+    clock = clock if clock.lost(now) else clock.wound(now, until)
     return action.but(clock=clock, leased_until=until)
 
 
@@ -233,8 +236,7 @@ def waiting(action: Action, wait: Wait, now: float) -> Action:
         action = action.but(reason=wait.reason).noting(wait.reason, now)
     elif wait.reason != action.reason:
         action = action.but(reason=wait.reason, shrunk_at=now)
-    fails_since = (action.chain.aws_fails_since or now) if wait.is_aws_error else None
-    clock, action = action.clock, action.but(aws_fails_since=fails_since)
+    clock = action.clock
     if not wait.stops_clock:
         return action.but(clock=clock.wound(now, now).stalled(wait.stall, now, wait.moved_at))
     # One error, or a rate limit, does not make a drain forget for how long it has been blocked.

@@ -78,8 +78,8 @@ def _claimed(outside: Outside, notice: Notice, action: Action) -> Action:
 
 
 def _lease(outside: Outside, action: Action, ends_at: float) -> Driver:
-    now = outside.clock()
-    leased, left = outside.state.save(lifecycle.leased(action, now, ends_at)), ends_at - now
+    timing = outside.timing(action)
+    leased, left = outside.state.save(lifecycle.leased(timing, ends_at)), ends_at - timing.now
     reserve = max(left * (1 - WORKING_SHARE), min(LONGEST_CALL_SECONDS, left / 2))
     return Driver(Step(outside, leased, stop_by=ends_at - reserve))
 

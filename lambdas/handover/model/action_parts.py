@@ -20,7 +20,6 @@ class Chain(Stored):
     stepped_at: float = 0
     due_at: float = 0
     shrunk_at: float = 0  # when its reason last changed with no entry in the timeline
-    aws_fails_since: float | None = None  # each step since has been on time, and AWS has failed it
     leased_until: float = 0
     is_listed: bool = False  # among the open actions
 

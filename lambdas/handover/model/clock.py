@@ -49,6 +49,12 @@ class Clock(Stored):
         stall = self.stall and self.stall.but(since=self.stall.since + self.lost(now))
         return self.but(started_at=self.timed_from(now), runs_until=until, stall=stall)
 
+    def unwatched(self, since: float, now: float) -> Self:
+        """Two failed calls show no outage in the time between them when nothing was tried."""
+        if not (self.stall and self.stall.kind.is_outage):
+            return self
+        return self.but(stall=self.stall.but(since=min(now, self.stall.since + now - since)))
+
     def stopped(self, now: float) -> Self:
         return self.but(runs_until=now - self.lost(now))
 
