@@ -181,6 +181,19 @@ def test_the_verdict_on_a_pod_that_is_tried_on_an_old_node(outcome, now, ground)
     assert (recovery.verdict(record, SETTINGS, now) or [None])[0] is ground
 
 
+def test_a_pod_that_comes_from_another_groups_node_is_tried_before_the_new_nodes_are_blamed():
+    known = {"instance_id": "i-1", "sequence": 1, "group": "workers", "expires_at": 0}
+    record = Recovery(**known, began_at=990, awaited=(DB,), is_counted=True)
+    theirs = review([pod(1000, "of another group", is_crashing=True)], 1600)
+    record = recovery.reviewed(record, [theirs], True, 1600)
+    ours = review([pod(1610, is_crashing=True)], 1700, record.awaited[0])
+    record = recovery.reviewed(record, [ours], True, 1700)
+
+    assert (theirs.ground, ours.ground) == (Ground.FAILS_ELSEWHERE, Ground.FAILS_ON_NEW_NODES)
+    assert recovery.verdict(record, SETTINGS, 1870) is None
+    assert recovery.verdict(record, SETTINGS, 1880)[0] is Ground.FAILS_ON_NEW_NODES
+
+
 @table(
     "is_short, gap, given_back",
     {

@@ -138,12 +138,12 @@ def reviewed(
     recovery = recovery.but(awaited=(*recovery.awaited[len(reviews) :], *filter(None, reviews)))
     if not (recovery.overdue or recovery.on_trial):
         return recovery.but(failed_at=None, is_reported=False)
-    if recovery.failed_at is not None:
+    if recovery.is_reported or recovery.on_trial:
         return recovery
     blamed = [awaited for awaited in recovery.overdue if awaited.ground.blames_image]
     is_in_doubt = all(a.is_crashing and a.ground is Ground.FAILS_ON_NEW_NODES for a in blamed)
     on_trial = {str(awaited): awaited.reason for awaited in blamed if can_try and is_in_doubt}
-    return recovery.but(failed_at=now, on_trial=on_trial)
+    return recovery.but(failed_at=now if on_trial else recovery.failed_at or now, on_trial=on_trial)
 
 
 def awaits_other_verdict(
