@@ -1,10 +1,11 @@
 """Which departures hold a refresh's launch."""
 
-from handover.decide.refresh_hold import obstacles
-from handover.model.groups import Group, Member
+from handover.decide.refresh_hold import Stopped, obstacles, withdraw
+from handover.decide.timing import Timing
+from handover.model.groups import Group, Member, Refresh
 from handover.model.recovery import Awaited, Recovery
 from handover.model.refreshes import RefreshRecord
-from tests.decide.builders import launch, table
+from tests.decide.builders import launch, settings, table
 
 UNCHECKED = Awaited(before=3, workload=("Deployment", "shop", "web"))
 MISSING = UNCHECKED.but(missing_since=1100, reason="missing")
@@ -56,3 +57,29 @@ def test_a_launch_waits_for_the_starting_pods_of(batches, began_at, awaited, exp
 
 def test_a_launch_waits_even_for_the_last_batch_if_its_check_has_been_lost():
     assert reasons_for(MISSING, began_at=950, batches=(700, 900), lost_by=1) == ["missing"]
+
+
+@table(
+    "state, template, is_withdrawn",
+    {
+        "an old node stays": ("InService", "lt/1", True),
+        "an old node is leaving": ("Terminating:Wait", "lt/1", True),
+        "a good node is coming": ("Pending:Wait", "lt/1", False),
+        "a bad node has made room": ("Terminating:Wait", "lt/2", False),
+    },
+)
+def test_a_rollback_takes_the_place_of_one_launch_only(state, template, is_withdrawn):
+    members = (
+        Member("i-0", "workers", state, template=template),
+        Member("i-1", "workers", "Pending:Wait", template="lt/2"),
+        Member("i-2", "workers", "InService", template="lt/2"),
+    )
+    known = {"instance_id": "i-old", "sequence": 1, "group": "workers", "expires_at": 0}
+    facts = Stopped(
+        Refresh("1", "RollbackInProgress", 900, configuration=("lt/2",)),
+        Group("workers", 3, members, configuration=("lt/1",)),
+        RefreshRecord(group="workers", id="1"),
+        [Recovery(**known, began_at=950, awaited=(SHORT.but(is_overdue=True),))],
+    )
+
+    assert bool(withdraw(facts, Timing(launch(), settings(), 1700))) is is_withdrawn

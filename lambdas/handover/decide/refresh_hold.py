@@ -148,8 +148,13 @@ def _keep_out(facts: Stopped, timing: Timing) -> Decision | None:
 
 def _is_in_the_way(facts: Stopped, action: Action) -> bool:
     """A rollback launches no good node while the group is full, and a last pod may await one."""
-    own = (record for record in facts.recoveries if record.began_at >= facts.refresh.started_at)
+    refresh, group = facts.refresh, facts.group
+    own = (record for record in facts.recoveries if record.began_at >= refresh.started_at)
     lacks_pods = any(not awaited.balancer for record in own for awaited in record.overdue)
-    others = facts.group.launching(besides=action.instance_id)
+    others = group.launching(besides=action.instance_id)
     is_last = all(other < action.instance_id for other in others)
-    return lacks_pods and is_last and bool(others or facts.group.in_service)
+    has_room = any(
+        m.is_leaving if refresh.desires(m.template) else m.instance_id in others
+        for m in group.members
+    )
+    return lacks_pods and is_last and bool(others or group.in_service) and not has_room
