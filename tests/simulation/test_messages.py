@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from handover.aws.table import FORMAT
-from handover.inbox.parse import parse
 from handover.model.action import Outcome, Phase, Transition
 from handover.model.notice import Notice
 from handover.names import TERMINATE_HOOK
@@ -186,31 +185,31 @@ def test_a_late_copy_of_an_earlier_hooks_event_lends_the_next_hook_no_token():
     assert world.action(leaving).outcome is Outcome.DRAINED
 
 
-def test_a_step_that_fails_with_the_lease_goes_on_as_soon_as_that_has_lapsed():
+@pytest.mark.parametrize("failures", [3, 4, 5])
+def test_a_step_that_fails_with_the_lease_goes_on_as_soon_as_the_table_is_back(failures):
     world, stuck = stuck_world()
     world.sweeps, writes = False, []
 
     def fail_after_the_lease(what):
         writes.extend([what] * ("eviction" in what or bool(writes and "PutItem" in what)))
-        return Mishap.FAIL if "PutItem" in what and 0 < len(writes) <= 3 else None
+        return Mishap.FAIL if "PutItem" in what and 0 < len(writes) <= failures else None
 
     world.mishap_for = fail_after_the_lease
     world.run_until(lambda: any("waiting out an error" in line["message"] for line in world.logs))
-    failed_at, world.mishap_for = world.now, lambda what: None
-    world.run(70)
+    failed_at = world.now
+    world.run(30)
 
     assert world.action(stuck).chain.stepped_at > failed_at
 
 
-def test_a_retry_waits_out_a_lease_in_one_go_and_forgets_its_outage():
+def test_a_retry_leaves_the_lease_of_another_step_alone():
     world, stuck = stuck_world()
     state = world._sweeper.services.state
     state.save(state.latest(stuck).but(leased_until=world.now + 60))
     world.sweeps = False
     world.queues.messages.clear()
-    retry = replace(Notice.of(world.action(stuck)), failing_since=world.now - 600)
-    world.send(retry.to_json())
+    before = world.action(stuck)
+    world.send(replace(Notice.of(before), own_lease=world.now + 55).to_json())
     world.run(50)
-    (waiting,) = (parse(message.body) for message in world.queues.messages)
 
-    assert (waiting.attempt, waiting.failing_since) == (0, None)
+    assert (world.action(stuck), world.queues.messages) == (before, [])

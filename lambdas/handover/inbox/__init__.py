@@ -51,13 +51,14 @@ def receive(outside: Outside, body: str, role: Transition, seconds_left: float) 
 
 
 def handle(outside: Outside, notice: Notice, seconds_left: float) -> None:
-    is_ours = False
+    # The last digits tell this lease from any other that is taken at the same moment.
+    is_ours, ends_at = False, outside.clock() + seconds_left - outside.rng.random() / 1000
     try:
         if why := verify.foreign(outside, notice):
             raise Denied(why)
         is_ours = True
         if not bypass.wave_through(outside, notice):
-            lease.take_step(outside, notice, seconds_left)
+            lease.take_step(outside, notice, ends_at)
     except Denied as denial:
         tries = 0 if denial.is_certain else MOST_MISSES
         _send_back(outside, notice, denial, tries, outside.settings.poll_seconds)
@@ -72,7 +73,8 @@ def handle(outside: Outside, notice: Notice, seconds_left: float) -> None:
                 return
         if notice.attempt >= MOST_ATTEMPTS:
             raise
-        _outlast(outside, notice, error, is_ours)
+        own_lease = notice.own_lease if notice.own_lease > outside.clock() else ends_at
+        _outlast(outside, replace(notice, own_lease=own_lease), error, is_ours)
 
 
 def _send_back(outside: Outside, notice: Notice, why: Exception, tries: int, delay: int) -> None:

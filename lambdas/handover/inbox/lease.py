@@ -5,9 +5,7 @@ step. The original event has no ticket, so it gets a step at once unless one has
 chain's old message then lapses.
 """
 
-import math
 from contextlib import suppress
-from dataclasses import replace
 
 from handover.decide.verdicts import Finish, Wait, wait_out
 from handover.engine import lifecycle
@@ -28,9 +26,10 @@ COPY = "a copy of a message that is already being handled"
 IRREVERSIBLE = (LEAVING, "Terminating:Wait")
 
 
-def take_step(outside: Outside, notice: Notice, seconds_left: float) -> None:
-    ends_at = outside.clock() + seconds_left
+def take_step(outside: Outside, notice: Notice, ends_at: float) -> None:
     last, sequence = outside.state.newest(notice.instance_id)
+    if last and last.chain.leased_until == notice.own_lease:
+        last = last.but(leased_until=0)
     if last and last.is_open and _is_about(notice, last):
         _resume(_lease(outside, _claimed(outside, notice, last), ends_at))
         return
@@ -69,10 +68,6 @@ def _claimed(outside: Outside, notice: Notice, action: Action) -> Action:
             is_open, misses = outside.autoscaling.heartbeat(Notice.of(action)), action.hook.misses
             action = action.but(beat_at=now) if is_open else action.but(misses=misses or 1)
     if is_copy:
-        if notice.failing_since and chain.leased_until > now and not is_its_hook:
-            # This may be the lease of the very step that failed, so it comes back once after that.
-            seconds = math.ceil(chain.leased_until - now)
-            outside.queues.send(replace(notice, failing_since=None), seconds)
         raise LeaseLost if is_its_hook else Denied(COPY)
     return action
 

@@ -28,6 +28,7 @@ class _Chain(BaseModel):
     ticket: str | None = Field(default=None, max_length=32)
     attempt: int = Field(default=0, ge=0, le=MOST_ADMISSION_ATTEMPTS)
     failing_since: float | None = Field(default=None, allow_inf_nan=False)
+    own_lease: float = Field(default=0, allow_inf_nan=False)
     is_reminder: bool = False
 
 

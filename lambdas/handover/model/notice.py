@@ -36,6 +36,7 @@ class Notice:
     attempt: int = 0  # how often it has come back without reaching an action
     raised_at: float | None = field(default=None, compare=False)  # by the event's own word
     failing_since: float | None = field(default=None, compare=False)  # since then it has met errors
+    own_lease: float = field(default=0, compare=False)  # the end of one that its failed step held
     is_reminder: bool = field(default=False, compare=False)  # the sweep sends another each minute
 
     @classmethod
@@ -62,7 +63,7 @@ class Notice:
                 "Destination": self.destination,
             }
         message["Handover"] = {"ticket": self.ticket, "attempt": self.attempt}
-        extras = {"failing_since": self.failing_since, "is_reminder": self.is_reminder}
+        extras = {key: getattr(self, key) for key in ("failing_since", "own_lease", "is_reminder")}
         message["Handover"] |= {key: value for key, value in extras.items() if value}
         if self.raised_at is not None:
             message["Time"] = datetime.fromtimestamp(self.raised_at, UTC).isoformat()
