@@ -149,11 +149,6 @@ class CheckOldNodes:
 
 
 @dataclass(frozen=True)
-class RepeatStop:
-    """Ask the refresh's owner to carry out its ruling again."""
-
-
-@dataclass(frozen=True)
 class ObjectToRefresh:
     """Tell the refresh that the action is part of. Its owner decides what follows."""
 
@@ -166,7 +161,7 @@ class ObjectToRefresh:
 
 
 CutOffStep = BeginCutOff | DeregisterAddresses | MarkUnready | EndCutOff
-Bookkeeping = Share | Hold | CheckOldNodes | RepeatStop | EndCutOff
+Bookkeeping = Share | Hold | CheckOldNodes | EndCutOff
 TargetChange = Register | Deregister | DeregisterAddresses
 Change = TargetChange | PatchNode | BeginCutOff | MarkUnready | Evict | Surge | Retain
 Write = Bookkeeping | Change | ObjectToRefresh | Warn

@@ -32,7 +32,7 @@ def rule(
         # Rolling back for a stuck drain would only drain more nodes.
         is_undone = objection.ground.blames_image and has_earlier_version(record, refresh, group)
         course = Course.ROLL_BACK if is_undone else Course.CANCEL
-        return Ruling(course=course, why=objection.why, at=objection.at)
+        return Ruling(course=course, why=objection.why, at=objection.at, ground=objection.ground)
     leaving = {member.instance_id for member in group.members if member.is_leaving}
     stuck = [o.why for o in heard if o.ground is Ground.STUCK_DRAIN and o.instance_id in leaving]
     if reasons := [*missing, *stuck]:

@@ -15,7 +15,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from handover.decide.effects import CheckOldNodes, Hold, RepeatStop, remember
+from handover.decide.effects import CheckOldNodes, Hold, ObjectToRefresh, remember
 from handover.decide.launch import gate
 from handover.decide.timing import Timing
 from handover.decide.verdicts import Again, Decision, Next, Wait, do
@@ -71,7 +71,8 @@ def _wait(ruling: Ruling, timing: Timing) -> Decision | None:
     if now < ruling.at + timing.durations.for_controller:
         return do(then=Wait(reason))
     # The call to stop it has failed, and whoever objected may have no cause to try again.
-    return do(RepeatStop(), then=Wait(reason, until=now + timing.durations.for_controller))
+    again = ObjectToRefresh(ruling.ground, ruling.why)
+    return do(again, then=Wait(reason, until=now + timing.durations.for_controller))
 
 
 def obstacles(

@@ -81,8 +81,6 @@ class Live:
                 outside.state.held.of(action.group).put(action.instance_id, None)
             case effects.CheckOldNodes():
                 first_check.take_round(step)
-            case effects.RepeatStop():
-                refresh_owner.repeat_stop(step)
             case effects.Retain():
                 # Noted first, so that the sweep switches it back even if this worker dies.
                 outside.state.retentions.put(action.group, step.now)

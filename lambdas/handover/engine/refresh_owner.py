@@ -40,11 +40,6 @@ def object_to(step: Step, ground: Ground, why: str) -> None:
         Reporter(step).measure(Metric.BAD_REFRESH)
 
 
-def repeat_stop(step: Step) -> None:
-    if refresh := _refresh_of(step, read_since=step.now):
-        _carry_out(step, refresh, note(step, refresh, lambda record: record).stop)
-
-
 def note_passed_launch(step: Step) -> None:
     refresh = _refresh_of(step)
     if refresh and not refresh.is_rolling_back:

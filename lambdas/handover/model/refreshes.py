@@ -57,6 +57,7 @@ class Ruling(Stored):
     course: Course
     why: str = ""
     at: float = 0
+    ground: Ground = Ground.STUCK_DRAIN  # of the objection that stopped it
 
 
 class FirstCheck(Stored):
