@@ -20,7 +20,7 @@ from handover.engine import lifecycle
 from handover.engine.perform import Live
 from handover.engine.rehearse import Recorder, Rehearsal
 from handover.engine.report import Reporter
-from handover.errors import Conflict, OutOfTime, RateLimited, Unavailable
+from handover.errors import Conflict, OutOfTime, RateLimited, Unavailable, try_all
 from handover.model.action import Action, Outcome
 from handover.model.clock import StallKind
 from handover.model.groups import Member
@@ -74,7 +74,10 @@ class Driver:
 
     def perform(self, decided: tuple[effects.Effect, ...]) -> None:
         step, late_rounds = self.step, self.step.action.drain.late_rounds
-        failures: list[Unavailable] = []
+
+        def write(effect: effects.Write) -> None:
+            self._note(effect, self._write(effect), late_rounds)
+
         for effect in decided:
             if isinstance(effect, effects.Remember):
                 changed = step.action.but(**effect.changes)
@@ -82,16 +85,10 @@ class Driver:
                 step.action = changed
             elif isinstance(effect, effects.Warn):
                 self._warn(effect.text)
-            else:
-                try:
-                    self._note(effect, self._write(effect), late_rounds)
-                except Unavailable as error:
-                    # One balancer that refuses must not keep the node in all the others.
-                    if not isinstance(effect, effects.Deregister) or error.is_throttling:
-                        raise
-                    failures.append(error)
-        if failures:
-            raise failures[0]
+            elif not isinstance(effect, effects.Deregister):
+                write(effect)
+        # One balancer that refuses must not keep the node in all the others.
+        try_all(partial(write, each) for each in decided if isinstance(each, effects.Deregister))
 
     def _write(self, effect: effects.Write) -> str | None:
         step = self.step
