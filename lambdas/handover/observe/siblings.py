@@ -151,9 +151,8 @@ def room_for(step: Step, pod: Pod, replicas: int) -> Room:
     if _has_node(step, pod):
         return Room.THERE
     may_wait = step.keeps(LossKind.LAST_POD) or step.timing.is_early
-    is_owed = may_wait and step.known_group.desired > 0 and not step.action.is_hurried
     # Its siblings need its own group's next node, however long that takes.
-    is_coming = is_owed or any(
+    is_coming = is_owed_a_node(step, or_waits=step.timing.is_early) or any(
         (may_wait or replicas > 1)
         if group.name == step.action.group
         else (may_wait and _would_suit(step, group, pod))
@@ -170,9 +169,10 @@ def _has_node(step: Step, pod: Pod) -> bool:
     return step.outside.cache.local(f"room/{needs}", step.now - step.durations.brief_reuse, read)
 
 
-def is_owed_a_node(step: Step) -> bool:
+def is_owed_a_node(step: Step, *, or_waits: bool = False) -> bool:
     """Until its group is emptied, a last pod with nowhere to go stays where it is."""
-    return step.keeps(LossKind.LAST_POD) and step.known_group.desired > 0
+    may_stay = step.keeps(LossKind.LAST_POD) or (or_waits and not step.action.is_hurried)
+    return may_stay and step.known_group.desired > 0
 
 
 def is_stranded(step: Step, refused: list[Pod]) -> bool:
