@@ -11,8 +11,9 @@ from tests.simulation.helpers import finish, leave, vault, watch
 from tests.simulation.promises import Broken
 from tests.simulation.refreshes import ImageCase, RefreshCase, play, play_image
 from tests.simulation.test_neighbours import result_of_a_job_beside_the_autoscaler
+from tests.simulation.test_order import together_on_one_node
 from tests.simulation.workers import Chaos
-from tests.simulation.workloads import App, DaemonSet
+from tests.simulation.workloads import CRITICAL, App, DaemonSet
 from tests.simulation.world import World
 
 PLAIN = RefreshCase(nodes=2)
@@ -41,7 +42,6 @@ EXPECTED = {
     "address-deregistration": (PLAIN, "3: a pod of api stopped while api still sent it traffic"),
     "drain-wait": (PLAIN, "3: a Local pod left .* before its target drained"),
     "local-order": (PLAIN, "3: a Local pod left .* before its target drained"),
-    "critical-last": (PLAIN, "3: a critical pod left .* before the ordinary pods"),
     "replacement-wait": (TERMINATE_FIRST, "4: .* began to drain before its replacement"),
     "reservation": (ALL_AT_ONCE, "4: the last healthy target of ingress was taken"),
     "last-target": (ALL_AT_ONCE, "4: the last healthy target of ingress was taken"),
@@ -109,7 +109,15 @@ def a_node_with_an_ingress_daemon():
     return world
 
 
+def a_node_with_dns_and_its_client():
+    apps = App("client", 1, stop_seconds=20), App("dns", 2, spec=CRITICAL)
+    world, instance_id, _ = together_on_one_node(*apps, tick=2)
+    world.terminate(instance_id)
+    return world
+
+
 SET_UPS = {
+    "critical-last": (a_node_with_dns_and_its_client, "3: a critical pod left .* before the"),
     "budget-claims": (nodes_that_share_a_budget, "5: api is down to 2 pods"),
     "daemon-address": (a_node_with_an_ingress_daemon, "3: a pod of edge stopped while edge"),
     "readiness": (a_launch, "2: .* registered before Ready"),
@@ -120,6 +128,7 @@ SET_UPS = {
 @pytest.mark.parametrize("mechanism", SET_UPS)
 def test_without_its_mechanism_a_node_breaks_a_promise_as_it_comes_or_goes(mechanism):
     set_up, failure = SET_UPS[mechanism]
+    set_up().settle()
     world = set_up()
 
     with removing(mechanism), pytest.raises(Broken, match=f"^promise {failure}"):
