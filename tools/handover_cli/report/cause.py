@@ -33,10 +33,7 @@ def of(
 
 
 def blames_image(record: RefreshRecord | None) -> bool:
-    if record is None:
-        return False
-    decisive = (o for o in record.objections if record.stop and o.why == record.stop.why)
-    return bool(record.blame) or any(objection.ground.blames_image for objection in decisive)
+    return bool(record and (record.blame or (record.stop and record.stop.ground.blames_image)))
 
 
 def failed_templates(services: Outside, record: RefreshRecord | None) -> set[str]:
