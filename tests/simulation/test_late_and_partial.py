@@ -83,6 +83,18 @@ def test_after_a_cancel_scaling_trades_no_good_node_for_a_bad_one():
     assert (run.good(), run.serving()) == (good, 8)
 
 
+def test_after_a_cancel_no_node_is_let_in_whose_image_cannot_be_read():
+    world = cancelled().world
+    ec2, added = world.account.apis["ec2"], world.launch()
+    describe = ec2.describe_instances
+    ec2.describe_instances = lambda asked: {} if added in asked["InstanceIds"] else describe(asked)
+    world.run(300)
+    del ec2.describe_instances
+    world.run(300)
+
+    assert added not in world.in_service()
+
+
 @pytest.mark.soak
 @pytest.mark.parametrize("pace", ["one by one", "a quarter fewer"])
 def test_no_workload_reaches_zero_in_the_day_after_a_cancel(pace):

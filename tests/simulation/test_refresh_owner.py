@@ -161,6 +161,21 @@ def test_a_launch_is_withdrawn_when_a_person_cancels_its_refresh(after):
     assert (refresh.status, world.in_service()) == ("Cancelled", old)
 
 
+def test_a_launch_that_is_first_seen_after_its_refresh_is_not_let_in_while_ec2_is_down():
+    world = World(tick=2)
+    world.sweeps, deliveries, world.queues.deliveries = False, world.queues.deliveries, lambda _: []
+    old, _ = world.in_service(), world.refresh()
+    world.run_until(lambda: world.group.having("Pending:Wait"))
+    at_once = {"AutoScalingGroupName": "workers", "WaitForTransitioningInstances": False}
+    world.account.call("autoscaling", "CancelInstanceRefresh", at_once)
+    world.sweeps, world.queues.deliveries, world.down = True, deliveries, {"ec2"}
+    world.run(200)
+    world.down = set()
+    world.settle()
+
+    assert world.in_service() == old
+
+
 def test_cloudformations_rollback_is_not_stopped_for_what_its_update_broke():
     world = World(apps=[App("api", 6, min_available=5, evicts_unready=False)], tick=10)
 

@@ -32,9 +32,12 @@ def stopped(step: Step, read_since: float = 0) -> Stopped | None:
         if refresh.is_stopped and refresh.was_under_way_at(step.began_at):
             own = _recoveries(step, afresh=True) if refresh.is_rolling_back else []
             return Stopped(refresh, step.group(), record_of(step, refresh), own, step.machine)
-    if latest and latest.is_stopped and step.now < latest.ended_at + KEEP_OUT_SECONDS:
-        return Stopped(latest, step.group(), record_of(step, latest), (), step.machine, False)
-    return None
+    if not (latest and latest.is_stopped and step.now < latest.ended_at + KEEP_OUT_SECONDS):
+        return None
+    record = record_of(step, latest)
+    if not step.machine and (record.blame or is_surplus(step.action, step.group())):
+        raise Unavailable("EC2 does not say when and from which image the instance was launched")
+    return Stopped(latest, step.group(), record, (), step.machine, False)
 
 
 def before_letting_in(step: Step) -> Stopped | Ruling | None:
