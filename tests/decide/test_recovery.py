@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from handover.decide import recovery
-from handover.decide.shortfall import Circumstances, is_failing, review_workload
+from handover.decide.shortfall import Circumstances, is_failing, is_short_by, review_workload
 from handover.model.clock import Clock
 from handover.model.recovery import Awaited, Recovery, Replica
 from handover.model.refreshes import Ground
@@ -210,6 +210,22 @@ def test_the_time_that_a_workload_gets_back_after(is_short, gap, given_back):
     (awaited,) = recovery.resumed(record, SETTINGS, 1100 + gap).awaited
 
     assert awaited.missing_since == DB.missing_since + given_back
+
+
+@table(
+    "replicas, checks, now, is_kept",
+    {
+        "its owner has only just been seen to make none": ([], (1000,), 1019, False),
+        "no later check has seen it make one": ([], (1000,), 1020, True),
+        "it waits for a pod to stop": ([pod(1000, is_stopping=True)], (1000, 1010), 1020, False),
+    },
+)
+def test_whether_a_drain_spares_a_workload_that_lacks_a_pod(replicas, checks, now, is_kept):
+    awaited = DB
+    for at in checks:
+        awaited = review(replicas, at, awaited)
+
+    assert is_short_by(awaited, SETTINGS, now) is is_kept
 
 
 def test_a_lost_check_delays_the_stop_for_refused_pods_but_makes_them_no_less_short():

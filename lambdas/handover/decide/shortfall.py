@@ -50,9 +50,9 @@ def is_back(awaited: Awaited, replicas: Sequence[Replica], node: str | None) -> 
 
 
 def is_short_by(awaited: Awaited, settings: Settings, now: float) -> bool:
-    """A refusal needs only time to show, so a drain does not wait for a late check to say so."""
-    since = awaited.unreplaced_since
-    return awaited.is_short or bool(since and now >= since + settings.durations.for_controller)
+    """A missing pod that no later check has seen made may be refused, so a drain takes no more."""
+    since, lag = awaited.unreplaced_since, 2 * settings.durations.between_checks
+    return awaited.is_short or bool(since and now >= since + lag)
 
 
 def is_failing(unready: Replica, siblings_took: float, settings: Settings, now: float) -> bool:
