@@ -4,6 +4,7 @@ from handover.decide.departure import drain, targets
 from handover.decide.departure.evictions import PodsOnNode
 from handover.decide.departure.replacement import Room, Shortfall, Workload
 from handover.decide.timing import Timing
+from handover.model.action_parts import CutOff
 from handover.model.drain_queue import Ahead
 from handover.model.objects import Condition, Service
 from tests.decide.builders import (
@@ -326,3 +327,11 @@ def test_a_pod_can_waive_being_kept():
 def test_a_sibling_whose_eviction_was_accepted_is_not_counted_on():
     decision = evict(ONE, TWO, workload=web(ONE, TWO), asked=("web-2",))
     assert told(decision) == ["evict pod shop/web-2", "again"]
+
+
+def test_a_pod_is_not_blocked_while_its_sibling_is_still_leaving_its_traffic():
+    stopping = pod("web-2", deletion_due=1050, deletion_grace=30)
+    facts = {"workload": web(ONE, stopping), "stopping": (stopping,)}
+
+    assert evict(ONE, **facts).then.blocked
+    assert not evict(ONE, **facts, cut_offs=(CutOff(pod="web-2", name="shop/web-2"),)).then.blocked

@@ -119,7 +119,9 @@ def outlook(case: Case, scope: Scope = lambda _: EXPECTED) -> Outlook | None:
         return None
     # If a pod on a node ahead cannot move, it is that node that is blocked.
     ahead = behind(p for p in case.siblings if p.spec.node_name in case.nodes_ahead and scope(p))
-    is_soon = workload.room is Room.COMING and case.timing.is_early
+    # A sibling that is leaving its traffic has no replacement yet that could be late.
+    is_moving = {c.pod for c in case.timing.action.drain.cut_offs} & {p.uid for p in case.siblings}
+    is_soon = is_moving or (workload.room is Room.COMING and case.timing.is_early)
     return Outlook(until, until == EXPECTED and not (ahead or is_soon), ahead)
 
 
