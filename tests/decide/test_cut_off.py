@@ -142,7 +142,7 @@ def test_the_eviction_fails_if_the_kubelet_gets_in_first():
 
 def test_an_address_that_may_have_had_traffic_again_starts_its_wait_anew():
     def due_at(begun, health, now, given=None):
-        (effect,) = carry_on(begun, now, given, {ADDRESS: health}).effects
+        *_, effect = carry_on(begun, now, given, {ADDRESS: health}).effects
         noted = cut_off.noted(termination(cut_offs=(begun,)), effect, True, now)
         return noted.drain.cut_offs[0].due_at
 
@@ -159,7 +159,7 @@ def test_one_mark_that_is_undone_costs_one_more_wait_however_late_the_steps_are(
     action, steps = termination(cut_offs=(DEREGISTERED,)), []
     for now in (1020, 1100, 1200):
         decision = carry_on(action.drain.cut_offs[0], now)
-        action = cut_off.noted(action, decision.effects[0], True, now)
+        action = cut_off.noted(action, decision.effects[-1], True, now)
         steps.append(told(decision)[0])
 
     assert steps == [MARK, DEREGISTER, MARK]
@@ -167,7 +167,7 @@ def test_one_mark_that_is_undone_costs_one_more_wait_however_late_the_steps_are(
 
 def test_waits_that_the_controller_has_restarted_cost_the_pod_no_mark():
     action = termination(cut_offs=(BOTH.but(restarts=cut_off.MOST_RESTARTS - 1),))
-    (again,) = carry_on(action.drain.cut_offs[0], 1100).effects
+    _, again = carry_on(action.drain.cut_offs[0], 1100).effects
     (restarted,) = cut_off.noted(action, again, True, 1100).drain.cut_offs
 
     assert told(carry_on(restarted, 1120)) == [MARK, "again"]
@@ -175,7 +175,7 @@ def test_waits_that_the_controller_has_restarted_cost_the_pod_no_mark():
 
 def test_no_mark_follows_the_last_wait_since_the_address_could_be_registered_again():
     action = termination(cut_offs=(BOTH.but(marks=cut_off.MOST_MARKS),))
-    (again,) = carry_on(action.drain.cut_offs[0], 1100).effects
+    _, again = carry_on(action.drain.cut_offs[0], 1100).effects
     (last,) = cut_off.noted(action, again, True, 1100).drain.cut_offs
     warning, *rest = told(carry_on(last, 1120))
 
@@ -185,7 +185,7 @@ def test_no_mark_follows_the_last_wait_since_the_address_could_be_registered_aga
 
 def test_an_address_that_the_last_mark_brings_back_still_gets_its_wait():
     begun = BOTH.but(restarts=cut_off.MOST_MARKS, marks=cut_off.MOST_MARKS)
-    (again,) = carry_on(begun, 1100).effects
+    _, again = carry_on(begun, 1100).effects
     noted = cut_off.noted(termination(cut_offs=(begun,)), again, True, 1100)
 
     assert noted.drain.cut_offs[0].due_at == 1120

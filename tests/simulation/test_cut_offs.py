@@ -136,6 +136,26 @@ def test_an_address_that_the_controller_registers_again_is_deregistered_again(re
     assert len(deregistrations(world, group)) == 2
 
 
+def test_the_wait_starts_again_even_if_the_worker_dies_as_it_deregisters_again():
+    world, group = behind_ip_targets(api(), kind="nlb", lag=120)
+    world.controller.rereads, group.registration_seconds = True, 4
+    pod = first_pod(world)
+    leave(world, "api")
+    world.run_until(lambda: is_out(world, group, pod))
+    world.run(30)
+    world.cluster.scale("api", 4)
+    world.run_until(lambda: not is_out(world, group, pod), 30)
+    world.down = {"dynamodb"}
+    world.run(30)
+    world.down = set()
+    kill_once_at(world, "DeregisterTargets")
+    world.run_until(lambda: world.crashes)
+    again_at = world.now
+    world.run_until(lambda: deleting(pod))
+
+    assert world.now >= again_at + 120
+
+
 @pytest.mark.parametrize("delay", range(0, 10, 2))  # Some of these meet the kubelet's sync.
 def test_a_mark_that_is_undone_and_made_again_at_once_costs_no_second_wait(delay):
     world, _ = behind_ip_targets(api(), kind="nlb", lag=120)

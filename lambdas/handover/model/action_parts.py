@@ -85,7 +85,7 @@ class CutOff(Stored):
     is_one_of_two: bool = False  # that served, so this is called off if the other fails
     stays: bool = False  # it goes down with its node
     is_called_off: bool = False  # stored before anything is undone, so that it cannot resume
-    asked_at: dict[str, float] = {}  # when it was last deregistered, by target group
+    asked_at: dict[str, float] = {}  # when it was last deregistered, by group. 0: it is in doubt.
     due_at: float = 0  # of its next step
     restarts: int = 0
     marks: int = 0

@@ -142,19 +142,22 @@ def carry_on(facts: Progress, timing: Timing) -> Decision | None:
     addresses, served = defaultdict[str, list[Address]](list), set[str]()
     # Whatever is left of its wait, a pod needs a moment to stop before Spot takes its node.
     is_pressed = now >= timing.last_seconds - 2 * timing.durations.poll
-    for cut_off in (every := action.drain.cut_offs):
+    stored = {cut_off.pod: cut_off for cut_off in action.drain.cut_offs}
+    for cut_off in action.drain.cut_offs:
         pod = facts.pods.get(cut_off.pod)
         if pod is None or pod.is_deleting or pod.is_finished:
             effects.append(EndCutOff(cut_off))
         elif pod.uid in facts.turned_down or cut_off.is_called_off:
-            ending = (c.but(is_called_off=True) if c.pod in facts.turned_down else c for c in every)
-            effects.insert(0, remember(cut_offs=tuple(ending)))
+            stored[pod.uid] = cut_off.but(is_called_off=True)
             effects.append(EndCutOff(cut_off, is_called_off=True))
         elif cut_off.stays and action.phase in (Phase.CORDON, Phase.REPLACEMENT):
             continue  # An earlier action began it, and the pod may serve until a replacement does.
         elif facts.has_aws and (left := _registered(cut_off, pod, facts, timing)):
             for address in left:
                 addresses[address.balancer].append(address)
+            # Stored first, so that a call whose answer is lost is made and timed again.
+            in_doubt = {a.balancer: 0 for a in left if a.balancer in cut_off.asked_at}
+            stored[pod.uid] = cut_off.but(asked_at=cut_off.asked_at | in_doubt)
             # If no mark has been undone, it was registered again before the first, at any time.
             served |= set() if pod.is_ready or cut_off.new_marks > 1 else pod.addresses
         elif cut_off.stays:
@@ -165,13 +168,15 @@ def carry_on(facts: Progress, timing: Timing) -> Decision | None:
         reading = facts.readings.get(arn)
         healthy = reading.having(Health.HEALTHY) if reading else set()
         effects.append(DeregisterAddresses(arn, tuple(left), frozenset(healthy | served)))
+    if (changed := tuple(stored.values())) != action.drain.cut_offs:
+        effects.insert(0, remember(cut_offs=changed))
     return do(*effects, then=Again()) if effects else None
 
 
 def _registered(cut_off: CutOff, pod: Pod, facts: Progress, timing: Timing) -> list[Address]:
     def is_registered(address: Address) -> bool:
         asked_at = cut_off.asked_at.get(address.balancer)
-        if asked_at is None:
+        if not asked_at:
             return True
         # A controller registers a pod whose mark is undone, and it may serve before ELB shows it.
         is_undone = cut_off.new_marks and pod.is_ready
