@@ -156,6 +156,22 @@ def test_the_wait_starts_again_even_if_the_worker_dies_as_it_deregisters_again()
     assert world.now >= again_at + 120
 
 
+def test_no_pod_is_evicted_while_elb_will_not_say_whether_its_address_is_back():
+    world, group = behind_ip_targets(api())
+    world.controller.rereads, group.registration_seconds = True, 4
+    pod = first_pod(world)
+    leave(world, "api")
+    world.run_until(lambda: is_out(world, group, pod))
+    world.mishap_for = lambda what: Mishap.THROTTLE if "DescribeTargetHealth" in what else None
+    world.cluster.scale("api", 4)
+    world.run(90)
+    assert not deleting(pod)
+
+    world.mishap_for = lambda what: None
+    world.settle()
+    assert deleting(pod)
+
+
 @pytest.mark.parametrize("delay", range(0, 10, 2))  # Some of these meet the kubelet's sync.
 def test_a_mark_that_is_undone_and_made_again_at_once_costs_no_second_wait(delay):
     world, _ = behind_ip_targets(api(), kind="nlb", lag=120)

@@ -1,29 +1,23 @@
 """Fetches how requests reach a pod, and how far it has left them. Nothing here writes."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 from handover.decide.departure import cut_off, evictions, replacement
 from handover.decide.departure.cut_off import Progress, Traffic
 from handover.decide.departure.replacement import Workload
 from handover.decide.verdicts import Again, Decision
-from handover.errors import RateLimited, Unavailable
 from handover.kube import workloads
 from handover.model.action import Phase
-from handover.model.balancers import Reading
 from handover.model.objects import Pod
 from handover.model.selectors import Selector
 from handover.observe.step import Step
 
 
 def progress(step: Step) -> Progress:
-    """Trouble with ELB must not hold up the pods, so it only leaves the addresses unchecked."""
     if not (cut_offs := step.action.drain.cut_offs):
         return Progress({})
     groups = [] if step.without_aws else sorted({arn for each in cut_offs for arn in each.asked_at})
-    readings: dict[str, Reading] = {}
-    with suppress(Unavailable, RateLimited):
-        readings = step.outside.balancers.read_some(groups, len(groups), since=0)
+    readings = step.outside.balancers.read_some(groups, len(groups), since=0)
     pods = {pod.uid: pod for pod in step.listed_pods}
     # Until its addresses are known to be out, nobody could tell whether to register them again.
     paired = (c for c in cut_offs if c.is_one_of_two and (c.asked_at or not c.addresses))
