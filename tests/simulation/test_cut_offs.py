@@ -121,16 +121,22 @@ def test_dual_stack_pods_on_one_node_keep_a_healthy_target():
     assert min(healthy) == 1
 
 
-@pytest.mark.parametrize("read_lag", [0, 8])
-def test_an_address_that_the_controller_registers_again_is_deregistered_again(read_lag):
-    world, group = behind_ip_targets(api(), kind="nlb", lag=120)
-    world.controller.rereads, world.elb.read_lag, group.registration_seconds = True, read_lag, 4
+def registered_again(world, group):
+    """The pod, once a scale-up has made the controller undo its deregistration."""
     pod = first_pod(world)
     leave(world, "api")
     world.run_until(lambda: is_out(world, group, pod))
     world.run(30)
     world.cluster.scale("api", 4)
     world.run_until(lambda: not is_out(world, group, pod), 30)
+    return pod
+
+
+@pytest.mark.parametrize("read_lag", [0, 8])
+def test_an_address_that_the_controller_registers_again_is_deregistered_again(read_lag):
+    world, group = behind_ip_targets(api(), kind="nlb", lag=120)
+    world.controller.rereads, world.elb.read_lag, group.registration_seconds = True, read_lag, 4
+    registered_again(world, group)
     world.settle()
 
     assert len(deregistrations(world, group)) == 2
@@ -139,12 +145,7 @@ def test_an_address_that_the_controller_registers_again_is_deregistered_again(re
 def test_the_wait_starts_again_even_if_the_worker_dies_as_it_deregisters_again():
     world, group = behind_ip_targets(api(), kind="nlb", lag=120)
     world.controller.rereads, group.registration_seconds = True, 4
-    pod = first_pod(world)
-    leave(world, "api")
-    world.run_until(lambda: is_out(world, group, pod))
-    world.run(30)
-    world.cluster.scale("api", 4)
-    world.run_until(lambda: not is_out(world, group, pod), 30)
+    pod = registered_again(world, group)
     world.down = {"dynamodb"}
     world.run(30)
     world.down = set()
