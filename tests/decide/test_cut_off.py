@@ -142,7 +142,7 @@ def test_the_eviction_fails_if_the_kubelet_gets_in_first():
 
 def test_an_address_that_may_have_had_traffic_again_starts_its_wait_anew():
     def due_at(begun, health, now, given=None):
-        *_, effect = carry_on(begun, now, given, {ADDRESS: health}).effects
+        _, effect = carry_on(begun, now, given, {ADDRESS: health}).effects
         noted = cut_off.noted(termination(cut_offs=(begun,)), effect, True, now)
         return noted.drain.cut_offs[0].due_at
 
