@@ -104,8 +104,8 @@ def may_evict_meanwhile(wait: Wait, timing: Timing) -> bool:
     lacks_aws = wait.stops_clock and not isinstance(wait.error, ClusterUnavailable)
     if not (lacks_aws and action.drain.cordoned_at):
         return wait.kind is WaitKind.QUEUED
-    # One failed call is no outage, and without AWS a pod cannot leave its target groups first.
-    has_lasted = timing.stalled_for(StallKind.AWS_DOWN) >= timing.durations.until_outage
+    # Without AWS a pod cannot leave its target groups first.
+    has_lasted = timing.has_lasted(StallKind.AWS_DOWN)
     is_late = (has_lasted or not wait.error) and now >= timing.during(wait).half_time
     return action.is_hurried or is_late or now >= timing.unheard_for(EVICT_WITHOUT_HEARTBEATS)
 
@@ -153,10 +153,10 @@ def _overdue_launch(wait: Wait, facts: Surroundings, timing: Timing) -> Decision
         was_never_ready = action.phase is Phase.JOIN and action.launch.node_ready_at is None
         return gate.give_up(wait.reason, None, timing) if was_never_ready else None
     is_outage = wait.kind is WaitKind.OUTAGE
-    lasted = timing.stalled_for(wait.stall) if is_outage else now - timing.deadline
-    is_down = is_outage and lasted >= timing.durations.until_outage
+    is_down = is_outage and timing.has_lasted(wait.stall)
     if (is_down and settings.on_launch_timeout == "continue") or now >= timing.last_call:
         return gate.give_up(wait.reason, None, timing)
+    lasted = timing.stalled_for(wait.stall) if is_outage else now - timing.deadline
     if lasted < timing.durations.for_health_check:
         return None  # a blip is no reason to stop checking
     if facts.is_refreshing:

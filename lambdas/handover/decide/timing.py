@@ -167,10 +167,13 @@ class Timing:
         stuck_for = min(self.stalled_for(wait.stall), self.now - wait.moved_at)
         return wait.blocked and stuck_for >= self.durations.until_blocked
 
+    def has_lasted(self, outage: StallKind | None) -> bool:
+        """One failed call is no outage."""
+        return self.stalled_for(outage) >= self.durations.until_outage
+
     @property
     def goes_on_without_cluster(self) -> bool:
-        is_down = self.stalled_for(StallKind.CLUSTER_DOWN) >= self.durations.until_outage
-        return self.action.is_forced and is_down
+        return self.action.is_forced and self.has_lasted(StallKind.CLUSTER_DOWN)
 
     @property
     def next_limit(self) -> float:
