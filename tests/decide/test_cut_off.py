@@ -1,5 +1,7 @@
 """A pod's way out of its traffic, step by step."""
 
+import pytest
+
 from handover.decide.departure import cut_off
 from handover.decide.departure.cut_off import Progress, Traffic
 from handover.decide.effects import BeginCutOff, EndCutOff, Evict
@@ -155,12 +157,15 @@ def test_an_address_that_may_have_had_traffic_again_starts_its_wait_anew():
     assert due_at(BOTH.but(marks=2, new_marks=2), "initial", 1023, JUST_MARKED) == 1023
 
 
-def test_one_mark_that_is_undone_costs_one_more_wait_however_late_the_steps_are():
+@pytest.mark.parametrize("is_answered", [True, False])
+def test_one_mark_that_is_undone_costs_one_more_wait_however_late_the_steps_are(is_answered):
     action, steps = termination(cut_offs=(DEREGISTERED,)), []
     for now in (1020, 1100, 1200):
         decision = carry_on(action.drain.cut_offs[0], now)
-        action = cut_off.noted(action, decision.effects[-1], True, now)
+        action = action.but(**remembered(decision))
         steps.append(told(decision)[0])
+        if is_answered or steps[-1] != MARK:
+            action = cut_off.noted(action, decision.effects[-1], True, now)
 
     assert steps == [MARK, DEREGISTER, MARK]
 

@@ -89,7 +89,7 @@ class CutOff(Stored):
     due_at: float = 0  # of its next step
     restarts: int = 0
     marks: int = 0
-    new_marks: int = 0  # of those, the ones since its propagation time last began
+    new_marks: int = 0  # the marks that were tried since its propagation time last began
 
 
 class DrainProgress(Stored):

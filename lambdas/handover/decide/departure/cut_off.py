@@ -138,6 +138,7 @@ def _plan(traffic: Traffic, settings: Settings, *, stays: bool = False) -> CutOf
 
 
 def carry_on(facts: Progress, timing: Timing) -> Decision | None:
+    """Each step is stored before its call, since a call whose answer is lost may have worked."""
     action, now, effects = timing.action, timing.now, list[Effect]()
     addresses, served = defaultdict[str, list[Address]](list), set[str]()
     # Whatever is left of its wait, a pod needs a moment to stop before Spot takes its node.
@@ -155,7 +156,6 @@ def carry_on(facts: Progress, timing: Timing) -> Decision | None:
         elif facts.has_aws and (left := _registered(cut_off, pod, facts, timing)):
             for address in left:
                 addresses[address.balancer].append(address)
-            # Stored first, so that a call whose answer is lost is made and timed again.
             in_doubt = {a.balancer: 0 for a in left if a.balancer in cut_off.asked_at}
             stored[pod.uid] = cut_off.but(asked_at=cut_off.asked_at | in_doubt)
             # If no mark has been undone, it was registered again before the first, at any time.
@@ -164,6 +164,8 @@ def carry_on(facts: Progress, timing: Timing) -> Decision | None:
             continue
         elif now >= cut_off.due_at or (is_pressed and (pod.is_ready or not cut_off.new_marks)):
             effects += _next_step(cut_off, pod, timing)
+            if MarkUnready(pod) in effects:
+                stored[pod.uid] = cut_off.but(new_marks=cut_off.new_marks + 1)
     for arn, left in addresses.items():
         reading = facts.readings.get(arn)
         healthy = reading.having(Health.HEALTHY) if reading else set()
@@ -209,10 +211,9 @@ def noted(action: Action, effect: Effect, is_done: bool, now: float) -> Action:
             case EndCutOff(ended) if ended.pod == cut_off.pod:
                 return None
             case MarkUnready(pod) if pod.uid == cut_off.pod and not is_done:
-                return cut_off.but(turns_unready=False)
+                return cut_off.but(turns_unready=False, new_marks=0)
             case MarkUnready(pod) if pod.uid == cut_off.pod:
-                marked = cut_off.but(marks=cut_off.marks + 1, new_marks=cut_off.new_marks + 1)
-                return marked.but(due_at=now + ENDPOINT_SECONDS)
+                return cut_off.but(marks=cut_off.marks + 1, due_at=now + ENDPOINT_SECONDS)
             case DeregisterAddresses(arn, some, served) if own := {*some} & {*cut_off.addresses}:
                 # ELB's readings lag, so an address that was registered again may have had traffic,
                 # unless that followed from the kubelet undoing a mark only a moment ago.
