@@ -5,6 +5,7 @@ The judge fails any run in which a pod stops while kube-proxy or a load balancer
 
 import pytest
 
+from handover.fleet.token_bucket import TokenBucket
 from handover.model.action import Outcome
 from tests.simulation.helpers import deregistrations, duration, finish, leave, watch
 from tests.simulation.pods import address_of, deleting, ready
@@ -157,18 +158,27 @@ def test_the_wait_starts_again_even_if_the_worker_dies_as_it_deregisters_again()
     assert world.now >= again_at + 120
 
 
-def test_no_pod_is_evicted_while_elb_will_not_say_whether_its_address_is_back():
+def throttle_readings(world, patch):
+    patch.setattr(world, "mishap_for", lambda what: "TargetHealth" in what and Mishap.THROTTLE)
+
+
+def use_up_the_rate_limit(world, patch):
+    patch.setattr(TokenBucket, "_take_from", lambda bucket, table: "reads" not in bucket.name)
+
+
+@pytest.mark.parametrize("withhold_readings", [throttle_readings, use_up_the_rate_limit])
+def test_no_pod_is_evicted_while_nothing_says_whether_its_address_is_back(withhold_readings):
     world, group = behind_ip_targets(api())
     world.controller.rereads, group.registration_seconds = True, 4
     pod = first_pod(world)
     leave(world, "api")
     world.run_until(lambda: is_out(world, group, pod))
-    world.mishap_for = lambda what: Mishap.THROTTLE if "DescribeTargetHealth" in what else None
-    world.cluster.scale("api", 4)
-    world.run(90)
+    with pytest.MonkeyPatch.context() as patch:
+        withhold_readings(world, patch)
+        world.cluster.scale("api", 4)
+        world.run(90)
     assert not deleting(pod)
 
-    world.mishap_for = lambda what: None
     world.settle()
     assert deleting(pod)
 

@@ -16,8 +16,9 @@ from handover.observe.step import Step
 def progress(step: Step) -> Progress:
     if not (cut_offs := step.action.drain.cut_offs):
         return Progress({})
-    groups = [] if step.without_aws else sorted({arn for each in cut_offs for arn in each.asked_at})
-    readings = step.outside.balancers.read_some(groups, len(groups), since=0)
+    groups = sorted({arn for each in cut_offs for arn in each.asked_at})
+    can_wait = not (step.without_aws or step.timing.is_out_of_time)
+    readings = step.outside.balancers.read(groups) if can_wait else {}
     pods = {pod.uid: pod for pod in step.listed_pods}
     # Until its addresses are known to be out, nobody could tell whether to register them again.
     paired = (c for c in cut_offs if c.is_one_of_two and (c.asked_at or not c.addresses))
