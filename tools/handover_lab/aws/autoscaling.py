@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 from handover_lab.aws import refreshes
 from handover_lab.aws.basics import ACCOUNT, REGION, AwsError, Reply, Unknowns
-from handover_lab.aws.ec2 import Ec2
+from handover_lab.aws.ec2 import Ec2, image_of
 from handover_lab.aws.elb import Elb
 from handover_lab.aws.groups import (
     LAUNCHING,
@@ -66,6 +66,7 @@ class AutoScaling:
             member.origin, member.generation = "WarmPool", group.generation
         else:
             instance = self._ec2.create(is_spot=group.spot, zone=group.emptiest_zone)
+            instance.image = image_of(group.launch_version)
             member = group.members[instance.id] = Member(instance.id, "", 0, group.generation)
             member.zone, self.group_of[instance.id] = instance.zone, group
         member.version = group.launch_version

@@ -20,11 +20,17 @@ class Instance:
     is_spot: bool = False
     marked_at: float | None = None
     launched_at: float = 0
+    image: str = ""
     events: list[Reply] = field(default_factory=list)
 
     @cached_property
     def dns_name(self) -> str:
         return f"ip-10-0-{self.number // 250}-{self.number % 250}.{REGION}.compute.internal"
+
+
+def image_of(version: str) -> str:
+    """Each version of a launch template has an AMI of its own."""
+    return f"ami-{int(version):017x}"
 
 
 class Ec2:
@@ -75,7 +81,8 @@ class Ec2:
             spot = {"SpotInstanceRequestId": f"sir-{instance.id}"} if instance.is_spot else {}
             name = "" if instance.state == "terminated" else instance.dns_name
             state = {"Name": instance.state}
-            launch = {"LaunchTime": datetime.fromtimestamp(int(instance.launched_at), UTC)}
+            launched_at = datetime.fromtimestamp(int(instance.launched_at), UTC)
+            launch = {"LaunchTime": launched_at, "ImageId": instance.image}
             described.append(
                 {"InstanceId": instance.id, "State": state, "PrivateDnsName": name} | launch | spot
             )
@@ -111,7 +118,7 @@ class Ec2:
         group, described = self._group_using(request["LaunchTemplateId"]), []
         for number in map(group.version_number, request["Versions"]):
             shows_parameter = group.uses_image_parameter(number) and not request.get("ResolveAlias")
-            image = IMAGE_PARAMETER if shows_parameter else f"ami-{int(number):017x}"
+            image = IMAGE_PARAMETER if shows_parameter else image_of(number)
             described.append(
                 {"VersionNumber": int(number), "LaunchTemplateData": {"ImageId": image}}
             )
