@@ -4,7 +4,7 @@ from handover.decide.refresh_hold import Stopped, obstacles, withdraw
 from handover.decide.timing import Timing
 from handover.model.groups import Group, Member, Refresh
 from handover.model.recovery import Awaited, Recovery
-from handover.model.refreshes import RefreshRecord
+from handover.model.refreshes import Ground, Objection, RefreshRecord
 from tests.decide.builders import launch, settings, table
 
 UNCHECKED = Awaited(before=3, workload=("Deployment", "shop", "web"))
@@ -83,3 +83,25 @@ def test_a_rollback_takes_the_place_of_one_launch_only(state, template, is_withd
     )
 
     assert bool(withdraw(facts, Timing(launch(), settings(), 1700))) is is_withdrawn
+
+
+@table(
+    "failed, is_kept_out",
+    {
+        "its own": (("ami-2",), True),
+        "another, so its template's parameter has been mended": (("ami-1",), False),
+        "one that EC2 did not name": ((), True),
+    },
+)
+def test_a_launch_from_a_stopped_refreshs_template_when_the_failed_image_is(failed, is_kept_out):
+    members = (
+        Member("i-0", "workers", "InService", template="lt/1"),
+        Member("i-1", "workers", "Pending:Wait", template="lt/2"),
+    )
+    blame = Objection(ground=Ground.FAILS_ON_NEW_NODES, instance_id="i-old", why="crash", at=950)
+    let_in = {"passed": ("lt/2",), "images": failed}
+    record = RefreshRecord(group="workers", id="1", objections=(blame,), **let_in)
+    refresh, group = Refresh("1", "Cancelled", 900), Group("workers", 2, members)
+    facts = Stopped(refresh, group, record, image="ami-2", is_its_own=False)
+
+    assert bool(withdraw(facts, Timing(launch(), settings(), 1700))) is is_kept_out

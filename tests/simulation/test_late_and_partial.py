@@ -2,12 +2,14 @@
 
 import pytest
 
+from handover.model.action import Phase
 from handover.model.notice import Task
 from handover.names import LAUNCH_HOOK
 from handover_lab.aws.basics import Unknowns
 from tests.simulation.batches import CALMING_SECONDS, GOOD_IMAGES, OWN_FAULTS, BatchCase, Run
 from tests.simulation.pods import deleting
 from tests.simulation.refreshes import draw
+from tests.simulation.workers import Mishap
 
 WAITS = Unknowns(refresh_waits_for_hooks=True)
 ROLLING_BACK = {"RollbackInProgress"}
@@ -93,6 +95,24 @@ def test_after_a_cancel_no_node_is_let_in_whose_image_cannot_be_read():
     world.run(300)
 
     assert added not in world.in_service()
+
+
+def test_a_failed_image_is_kept_out_although_ec2_was_down_as_its_launches_passed():
+    run = Run(BatchCase("every pod", can_roll_back=False, nodes=4))
+    world = run.world
+
+    def fail_once_a_node_has_joined(what):
+        has_joined = (action.phase is Phase.HEALTH for action in world.actions())
+        return "DescribeInstances" in what and any(has_joined) and Mishap.FAIL
+
+    world.mishap_for = fail_once_a_node_has_joined
+    run.until_decided()
+    world.mishap_for = lambda what: None
+    world.run(CALMING_SECONDS)
+    good = run.good()
+    run.scale_out_and_in()
+
+    assert run.good() == good
 
 
 @pytest.mark.soak

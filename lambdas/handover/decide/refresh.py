@@ -97,7 +97,7 @@ def with_passed_launch(
     is_first = all(began_at > at for at in record.batches)
     return record.but(
         passed=tuple(sorted({*record.passed, template})),
-        images=tuple(sorted({*record.images, image})),
+        images=tuple(sorted({*record.images, image} - {""})),
         batches=(*record.batches, now)[-MOST_BATCHES:] if is_first else record.batches,
         abandoned=(),
     )

@@ -20,7 +20,7 @@ from handover.decide.launch import gate
 from handover.decide.timing import Timing
 from handover.decide.verdicts import Again, Decision, Next, Wait, do
 from handover.model.action import Action, Phase
-from handover.model.groups import Group, Machine, Refresh
+from handover.model.groups import Group, Refresh
 from handover.model.recovery import Recovery
 from handover.model.refreshes import KEEP_OUT_SECONDS, STOPS, Course, RefreshRecord, Ruling
 
@@ -35,7 +35,7 @@ class Stopped:
     group: Group
     record: RefreshRecord
     recoveries: Sequence[Recovery] = ()  # of this group, read only in a rollback
-    machine: Machine | None = None
+    image: str = ""  # of the launch
     is_its_own: bool = True  # the launch began during the refresh
 
 
@@ -137,8 +137,9 @@ def withdraw(facts: Stopped, timing: Timing) -> Decision | None:
 def _keep_out(facts: Stopped, timing: Timing) -> Decision | None:
     """A group that has shrunk needs the node, and one with no good node has none to trade."""
     record, group, blame = facts.record, facts.group, facts.record.blame
-    member, image = group.member(timing.action.instance_id), facts.machine and facts.machine.image
-    if not (blame and member and member.template in record.passed and image in record.images):
+    member = group.member(timing.action.instance_id)
+    is_alike = facts.image in record.images or not record.images  # EC2 may have named none.
+    if not (blame and member and member.template in record.passed and is_alike):
         return None
     has_good_node = any(m.is_in_service and m.template not in record.passed for m in group.members)
     is_recent = timing.now < blame.at + KEEP_OUT_SECONDS

@@ -28,16 +28,16 @@ def record_of(step: Step, refresh: Refresh) -> RefreshRecord:
 def stopped(step: Step, read_since: float = 0) -> Stopped | None:
     """The refresh that launched the instance or else the latest, if that has been stopped."""
     latest = step.refresh(read_since)
-    for refresh in filter(None, (latest, latest and latest.previous)):
-        if refresh.is_stopped and refresh.was_under_way_at(step.began_at):
-            own = _recoveries(step, afresh=True) if refresh.is_rolling_back else []
-            return Stopped(refresh, step.group(), record_of(step, refresh), own, step.machine)
-    if not (latest and latest.is_stopped and step.now < latest.ended_at + KEEP_OUT_SECONDS):
+    stops = [each for each in (latest, latest and latest.previous) if each and each.is_stopped]
+    own = next((each for each in stops if each.was_under_way_at(step.began_at)), None)
+    is_recent = latest and latest.is_stopped and step.now < latest.ended_at + KEEP_OUT_SECONDS
+    if not (refresh := own or (is_recent and latest)):
         return None
-    record = record_of(step, latest)
-    if not step.machine and (record.blame or is_surplus(step.action, step.group())):
+    if not step.machine:
         raise Unavailable("EC2 does not say when and from which image the instance was launched")
-    return Stopped(latest, step.group(), record, (), step.machine, False)
+    record = record_of(step, refresh)
+    recoveries = _recoveries(step, afresh=True) if own and own.is_rolling_back else []
+    return Stopped(refresh, step.group(), record, recoveries, step.machine.image, bool(own))
 
 
 def before_letting_in(step: Step) -> Stopped | Ruling | None:
