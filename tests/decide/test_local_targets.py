@@ -164,6 +164,16 @@ GAP = "warn that zone a of target group web loses its last healthy target"
             {},
             [ZONE],
         ),
+        "even if its turn to move came late": (
+            [IN_B, pod("web-3", ready=False, created_at=3000)],
+            {"now": 3010},
+            [ZONE],
+        ),
+        "and so may one that is about to be made": (
+            [IN_B, on("n3", "web-3", deletion_due=3030)],
+            {"now": 3000},
+            [ZONE],
+        ),
         "but not for ever": ([IN_B, pod("web-3", ready=False)], {"now": 2200}, [GAP, *LEAVES]),
         "a pod that can surge does": (
             [IN_B],
@@ -174,7 +184,11 @@ GAP = "warn that zone a of target group web loses its last healthy target"
 )
 def test_the_last_target_of_a_zone(elsewhere, facts, expected):
     backing = backed_by(
-        ONE, elsewhere=elsewhere, hosts=HOSTS, serving_instances={"i-2"}, replicas=2
+        ONE,
+        elsewhere=elsewhere,
+        hosts=HOSTS,
+        serving_instances={"i-2"},
+        replicas=1 + len(elsewhere),
     )
     given = backing | {"node": HERE, "zonal": {WEB}} | facts
     assert told(decide(BOTH, balancer(service=LOCAL), **given)) == expected

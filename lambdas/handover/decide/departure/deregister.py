@@ -72,7 +72,10 @@ def _is_target_by(context: TargetContext, sibling: Pod | None) -> float:
     """Until when the sibling's node may turn into a healthy target where one is needed."""
     timing = context.timing
     if sibling is None or not (name := sibling.spec.node_name):
-        return timing.patience if context.zone else EXPECTED  # it may never land in this zone
+        # It may never land in this zone, but has a moment to, however late its turn to move came.
+        moved_at = max(p.deletion_due or p.created_at for p in context.endpoints.workload.pods)
+        lands_by = max(timing.patience, moved_at + timing.durations.for_controller)
+        return lands_by if context.zone else EXPECTED
     host = context.endpoints.hosts.get(name)
     if sibling in context.endpoints.here or context.zone not in ("", host and host.zone):
         return NEVER
