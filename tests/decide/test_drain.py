@@ -3,7 +3,9 @@
 from handover.decide.departure import drain, targets
 from handover.decide.departure.evictions import PodsOnNode
 from handover.decide.departure.replacement import Room, Shortfall, Workload
+from handover.decide.departure.termination import conclusion
 from handover.decide.timing import Timing
+from handover.model.action import Phase
 from handover.model.action_parts import CutOff
 from handover.model.drain_queue import Ahead
 from handover.model.objects import Condition, Service
@@ -15,6 +17,7 @@ from tests.decide.builders import (
     node,
     pod,
     reading,
+    remembered,
     settings,
     surged_pod,
     table,
@@ -246,6 +249,20 @@ def test_watch_targets(readings, expected):
 def test_an_instance_without_a_node(drained, expected):
     action = termination(departures=(departure(drained=drained),))
     assert told(drain.move_pods(PodsOnNode(), Timing(action, settings(), 1010))) == [expected]
+
+
+@table(
+    "now, reason",
+    {
+        "in time": (1100, "drained ahead of a Spot interruption"),
+        "only after its shutdown": (1130, "node n1 was lost before its pods were seen to leave"),
+    },
+)
+def test_the_report_of_a_spot_node_that_is_found_empty(now, reason):
+    action = termination(phase=Phase.DRAIN, cordoned_at=1000, reclaim_at=1120)
+    decision = drain.move_pods(PodsOnNode(node()), Timing(action, settings(), now))
+
+    assert conclusion(action.but(**remembered(decision)), node()).reason == reason
 
 
 def test_a_single_replica_does_not_wait_for_another_pods_surge():

@@ -83,7 +83,7 @@ def test_a_replacement(workers, action, now, expected):
     "action, given, outcome, reason",
     {
         "drained": (
-            termination(),
+            termination(pods_left_behind=0),
             node(),
             "Drained",
             "targets, pods and volumes have left node n1",
@@ -101,7 +101,7 @@ def test_a_replacement(workers, action, now, expected):
             "forced out at the deadline while waiting",
         ),
         "interrupted, even if forced": (
-            termination(reclaim_at=1120, forced_at=1075, fault="waiting"),
+            termination(reclaim_at=1120, forced_at=1075, fault="waiting", pods_left_behind=0),
             node(),
             "SpotDrain",
             "drained ahead of a Spot interruption, by force after waiting",

@@ -35,10 +35,8 @@ DRAINED = "Drained: targets, pods and volumes have left node n1"
 )
 def test_an_attached_volume(ready, staying, now, expected):
     given = node(ready, volumes=[{"name": "ebs^vol-1"}])
-    assert (
-        told(await_detach(Detaching(given, staying), Timing(termination(), settings(), now)))
-        == expected
-    )
+    timing = Timing(termination(pods_left_behind=0), settings(), now)
+    assert told(await_detach(Detaching(given, staying), timing)) == expected
 
 
 @table(
@@ -59,10 +57,8 @@ def test_an_attached_volume(ready, staying, now, expected):
     },
 )
 def test_a_volume_that_the_node_no_longer_lists(facts, now, expected):
-    decision = await_detach(
-        Detaching(node(), **facts), Timing(termination(volumes=["a"]), settings(), now)
-    )
-    assert told(decision) == expected
+    timing = Timing(termination(volumes=["a"], pods_left_behind=0), settings(), now)
+    assert told(await_detach(Detaching(node(), **facts), timing)) == expected
 
 
 def test_volumes_are_noted_once_and_never_forgotten():

@@ -39,7 +39,8 @@ def move_pods(facts: PodsOnNode, timing: Timing) -> Decision:
         evict, is_one_of_two = removal(verdict.pod, timing), facts.is_one_of_two(verdict.pod)
         effects.append(replace(evict, at_once=verdict.leaves_gap, is_one_of_two=is_one_of_two))
     then = Again() if going or surges or unread else _wait(verdicts, facts, timing) or Next()
-    if isinstance(then, Next) and facts.node and action.phase is Phase.DRAIN:
+    is_running = facts.node and timing.now < (action.hook.reclaim_at or math.inf)
+    if isinstance(then, Next) and is_running and action.phase is Phase.DRAIN:
         effects.append(remember(pods_left_behind=len(left)))
     return Decision(then, tuple(effects), verdicts)
 

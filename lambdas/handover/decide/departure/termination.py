@@ -86,7 +86,7 @@ def conclusion(action: Action, node: Node | None, attached_volume: str | None = 
     outcome = Outcome.INTERRUPTED if is_reclaimed else Outcome.DRAINED
     if node is None and drain.cordoned_at is None:
         return Finish(outcome, "deregistered; there is no running node to drain")
-    if node is None and drain.pods_left_behind is None:
+    if drain.pods_left_behind is None:
         reason = f"node {name} was lost before its pods were seen to leave"
         return Finish(outcome if is_reclaimed else Outcome.SUPERSEDED, reason)
     reason = f"targets, pods and volumes have left node {name}"
