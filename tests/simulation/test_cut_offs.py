@@ -241,6 +241,19 @@ def test_nodes_that_leave_together_cut_off_no_more_than_a_budget_allows(by_addre
     assert min(in_traffic) == 3
 
 
+def test_a_pod_counts_as_disrupted_however_long_its_cut_off_is_held_up():
+    world, group = behind_ip_targets(api(4, min_available=3), 4, tick=5)
+    pod, (first, second, *_) = first_pod(world), world.hosts_of("api")
+    in_traffic, world.promises.stops_at_first = count_in_traffic(world), False
+    world.mishap_for = lambda what: f"{pod['metadata']['name']}/status" in what and Mishap.FAIL
+    world.terminate(first)
+    world.run_until(lambda: is_out(world, group, pod))
+    world.terminate(second)
+    world.run(1200)
+
+    assert min(in_traffic) == 3
+
+
 def test_a_pod_that_cannot_be_evicted_is_not_cut_off():
     world, group = behind_ip_targets(api(min_available=1), tick=5)
     world.cluster.apps["api"].min_available = 3

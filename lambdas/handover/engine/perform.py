@@ -31,7 +31,7 @@ OBJECTIONS = {
     Outcome.FORCED: Ground.STUCK_DRAIN,
     Outcome.RETAINED: Ground.STUCK_DRAIN,
 }
-# A reservation that nobody has released lapses this long after its pod should have gone.
+# A reservation that no action has a record of lapses this long after its pod should have gone.
 RESERVATION_SECONDS = 900
 UNDO_SECONDS = 600
 # Readings of ELB are reused, so a finished node's targets go on counting as gone for a while.

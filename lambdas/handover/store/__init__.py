@@ -92,9 +92,12 @@ class State(Actions):
     ) -> bool:
         """The budget is read second, so that it already counts each pod that was released."""
 
+        def stands(pod: str, lapses_at: float) -> bool:
+            cut_offs = (each for action in self.open_actions() for each in action.drain.cut_offs)
+            return lapses_at > self._table.clock() or any(each.pod == pod for each in cut_offs)
+
         def change(stored: dict[str, float] | None) -> dict[str, float]:
-            now = self._table.clock()
-            others = {key: at for key, at in (stored or {}).items() if at > now and key != uid}
+            others = {p: at for p, at in (stored or {}).items() if p != uid and stands(p, at)}
             return others | {uid: until} if len(others) < allowed() else others
 
         return uid in self.disruptions.of(budget).update("-", change)
