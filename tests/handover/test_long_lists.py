@@ -104,6 +104,16 @@ def test_a_slow_list_is_reused_for_five_times_as_long_as_it_took():
     slow.interrupt(slow.current_services)
 
 
+def test_a_node_is_not_reused_for_longer_because_one_answer_was_slow():
+    slow = SlowCluster(pages=1, page_seconds=15)
+    nodes, listed = Nodes(slow.cluster, slow.memo), slow.request
+    slow.request = lambda *_: Answer(200, listed("GET", "", {}, None).body["items"][0])
+    nodes.named("object-0")
+    nodes.named("object-0")
+
+    assert slow.requests == 2
+
+
 def test_a_quick_list_is_as_new_as_its_caller_asks():
     slow = SlowCluster(pages=2)
     slow.step(slow.current_services)

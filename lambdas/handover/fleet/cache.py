@@ -56,6 +56,12 @@ class Cache:
             self._read(key, Cached(None, self.clock()), read)
         return cast(T, self._entries[key].value)
 
+    def brief(self, key: str, not_before: float, read: Callable[[], T]) -> T:
+        """For a small read, whose being slow once is no reason to keep it for longer."""
+        if not self._has(key, not_before):
+            self.put(key, self.clock(), read())
+        return cast(T, self._entries[key].value)
+
     def shared(self, key: str, not_before: float, read: Callable[[], T], shape: Any) -> T:
         """`shape` is the type of the value, by which it is stored."""
         if not self._has(key, not_before):

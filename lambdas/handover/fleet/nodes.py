@@ -24,7 +24,7 @@ class Nodes:
 
     def named(self, name: str) -> Node | None:
         read = partial(self._cluster.get, Node, "nodes", name)
-        return self._cache.local(f"node/{name}", self._cache.clock() - REUSE_SECONDS, read)
+        return self._cache.brief(f"node/{name}", self._cache.clock() - REUSE_SECONDS, read)
 
     def again(self, name: str, instance_id: str) -> Node | None:
         """The Node that was found before, unless a later instance has taken its name."""

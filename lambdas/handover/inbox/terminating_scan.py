@@ -31,7 +31,7 @@ def scan(outside: Outside) -> None:
     is_known = last and last.value.issuperset(member.instance_id for member in members)
     not_before = outside.clock() - (KNOWN_SECONDS if is_known else 0)
     read = outside.state.departing_instances
-    known = outside.cache.local("departing", not_before, read) if members else set()
+    known = outside.cache.brief("departing", not_before, read) if members else set()
     hook = HOOKS[Transition.TERMINATE]
     outside.queues.send_all(
         Notice(Transition.TERMINATE, member.instance_id, member.group, hook, is_reminder=True)

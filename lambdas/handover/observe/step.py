@@ -230,7 +230,7 @@ class Step:
         """Of all groups, as this worker read them a moment ago."""
         not_before = math.inf if afresh else self.now - self.durations.brief_reuse
         read = self.outside.state.recoveries.all
-        return list(self.outside.cache.local("recoveries", not_before, read).values())
+        return list(self.outside.cache.brief("recoveries", not_before, read).values())
 
     def awaited(self, *, afresh: bool = False) -> Iterator[tuple[Recovery, Awaited]]:
         return ((r, awaited) for r in self.recoveries(afresh=afresh) for awaited in r.awaited)
