@@ -2,8 +2,10 @@
 
 import pytest
 
+from handover.decide import shortfall
 from handover.model.action import Phase
 from handover.model.notice import Task
+from handover.model.refreshes import Ground
 from handover.names import LAUNCH_HOOK
 from handover_lab.aws.basics import Unknowns
 from tests.simulation.batches import CALMING_SECONDS, GOOD_IMAGES, OWN_FAULTS, BatchCase, Run
@@ -212,3 +214,15 @@ def test_no_launch_is_let_in_while_the_checks_on_the_new_nodes_are_lost():
     world.run(240)
 
     assert len(good - run.good()) <= run.batch
+
+
+def test_a_refresh_that_was_stopped_for_other_nodes_still_finds_that_pods_fail_on_its_own():
+    run, blame = Run(BatchCase("every pod", nodes=4, can_roll_back=False)), shortfall._blame
+    with pytest.MonkeyPatch.context() as patch:
+        elsewhere = {"ground": Ground.FAILS_ELSEWHERE}
+        patch.setattr(shortfall, "_blame", lambda *facts: blame(*facts).but(**elsewhere))
+        run.until_decided().world.run(CALMING_SECONDS)
+    assert run.stuck()
+    run.world.run(CALMING_SECONDS)
+
+    assert not run.stuck()

@@ -29,7 +29,7 @@ from handover.kube import workloads
 from handover.model.notifications import Kind
 from handover.model.objects import Node, Pod
 from handover.model.recovery import Awaited, Recovery
-from handover.model.refreshes import BLAME_SECONDS, RefreshRecord
+from handover.model.refreshes import BLAME_SECONDS, Ground, RefreshRecord
 from handover.observe.recovery import Listed
 from handover.observe.step import Step
 from handover.outside import Outside
@@ -74,6 +74,12 @@ class _Watch:
     @cached_property
     def is_running(self) -> bool:
         return bool((refresh := self.step.running_refresh()) and refresh.id == self.own.refresh_id)
+
+    @property
+    def was_stopped_for_other_nodes(self) -> bool:
+        """Pods may yet fail on its own."""
+        stop = self._record and not self._record.blame and self._record.stop
+        return bool(stop and stop.ground is Ground.FAILS_ELSEWHERE)
 
     def is_its_turn(self) -> bool:
         """Several may take it up at once, and then all but one give it up again."""
@@ -226,6 +232,9 @@ class _Check:
             else:
                 Reporter(step).log(logging.ERROR, f"overdue: {verdict[1]}", reason=verdict[1])
             record = state.save_recovery(record.but(is_reported=True, on_trial={}))
+        own = [each.reason for each in record.overdue if each.ground is Ground.FAILS_ON_NEW_NODES]
+        if own and watch.was_stopped_for_other_nodes:
+            refresh_owner.object_to(step, Ground.FAILS_ON_NEW_NODES, own[0])
         ask_for_check(step.outside, record)
         if record.watches:
             with suppress(Conflict, OutOfTime), step.in_time():
