@@ -226,3 +226,24 @@ def test_a_refresh_that_was_stopped_for_other_nodes_still_finds_that_pods_fail_o
     run.world.run(CALMING_SECONDS)
 
     assert not run.stuck()
+
+
+def test_a_drain_notices_by_itself_that_pods_have_failed_while_the_checks_are_lost():
+    run = Run(BatchCase("full quota", nodes=6))
+    world, cluster, deliveries = run.world, run.world.cluster, run.world.queues.deliveries
+    recoveries = world._sweeper.services.state.recoveries
+    world.run_until(lambda: any(r.watches and not r.awaited for r in recoveries.all().values()))
+    world.queues.deliveries = lambda body: [] if Task.RECOVERY_CHECK in body else deliveries(body)
+    world.run(120)
+    victim = next(p for p in cluster.serving("subject") if p["spec"]["nodeName"] in new_nodes(run))
+    vars(cluster.apps["subject"]).update(fails=lambda pod: pod is victim, fails_once_ready=True)
+    world.run(180)
+    serving, world.promises.stops_at_first = cluster.serving("subject"), False
+    world.terminate(min(run.good()))
+    world.run(300)
+
+    assert not any(map(deleting, serving))
+
+
+def new_nodes(run):
+    return {run.world.node_name(each) for each in set(run.world.in_service()) - run.old}

@@ -87,16 +87,20 @@ def behind_addresses(replicas: Sequence[Replica], healthy: Mapping[str, set[str]
 
 
 def with_pods_taken(
-    counted: Iterable[Awaited], group: str, every: Iterable[tuple[Recovery, Awaited]]
+    counted: Iterable[Awaited],
+    group: str,
+    every: Iterable[tuple[Recovery, Awaited]],
+    of_refresh: Iterable[Awaited | None],
 ) -> list[Awaited]:
     """A pod that another departure has taken was not down before. A way back inherits no shortfall.
 
-    If a pod crashes meanwhile, the workload is short before any check has said so.
+    If a pod has failed meanwhile, the workload is short before any check has said so.
     """
-    others = (a for r, a in every if not (a.is_short and r.group == group))
+    others = [a for r, a in every if not (a.is_short and r.group == group)]
+    others += filter(None, of_refresh)
     most = {a.workload: a.before for a in sorted(others, key=lambda a: a.before) if not a.balancer}
     return [
-        each.but(before=before, is_short=each.is_crashing, reason=f"{each} is missing pods")
+        each.but(before=before, is_short=each.has_failed_pod, reason=f"{each} is missing pods")
         if (before := most.get(each.workload, 0)) > each.before
         else each
         for each in counted

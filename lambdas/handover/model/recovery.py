@@ -69,6 +69,11 @@ class Awaited(Stored):
         return self.reason or f"{self} has yet to move"
 
     @property
+    def has_failed_pod(self) -> bool:
+        """When it was counted."""
+        return self.is_crashing or self.ever_ready > self.before
+
+    @property
     def gravity(self) -> int:
         return self.is_short + self.is_overdue
 

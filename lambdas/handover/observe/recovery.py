@@ -56,7 +56,8 @@ def counting(step: Step) -> Recovery | None:
         if len(counted) == len(record.awaited):
             raise
         return record.but(awaited=tuple(counted), is_counted=False)
-    counted = recovery.with_pods_taken(counted, record.group, _current_counts(step))
+    firsts = (_first_count(step, each.workload) for each in counted if each.has_failed_pod)
+    counted = recovery.with_pods_taken(counted, record.group, _current_counts(step), firsts)
     listed = {awaited.balancer for awaited in record.awaited}
     counted += [awaited for awaited in _count_targets(step) if awaited.balancer not in listed]
     return record.but(awaited=tuple(counted), is_counted=True)
@@ -78,16 +79,21 @@ def shortfall(step: Step, pod: Pod, siblings: Iterable[Pod], replicas: int) -> S
     awaited = step.awaited(afresh=serving == 1) if serving < replicas else ()
     own = [(record, each) for record, each in awaited if each.workload == key]
     short = [record for record, each in own if serving < each.before]
-    if own and not (short or step.without_aws) and (refresh := step.own_refresh()):
+    if own and not short and (first := _first_count(step, own[-1][1].workload)):
         # A sibling that was unready when its node left is in no departure's count.
-        first = step.outside.state.counts.of(refresh.id).get("/".join(own[-1][1].workload))
-        most = first and max(first.before, first.ever_ready if serving == 1 else 0)
-        short = [own[-1][0]] if most and serving < most else []
+        most = max(first.before, first.ever_ready if serving == 1 else 0)
+        short = [own[-1][0]] if serving < most else []
     shares_a_claim = any({*other.claims} & {*pod.claims} for other in others)
     claims = workloads.claims_of(step.outside.cluster, pod) if shares_a_claim else ()
     exclusive = frozenset(claim.name for claim in claims if claim.is_single_node)
     is_kept = serving == 1 and step.keeps(LossKind.LAST_POD)
     return Shortfall(bool(short), any(record.refresh_id for record in short), is_kept, exclusive)
+
+
+def _first_count(step: Step, key: WorkloadKey) -> Awaited | None:
+    """The workload as the departure's refresh has counted it."""
+    refresh = None if step.without_aws else step.own_refresh()
+    return step.outside.state.counts.of(refresh.id).get("/".join(key)) if refresh else None
 
 
 def most_counted(step: Step, key: WorkloadKey) -> int:
