@@ -1,8 +1,19 @@
 """The short phases of a termination."""
 
-from handover.decide.departure.termination import await_replacement, conclusion, mark_leaving
+from itertools import takewhile
+
+from handover.decide.departure.termination import (
+    await_replacement,
+    conclusion,
+    enqueue,
+    mark_leaving,
+)
+from handover.decide.effects import Share
 from handover.decide.timing import Timing
+from handover.decide.verdicts import Again, do
+from handover.model.clock import StallKind
 from tests.decide.builders import (
+    clock,
     group,
     launch,
     node,
@@ -123,3 +134,13 @@ def test_a_replacement(workers, action, now, expected):
 def test_conclusion(action, given, outcome, reason):
     finish = conclusion(action, given)
     assert (finish.outcome, finish.reason) == (outcome, reason)
+
+
+def test_a_node_whose_worker_dies_as_it_goes_to_the_back_of_the_queue_draws_its_rank_again():
+    blocked = clock().stalled(StallKind.BLOCKED, 1000)
+    action = termination(queued_as_hurried=False, queued_at=1000, clock=blocked)
+    effects = enqueue("n1", Timing(action, settings(), 1700)).effects
+    stored = remembered(do(*takewhile(lambda e: not isinstance(e, Share), effects), then=Again()))
+    unblocked = action.but(**stored, clock=clock())
+
+    assert enqueue("n1", Timing(unblocked, settings(), 1760))

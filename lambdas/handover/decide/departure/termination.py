@@ -58,7 +58,8 @@ def enqueue(node_name: str | None, timing: Timing) -> Decision | None:
         instance_id=action.instance_id, node=node_name, hurried=action.is_hurried, expires_at=until
     )
     queued = remember(queued_as_hurried=action.is_hurried, queued_at=timing.now)
-    return do(Share(position), queued, then=Again())
+    # If a worker died halfway and nobody drew again, every other node would count as ahead.
+    return do(remember(queued_as_hurried=None), Share(position), queued, then=Again())
 
 
 def _is_launching(group: Group, timing: Timing) -> bool:
