@@ -199,7 +199,7 @@ def test_a_pod_that_comes_from_another_groups_node_is_tried_before_the_new_nodes
     {
         "a lost message while pods fail": (True, 60, 0),
         "an outage while pods fail": (True, 600, 600),
-        "a lost message while pods start": (False, 60, 60),
+        "a lost message while pods start": (False, 60, 0),
     },
 )
 def test_the_time_that_a_workload_gets_back_after(is_short, gap, given_back):
@@ -228,13 +228,13 @@ def test_whether_a_drain_spares_a_workload_that_lacks_a_pod(replicas, checks, no
     assert is_short_by(awaited, SETTINGS, now) is is_kept
 
 
-def test_a_lost_check_delays_the_stop_for_refused_pods_but_makes_them_no_less_short():
+def test_a_lost_check_makes_refused_pods_no_less_short():
     record = Recovery(
         instance_id="i-1", sequence=1, group="workers", began_at=990, expires_at=9000,
         awaited=(review([], 1000),), clock=Clock(started_at=990, runs_until=1020),
     )  # fmt: skip
     (awaited,) = recovery.resumed(record, SETTINGS, 1080).awaited
-    later = [review([], now, awaited) for now in (1080, 1659, 1660)]
+    later = [review([], now, awaited) for now in (1080, 1599, 1600)]
 
     assert list(map(state, later)) == ["short", "short", "overdue"]
 

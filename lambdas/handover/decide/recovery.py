@@ -118,18 +118,16 @@ def highest_count(awaited: Awaited, first: Awaited | None) -> Awaited:
 def resumed(recovery: Recovery, settings: Settings, now: float) -> Recovery:
     """Gives back the time for which its clock stood still, when nothing could be checked.
 
-    What was short already goes on failing while a check is merely late, so it gets none of that.
+    Pods go on starting or failing while a check is merely late, so they get none of that.
     What was overdue may have come back meanwhile, so a verdict needs to see it late again.
     """
     clock = recovery.clock or Clock(started_at=recovery.began_at, runs_until=recovery.due_at)
     lost = clock.lost(now)
-    is_outage = lost > settings.durations.until_checks_are_down
-    awaited = tuple(
-        each.but(missing_since=each.missing_since and each.missing_since + lost)
-        if is_outage or not each.is_short
-        else each
-        for each in recovery.awaited
-    )
+    awaited = recovery.awaited
+    if lost > settings.durations.until_checks_are_down:
+        awaited = tuple(
+            a.but(missing_since=a.missing_since and a.missing_since + lost) for a in awaited
+        )
     if lost and not (recovery.is_reported or recovery.on_trial):
         awaited = tuple(each.but(is_overdue=False) for each in awaited)
     return recovery.but(awaited=awaited, clock=clock.wound(now, now))
