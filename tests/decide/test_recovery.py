@@ -6,6 +6,7 @@ import pytest
 
 from handover.decide import recovery
 from handover.decide.shortfall import Circumstances, is_failing, is_short_by, review_workload
+from handover.decide.timing import Timing
 from handover.model.clock import Clock
 from handover.model.recovery import Awaited, Recovery, Replica
 from handover.model.refreshes import Ground
@@ -256,3 +257,12 @@ def test_what_was_overdue_before_a_lost_check_and_now_lacks(replacement, told, e
     (awaited,) = recovery.resumed(record, SETTINGS, 1700).awaited
 
     assert state(review([replacement], 1700, awaited)) == expected
+
+
+def test_a_count_that_is_made_again_after_a_crash_does_not_put_off_its_check():
+    record = Recovery(
+        instance_id="i-1", sequence=1, group="workers", began_at=990, expires_at=9000, due_at=1010
+    )
+    share, _ = recovery.count(record, Timing(builders.termination(), SETTINGS, 1100)).effects
+
+    assert share.value.due_at == 1010

@@ -228,22 +228,44 @@ def test_a_refresh_that_was_stopped_for_other_nodes_still_finds_that_pods_fail_o
     assert not run.stuck()
 
 
-def test_a_drain_notices_by_itself_that_pods_have_failed_while_the_checks_are_lost():
+def with_checks_lost():
+    """A good refresh, after its first pods have come back."""
     run = Run(BatchCase("full quota", nodes=6))
-    world, cluster, deliveries = run.world, run.world.cluster, run.world.queues.deliveries
+    world, deliveries = run.world, run.world.queues.deliveries
     recoveries = world._sweeper.services.state.recoveries
     world.run_until(lambda: any(r.watches and not r.awaited for r in recoveries.all().values()))
     world.queues.deliveries = lambda body: [] if Task.RECOVERY_CHECK in body else deliveries(body)
+    world.promises.stops_at_first = False
     world.run(120)
-    victim = next(p for p in cluster.serving("subject") if p["spec"]["nodeName"] in new_nodes(run))
-    vars(cluster.apps["subject"]).update(fails=lambda pod: pod is victim, fails_once_ready=True)
+    return run
+
+
+def break_the_youngest_pod(world):
+    victim, app = world.cluster.serving("subject")[-1], world.cluster.apps["subject"]
+    app.fails, app.fails_once_ready = lambda pod: pod is victim, True
+
+
+def test_a_drain_counts_the_pods_that_have_failed_while_the_checks_are_lost():
+    world = (run := with_checks_lost()).world
+    break_the_youngest_pod(world)
     world.run(180)
-    serving, world.promises.stops_at_first = cluster.serving("subject"), False
+    serving = world.cluster.serving("subject")
     world.terminate(min(run.good()))
     world.run(300)
 
     assert not any(map(deleting, serving))
 
 
-def new_nodes(run):
-    return {run.world.node_name(each) for each in set(run.world.in_service()) - run.old}
+def test_a_drain_whose_check_is_late_looks_for_failed_pods_itself():
+    world = (run := with_checks_lost()).world
+    serving, leaving = world.cluster.serving("subject"), min(run.good())
+    world.mishap_for = lambda what: "/eviction" in what and Mishap.FAIL
+    world.terminate(leaving)
+    world.run_until(lambda: world.action(leaving).drain.is_counted if world.action(leaving) else 0)
+    world.run(30)
+    break_the_youngest_pod(world)
+    world.run(20)
+    world.mishap_for = lambda what: None
+    world.run(90)
+
+    assert not any(map(deleting, serving))

@@ -36,7 +36,7 @@ LONGEST_PAUSE = 300
 def count(counted: Recovery | None, timing: Timing) -> Decision | None:
     if counted is None:
         return None
-    due_at = timing.now + timing.durations.between_checks
+    due_at = counted.due_at or timing.now + timing.durations.between_checks
     recovery = counted.but(due_at=due_at, expires_at=timing.outlasting_any_hook)
     return do(Share(recovery), remember(is_counted=counted.is_counted), then=Again())
 

@@ -96,6 +96,11 @@ def _first_count(step: Step, key: WorkloadKey) -> Awaited | None:
     return step.outside.state.counts.of(refresh.id).get("/".join(key)) if refresh else None
 
 
+def is_check_late(step: Step) -> bool:
+    own = (each for each in step.recoveries() if each.instance_id == step.action.instance_id)
+    return any(r.needs_check and step.now > r.due_at + step.durations.until_lost for r in own)
+
+
 def most_counted(step: Step, key: WorkloadKey) -> int:
     """The most Ready pods that a departure has seen the workload with."""
     return max((a.before for _, a in _current_counts(step) if a.workload == key), default=0)

@@ -94,14 +94,17 @@ def _workload(step: Step, pod: Pod, lineage: WorkloadKey) -> Workload | None:
 
     key = workloads.owner_key(pod)
     one_by_one = (not key or key[0] == "StatefulSet") and not step.budgets_of(pod)
-    enough = math.inf if one_by_one else workloads.ENOUGH_SIBLINGS
+    # A short sample can miss the siblings that have failed, which a check would have found.
+    enough = SMALL_WORKLOAD if recovery.is_check_late(step) else workloads.ENOUGH_SIBLINGS
 
     def siblings(selector: Selector, running_only: bool = True) -> tuple[Pod, ...]:
         phase = workloads.RUNNING if running_only and not one_by_one else ""
         listed = cluster.pods(pod.namespace, selector, phase, SMALL_PAGE)
         # Selectors can overlap. Only the owner says whose a pod is.
         own = (other for other in listed if workloads.lineage(other) == lineage)
-        return tuple(step.as_seen(workloads.sample(own, leaving, enough)))
+        return tuple(
+            step.as_seen(workloads.sample(own, leaving, math.inf if one_by_one else enough))
+        )
 
     def one_stays(pods: Iterable[Pod]) -> bool:
         return any(other.is_serving and other.spec.node_name not in leaving for other in pods)
