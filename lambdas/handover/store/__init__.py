@@ -93,8 +93,9 @@ class State(Actions):
         """The budget is read second, so that it already counts each pod that was released."""
 
         def stands(pod: str, lapses_at: float) -> bool:
-            cut_offs = (each for action in self.open_actions() for each in action.drain.cut_offs)
-            return lapses_at > self._table.clock() or any(each.pod == pod for each in cut_offs)
+            return lapses_at > self._table.clock() or any(
+                each.pod == pod for action in self.open_actions() for each in action.drain.cut_offs
+            )
 
         def change(stored: dict[str, float] | None) -> dict[str, float]:
             others = {p: at for p, at in (stored or {}).items() if p != uid and stands(p, at)}
