@@ -5,36 +5,26 @@ The judge fails any run in which a pod stops while kube-proxy or a load balancer
 
 import pytest
 
-from handover.fleet.token_bucket import TokenBucket
 from handover.model.action import Outcome
 from tests.simulation.helpers import deregistrations, duration, finish, leave, watch
+from tests.simulation.ip_targets import (
+    PREPARED,
+    api,
+    behind_ip_targets,
+    first_pod,
+    is_out,
+    kill_once_at,
+)
 from tests.simulation.pods import address_of, deleting, ready
 from tests.simulation.traffic import Traffic
 from tests.simulation.workers import Mishap
 from tests.simulation.workloads import App, DaemonSet
 from tests.simulation.world import World
 
-PREPARED = App("ingress", 2, pre_stop_seconds=5)
-
-
-def api(replicas=3, **fields):
-    return App("api", replicas, stop_seconds=0, **fields)
-
 
 def behind_a_service(app, nodes=3, **options):
     app.has_service = True
     return World(nodes, apps=[PREPARED, app], **options)
-
-
-def behind_ip_targets(app, nodes=3, kind="alb", lag=17, **options):
-    """Returns the world and the target group. Handover has to assume its propagation time."""
-    options = {"propagation_seconds": None, "tick": 2} | options
-    world = World(nodes, apps=[PREPARED, app], by_address=[app.name], **options)
-    world.mesh.kind = world.ingress.kind = "alb"
-    (group,) = world.groups_of(app.name)
-    group.kind, group.lag, group.nlb_cross_zone = kind, lag, True
-    world.run_until(lambda: len(world.healthy_in(group)) == len(world.cluster.pods_of(app.name)))
-    return world, group
 
 
 def under_requests(world, group):
@@ -45,16 +35,6 @@ def under_requests(world, group):
 
 def count_in_traffic(world):
     return watch(world, lambda: len(world.promises.cutoffs.in_traffic("api")))
-
-
-def is_out(world, group, pod):
-    return all(target.deregistered_at for target in group.targets_of(address_of(pod)))
-
-
-def first_pod(world, app="api"):
-    """On the node that `leave` takes."""
-    node = world.node_name(world.hosts_of(app)[0])
-    return next(pod for pod in world.cluster.serving(app) if pod["spec"]["nodeName"] == node)
 
 
 @pytest.mark.parametrize(("pre_stop", "is_marked"), [(0, True), (1, True), (5, False)])
@@ -120,79 +100,6 @@ def test_dual_stack_pods_on_one_node_keep_a_healthy_target():
     finish(world, leave(world, "api"))
 
     assert min(healthy) == 1
-
-
-def registered_again(world, group):
-    """The pod, once a scale-up has made the controller undo its deregistration."""
-    pod = first_pod(world)
-    leave(world, "api")
-    world.run_until(lambda: is_out(world, group, pod))
-    world.run(30)
-    world.cluster.scale("api", 4)
-    world.run_until(lambda: not is_out(world, group, pod), 30)
-    return pod
-
-
-@pytest.mark.parametrize("read_lag", [0, 8])
-def test_an_address_that_the_controller_registers_again_is_deregistered_again(read_lag):
-    world, group = behind_ip_targets(api(), kind="nlb", lag=120)
-    world.controller.rereads, world.elb.read_lag, group.registration_seconds = True, read_lag, 4
-    registered_again(world, group)
-    world.settle()
-
-    assert len(deregistrations(world, group)) == 2
-
-
-def test_the_wait_starts_again_even_if_the_worker_dies_as_it_deregisters_again():
-    world, group = behind_ip_targets(api(), kind="nlb", lag=120)
-    world.controller.rereads, group.registration_seconds = True, 4
-    pod = registered_again(world, group)
-    world.down = {"dynamodb"}
-    world.run(30)
-    world.down = set()
-    kill_once_at(world, "DeregisterTargets")
-    world.run_until(lambda: world.crashes)
-    again_at = world.now
-    world.run_until(lambda: deleting(pod))
-
-    assert world.now >= again_at + 120
-
-
-def throttle_readings(world, patch):
-    patch.setattr(world, "mishap_for", lambda what: "TargetHealth" in what and Mishap.THROTTLE)
-
-
-def use_up_the_rate_limit(world, patch):
-    patch.setattr(TokenBucket, "_take_from", lambda bucket, table: "reads" not in bucket.name)
-
-
-@pytest.mark.parametrize("withhold_readings", [throttle_readings, use_up_the_rate_limit])
-def test_no_pod_is_evicted_while_nothing_says_whether_its_address_is_back(withhold_readings):
-    world, group = behind_ip_targets(api())
-    world.controller.rereads, group.registration_seconds = True, 4
-    pod = first_pod(world)
-    leave(world, "api")
-    world.run_until(lambda: is_out(world, group, pod))
-    with pytest.MonkeyPatch.context() as patch:
-        withhold_readings(world, patch)
-        world.cluster.scale("api", 4)
-        world.run(90)
-    assert not deleting(pod)
-
-    world.settle()
-    assert deleting(pod)
-
-
-@pytest.mark.parametrize("delay", range(0, 10, 2))  # Some of these meet the kubelet's sync.
-def test_a_mark_that_is_undone_and_made_again_at_once_costs_no_second_wait(delay):
-    world, _ = behind_ip_targets(api(), kind="nlb", lag=120)
-    world.elb.read_lag, pod = 3, first_pod(world)
-    world.run(delay)
-    leave(world, "api")
-    world.run_until(lambda: not ready(pod))
-    world.run(20)
-
-    assert deleting(pod)
 
 
 @pytest.mark.parametrize("asks_to_stop", [False, True])
@@ -290,15 +197,6 @@ def test_an_address_is_registered_again_when_its_node_is_retained():
     assert world.action(leaving).outcome is Outcome.RETAINED
     assert not deleting(pod)
     assert not is_out(world, group, pod)
-
-
-def kill_once_at(world, words):
-    """The call takes effect, and its worker dies."""
-
-    def mishap_for(what):
-        return Mishap.KILL if words in what and not world.crashes else None
-
-    world.mishap_for = mishap_for
 
 
 @pytest.mark.parametrize("call", ["DeregisterTargets", "/status", "/eviction"])
