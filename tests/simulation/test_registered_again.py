@@ -11,8 +11,8 @@ from tests.simulation.ip_targets import (
     is_out,
     kill_once_at,
 )
-from tests.simulation.pods import deleting, ready
-from tests.simulation.workers import Mishap
+from tests.simulation.pods import address_of, deleting, ready
+from tests.simulation.workers import Chaos, Mishap
 
 
 def registered_again(world, group):
@@ -86,3 +86,22 @@ def test_a_mark_that_is_undone_and_made_again_at_once_costs_no_second_wait(delay
     world.run(20)
 
     assert deleting(pod)
+
+
+def test_an_address_that_comes_back_while_another_pod_is_slowly_evicted_is_deregistered_again():
+    world, group = behind_ip_targets(api(4, pre_stop_seconds=5), tick=1)
+    group.registration_seconds, pods = 12, world.cluster.serving("api")[:2]
+    host = pods[0]["spec"]["nodeName"]
+    for pod in world.cluster.serving("api"):
+        other = next(name for name in world.cluster.nodes if name != host)
+        world.cluster.move(pod, host if pod in pods else other)
+    world.terminate(leaving := world.instance_of(host))
+    world.run_until(lambda: all(is_out(world, group, pod) for pod in pods))
+    world.chaos = Chaos(slow=1)
+    world.run_until(lambda: world.now >= world.action(leaving).drain.cut_offs[0].due_at)
+    for pod in pods:
+        world.elb.register(group, address_of(pod), group.port)
+    back_at = world.now
+    world.run_until(lambda: all(map(deleting, pods)))
+
+    assert deregistrations(world, group)[-1] > back_at

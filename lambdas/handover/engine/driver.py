@@ -74,8 +74,11 @@ class Driver:
 
     def perform(self, decided: tuple[effects.Effect, ...]) -> None:
         step, late_rounds = self.step, self.step.action.drain.late_rounds
+        decided_at = step.now
 
         def write(effect: effects.Write) -> None:
+            if cut_off.is_stale(effect, step.action, step.now - decided_at):
+                raise Conflict(f"it is too long since the decision to {effect}")
             self._note(effect, self._write(effect), late_rounds)
 
         for effect in decided:

@@ -203,6 +203,12 @@ def _next_step(cut_off: CutOff, pod: Pod, timing: Timing) -> list[Effect]:
     return [Warn(f"pod {pod} keeps turning Ready again, so requests may fail as it stops"), removal]
 
 
+def is_stale(effect: Effect, action: Action, age: float) -> bool:
+    """While slow calls come before its eviction, a pod can get back into its traffic."""
+    cut_off = (each.pod for each in action.drain.cut_offs)
+    return isinstance(effect, Evict) and age > ENDPOINT_SECONDS and effect.pod.uid in cut_off
+
+
 def noted(action: Action, effect: Effect, is_done: bool, now: float) -> Action:
     """Each wait is timed from after its call, since throttling can make a call take seconds."""
 
