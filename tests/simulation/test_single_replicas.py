@@ -12,6 +12,9 @@ from tests.simulation.workers import Mishap
 from tests.simulation.workloads import NO_SURGE, RECREATE, App, marked
 from tests.simulation.world import World
 
+# A replacement is then late after 200 s.
+HASTY = {"tick": 2, "drain_timeout_seconds": 600}
+
 
 def count_copies(world, app):
     return watch(world, lambda: sum(not deleting(pod) for pod in world.cluster.pods_of(app)))
@@ -38,12 +41,31 @@ def test_a_deployment_that_cannot_spare_a_pod_gets_another_first(fields):
     assert world.action(leaving).outcome is Outcome.DRAINED
 
 
-def test_a_single_ip_target_stays_until_its_replacement_is_healthy():
-    world = World(apps=[App("solo", 1)], by_address=["solo"], tick=2)
+@pytest.mark.parametrize(
+    ("start_seconds", "registration_seconds"),
+    [(6, 12), (300, 30), (6, 300)],
+    ids=["soon", "slow to start", "slow to turn healthy"],
+)
+def test_a_single_ip_target_stays_until_its_replacement_is_healthy(
+    start_seconds, registration_seconds
+):
+    world = World(apps=[app := App("solo", 1)], by_address=["solo"], **HASTY)
     (group,) = world.groups_of("solo")
     world.run_until(lambda: world.healthy_in(group))
+    app.start_seconds, group.registration_seconds = start_seconds, registration_seconds
     healthy = watch(world, lambda: len(world.healthy_in(group)))
     leave(world, "solo")
+    world.settle()
+
+    assert min(healthy) == 1
+
+
+def test_a_local_services_only_target_stays_until_a_slow_replacements_node_is_healthy():
+    world = World(apps=[app := App("ingress", 1)], **HASTY)
+    world.run_until(lambda: world.healthy_in(world.ingress) == {*world.hosts_of("ingress")})
+    app.start_seconds, world.ingress.healthy_threshold = 300, 40
+    healthy = watch(world, lambda: len(world.healthy_in(world.ingress)))
+    leave(world, "ingress")
     world.settle()
 
     assert min(healthy) == 1

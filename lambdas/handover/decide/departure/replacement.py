@@ -113,7 +113,9 @@ def outlook(case: Case, scope: Scope = lambda _: EXPECTED) -> Outlook | None:
         surged_at = case.timing.action.drain.surged_at or pod.created_at
         at_most = surged_at + case.timing.durations.for_replacement
         if awaited or not live:
-            until = EXPECTED if workload.shortfall.is_kept else at_most
+            # One that is Ready, however late, is awaited like any sibling until it gets traffic.
+            ready = [scope(other) for other in awaited if other.is_ready]
+            until = EXPECTED if workload.shortfall.is_kept else max([at_most, *ready])
     until = EXPECTED if case.is_kept_for_a_node else min(until, room_until(case))
     if case.timing.now >= until:
         return None
