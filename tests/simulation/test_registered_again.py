@@ -105,3 +105,21 @@ def test_an_address_that_comes_back_while_another_pod_is_slowly_evicted_is_dereg
     world.run_until(lambda: all(map(deleting, pods)))
 
     assert deregistrations(world, group)[-1] > back_at
+
+
+def test_an_address_that_elb_shows_only_after_the_cut_off_has_begun_is_deregistered():
+    world, group = behind_ip_targets(api())
+    pod, world.controller_paused = first_pod(world), True
+    world.elb.deregister(group, address_of(pod), group.port)
+    world.run(20)
+    kill_once_at(world, f"{pod['metadata']['name']}/status")
+    leave(world, "api")
+    world.run_until(lambda: world.crashes)
+    world.controller_paused, world.controller.rereads, world.down = False, True, {"dynamodb"}
+    world.run_until(lambda: address_of(pod) in world.healthy_in(group))
+    world.down = set()
+    world.run_until(lambda: is_out(world, group, pod))
+    out_at = world.now
+    world.run_until(lambda: deleting(pod))
+
+    assert world.now >= out_at + group.lag

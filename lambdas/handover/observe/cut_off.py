@@ -16,16 +16,17 @@ from handover.observe.step import Step
 def progress(step: Step) -> Progress:
     if not (cut_offs := step.action.drain.cut_offs):
         return Progress({})
-    groups = sorted({arn for each in cut_offs for arn in each.asked_at})
-    can_wait = not (step.without_aws or step.timing.is_out_of_time)
-    readings = step.outside.balancers.read(groups) if can_wait else {}
     pods = {pod.uid: pod for pod in step.listed_pods}
+    leaving = [pods[each.pod] for each in cut_offs if each.pod in pods]
+    groups = () if step.timing.is_out_of_time else step.balancers(by_address=True)
+    behind = [b for b in groups if any(cut_off.is_behind(pod, b) for pod in leaving)]
+    readings = step.outside.balancers.read(balancer.id for balancer in behind)
     # Until its addresses are known to be out, nobody could tell whether to register them again.
     paired = (c for c in cut_offs if c.is_one_of_two and (c.asked_at or not c.addresses))
     due = (pods.get(each.pod) for each in paired if step.now >= each.due_at)
     last = (pod.uid for pod in due if pod and _has_become_last(step, pod))
     staying = frozenset({*step.refusals, *step.asked, *last})
-    return Progress(pods, readings, staying, not step.without_aws)
+    return Progress(pods, readings, staying, not step.without_aws, behind)
 
 
 def _has_become_last(step: Step, pod: Pod) -> bool:

@@ -61,6 +61,7 @@ class Progress:
     readings: Mapping[str, Reading] = field(default_factory=dict)
     turned_down: frozenset[str] = frozenset()  # UIDs of the pods that have to stay after all
     has_aws: bool = True
+    balancers: Sequence[Balancer] = ()  # the IP target groups of the readings
 
 
 def is_behind(pod: Pod, balancer: Balancer) -> bool:
@@ -143,8 +144,8 @@ def carry_on(facts: Progress, timing: Timing) -> Decision | None:
     addresses, served = defaultdict[str, list[Address]](list), set[str]()
     # Whatever is left of its wait, a pod needs a moment to stop before Spot takes its node.
     is_pressed = now >= timing.last_seconds - 2 * timing.durations.poll
-    stored = {cut_off.pod: cut_off for cut_off in action.drain.cut_offs}
-    for cut_off in action.drain.cut_offs:
+    stored = {c.pod: _with_new_addresses(c, facts, timing.settings) for c in action.drain.cut_offs}
+    for cut_off in list(stored.values()):
         pod = facts.pods.get(cut_off.pod)
         if pod is None or pod.is_deleting or pod.is_finished:
             effects.append(EndCutOff(cut_off))
@@ -173,6 +174,18 @@ def carry_on(facts: Progress, timing: Timing) -> Decision | None:
     if (changed := tuple(stored.values())) != action.drain.cut_offs:
         effects.insert(0, remember(cut_offs=changed))
     return do(*effects, then=Again()) if effects else None
+
+
+def _with_new_addresses(cut_off: CutOff, facts: Progress, settings: Settings) -> CutOff:
+    """A controller can register a pod at any time, and ELB shows that late."""
+    pod = facts.pods.get(cut_off.pod)
+    if pod is None or pod.uid in facts.turned_down or cut_off.is_called_off:
+        return cut_off
+    groups = [(b, facts.readings[b.id]) for b in facts.balancers if is_behind(pod, b)]
+    if not (plan := _plan(Traffic(pod, groups=groups), settings)):
+        return cut_off
+    addresses = tuple(dict.fromkeys(cut_off.addresses + plan.addresses))
+    return cut_off.but(addresses=addresses, seconds=max(cut_off.seconds, plan.seconds))
 
 
 def _registered(cut_off: CutOff, pod: Pod, facts: Progress, timing: Timing) -> list[Address]:
