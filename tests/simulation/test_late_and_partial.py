@@ -1,6 +1,7 @@
 """A refresh is judged against its start, so trouble that is late or partial stops it too."""
 
 import pytest
+from greenlet import getcurrent
 
 from handover.decide import shortfall
 from handover.model.action import Phase
@@ -185,6 +186,25 @@ def test_stuck_pods_move_off_a_node_that_was_let_in_after_the_cancel():
     world.run(CALMING_SECONDS)
 
     assert not run.stuck()
+
+
+def test_stuck_pods_stay_on_a_node_that_goes_out_of_service_during_a_slow_check():
+    run = Run(BatchCase("every pod", nodes=4, can_roll_back=False))
+    world, kept = run.world, []
+
+    def enter_standby_at_the_first_cordon(what):
+        if what.startswith("PATCH /api/v1/nodes/") and run.stuck() and not kept:
+            host = run.stuck()[0]["spec"]["nodeName"]
+            if what.endswith(host) and world.instance_of(host) in world.in_service():
+                kept.extend(pod for pod in run.stuck() if pod["spec"]["nodeName"] == host)
+                world.autoscaling.enter_standby(world.group, world.instance_of(host))
+                next(each for each in world._workers if each.task is getcurrent())._sleep(10)
+
+    world.mishap_for = enter_standby_at_the_first_cordon
+    world.run_until(lambda: kept)
+    world.run(60)
+
+    assert not any(map(deleting, kept))
 
 
 def test_a_rollback_moves_no_stuck_pod_to_a_bad_node_that_is_still_launching():

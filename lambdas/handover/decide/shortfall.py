@@ -247,7 +247,7 @@ def is_target(balancer: Balancer, reading: Reading, instance_id: str) -> bool:
 def count_targets(balancer: Balancer, reading: Reading, group: Group) -> tuple[int, int]:
     """How many of the group's instances are targets: in all, and of those that stay."""
     targets = [m for m in group.members if is_target(balancer, reading, m.instance_id)]
-    return len(targets), sum(member.is_in_service or member.is_launching for member in targets)
+    return len(targets), sum(member.is_staying for member in targets)
 
 
 def review_targets(

@@ -118,7 +118,7 @@ class _Watch:
 
         Unless a refresh is replacing those nodes, the sweep lifts the cordons within a minute.
         """
-        step, new = self.step, {node.name for node in self._spare_nodes}
+        step, new = self.step, {node.name: node.instance_id for node in self._spare_nodes}
         is_over, cluster = self._has_left_bad_nodes, step.outside.cluster
         # A pod that another group tries on old nodes proves nothing if it lands on these. Those
         # from before its trial stay, as this refresh's own evidence.
@@ -141,7 +141,10 @@ class _Watch:
                 nodes = filter(None, (cluster.get(Node, "nodes", name) for name in open_nodes))
                 for patch in (patch for node in nodes for patch in marks.cordon(node)):
                     Live(step).perform(patch)
-                for pod in stuck:
+                # A node may have begun to leave since the check began. Its drain then has its pods.
+                members = (m for group in step.outside.groups.fresh() for m in group.members)
+                staying = {member.instance_id for member in members if member.is_staying}
+                for pod in (pod for pod in stuck if new[pod.spec.node_name] in staying):
                     Live(step).perform(Evict(pod))
 
     def _bad_nodes_elsewhere(self) -> list[Listed]:
@@ -192,7 +195,7 @@ class _Watch:
         members = {
             member.instance_id
             for member in step.group().members
-            if member.is_launching or member.is_in_service
+            if member.is_staying
             if self.is_running
             or member.template in passed
             or (is_latest and refresh and refresh.desires(member.template))

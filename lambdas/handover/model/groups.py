@@ -47,6 +47,10 @@ class Member:
         return self.state.startswith("Pending")
 
     @property
+    def is_staying(self) -> bool:
+        return self.is_in_service or self.is_launching
+
+    @property
     def is_leaving(self) -> bool:
         return self.state in (LEAVING, "Terminating:Wait")
 
@@ -101,7 +105,7 @@ class Group:
 
     def expects_newcomer(self, besides: str) -> bool:
         # A launch that is being withdrawn holds its place, so nothing replaces it yet.
-        filled = sum(m.weight for m in self.members if m.is_in_service or m.is_launching)
+        filled = sum(m.weight for m in self.members if m.is_staying)
         will_launch = filled < self.desired and not self.launches_suspended
         return will_launch or bool(self.launching(besides))
 

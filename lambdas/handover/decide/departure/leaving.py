@@ -138,7 +138,7 @@ class TargetContext:
         going = {self.timing.action.instance_id, *self.facts.ahead.instances}
         if self.balancer.owner is Owner.ATTACHED:
             members = (member for group in self.facts.groups for member in group.members)
-            going |= {m.instance_id for m in members if not (m.is_in_service or m.is_launching)}
+            going |= {m.instance_id for m in members if not m.is_staying}
         return self.reading.having(health) - going
 
     def _any_in(self, zone: str, instances: set[str]) -> bool:
