@@ -184,22 +184,21 @@ def test_a_pod_that_runs_to_completion(annotations, policy, setting, finishes):
 
 
 @table(
-    "held, disposition",
+    "held, now, disposition",
     {
-        "is refused": ({"refusals": {"api-1": "no"}}, Disposition.GOES),
-        "may stop at any moment": ({"asked": frozenset({"api-1"})}, Disposition.LAST),
+        "is refused": ({"refusals": {"api-1": "no"}}, 1060, Disposition.GOES),
+        "its operator may yet move": ({"refusals": {"api-1": "no"}}, 1059, Disposition.LAST),
+        "may stop at any moment": ({"asked": frozenset({"api-1"})}, 1060, Disposition.LAST),
     },
 )
-def test_a_critical_pod_with_a_replica_elsewhere_behind_a_pod_that(held, disposition):
+def test_a_critical_pod_with_a_replica_elsewhere_behind_a_pod_that(held, now, disposition):
     workload = Workload("dns", 2, (CRITICAL, pod("dns-2", spec={"node_name": "n2"})))
     facts = evictions.PodsOnNode(
         node(), (ORDINARY, CRITICAL), workloads={"dns-1": workload}, **held
     )
+    verdicts = evictions.judge(facts, Timing(termination(), settings(), now))
 
-    assert (
-        evictions.judge(facts, Timing(termination(), settings(), 1010))[1].disposition
-        is disposition
-    )
+    assert verdicts[1].disposition is disposition
 
 
 def test_a_critical_pod_stays_for_a_single_replica_that_awaits_a_node():
@@ -207,7 +206,7 @@ def test_a_critical_pod_stays_for_a_single_replica_that_awaits_a_node():
     single = Workload("api", 1, (ORDINARY,), Room.COMING, Shortfall(is_kept=True))
     workloads = {"dns-1": elsewhere, "api-1": single}
     facts = evictions.PodsOnNode(node(), (ORDINARY, CRITICAL), workloads=workloads)
-    verdicts = evictions.judge(facts, Timing(termination(), settings(), 1010))
+    verdicts = evictions.judge(facts, Timing(termination(), settings(), 1060))
 
     assert [each.disposition for each in verdicts] == [Disposition.HELD, Disposition.LAST]
 
@@ -216,7 +215,7 @@ def test_a_critical_pod_overtakes_none_while_the_nodes_targets_drain():
     workload = Workload("dns", 2, (CRITICAL, pod("dns-2", spec={"node_name": "n2"})))
     held = {"refusals": {"api-1": "no"}, "workloads": {"dns-1": workload}}
     facts = evictions.PodsOnNode(node(), (ORDINARY, CRITICAL), **held)
-    timing = Timing(termination(departures=(departure(),)), settings(), 1010)
+    timing = Timing(termination(departures=(departure(),)), settings(), 1060)
 
     assert evictions.judge(facts, timing)[1].disposition is Disposition.LAST
 

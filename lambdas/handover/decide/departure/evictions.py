@@ -122,7 +122,9 @@ def _awaits_its_turn(pod: Pod, context: DrainContext) -> Verdict | None:
     workload = context.facts.workloads.get(pod.uid)
     others = workload.pods if workload else ()
     serves_elsewhere = any(p.is_serving and p.spec.node_name != pod.spec.node_name for p in others)
-    is_free = serves_elsewhere and context.action.drain.targets_drained
+    # A budget often recovers within moments, and an operator moves its pod once it sees the cordon.
+    has_waited = context.waited(is_blocked=False) >= context.durations.for_controller
+    is_free = serves_elsewhere and has_waited and context.action.drain.targets_drained
     if is_free and may_overtake(pod, context.earlier):
         return None
     return Verdict(pod, Disposition.LAST, f"pod {before[0].pod} may need it until it has stopped")
