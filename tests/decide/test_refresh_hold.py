@@ -9,6 +9,7 @@ from tests.decide.builders import launch, settings, table
 
 UNCHECKED = Awaited(before=3, workload=("Deployment", "shop", "web"))
 MISSING = UNCHECKED.but(missing_since=1100, reason="missing")
+IN_TURN, LATE_IN_TURN = MISSING.but(in_doubt_since=2199), MISSING.but(in_doubt_since=2200)
 SHORT = MISSING.but(is_short=True, reason="short")
 
 
@@ -45,6 +46,8 @@ def test_a_launch_is_held_by(in_service_at, awaited, expected):
     {
         "the first batch": ((900,), 950, MISSING, ["missing"]),
         "which its own batch does not excuse": ((900, 1050), 950, MISSING, ["missing"]),
+        "with a member that moved in turn": ((900,), 950, IN_TURN, ["missing"]),
+        "but not one so late that AWS may give up": ((900,), 950, LATE_IN_TURN, []),
         "the batch before last": ((700, 900), 750, MISSING, ["missing"]),
         "not a pod of it that left later": ((700, 900), 750, MISSING.but(in_doubt_since=950), []),
         "not the last": ((700, 900), 950, MISSING, []),

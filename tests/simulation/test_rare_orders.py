@@ -51,9 +51,11 @@ CASES = {
     "a pod is on trial when its refresh has already succeeded": draw(80579),
     "the list of DaemonSets is throttled, and asked for again": draw(80024),
     "a last pod's sibling is evicted before it has turned Ready": draw(90255),
+    "slow members that move in turn could hold a launch for an hour": draw(112778833),
 }  # fmt: skip
 
 COSTLY = (
+    "slow members that move in turn could hold a launch for an hour",
     "a sound group waits for pods that crash in another",
     "members wait for one that its startup probe still allows time",
     "a StatefulSet makes its slow pods in order",

@@ -26,6 +26,9 @@ from handover.model.refreshes import KEEP_OUT_SECONDS, STOPS, Course, RefreshRec
 
 # An instance that was still in service this long after a launch began is not why it was launched.
 SAME_BATCH_SECONDS = 30
+# A pod that is made this long after a launch counts with a later batch. Slow pods that move in
+# turn could otherwise hold it for an hour, after which AWS fails a refresh that makes no progress.
+LATER_BATCH_SECONDS = 1200
 MOST_USUAL_WAITS = 10
 
 
@@ -91,6 +94,7 @@ def obstacles(
     """
     earlier = [at for at in record.batches if at < launch.started_at]
     due_by = earlier[-1] if len(earlier) > 1 else math.inf
+    made_by = min(due_by, launch.started_at + LATER_BATCH_SECONDS)
     leaving = {m.instance_id: m.in_service_at for m in group.members if m.is_leaving}
     same_batch = {key for key, at in leaving.items() if at > launch.started_at + SAME_BATCH_SECONDS}
     own = [each for each in recoveries if each.began_at >= since]
@@ -100,7 +104,7 @@ def obstacles(
         for awaited in each.awaited
         if awaited.is_short
         or (each.needs_check and each.due_at < lost_by)  # It may have turned short since.
-        or (awaited.holds_refresh and max(each.began_at, awaited.in_doubt_since) < due_by)
+        or (awaited.holds_refresh and each.began_at < due_by and awaited.in_doubt_since < made_by)
         if awaited.missing_since or each.instance_id not in same_batch
     ]
     missing.sort(key=lambda a: (not a.is_short, a.missing_since or math.inf, str(a)))
