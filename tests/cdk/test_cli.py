@@ -78,7 +78,7 @@ async def test_bootstrap_deploy_replace_a_node_change_a_setting_and_destroy(lab,
     assert "RollbackAlarm" in printed
     # The CLI gives its notice of unset feature flags only after `synth`.
     printed += await cdk("cdk synth --app cdk.out --ci=false")
-    assert not re.search("feature flag|warning", printed, re.I)
+    assert not re.search("feature flag|(?<!Spot Instance Interruption )warning", printed, re.I)
     hooks = dict(lab.group.hooks)
 
     lab.terminate(old)
