@@ -222,7 +222,7 @@ def test_a_critical_pod_overtakes_none_while_the_nodes_targets_drain():
 
 def test_a_critical_pod_stays_for_a_job_that_is_finishing():
     job = pod("job-1", owner="Job", annotations=LET_FINISH, restart_policy="Never")
-    verdicts = judged(job, CRITICAL)
+    verdicts = judged(job, CRITICAL, now=1060)
     assert (verdicts["job-1"].disposition, verdicts["dns-1"].disposition) == (
         Disposition.FINISHING,
         Disposition.LAST,
