@@ -118,7 +118,6 @@ async def test_budgets_are_judged_by_what_kubernetes_itself_makes_of_them(lab):
         manifests.budget("solo", minAvailable=1),
         manifests.budget("api", maxUnavailable=2),
     )
-    await asyncio.gather(lab.serving("db", 2), lab.serving("cache", 2), lab.serving("solo", 1))
 
     async def are_judged():
         budgets = await lab.admin.items("poddisruptionbudgets")

@@ -116,7 +116,6 @@ async def test_a_pod_that_a_finalizer_keeps_is_finished_and_one_without_a_kubele
     )
     kept["metadata"]["finalizers"] = ["example.com/keep"]
     await lab.run(kept, stuck)
-    await asyncio.gather(lab.serving("kept", 1), lab.serving("stuck", 1))
 
     async def evict(name):
         pod = Pod.model_validate(await lab.admin.get("pods", name))

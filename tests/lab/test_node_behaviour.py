@@ -45,7 +45,7 @@ async def test_the_kubelet_reports_what_a_real_one_does(lab):
     kept = manifests.pod("kept", pre_stop=2)
     kept["metadata"]["finalizers"] = ["example.com/keep"]
     await lab.run(manifests.pod("marked"), kept)
-    await asyncio.gather(lab.serving("marked", 1), lab.serving("kept", 1))
+    assert [len(lab.ready_pods(app)) for app in ("marked", "kept")] == [1, 1]
 
     await asyncio.gather(
         a_ready_condition_that_another_has_set_is_restored(lab),

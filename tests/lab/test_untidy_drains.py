@@ -38,7 +38,6 @@ class Drain:
 
     async def run(self, app, **options):
         await self.lab.run(manifests.pod(app, **self.here, **options))
-        await self.lab.serving(app, 1)
 
     def begin(self):
         self.lab.terminate(self.machine, shrink=True)

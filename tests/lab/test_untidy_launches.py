@@ -24,7 +24,7 @@ async def test_a_node_is_held_only_for_what_is_its_own_fault(lab):
     # It tolerates a node that is not Ready, so it always gets there before the DaemonSet's pod.
     waiting = manifests.pod("waiting", tolerations=[{"operator": "Exists"}])
     waiting["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "8"}}
-    await lab.run(waiting)
+    await lab.admin.create(waiting)
     bound = await lab.add_balancer(Group("named", port=UNUSED_PORT), "binding", "web")
     handover, *_ = await asyncio.gather(
         install(lab, launch_timeout_seconds=45, target_group_arns=[bound.arn]),

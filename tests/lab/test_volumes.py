@@ -18,8 +18,7 @@ async def test_a_hook_outlasts_the_detach_or_warns_that_it_cannot_see_it(lab):
         manifests.pod("unseen", volumes=manifests.mounts("unseen"), **on_second),
     )
     handover = await install(lab)
-    for app in ("data", "kept", "unseen"):
-        await lab.serving(app, 1)
+    await lab.serving("kept", 1)
 
     def attached():
         attachments = lab.attacher.attachments.all()

@@ -170,13 +170,17 @@ class Lab:
         return list(self.machines.values())[-count:]
 
     async def run(self, *objects: Manifest) -> None:
-        """Creates them, and waits for the Deployments among them."""
+        """Creates them, and waits until the Deployments and Pods among them are Ready."""
         fitted = map(workloads.for_real_nodes, objects) if self.plane.has_real_nodes else objects
         await self.admin.create(*fitted)
-        for deployment in (
-            deployment for deployment in objects if deployment["kind"] == "Deployment"
-        ):
-            await self.serving(deployment["metadata"]["name"], deployment["spec"]["replicas"])
+        for made in objects:
+            if made["kind"] == "Deployment":
+                await self.serving(made["metadata"]["name"], made["spec"]["replicas"])
+            elif made["kind"] == "Pod":
+                await self._started(made["metadata"]["name"])
+
+    async def _started(self, pod: str) -> None:
+        await until(lambda: is_ready(self.pods.named(pod) or {}), f"pod {pod} to be Ready")
 
     async def serving(self, app: str, replicas: int) -> None:
         await until(lambda: len(self.ready_pods(app)) >= replicas, f"{replicas} pods of {app}")
