@@ -140,9 +140,11 @@ class ControlPlane:
         patient = "--node-monitor-grace-period=12h", "--node-startup-grace-period=12h"
         # It would otherwise create this folder under /usr.
         plugins = f"--flex-volume-plugin-dir={self.folder / 'plugins'}"
-        controllers = f"{CONTROLLERS},endpointslice" if self.has_real_nodes else CONTROLLERS
+        # The binder resumes an interrupted bind only at its next sync, and may need several.
+        binding = "--pvclaimbinder-sync-period=1s"
+        names = f"{CONTROLLERS},endpointslice" if self.has_real_nodes else CONTROLLERS
         self._start(
-            "kube-controller-manager", *common, f"--controllers={controllers}", plugins, *patient
+            "kube-controller-manager", *common, f"--controllers={names}", plugins, binding, *patient
         )
 
     def _write_files(self) -> None:
