@@ -131,6 +131,9 @@ def test_a_token_is_signed_for_one_cluster_and_renewed_before_it_expires(monkeyp
     tokens = eks.Tokens(boto3.Session(role.key, role.secret), "shop", lambda: now[0])
     assert iam.bearer_of(tokens.get(), "shop") is role
     assert iam.bearer_of(tokens.get(), "another") is None
+    another_lab = Iam()
+    another_lab.add(Role("worker"))
+    assert another_lab.bearer_of(tokens.get(), "shop") is None
 
     monkeypatch.setattr(tokens, "_sign", lambda: signings.append(now[0]) or "token")
     for now[0] in range(0, 1500, 60):

@@ -147,8 +147,9 @@ class Stack:
         elif kind == "AWS::DynamoDB::Table":
             storage.call("dynamodb", "DeleteTable", TableName=name)
         elif function := self._lab.serverless.functions.get(name):
-            # Names are reused here, so a run that went on would act as the next stack's role.
             await function.stop()
+        elif kind == "AWS::IAM::Role":
+            del self._lab.iam.roles[self._lab.iam.named(name).key]
         elif kind == "AWS::IAM::Policy":
             self._attach_policies(self._policies.pop(name)["Roles"][0])
         elif kind == "AWS::EKS::AccessEntry":
@@ -194,7 +195,9 @@ class Stack:
         return self._kms.admits_service("events.amazonaws.com", key)
 
     async def _make_role(self, name: str, given: Reply) -> Reply:
-        return {"Arn": self._lab.iam.add(Role(name, statements=[])).arn}
+        if name not in self._deployed:
+            self._lab.iam.add(Role(name, statements=[]))
+        return {"Arn": self._lab.iam.named(name).arn}
 
     async def _make_policy(self, name: str, given: Reply) -> None:
         self._policies[name] = given

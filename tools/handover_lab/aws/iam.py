@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import hmac
+import secrets
 import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -26,14 +27,12 @@ class Role:
     name: str
     statements: list[Reply] | None = None  # None allows everything
     cluster_groups: list[str] | None = None  # None has no access entry
+    # The API server remembers a token for 10 s, so two roles of one name must not sign the same.
+    key: str = field(default_factory=lambda: f"LAB{secrets.token_hex(8).upper()}")
 
     @property
     def arn(self) -> str:
         return f"arn:aws:iam::{ACCOUNT}:role/{self.name}"
-
-    @property
-    def key(self) -> str:
-        return "LAB" + hashlib.sha256(self.name.encode()).hexdigest()[:17].upper()
 
     @property
     def secret(self) -> str:
